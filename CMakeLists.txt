@@ -1,0 +1,3 @@
+cmake_minimum_required(VERSION 3.22)
+project(crashline LANGUAGES C CXX)
+install(DIRECTORY tla DESTINATION crashline)

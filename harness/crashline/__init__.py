@@ -1,0 +1,1 @@
+"""Crash-consistency testing for unmodified persistent-memory programs."""

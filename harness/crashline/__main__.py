@@ -1,0 +1,5 @@
+"""`python -m crashline`."""
+
+from crashline.cli import main
+
+main()

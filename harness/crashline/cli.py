@@ -1,0 +1,71 @@
+"""The `crashline` program: its commands, and how each way of ending becomes an exit status."""
+
+import os
+import signal
+import sys
+from types import FrameType
+from typing import Annotated, NoReturn
+
+import typer
+
+from crashline.errors import CrashlineError, ExitStatus
+from crashline.terminal import note, say
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"crashline {version('crashline')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, help="Print the version and exit."),
+    ] = False,
+) -> None:
+    """Find out whether persistent-memory software recovers from every crash.
+
+    Exit status: 0 no finding, 1 findings, 2 bad input or the tool's own failure,
+    3 no finding but --require-exhaustive was not met.
+    """
+
+
+def _terminate(number: int, _frame: FrameType | None) -> NoReturn:
+    """Unwinds as Ctrl-C does, so that every clean-up runs."""
+    sys.exit(128 + number)
+
+
+def _fail(message: str) -> NoReturn:
+    note(f"crashline: error: {message}", style="red")
+    sys.exit(ExitStatus.ERROR)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _terminate)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, _terminate)
+    try:
+        app(prog_name="crashline")
+    except CrashlineError as error:
+        _fail(str(error))
+    except MemoryError:
+        _fail("out of memory. Use a smaller workload or fewer --jobs.")
+    except OSError as error:
+        _fail(f"{error}. Put that right and try again.")
+    except Exception as error:
+        # A traceback would end with status 1, which means "findings".
+        if os.environ.get("CRASHLINE_DEBUG"):
+            raise
+        _fail(f"internal failure: {error!r}. Please report it; CRASHLINE_DEBUG=1 shows where.")

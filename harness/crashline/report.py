@@ -1,0 +1,82 @@
+"""The JSON report that every judging command writes. Fields are only ever added."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from crashline.scratch import atomic_output
+
+
+class Frame(BaseModel):
+    """One call on a stack. Without debug information it has no file and no line."""
+
+    function: str
+    object: str
+    file: str | None = None
+    line: int | None = None
+
+
+class Step(BaseModel):
+    """One line of a finding's story. The stack is the user's part, innermost call first."""
+
+    role: Literal["lost", "survived", "crash"]
+    text: str
+    stack: list[Frame]
+    in_recovery: bool = False
+
+
+class Finding(BaseModel):
+    id: str
+    fingerprint: str
+    kind: str
+    summary: str
+    sources: list[str]
+    steps: list[Step] | None = None
+    outcome: str | None = None
+    output: str | None = None
+    diff: str | None = None
+    failing_states: int | None = None
+    repro: str | None = None
+
+
+class ModelResult(BaseModel):
+    name: str
+    expected: Literal["holds", "violated"]
+    outcome: Literal["holds", "violated"]
+    distinct_states: int
+
+
+class Report(BaseModel):
+    model_config = ConfigDict(populate_by_name=True)
+
+    schema_version: int = Field(default=1, serialization_alias="schema", validation_alias="schema")
+    verdict: Literal["pass", "fail"]
+    exhaustive: bool | None = None
+    crash_points: int | None = None
+    bounded_crash_points: int | None = None
+    states_checked: int | None = None
+    states_covered: str | None = None
+    states_total: str | None = None
+    search: str | None = None
+    domain: str | None = None
+    tear: str | None = None
+    depth: int | None = None
+    seed: int | None = None
+    threads: int | None = None
+    operations: int | None = None
+    seconds: float
+    search_seconds: float | None = None
+    oracle_seconds: float | None = None
+    runner: str | None = None
+    trace: str | None = None
+    findings: list[Finding] = []
+    warnings: list[str] | None = None
+    models: list[ModelResult] | None = None
+
+    def write(self, path: Path) -> None:
+        """Writes the report atomically, leaving out the fields that do not apply."""
+        fields = self.model_dump(by_alias=True, exclude_none=True)
+        with atomic_output(path) as partial:
+            partial.write_text(json.dumps(fields, indent=2) + "\n")

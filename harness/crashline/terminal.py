@@ -1,0 +1,80 @@
+"""Printing that keeps users' text inert, and progress for terminals and logs."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+# Control characters but tab and newline, marks that reorder text, and undecodable bytes.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_LOG_INTERVAL_SECONDS = 10.0
+
+Progress = Callable[[str, float | None], None]
+"""Takes a status line and the fraction done, if that is known."""
+
+
+def inert(text: str) -> str:
+    """`text` with everything that a terminal would act on spelled out as an escape."""
+    return _UNSAFE.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
+
+
+def say(text: str = "", *, style: str | None = None, file: TextIO | None = None) -> None:
+    """Prints a line, never wrapped or read as markup; in `style` only on a terminal."""
+    stream = file or sys.stdout
+    if style and stream.isatty():
+        from rich.console import Console
+        from rich.text import Text
+
+        Console(file=stream, soft_wrap=True).print(Text(inert(text), style=style))
+    else:
+        print(inert(text), file=stream, flush=True)
+
+
+def note(text: str, *, style: str | None = None) -> None:
+    """Prints a line that is not part of the result."""
+    say(text, style=style, file=sys.stderr)
+
+
+def counted(number: int, noun: str) -> str:
+    """`1 store`, `4,096 stores`."""
+    plural = "es" if noun.endswith(("s", "sh")) else "s"
+    return f"{number:,} {noun}{'' if number == 1 else plural}"
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Progress]:
+    """A live bar on a terminal; elsewhere a plain line at the start and every ten seconds."""
+    if not sys.stderr.isatty():
+        note(f"{title}...")
+        last = time.monotonic()
+
+        def log(status: str, fraction: float | None) -> None:
+            nonlocal last
+            if time.monotonic() - last >= _LOG_INTERVAL_SECONDS:
+                last = time.monotonic()
+                note(f"{title}: {status}" + ("" if fraction is None else f" ({fraction:.0%})"))
+
+        yield log
+        return
+
+    from rich import progress as bars
+    from rich.console import Console
+
+    with bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(bar_width=20),
+        bars.TimeElapsedColumn(),
+        bars.TextColumn("{task.fields[status]}", markup=False),
+        console=Console(stderr=True),
+        transient=True,
+        refresh_per_second=5,
+    ) as display:
+        task = display.add_task(inert(title), total=None, status="")
+
+        def draw(status: str, fraction: float | None) -> None:
+            total = None if fraction is None else 1.0
+            display.update(task, status=inert(status), completed=fraction, total=total)
+
+        yield draw
