@@ -1,0 +1,1 @@
+"""Running TLC on TLA+ models and making sense of what it prints."""

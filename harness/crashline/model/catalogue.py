@@ -1,0 +1,143 @@
+"""The models that can be checked: the bundled ones, listed in tla/models.json, and a user's."""
+
+import difflib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from crashline.errors import CrashlineError
+from crashline.model.config import Config, read_config, read_source
+from crashline.paths import bundled
+
+
+class Display(BaseModel):
+    """How the counterexamples of a module are printed."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    actor: str | None = None
+    """A function of processes that each step changes for the process that takes it."""
+    actorless: tuple[str, ...] = ()
+    """Actions that no process takes."""
+    hidden: tuple[str, ...] = ()
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    module: str
+    about: str
+    expected: Literal["holds", "violated"]
+    property: str | None = None
+    deep: bool = False
+    coverage: bool = False
+
+    @model_validator(mode="after")
+    def _names_what_fails(self) -> "_Entry":
+        if (self.expected == "violated") != (self.property is not None):
+            raise ValueError("a model names a property if and only if it is to be violated")
+        return self
+
+
+class _Listing(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    modules: dict[str, Display] = {}
+    models: list[_Entry]
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    module: Path
+    config: Config
+    about: str = ""
+    violates: str | None = None
+    """The property that is expected to fail; None if all are expected to hold."""
+    deep: bool = False
+    coverage: bool = False
+    """Whether it counts towards showing that each action of its module fires."""
+    display: Display = Display()  # noqa: RUF009 (frozen)
+
+    @property
+    def expected(self) -> Literal["holds", "violated"]:
+        return "holds" if self.violates is None else "violated"
+
+
+def tla_folder() -> Path:
+    """In a checkout its own tla/, since a copy made by the last build may be out of date."""
+    package = Path(__file__).resolve().parents[1]
+    source = package.parents[1] / "tla"
+    if package.parent.name == "harness" and (source / "models.json").is_file():
+        return source
+    return bundled("tla")
+
+
+def load_catalogue(folder: Path) -> list[Model]:
+    path = folder / "models.json"
+    try:
+        listing = _Listing.model_validate_json(read_source(path))
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise CrashlineError(f"{path}: {place}: {first['msg']}. Correct the file.") from error
+    return [
+        Model(
+            name=entry.name,
+            module=folder / f"{entry.module}.tla",
+            config=read_config(folder / "models" / f"{entry.name}.cfg"),
+            about=entry.about,
+            violates=entry.property,
+            deep=entry.deep,
+            coverage=entry.coverage,
+            display=listing.modules.get(entry.module, Display()),
+        )
+        for entry in listing.models
+    ]
+
+
+def user_model(module: Path, config: Path | None = None) -> Model:
+    if not module.is_file():
+        raise CrashlineError(f"there is no file {module}. Check the path.")
+    if config is None:
+        config = module.with_suffix(".cfg")
+        if not config.exists():
+            raise CrashlineError(
+                f"{module} has no configuration. Write {config}, or name one with --config."
+            )
+    return Model(name=module.stem, module=module, config=read_config(config))
+
+
+def _matching(catalogue: list[Model], word: str, deep: bool) -> list[Model]:
+    exact = [model for model in catalogue if model.name == word]
+    containing = [model for model in catalogue if word and word in model.name]
+    in_set = [model for model in containing if model.deep == deep]
+    if found := (in_set or exact) if deep else (exact or in_set):
+        return found
+    if containing:
+        step = "Leave out --deep." if deep else "Add --deep."
+        raise CrashlineError(f"no model of this set has '{word}' in its name. {step}")
+    close = difflib.get_close_matches(word, [model.name for model in catalogue], n=1)
+    raise CrashlineError(
+        f"no bundled model has '{word}' in its name. "
+        + (f"Did you mean {close[0]}? " if close else "")
+        + "`crashline model --list` names them; a file of your own must end in .tla."
+    )
+
+
+def select(catalogue: list[Model], words: list[str], deep: bool, config: Path | None) -> list[Model]:
+    """The models that a command line names, each once."""
+    files = [word for word in words if word.endswith(".tla")]
+    if config is not None and (len(words) != 1 or not files):
+        raise CrashlineError("--config belongs to one file. Name exactly one FILE.tla with it.")
+    if not words:
+        return [model for model in catalogue if model.deep == deep]
+    chosen: list[Model] = []
+    for word in words:
+        chosen += (
+            [user_model(Path(word), config)] if word in files else _matching(catalogue, word, deep)
+        )
+    return list(dict.fromkeys(chosen))

@@ -1,0 +1,94 @@
+"""Compares what TLC found with what was expected, and words the result."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from crashline.model.catalogue import Model
+from crashline.model.counterexample import render
+from crashline.model.coverage import declared_actions
+from crashline.model.tlc import Run
+from crashline.report import Finding, ModelResult
+from crashline.terminal import counted
+
+
+@dataclass(frozen=True)
+class Coverage:
+    module: Path
+    declared: frozenset[str]
+    unfired: frozenset[str]
+
+
+def _finding(kind: str, subject: str, summary: str, module: Path, output: str | None) -> Finding:
+    fingerprint = hashlib.sha256(f"{kind}\0{summary}".encode(errors="replace")).hexdigest()[:16]
+    return Finding(
+        id=subject,
+        fingerprint=fingerprint,
+        kind=kind,
+        summary=summary,
+        sources=[module.name],
+        output=output,
+    )
+
+
+def as_expected(run: Run) -> bool:
+    return run.verdict.violated == run.model.violates
+
+
+def describe(run: Run) -> str:
+    """`holds`, or what is violated; and what was expected, unless that is plain."""
+    found = f"violated: {run.verdict.violated}" if run.verdict.violated else "holds"
+    if run.model.violates is None:
+        return found
+    if as_expected(run):
+        return f"{found}, as expected"
+    return f"{found}, but {run.model.violates} should be violated"
+
+
+def run_finding(run: Run) -> Finding | None:
+    if as_expected(run):
+        return None
+    steps = "\n".join(render(run.verdict.counterexample, run.model.display))
+    return _finding(
+        "model-violated" if run.verdict.violated else "model-not-violated",
+        run.model.name,
+        f"{run.model.name} {describe(run)}",
+        run.model.module,
+        steps if run.verdict.violated else None,
+    )
+
+
+def model_result(run: Run) -> ModelResult:
+    return ModelResult(
+        name=run.model.name,
+        expected=run.model.expected,
+        outcome=run.verdict.outcome,
+        distinct_states=run.verdict.distinct_states,
+    )
+
+
+def what_held(run: Run) -> str:
+    config = run.model.config
+    names = ["no deadlock" if name == "Deadlock" else name for name in config.checked]
+    within = f" within {', '.join(config.constraints)}" if config.constraints else ""
+    return f"Checked in {counted(run.verdict.distinct_states, 'state')}{within}: {', '.join(names)}."
+
+
+def coverage(catalogue: list[Model], runs: list[Run]) -> list[Coverage]:
+    """For each module all of whose coverage models are among `runs`."""
+    fired = {run.model: run.fired for run in runs}
+    results = []
+    for module in dict.fromkeys(model.module for model in catalogue if model.coverage):
+        needed = [model for model in catalogue if model.coverage and model.module == module]
+        if all(model in fired for model in needed):
+            declared = declared_actions(module)
+            unfired = declared.difference(*(fired[model] for model in needed))
+            results.append(Coverage(module, declared, unfired))
+    return results
+
+
+def coverage_finding(result: Coverage) -> Finding | None:
+    if not result.unfired:
+        return None
+    summary = f"{result.module.stem}: no model takes {', '.join(sorted(result.unfired))}"
+    return _finding("action-never-fires", result.module.stem, summary, result.module, None)

@@ -1,0 +1,8 @@
+----------------------------- MODULE MCHardened -----------------------------
+(* The root module of the models named hardened-* and without-*.             *)
+EXTENDS Hardened, Bounds, Scenarios
+
+(* Two fixes are switched off in Steps, which does not know of Omit. *)
+FlushesRepeatsUnlessOmitted == Has("redo")
+RowsToFlushUnlessOmitted == IF Has("recovery-flush") THEN RowLines ELSE {}
+=============================================================================
