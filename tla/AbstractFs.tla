@@ -31,4 +31,14 @@ Commit(p) ==
 Forget(ps) == call' = Without(call, ps) /\ world' = [world EXCEPT !.result = Without(@, ps)]
 
 Return(p, r) == call[p] # Nil /\ MayReturn(world, p, r) /\ Forget({p})
+
+Offered(p) == UNION Range(Setup.script[p])
+
+Next ==
+    \/ \E p \in Procs : \/ \E op \in Offered(p) : Call(p, op)
+                        \/ Commit(p)
+                        \/ \E r \in {world.result[p], "ENOSPC"} \ {Nil} : Return(p, r)
+    \/ \E ps \in SUBSET Procs : Forget(ps)
+
+Spec == Init /\ [][Next]_<<call, world>>
 =============================================================================

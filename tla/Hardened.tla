@@ -233,9 +233,12 @@ Lookup_Retry(p) ==
 (* and acts in its name. It needs no further lock, so it never waits, and    *)
 (* its own locks can stay held. If it dies the next helper starts over.      *)
 
-Claim(p, q) ==
+MayClaim(q) ==
     /\ status[q] = "dead" \/ (status[q] = "alive" /\ ~Has("death-test"))
     /\ IF job[q].helper = Nil THEN TRUE ELSE status[job[q].helper] # "alive" \/ ~Has("claim")
+
+Claim(p, q) ==
+    /\ MayClaim(q)
     /\ job' = [job EXCEPT ![q].helper = p]
     /\ local' = [local EXCEPT ![p].as = q]
     /\ todo' = [todo EXCEPT ![p] = If(job[q].announced, Commit(job[q]))
@@ -293,11 +296,21 @@ Next ==
 
 Spec == Init /\ [][Next]_vars
 
-(* Weak fairness of Step(p), which always changes todo[p]. Written with WF_, *)
-(* it would make TLC evaluate every action again on every edge.              *)
+(* This is ENABLED Step(p), which TLC takes seconds a state to evaluate, so   *)
+(* long as only these two steps can block. Were another to, TLC would report *)
+(* a deadlock once CrashesEnd has closed the other way out.                  *)
+CanStep(p) ==
+    IF At(p, "Lock") \/ At(p, "Lookup_Begin")
+    THEN Arg(p) \notin DOMAIN lock \/ MayClaim(lock[Arg(p)]) ELSE Busy(p)
+
+CrashesEnd ==
+    /\ crashes' = <<>>
+    /\ UNCHANGED <<pm, lock, job, todo, local, result, status, phase, started, misfreed, history>>
+
+(* Weak fairness of each Step(p), which always changes todo[p]. *)
 FairSpec ==
-    Spec /\ \A p \in Actors :
-                []<>~(Busy(p) /\ ENABLED Step(p)) \/ []<><<todo'[p] # todo[p]>>_todo
+    /\ Init /\ [][Next \/ CrashesEnd]_vars
+    /\ \A p \in Actors : []<>~CanStep(p) \/ []<><<todo'[p] # todo[p]>>_todo
 
 NoDeadlock == NoCircularWait({"Lock", "Lookup_Begin"})
 =============================================================================

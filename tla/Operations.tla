@@ -62,13 +62,15 @@ Subtree(tree, ids) ==
     LET more == ids \cup {t[3] : t \in {u \in tree : u[1] \in ids}}
     IN IF more = ids THEN ids ELSE Subtree(tree, more)
 
+Inside(tree, dir, id) == dir \in Subtree(tree, {id})
+
 ResultOf(tree, op) ==
     LET source == IdAt(tree, op.from)
         target == IdAt(tree, op.to)
         Missing(place) == place # Nil /\ place[1] # RootId /\ \A t \in tree : t[3] # place[1]
         removed == IF op.kind = "rmdir" THEN source ELSE target
     IN Verdict(op, Missing(op.from) \/ Missing(op.to), source, target,
-               \E t \in tree : t[1] = removed, op.to[1] \in Subtree(tree, {source}))
+               \E t \in tree : t[1] = removed, Inside(tree, op.to[1], source))
 
 TreeAfter(tree, op) ==
     LET source == IdAt(tree, op.from)

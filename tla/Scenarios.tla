@@ -42,15 +42,6 @@ GrowBothRows == Volume(TwoFiles, <<5, 4, 2>>, [
     p1 |-> Once(Create(R, "c", "X")),
     p2 |-> Once(Create(R, "d", "Y"))])
 
-SameName == Volume(<<>>, <<3, 2, 1>>, [
-    p1 |-> Once(Create(R, "a", "X")),
-    p2 |-> Once(Create(R, "a", "Y"))])
-
-SameNameThrice == Volume(<<>>, <<4, 3, 2>>, [
-    p1 |-> Once(Create(R, "a", "X")),
-    p2 |-> Once(Create(R, "a", "Y")),
-    p3 |-> Once(Create(R, "a", "Z"))])
-
 CreateAndLook == Volume(<<>>, <<2, 1, 0>>, [
     p1 |-> Once(Create(R, "a", "X")),
     p2 |-> Once(Lookup(R, "a"))])
@@ -85,8 +76,9 @@ UnlinkOneName == Volume(TwoLinks, <<2, 3, 1>>, [
     p1 |-> Once(Unlink(R, "a")),
     p2 |-> Once(Link(R, "b", R, "c"))])
 
+(* N takes D's inode, so p2 may hold a handle that has gone stale. *)
 RmdirRace == Volume(<<<<R, "a", "D">>>>, <<3, 2, 0>>, [
-    p1 |-> Once(Rmdir(R, "a")),
+    p1 |-> InTurn(<<Rmdir(R, "a"), Create(R, "a", "N")>>),
     p2 |-> Once(Create("D", "a", "X"))])
 
 (* Rename in one directory *)
@@ -104,15 +96,24 @@ RenameInOneRow == Volume(OneFile, <<2, 2, 1>>, [p1 |-> Once(Rename(R, "a", R, "c
 RenameOverInOneRow == Volume(OneFile \o <<<<R, "c", "G">>>>, <<3, 3, 1>>, [
     p1 |-> OneOf({Rename(R, "c", R, "a"), Rename(R, "a", R, "c")})])
 
+(* The entry that the old slot once pointed to is freed and used again. *)
+RenameThenReuse == Volume(OneFile, <<2, 2, 0>>, [
+    p1 |-> Once(Rename(R, "a", R, "b")),
+    p2 |-> InTurn(<<Unlink(R, "b"), Create(R, "b", "X")>>)])
+
 RenameAlone == Volume(OneFile, <<2, 2, 0>>, [p1 |-> Once(Rename(R, "a", R, "b"))])
 
 ReplaceRace == Volume(TwoFiles, <<3, 3, 1>>, [
     p1 |-> Once(Rename(R, "a", R, "b")),
     p2 |-> OneOf({Lookup(R, "b"), Rename(R, "b", R, "a")})])
 
-ReplaceAndUnlink == Volume(TwoFiles, <<3, 3, 0>>, [
+ReplaceDirectory == Volume(TwoDirs, <<4, 4, 0>>, [
     p1 |-> Once(Rename(R, "a", R, "b")),
-    p2 |-> Once(Unlink(R, "a"))])
+    p2 |-> Once(Create("E", "a", "X"))])
+
+WideRows == [Volume(OneFile, <<3, 3, 0>>, [
+    p1 |-> Once(Rename(R, "a", R, "c")),
+    p2 |-> Once(Create(R, "c", "X"))]) EXCEPT !.width = 2]
 
 (* Rename across directories *)
 
@@ -174,13 +175,19 @@ Changes(id) == {
     Create("D", "a", id), Unlink(R, "a"), Link(R, "a", "D", "a"), Rmdir(R, "b"),
     Rename(R, "a", R, "c"), Rename(R, "a", "D", "a")}
 
-Mixed == Volume(FileAndDir, <<4, 4, 1>>, [
-    p1 |-> OneOf(Changes("X")),
+(* With c in the tree, renaming a to c replaces a file. *)
+Mix(changes) == Volume(FileAndDir \o <<<<R, "c", "G">>>>, <<5, 5, 2>>, [
+    p1 |-> OneOf(changes \cup {Create("D", "b", "N"), Rename(R, "a", R, "d")}),
     p2 |-> OneOf({Lookup(R, "a"), Unlink(R, "a")})])
 
-MixedPublished == Volume(FileAndDir, <<4, 4, 2>>, [
-    p1 |-> OneOf(Changes("X") \ {Rmdir(R, "b")}),
-    p2 |-> OneOf({Lookup(R, "a"), Unlink(R, "a")})])
+Mixed == Mix(Changes("X"))
+MixedPublished == Mix(Changes("X") \ {Rmdir(R, "b")})
+
+(* No create: AbstractFs may repeat an operation, and an id must not come back. *)
+Reshuffle == Volume(TwoDirs \o <<<<"D", "b", "F">>>>, <<0, 0, 0>>, [
+    p1 |-> OneOf({Rename(R, "a", "E", "a"), Rename("E", "a", R, "b"), Link("D", "b", "E", "a")}),
+    p2 |-> OneOf({Rename(R, "b", "D", "a"), Rmdir(R, "b"), Unlink("D", "b"),
+                  Rename("D", "b", "E", "a"), Rename(R, "a", R, "b")})])
 
 -----------------------------------------------------------------------------
 (* For --deep: three processes *)
@@ -198,12 +205,19 @@ DeepDelete == Volume(TwoLinks, <<3, 3, 0>>, [
 DeepRename == Volume(TwoFiles, <<3, 3, 0>>, [
     p1 |-> Once(Rename(R, "a", R, "b")),
     p2 |-> Once(Rename(R, "b", R, "a")),
-    p3 |-> InTurn(<<Lookup(R, "a"), Lookup(R, "b")>>)])
+    p3 |-> Once(Lookup(R, "a"))])
 
 DeepCrossRename == Volume(TwoDirs, <<3, 3, 0>>, [
     p1 |-> Once(Rename(R, "a", "E", "a")),
     p2 |-> Once(Rename(R, "b", "D", "a")),
     p3 |-> Once(Rmdir(R, "b"))])
+
+EveryKind(file) == Changes(file) \cup {
+    Create(R, "c", file), Rename(R, "b", R, "c"), Rename(R, "b", R, "a"), Lookup("D", "a")}
+
+DeepPairs == Volume(FileAndDir, <<4, 4, 1>>, [
+    p1 |-> OneOf(EveryKind("X") \cup {Create("D", "a", "N")}),
+    p2 |-> OneOf(EveryKind("Y"))])
 
 DeepMixed == Volume(FileAndDir, <<4, 4, 1>>, [
     p1 |-> OneOf(Changes("X")),

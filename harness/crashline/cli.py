@@ -8,6 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from crashline.commands.model import model
 from crashline.errors import CrashlineError, ExitStatus
 from crashline.terminal import note, say
 
@@ -18,6 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(model)
 
 
 def _print_version(wanted: bool) -> None:

@@ -32,6 +32,7 @@ class _Entry(BaseModel):
     about: str
     expected: Literal["holds", "violated"]
     property: str | None = None
+    via: tuple[str, ...] = ()
     deep: bool = False
     coverage: bool = False
 
@@ -57,9 +58,13 @@ class Model:
     about: str = ""
     violates: str | None = None
     """The property that is expected to fail; None if all are expected to hold."""
+    via: tuple[str, ...] = ()
+    """Actions that the counterexample takes, in this order, if it shows the intended flaw."""
     deep: bool = False
     coverage: bool = False
     """Whether it counts towards showing that each action of its module fires."""
+    brief: bool = False
+    """Whether it ends too soon to repay Java's optimising compiler."""
     display: Display = Display()  # noqa: RUF009 (frozen)
 
     @property
@@ -91,8 +96,10 @@ def load_catalogue(folder: Path) -> list[Model]:
             config=read_config(folder / "models" / f"{entry.name}.cfg"),
             about=entry.about,
             violates=entry.property,
+            via=entry.via,
             deep=entry.deep,
             coverage=entry.coverage,
+            brief=not entry.deep,
             display=listing.modules.get(entry.module, Display()),
         )
         for entry in listing.models
@@ -128,7 +135,9 @@ def _matching(catalogue: list[Model], word: str, deep: bool) -> list[Model]:
     )
 
 
-def select(catalogue: list[Model], words: list[str], deep: bool, config: Path | None) -> list[Model]:
+def select(
+    catalogue: list[Model], words: list[str], deep: bool, config: Path | None
+) -> list[Model]:
     """The models that a command line names, each once."""
     files = [word for word in words if word.endswith(".tla")]
     if config is not None and (len(words) != 1 or not files):

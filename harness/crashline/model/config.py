@@ -72,8 +72,9 @@ def without_comments(text: str) -> str:
         elif depth:
             depth -= 1
         position = match.end()
-    # An unclosed comment stays for TLC to refuse: dropping it would drop the checks after it.
-    return text if depth else "".join(kept) + text[position:]
+    if depth:
+        raise CrashlineError("a comment is never closed. End it with *).")
+    return "".join(kept) + text[position:]
 
 
 def parse_config(text: str) -> Config:

@@ -65,6 +65,8 @@ def _initial(state: State, everything: bool) -> Iterator[str]:
 
 def render(trace: Counterexample, display: Display, everything: bool = False) -> list[str]:
     """With `everything`, no variable is hidden and no value is shortened."""
+    if not trace.steps:
+        return ["      TLC did not report the steps that lead there."]
     hidden = () if everything else display.hidden
     lines: list[str] = []
     previous: State = {}

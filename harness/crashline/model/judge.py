@@ -32,7 +32,8 @@ def _finding(kind: str, subject: str, summary: str, module: Path, output: str | 
 
 
 def as_expected(run: Run) -> bool:
-    return run.verdict.violated == run.model.violates
+    taken = (step.action.partition("(")[0] for step in run.verdict.counterexample.steps)
+    return run.verdict.violated == run.model.violates and all(a in taken for a in run.model.via)
 
 
 def describe(run: Run) -> str:
@@ -42,6 +43,8 @@ def describe(run: Run) -> str:
         return found
     if as_expected(run):
         return f"{found}, as expected"
+    if run.verdict.violated == run.model.violates:
+        return f"{found}, but not by way of {', '.join(run.model.via)}"
     return f"{found}, but {run.model.violates} should be violated"
 
 
@@ -71,7 +74,9 @@ def what_held(run: Run) -> str:
     config = run.model.config
     names = ["no deadlock" if name == "Deadlock" else name for name in config.checked]
     within = f" within {', '.join(config.constraints)}" if config.constraints else ""
-    return f"Checked in {counted(run.verdict.distinct_states, 'state')}{within}: {', '.join(names)}."
+    return (
+        f"Checked in {counted(run.verdict.distinct_states, 'state')}{within}: {', '.join(names)}."
+    )
 
 
 def coverage(catalogue: list[Model], runs: list[Run]) -> list[Coverage]:

@@ -125,6 +125,8 @@ class _Process:
             "-Duser.country=US",
             "-Dtlc2.TLC.progressInterval=5",
         ]
+        if self.model.brief:
+            java.append("-XX:TieredStopAtLevel=1")
         tlc = ["-tool", "-config", "model.cfg", "-workers", str(limits.workers)]
         tlc += ["-fp", "0", "-checkpoint", "0"]
         if not self.model.config.deadlock:

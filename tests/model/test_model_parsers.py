@@ -1,0 +1,160 @@
+"""The readers of TLC's values, output and configuration files."""
+
+import contextlib
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from crashline.errors import CrashlineError
+from crashline.model.catalogue import Display
+from crashline.model.config import parse_config, without_comments
+from crashline.model.counterexample import changes, render
+from crashline.model.output import Counterexample, TraceStep, read_verdict
+from crashline.model.tlc import find_tools
+from crashline.model.values import Function, Sequence, SetOf, parse_state, parse_value, show
+
+quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+
+atoms = st.one_of(
+    st.integers(-99, 99).map(str),
+    st.sampled_from(["TRUE", "Nil", "1..3", '"a"', '"b"', r'"say \"<<\", ]"', r'"\\"', '""']),
+)
+values = st.recursive(
+    atoms,
+    lambda inner: st.one_of(
+        st.lists(inner, max_size=3, unique=True).map(lambda xs: SetOf(tuple(sorted(xs, key=show)))),
+        st.lists(inner, max_size=3).map(lambda xs: Sequence(tuple(xs))),
+        st.dictionaries(inner, inner, min_size=1, max_size=3).map(
+            lambda pairs: Function(tuple(pairs.items()))
+        ),
+    ),
+    max_leaves=10,
+)
+
+
+def soup(*pieces):
+    return st.lists(st.sampled_from(pieces) | st.text(max_size=2), max_size=25).map("".join)
+
+
+@quick
+@given(values)
+def test_a_printed_value_reads_back(value):
+    assert parse_value(show(value)) == value
+
+
+@quick
+@given(soup("<<", ">>", "[", "]", "{", "}", "(", ")", "|->", ":>", "@@", ",", '"', "a", "1", " "))
+def test_any_text_is_a_value_that_prints_stably(text):
+    shown = show(parse_value(text))
+    assert show(parse_value(shown)).split() == shown.split()
+
+
+def test_deep_nesting_stays_text():
+    assert parse_value("{" * 5000 + "}" * 5000) == "{" * 5000 + "}" * 5000
+
+
+def test_a_state_may_span_lines_or_have_one_variable():
+    assert parse_state("/\\ x = [ a |->\n    1 ]\n/\\ y = SUBSET {1}") == {
+        "x": Function((('"a"', "1"),)),
+        "y": "SUBSET {1}",
+    }
+    assert parse_state("x = <<>>") == {"x": Sequence(())}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "lines"),
+    [
+        ("[a |-> 1, b |-> 2]", "[b |-> 2, a |-> 1]", []),
+        ("[a |-> <<1, 2>>, b |-> 2]", "[a |-> <<1, 3>>, b |-> 2]", ["x.a[2]: 2 -> 3"]),
+        ("{1, 2}", "{2, 3}", ["x: - 1", "x: + 3"]),
+        ("<<1, 2>>", "<<2>>", ["x: <<1, 2>> -> <<2>>"]),
+        ("<<>>", '(<<"a", 1>> :> 7)', ['x["a", 1]: (none) -> 7']),
+        ("(5 :> 1 @@ 6 :> 1)", "(6 :> 1)", ["x[5]: 1 -> (none)"]),
+        ("Nil", "{1}", ["x: Nil -> {1}"]),
+    ],
+)
+def test_changes(old, new, lines):
+    assert list(changes("x", parse_value(old), parse_value(new))) == lines
+
+
+def test_hidden_variables_name_the_actor_and_can_be_shown():
+    states = [f"/\\ pc = [p |-> 0, q |-> {n}]\n/\\ x = {n}" for n in (0, 1)]
+    trace = Counterexample([TraceStep("Go", parse_state(state)) for state in states])
+    display = Display(actor="pc", hidden=("pc",))
+    assert [line.strip() for line in render(trace, display)][2:4] == ["2. Go (q)", "x: 0 -> 1"]
+    assert "pc.q: 0 -> 1" in [line.strip() for line in render(trace, display, everything=True)]
+
+
+def test_a_configuration_says_what_it_checks():
+    config = parse_config(
+        "(* INVARIANT No (* nested *) PROPERTY No *) SPECIFICATION Spec \\* INVARIANT No\n"
+        'CONSTANT Text = "(* INVARIANT"\nINVARIANTS A\n B PROPERTIES C\nCHECK_DEADLOCK FALSE'
+    )
+    assert config.checked == ("A", "B", "C")
+    assert '"(* INVARIANT"' in config.text
+    assert "CHECK_DEADLOCK" not in config.text
+
+
+@quick
+@given(soup("(*", "*)", "\\*", '"', "\n", " INIT I ", " INVARIANT A ", " CHECK_DEADLOCK FALSE "))
+def test_any_configuration_is_refused_or_keeps_its_lines(text):
+    with contextlib.suppress(CrashlineError):
+        assert [len(line) for line in without_comments(text).split("\n")] == [
+            len(line) for line in text.split("\n")
+        ]
+        assert parse_config(text).text.count("\n") == text.count("\n") + 1
+
+
+@pytest.fixture(scope="module")
+def real(tmp_path_factory, counter_text):
+    """TLC's output for a model that holds, one that does not, and that one with -continue."""
+    folder = tmp_path_factory.mktemp("tlc")
+    (folder / "Counter.tla").write_text(counter_text)
+    tools = find_tools()
+
+    def run(invariant, *options):
+        (folder / "Counter.cfg").write_text(f"SPECIFICATION Spec INVARIANT {invariant}")
+        java = [tools.java, f"-Djava.io.tmpdir={folder}", "-cp", tools.jar, "tlc2.TLC", "-tool"]
+        command = [*java, "-metadir", f"{invariant}{len(options)}", *options, "Counter"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
+        return done.stdout, done.returncode
+
+    return {"holds": run("Bounded"), "fails": run("Small"), "goes on": run("Small", "-continue")}
+
+
+def test_the_verdict_comes_from_the_violations_not_the_status(real):
+    assert read_verdict(*real["holds"]).outcome == "holds"
+    assert read_verdict(*real["fails"]).violated == "Small"
+    assert read_verdict(*real["goes on"]).violated == "Small"
+    with pytest.raises(CrashlineError):
+        read_verdict(real["holds"][0], 1)
+
+
+@pytest.mark.parametrize("which", ["holds", "fails"])
+def test_output_that_is_cut_off_is_no_verdict(real, which):
+    output, status = real[which]
+    for end in range(0, output.index("@!@!@ENDMSG 2186"), 7):
+        with pytest.raises(CrashlineError):
+            read_verdict(output[:end], status)
+
+
+def test_states_left_in_the_queue_are_no_pass(real):
+    with pytest.raises(CrashlineError):
+        read_verdict(real["holds"][0].replace("0 states left", "3 states left"), 0)
+
+
+@quick
+@given(st.data())
+def test_damage_never_turns_a_violation_into_a_pass(real, data):
+    lines = real["fails"][0].splitlines(keepends=True)
+    index = st.integers(0, len(lines) - 1)
+    for at, replacement in data.draw(
+        st.dictionaries(index, st.sampled_from(lines) | st.text())
+    ).items():
+        lines[at] = replacement
+    with contextlib.suppress(CrashlineError):
+        verdict = read_verdict("".join(lines), data.draw(st.sampled_from([0, 12])))
+        assert verdict.outcome == "violated"
+        render(verdict.counterexample, Display())

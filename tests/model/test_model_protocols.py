@@ -1,0 +1,119 @@
+"""The bundled models."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from crashline.model.catalogue import load_catalogue, select, tla_folder
+from crashline.model.coverage import declared_actions
+from crashline.model.tlc import Limits, find_tools, run_models
+
+TLA = tla_folder()
+CATALOGUE = load_catalogue(TLA)
+DEFAULT = [model for model in CATALOGUE if not model.deep]
+PAGE = Path(__file__).parents[2] / "docs" / "protocols.md"
+
+
+def check_set(model_command, tmp_path, deep):
+    """Runs a set, and holds the state counts on the page against what TLC reports."""
+    result = model_command("--report", tmp_path / "report.json", *(["--deep"] if deep else []))
+    assert result.returncode == 0, result.stdout + result.stderr
+    reported = json.loads((tmp_path / "report.json").read_text())["models"]
+    assert [(model["name"], model["outcome"]) for model in reported] == [
+        (model.name, model.expected) for model in CATALOGUE if model.deep == deep
+    ]
+    rows = dict(re.findall(r"^\| `([\w-]+)` \|.* ([\d,]+) \|$", PAGE.read_text(), re.MULTILINE))
+    held = {m["name"]: f"{m['distinct_states']:,}" for m in reported if m["outcome"] == "holds"}
+    assert {name: rows.get(name) for name in held} == held
+    return result.stdout
+
+
+def test_the_default_set(model_command, tmp_path):
+    output = check_set(model_command, tmp_path, deep=False)
+    assert re.search(r"MCHardened: all \d+ actions fire", output)
+    assert re.search(r"MCPublished: all \d+ actions fire", output)
+
+
+@pytest.mark.soak
+def test_the_deep_set(model_command, tmp_path):
+    assert "PASS" in check_set(model_command, tmp_path, deep=True)
+
+
+def test_a_named_model_prints_its_counterexample(model_command):
+    result = model_command("published-rename")
+    assert result.returncode == 0
+    assert "Rename5_RedirectSlot (p1)" in result.stdout
+    assert result.stdout.count('result.p2: Nil -> "ENOENT"') == 2
+
+
+@pytest.mark.parametrize(
+    "word", ["create", "delete", "rename", "cross-rename", "lock-timeout", "mixed"]
+)
+def test_each_operation_is_modelled_in_both_protocols(word):
+    modules = {model.module.stem for model in select(CATALOGUE, [word], False, None)}
+    assert modules == {"MCHardened", "MCPublished"}
+    assert all(model.deep for model in select(CATALOGUE, [word], True, None))
+
+
+def test_the_list_the_files_and_the_page_agree(model_command):
+    names = {model.name for model in CATALOGUE}
+    assert names == {path.stem for path in (TLA / "models").glob("*.cfg")}
+    listed = model_command("--list").stdout + model_command("--list", "--deep").stdout
+    assert {line.split()[0] for line in listed.splitlines()} == names
+    assert [name for name in names if f"`{name}`" not in PAGE.read_text()] == []
+
+
+def test_each_property_has_a_model_that_violates_it():
+    checked = {name for m in CATALOGUE for name in m.config.invariants + m.config.properties}
+    assert checked == {model.violates for model in DEFAULT} - {None}
+
+
+def test_the_hardened_models_leave_nothing_out():
+    defined = set(re.findall(r"^(\w+) ==", (TLA / "Properties.tla").read_text(), re.MULTILINE))
+    for model in CATALOGUE:
+        if model.name.startswith("hardened-"):
+            assert "Omit = {}" in model.config.text
+            assert model.expected == "holds" and model.config.deadlock
+            assert set(model.config.invariants) >= defined - {"Settled", "Termination"}
+
+
+def test_each_fix_has_a_model_that_fails_without_it():
+    fixes = re.findall(r'^    "([\w-]+)"[,}] ', (TLA / "Hardened.tla").read_text(), re.MULTILINE)
+    broken = {model.name for model in DEFAULT if model.expected == "violated"}
+    assert len(fixes) > 10
+    assert [fix for fix in fixes if f"without-{fix}" not in broken] == []
+
+
+@pytest.mark.parametrize("protocol", ["Hardened", "Published"])
+def test_coverage_knows_every_action_that_a_protocol_defines(protocol):
+    text = "".join((TLA / f"{name}.tla").read_text() for name in ("Machine", "Steps", protocol))
+    defined = set(re.findall(r"^(\w+)\(p\) ==\s+(?:/\\ )?At\(p, ", text, re.MULTILINE))
+    assert len(defined) > 30
+    assert defined - {"TimedOut"} <= declared_actions(TLA / f"MC{protocol}.tla")
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("dropped", ["Flush", "Fence"])
+@pytest.mark.parametrize(
+    ("site", "name"),
+    [
+        ("If(op.to # Nil, Persist", "hardened-rename"),
+        ('Do("Create5_SetSlot") \\o Persist', "hardened-create"),
+        ('THEN Do("Delete5_ClearSlot") \\o Persist', "hardened-delete"),
+        ('Do("Create4_LinkBlock") \\o Persist', "hardened-cross-rename-log"),
+        ("Mark(j)) \\o Persist", "hardened-rename"),
+        ('Do("Rename7_SetSlot") \\o Persist', "hardened-rename"),
+        ('Do("Rename8_ClearSlot") \\o Persist', "hardened-rename-reuse"),
+    ],
+)
+def test_each_flush_and_fence_of_an_operation_is_needed(tmp_path, site, name, dropped):
+    folder = shutil.copytree(TLA, tmp_path / "tla")
+    text = (folder / "Hardened.tla").read_text()
+    assert text.count(site) == 1
+    kept = 'Do("Fence")' if dropped == "Flush" else 'Do("Flush")'
+    (folder / "Hardened.tla").write_text(text.replace(site, site.replace("Persist", kept)))
+    [run] = run_models(select(load_catalogue(folder), [name], False, None), find_tools(), Limits())
+    assert run.verdict.outcome == "violated"
