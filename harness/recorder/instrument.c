@@ -1,0 +1,318 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* Adds the helper calls to each block of guest code. */
+#include "decode.h"
+
+/* The block being built, and the guest instruction that it has reached. */
+struct builder {
+    IRSB *out;
+    Bool records;
+    Addr block_start;
+    Addr ip;
+    struct instruction instruction;
+    UInt store_flags;
+    IRExpr *asks_for_features; /* at a cpuid: whether it is leaf 7, subleaf 0 */
+};
+
+enum { CPUID_CLFLUSHOPT_AND_CLWB = 3 << 23 };
+
+static IRExpr *constant(ULong value)
+{
+    return IRExpr_Const(IRConst_U64(value));
+}
+
+static IRExpr *bind(struct builder *b, IRExpr *value)
+{
+    IRTemp temporary = newIRTemp(b->out->tyenv, typeOfIRExpr(b->out->tyenv, value));
+    addStmtToIRSB(b->out, IRStmt_WrTmp(temporary, value));
+    return IRExpr_RdTmp(temporary);
+}
+
+static IRExpr *unary(struct builder *b, IROp op, IRExpr *value)
+{
+    return bind(b, IRExpr_Unop(op, value));
+}
+
+static IRExpr *binary(struct builder *b, IROp op, IRExpr *left, IRExpr *right)
+{
+    return bind(b, IRExpr_Binop(op, left, right));
+}
+
+static IRExpr *guest_register(struct builder *b, Int offset)
+{
+    return bind(b, IRExpr_Get(offset, Ity_I64));
+}
+
+static IRExpr *tool_word(struct builder *b, const UWord *variable)
+{
+    return bind(b, IRExpr_Load(Iend_LE, Ity_I64, constant((Addr)variable)));
+}
+
+static IRExpr *is_set(struct builder *b, const UWord *variable)
+{
+    return binary(b, Iop_CmpNE64, tool_word(b, variable), constant(0));
+}
+
+/* `second` may be NULL. */
+static IRExpr *both(struct builder *b, IRExpr *first, IRExpr *second)
+{
+    return second ? binary(b, Iop_And1, first, second) : first;
+}
+
+static IRExpr *near_pool(struct builder *b, IRExpr *address, IRExpr *guard)
+{
+    IRExpr *distance = binary(b, Iop_Sub64, address, tool_word(b, &hull_start));
+    return both(b, binary(b, Iop_CmpLT64U, distance, tool_word(b, &hull_bytes)), guard);
+}
+
+static void call(struct builder *b, IRExpr *guard, const HChar *name, void *helper, IRExpr **args)
+{
+    IRDirty *dirty = unsafeIRDirty_0_N(0, name, VG_(fnptr_to_fnentry)(helper), args);
+    if (guard)
+        dirty->guard = guard;
+    /* Stacks are unwound from these, and VEX would keep a newer value in a host register. */
+    const Int unwinding[] = {GUEST(RSP), GUEST(RBP)};
+    for (dirty->nFxState = 0; dirty->nFxState < 2; dirty->nFxState++) {
+        VG_(memset)(&dirty->fxState[dirty->nFxState], 0, sizeof dirty->fxState[0]);
+        dirty->fxState[dirty->nFxState].fx = Ifx_Read;
+        dirty->fxState[dirty->nFxState].offset = unwinding[dirty->nFxState];
+        dirty->fxState[dirty->nFxState].size = 8;
+    }
+    addStmtToIRSB(b->out, IRStmt_Dirty(dirty));
+}
+
+#define CALL(b, guard, helper, args) call(b, guard, #helper, helper, args)
+
+static UInt bytes_of(const struct builder *b, const IRExpr *value)
+{
+    return sizeofIRType(typeOfIRExpr(b->out->tyenv, value));
+}
+
+static void add_load(struct builder *b, IRExpr *address, UInt bytes, IRExpr *guard)
+{
+    if (tracking)
+        CALL(b, near_pool(b, address, guard), reads_load, mkIRExprVec_2(address, constant(bytes)));
+}
+
+static IRExpr *differs(struct builder *b, IRTemp old, IRExpr *expected)
+{
+    UInt bytes = bytes_of(b, expected);
+    IROp op = Iop_CasCmpNE64;
+    if (bytes < 8)
+        op = bytes == 4 ? Iop_CasCmpNE32 : Iop_CasCmpNE8 + (bytes == 2);
+    return binary(b, op, IRExpr_RdTmp(old), expected);
+}
+
+static IRExpr *swap_succeeded(struct builder *b, const IRCAS *cas)
+{
+    IRExpr *failed = differs(b, cas->oldLo, cas->expdLo);
+    if (cas->dataHi)
+        failed = binary(b, Iop_Or1, failed, differs(b, cas->oldHi, cas->expdHi));
+    return unary(b, Iop_1Uto64, unary(b, Iop_Not1, failed));
+}
+
+static void add_store(struct builder *b, IRStmt *statement, IRExpr *address, UInt bytes,
+                      IRExpr *guard)
+{
+    IRExpr *near = near_pool(b, address, guard);
+    IRExpr *ip = constant(b->ip);
+    if (b->records) {
+        ULong described = bytes | (ULong)b->store_flags << STORE_FLAGS_SHIFT;
+        CALL(b, near, store_before, mkIRExprVec_3(address, constant(described), ip));
+    }
+    addStmtToIRSB(b->out, statement);
+    /* A swap has read these bytes already, and a dirty helper may skip some that it declares. */
+    if (tracking && (statement->tag == Ist_Store || statement->tag == Ist_StoreG))
+        CALL(b, near, reads_store, mkIRExprVec_2(address, constant(bytes)));
+    if (!b->records)
+        return;
+
+    /* P6: the fence comes before the instruction's own store, but not if that faulted. */
+    if (b->instruction.locked)
+        CALL(b, is_set(b, &self.awaits_fence), fence, mkIRExprVec_2(constant(CL_LOCKED), ip));
+    if (b->instruction.kind == INSTRUCTION_BYTE_MASKED) {
+        IRExpr *mask = constant(b->instruction.mask_register);
+        CALL(b, near, store_masked, mkIRExprVec_4(address, mask, constant(bytes), ip));
+    } else {
+        Bool swaps = statement->tag == Ist_CAS;
+        IRExpr *stored = swaps ? swap_succeeded(b, statement->Ist.CAS.details) : constant(1);
+        CALL(b, near, store_after, mkIRExprVec_1(stored));
+    }
+}
+
+static Bool writes_memory(const IRStmt *statement)
+{
+    if (statement->tag == Ist_Dirty)
+        return statement->Ist.Dirty.details->mFx == Ifx_Write ||
+               statement->Ist.Dirty.details->mFx == Ifx_Modify;
+    return statement->tag == Ist_Store || statement->tag == Ist_StoreG || statement->tag == Ist_CAS;
+}
+
+static void end_instruction(struct builder *b)
+{
+    if (b->asks_for_features) {
+        IRExpr *features = guest_register(b, GUEST(RBX));
+        IRExpr *more = binary(b, Iop_Or64, features, constant(CPUID_CLFLUSHOPT_AND_CLWB));
+        IRExpr *answer = bind(b, IRExpr_ITE(b->asks_for_features, more, features));
+        addStmtToIRSB(b->out, IRStmt_Put(GUEST(RBX), answer));
+        b->asks_for_features = NULL;
+    }
+    if (b->records && (b->store_flags & STORE_PIECEWISE)) {
+        IRExpr *last = NULL;
+        if (b->instruction.kind == INSTRUCTION_REP_STORE)
+            last = binary(b, Iop_CmpEQ64, guest_register(b, GUEST(RCX)), constant(0));
+        CALL(b, both(b, is_set(b, &self.store_open), last), store_finish, mkIRExprVec_0());
+    }
+}
+
+static void begin_instruction(struct builder *b, const IRSB *in, Int mark)
+{
+    b->ip = in->stmts[mark]->Ist.IMark.addr;
+    b->instruction = decode(b->ip);
+    enum instruction_kind kind = b->instruction.kind;
+
+    UInt stores = 0;
+    for (Int i = mark + 1; i < in->stmts_used && in->stmts[i]->tag != Ist_IMark; i++)
+        stores += writes_memory(in->stmts[i]);
+    b->store_flags = b->instruction.locked ? CL_STORE_ATOMIC : 0;
+    if (kind == INSTRUCTION_NON_TEMPORAL || kind == INSTRUCTION_BYTE_MASKED)
+        b->store_flags |= CL_STORE_NON_TEMPORAL;
+    if (stores > 1 || kind == INSTRUCTION_REP_STORE || kind == INSTRUCTION_BYTE_MASKED)
+        b->store_flags |= STORE_PIECEWISE;
+
+    /* A function is entered by a call or a jump, and either starts a block. */
+    Int function = b->ip == b->block_start ? op_function_at(b->ip) : -1;
+    if (function >= 0)
+        CALL(b, NULL, op_function_enter,
+             mkIRExprVec_3(constant(function), guest_register(b, GUEST(RSP)), constant(b->ip)));
+}
+
+static void add_cpuid_question(struct builder *b)
+{
+    IRExpr *leaf = binary(b, Iop_Xor64, guest_register(b, GUEST(RAX)), constant(7));
+    IRExpr *rest = binary(b, Iop_Or64, leaf, guest_register(b, GUEST(RCX)));
+    b->asks_for_features =
+        binary(b, Iop_CmpEQ32, unary(b, Iop_64to32, rest), IRExpr_Const(IRConst_U32(0)));
+}
+
+static void add_reads_of(struct builder *b, const IRStmt *statement)
+{
+    if (statement->tag == Ist_WrTmp && statement->Ist.WrTmp.data->tag == Iex_Load) {
+        const IRExpr *load = statement->Ist.WrTmp.data;
+        add_load(b, load->Iex.Load.addr, sizeofIRType(load->Iex.Load.ty), NULL);
+    } else if (statement->tag == Ist_LoadG) {
+        const IRLoadG *load = statement->Ist.LoadG.details;
+        IRType widened;
+        IRType loaded;
+        typeOfIRLoadGOp(load->cvt, &widened, &loaded);
+        add_load(b, load->addr, sizeofIRType(loaded), load->guard);
+    } else if (statement->tag == Ist_CAS) {
+        const IRCAS *cas = statement->Ist.CAS.details;
+        add_load(b, cas->addr, bytes_of(b, cas->dataLo) * (cas->dataHi ? 2 : 1), NULL);
+    } else if (statement->tag == Ist_Dirty) {
+        const IRDirty *dirty = statement->Ist.Dirty.details;
+        if (dirty->mFx == Ifx_Read || dirty->mFx == Ifx_Modify)
+            add_load(b, dirty->mAddr, dirty->mSize, dirty->guard);
+    }
+}
+
+static void add_statement(struct builder *b, IRStmt *statement)
+{
+    add_reads_of(b, statement);
+    if (statement->tag == Ist_Store) {
+        add_store(b, statement, statement->Ist.Store.addr, bytes_of(b, statement->Ist.Store.data),
+                  NULL);
+    } else if (statement->tag == Ist_StoreG) {
+        const IRStoreG *store = statement->Ist.StoreG.details;
+        add_store(b, statement, store->addr, bytes_of(b, store->data), store->guard);
+    } else if (statement->tag == Ist_CAS) {
+        const IRCAS *cas = statement->Ist.CAS.details;
+        add_store(b, statement, cas->addr, bytes_of(b, cas->dataLo) * (cas->dataHi ? 2 : 1), NULL);
+    } else if (writes_memory(statement)) {
+        const IRDirty *dirty = statement->Ist.Dirty.details;
+        add_store(b, statement, dirty->mAddr, dirty->mSize, dirty->guard);
+    } else {
+        if (statement->tag == Ist_Dirty && b->instruction.kind == INSTRUCTION_CPUID)
+            add_cpuid_question(b);
+        addStmtToIRSB(b->out, statement);
+        if (statement->tag == Ist_MBE && b->instruction.kind == INSTRUCTION_FENCE && b->records)
+            CALL(b, NULL, fence, mkIRExprVec_2(constant(b->instruction.variant), constant(b->ip)));
+    }
+}
+
+static IRExpr *address_of(struct builder *b, const struct memory_operand *operand)
+{
+    IRExpr *address = constant(operand->displacement);
+    if (operand->base != NO_REGISTER)
+        address = binary(b, Iop_Add64, address, guest_register(b, operand->base));
+    if (operand->index != NO_REGISTER) {
+        IRExpr *scale = IRExpr_Const(IRConst_U8(operand->scale));
+        IRExpr *scaled = binary(b, Iop_Shl64, guest_register(b, operand->index), scale);
+        address = binary(b, Iop_Add64, address, scaled);
+    }
+    if (operand->is_32_bit)
+        address = binary(b, Iop_And64, address, constant(0xffffffff));
+    if (operand->segment != NO_REGISTER)
+        address = binary(b, Iop_Add64, address, guest_register(b, operand->segment));
+    return address;
+}
+
+static void undecodable(Addr ip)
+{
+    const UChar *code = (const UChar *)ip;
+    const HChar *function;
+    if (!VG_(get_fnname)(VG_(current_DiEpoch)(), ip, &function))
+        function = "an unnamed function";
+    refuse("Valgrind could not decode the instruction that begins %02x %02x in %s. It knows no "
+           "AVX-512: build without -march=native and -mavx512*",
+           code[0], code[1], function);
+}
+
+/* Valgrind ends a block at each flush: at clflush to discard translations, at the other two because
+ * it cannot decode them. We take over all three. */
+static void end_block(struct builder *b)
+{
+    IRSB *out = b->out;
+    if (b->instruction.kind == INSTRUCTION_FLUSH) {
+        if (b->records) {
+            IRExpr *address = address_of(b, &b->instruction.operand);
+            CALL(b, near_pool(b, address, NULL), flush_line,
+                 mkIRExprVec_3(address, constant(b->instruction.variant), constant(b->ip)));
+        }
+        out->jumpkind = Ijk_Boring;
+        out->next = constant(b->ip + b->instruction.bytes);
+    } else if (out->jumpkind == Ijk_NoDecode && b->instruction.kind != INSTRUCTION_TRAP) {
+        CALL(b, NULL, undecodable, mkIRExprVec_1(constant(b->ip)));
+    } else if (out->jumpkind == Ijk_Sys_syscall) {
+        IRExpr *maps = binary(b, Iop_CmpEQ64, guest_register(b, GUEST(RAX)), constant(__NR_mmap));
+        CALL(b, maps, placement_before_mmap, mkIRExprVec_0());
+    } else if (session->op_function_count && out->next->tag != Iex_Const) {
+        IRExpr *sp = guest_register(b, GUEST(RSP));
+        CALL(b, binary(b, Iop_CmpLT64U, tool_word(b, &self.op_frame), sp), op_function_leave,
+             mkIRExprVec_2(sp, out->next));
+    }
+}
+
+IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayout *layout,
+                 const VexGuestExtents *extents, const VexArchInfo *host, IRType guest_word,
+                 IRType host_word)
+{
+    warmth_note_translation(closure->nraddr);
+    struct builder b = {.out = deepCopyIRSBExceptStmts(in),
+                        .records = (session->mode & CL_MODE_RECORD) != 0,
+                        .block_start = closure->readdr};
+    for (Int i = 0; i < in->stmts_used; i++) {
+        IRStmt *statement = in->stmts[i];
+        if (statement->tag == Ist_IMark) {
+            end_instruction(&b);
+            addStmtToIRSB(b.out, statement);
+            begin_instruction(&b, in, i);
+        } else if (b.ip) {
+            add_statement(&b, statement);
+        } else {
+            addStmtToIRSB(b.out, statement); /* Valgrind's own preamble */
+        }
+    }
+    end_instruction(&b);
+    end_block(&b);
+    return b.out;
+}

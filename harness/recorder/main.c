@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* Start-up, and the callbacks through which Valgrind drives the rest of the tool. */
+#include "tool.h"
+
+#include "pub_tool_options.h"
+
+struct cl_session *session;
+struct cl_tracking *tracking;
+struct thread self;
+ThreadId self_tid;
+
+static const HChar *session_path;
+static struct thread *parked;
+
+/* A thread that came through exec may still owe a fence, so every thread starts as if it did. */
+static const struct thread new_thread = {.awaits_fence = 1, .op_frame = ~(Addr)0};
+
+void become(ThreadId tid)
+{
+    if (tid == self_tid)
+        return;
+    parked[self_tid] = self;
+    self = parked[tid];
+    self_tid = tid;
+}
+
+void refuse(const HChar *format, ...)
+{
+    if (__atomic_exchange_n(&session->refused, 1, __ATOMIC_ACQ_REL))
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    VG_(vsnprintf)(session->refusal, sizeof session->refusal, format, arguments);
+    va_end(arguments);
+}
+
+static void open_session(void)
+{
+    struct vg_stat status;
+    Int fd = session_path ? VG_(fd_open)(session_path, VKI_O_RDWR, 0) : -1;
+    if (fd < 0 || VG_(fstat)(fd, &status) != 0) {
+        VG_(fmsg)("this tool is started by the crashline command\n");
+        VG_(exit)(1);
+    }
+    SysRes mapped =
+        VG_(am_shared_mmap_file_float_valgrind)(status.size, VKI_PROT_READ | VKI_PROT_WRITE, fd, 0);
+    VG_(close)(fd);
+    if (sr_isError(mapped)) {
+        VG_(fmsg)("cannot map %s\n", session_path);
+        VG_(exit)(1);
+    }
+    session = (struct cl_session *)sr_Res(mapped);
+    if (session->mode & CL_MODE_TRACK)
+        tracking = (struct cl_tracking *)(session + 1);
+}
+
+static void post_clo_init(void)
+{
+    if (!session)
+        open_session();
+    parked = VG_(calloc)("crashline.threads", VG_N_THREADS, sizeof *parked);
+    log_reset_process();
+}
+
+/* The linker sends two of the core's own calls here (see CMakeLists.txt). Line tables are read
+ * after the run, by binutils: that saves most of Valgrind's start-up, and older Valgrinds give up
+ * on clang's DWARF 5. A run that only tracks reads needs no symbols at all. */
+void __wrap_vgModuleLocal_read_debuginfo_dwarf3(void) {}
+
+extern ULong __real_vgPlain_di_notify_mmap(Addr address, Bool allow_own, Int fd);
+
+ULong __wrap_vgPlain_di_notify_mmap(Addr address, Bool allow_own, Int fd)
+{
+    if (!session)
+        open_session();
+    const NSegment *segment = VG_(am_find_nsegment)(address);
+    /* The core would open and close the pool, which drops the program's POSIX locks on it. */
+    Bool is_pool =
+        segment && segment->dev == session->pool_device && segment->ino == session->pool_inode;
+    if (is_pool || !(session->mode & CL_MODE_RECORD))
+        return 0;
+    return __real_vgPlain_di_notify_mmap(address, allow_own, fd);
+}
+
+static void thread_created(ThreadId parent, ThreadId child)
+{
+    *(child == self_tid ? &self : &parked[child]) = new_thread;
+}
+
+static void thread_ends(ThreadId tid)
+{
+    become(tid);
+    store_finish();
+    if (self.id)
+        log_event(CL_THREAD_END, 0, 0, 0, NULL, 0);
+}
+
+static void code_starts(ThreadId tid, ULong blocks)
+{
+    become(tid);
+}
+
+static void code_stops(ThreadId tid, ULong blocks)
+{
+    store_pause();
+}
+
+static void signal_arrives(ThreadId tid, Int number, Bool alternate_stack)
+{
+    become(tid);
+    store_finish();
+}
+
+static void forked(ThreadId tid)
+{
+    become(tid);
+    /* The child's thread is a new one, and an operation that is open stays the parent's. */
+    self.id = 0;
+    self.op_frame = new_thread.op_frame;
+    self.op_depth = 0;
+    log_reset_process();
+    warmth_after_fork();
+}
+
+static void before_syscall(ThreadId tid, UInt number, UWord *args, UInt count)
+{
+    become(tid);
+    self.syscall = number;
+    if (tracking)
+        reads_before_syscall(number, args);
+    if (session->recording)
+        writes_before_syscall(number, args);
+}
+
+static void after_mremap(const UWord *args, Addr moved_to)
+{
+    const struct mapping *m = mapping_within(args[0], args[0] + 1);
+    Bool of_pool = m != NULL;
+    ULong offset = of_pool ? offset_in(m, args[0]) : 0;
+    Bool shared = of_pool && m->shared;
+    mapping_remove(args[0], args[1]);
+    mapping_remove(moved_to, args[2]);
+    if (of_pool)
+        mapping_add(moved_to, args[2], offset, shared);
+}
+
+static void after_mmap(const UWord *args, Addr address)
+{
+    mapping_remove(address, args[1]);
+    if (args[3] & VKI_MAP_ANONYMOUS)
+        return;
+    Bool shared = (args[3] & VKI_MAP_SHARED) != 0;
+    if ((shared || tracking) && is_pool_fd((Int)args[4]))
+        mapping_add(address, args[1], args[5], shared);
+}
+
+static void after_syscall(ThreadId tid, UInt number, UWord *args, UInt count, SysRes result)
+{
+    become(tid);
+    if (number == __NR_mmap)
+        placement_after_mmap();
+    if (!sr_isError(result)) {
+        if (number == __NR_mmap)
+            after_mmap(args, sr_Res(result));
+        else if (number == __NR_mremap)
+            after_mremap(args, sr_Res(result));
+        else if (number == __NR_munmap)
+            mapping_remove(args[0], args[1]);
+    }
+    if (tracking)
+        reads_after_syscall(number, args, result);
+    if (session->recording)
+        writes_after_syscall(number, args, result);
+}
+
+static void kernel_wrote(CorePart part, ThreadId tid, Addr address, SizeT bytes)
+{
+    if (!mapping_within(address, address + bytes))
+        return;
+    become(tid);
+    /* Valgrind claims more than some calls write, futex for one; only these are exact. */
+    if (tracking && part == Vg_CoreSysCall &&
+        (self.syscall == __NR_read || self.syscall == __NR_pread64))
+        reads_store(address, bytes);
+    if (session->recording)
+        store_by_kernel(address, bytes);
+}
+
+static void kernel_reads(CorePart part, ThreadId tid, const HChar *what, Addr address, SizeT bytes)
+{
+    if (tracking)
+        reads_load(address, bytes);
+}
+
+static void kernel_reads_string(CorePart part, ThreadId tid, const HChar *what, Addr address)
+{
+    /* The longest string that the kernel takes is an argument of exec. Measuring this one could
+     * fault. */
+    enum { LONGEST_STRING_BYTES = 32 * CL_PAGE_BYTES };
+    if (tracking && mapping_within(address, address + 1))
+        reads_load(address, LONGEST_STRING_BYTES);
+}
+
+static Bool take_option(const HChar *arg)
+{
+    return VG_STR_CLO(arg, "--session", session_path);
+}
+
+static void print_usage(void)
+{
+    VG_(printf)("    --session=<file>          memory shared with the crashline command\n");
+}
+
+static void fini(Int status)
+{
+    if (mapping_ever_made())
+        log_event(CL_DEATH, CL_EXITED, 0, 0, NULL, 0);
+}
+
+static void pre_clo_init(void)
+{
+    VG_(details_name)("crashline");
+    VG_(details_version)(NULL);
+    VG_(details_description)("a recorder of stores, flushes and fences");
+    VG_(details_copyright_author)("Copyright (C) the crashline authors, GPL-2.0-or-later.");
+    VG_(details_bug_reports_to)("the crashline project");
+    VG_(details_avg_translation_sizeB)(500);
+
+    VG_(basic_tool_funcs)(post_clo_init, instrument, fini);
+    VG_(needs_command_line_options)(take_option, print_usage, print_usage);
+    VG_(needs_client_requests)(handle_request);
+    VG_(needs_syscall_wrapper)(before_syscall, after_syscall);
+    VG_(track_pre_thread_ll_create)(thread_created);
+    VG_(track_pre_thread_ll_exit)(thread_ends);
+    VG_(track_start_client_code)(code_starts);
+    VG_(track_stop_client_code)(code_stops);
+    VG_(track_pre_deliver_signal)(signal_arrives);
+    VG_(track_post_mem_write)(kernel_wrote);
+    VG_(track_pre_mem_read)(kernel_reads);
+    VG_(track_pre_mem_read_asciiz)(kernel_reads_string);
+    VG_(atfork)(NULL, NULL, forked);
+
+    /* A handler must be able to resume after a faulting store, and helpers read any register. */
+    VG_(clo_vex_control).iropt_register_updates_default = VexRegUpdAllregsAtMemAccess;
+    VG_(clo_px_file_backed) = VexRegUpdAllregsAtMemAccess;
+    /* One pass through a block must be one iteration of a rep, and every return must end one. */
+    VG_(clo_vex_control).iropt_unroll_thresh = 0;
+    VG_(clo_vex_control).guest_chase = False;
+}
+
+VG_DETERMINE_INTERFACE_VERSION(pre_clo_init)

@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* Operation boundaries: --op-function, crashline.h and PMDK's log markers. */
+#include "tool.h"
+
+#include "pub_tool_clreq.h"
+#include "pub_tool_rangemap.h"
+
+#include "crashline.h"
+#include "protocol.h"
+
+enum {
+    PMDK_REGISTER_MAPPING = 0x50430000,
+    PMDK_REMOVE_MAPPING = 0x50430002,
+    PMDK_CHECK_MAPPING = 0x50430003,
+    PMDK_EMIT_LOG = 0x5043001e,
+    PMDK_LAST_REQUEST = 0x5043001f,
+    MARKER_MAX_BYTES = 256,
+};
+
+static void begin_operation(const HChar *name, UInt stack)
+{
+    if (self.op_depth++ == 0)
+        log_event(CL_MARKER, CL_MARK_BEGIN, stack, 0, name, VG_(strlen)(name));
+}
+
+static void end_operation(UInt stack)
+{
+    if (self.op_depth == 0)
+        refuse("the workload ended an operation that it had not begun. Pair each "
+               "CRASHLINE_OP_END with a CRASHLINE_OP_BEGIN in the same thread");
+    else if (--self.op_depth == 0)
+        log_event(CL_MARKER, CL_MARK_END, stack, 0, NULL, 0);
+}
+
+/* `put` also names `put(int)` and the compiler's copies such as `put.constprop.0`, but not
+ * `put.cold`, which is the middle of a call. */
+static Bool names(const HChar *wanted, const HChar *symbol)
+{
+    SizeT bytes = VG_(strlen)(wanted);
+    if (VG_(strncmp)(wanted, symbol, bytes) != 0 || VG_(strstr)(symbol + bytes, ".cold"))
+        return False;
+    return symbol[bytes] == 0 || VG_(strchr)("(.@", symbol[bytes]) != NULL;
+}
+
+Int op_function_at(Addr ip)
+{
+    DiEpoch epoch = VG_(current_DiEpoch)();
+    const HChar *symbol;
+    for (UInt i = 0; i < session->op_function_count; i++) {
+        if (!VG_(get_fnname_if_entry)(epoch, ip, &symbol))
+            return -1;
+        if (names(session->op_functions[i], symbol) ||
+            (VG_(get_fnname_raw)(epoch, ip, &symbol) && names(session->op_functions[i], symbol)))
+            return (Int)i;
+    }
+    return -1;
+}
+
+void op_function_enter(UWord index, Addr sp, Addr ip)
+{
+    session->op_function_entered[index] = 1;
+    if (self.op_frame != ~(Addr)0)
+        return;
+    self.op_frame = sp;
+    begin_operation(session->op_functions[index], stack_at(ip));
+}
+
+/* The stack pointer is above the return address: by a return, longjmp or an exception. A tail call
+ * leaves it where it was. */
+void op_function_leave(Addr sp, Addr ip)
+{
+    Addr alternate = VG_(thread_get_altstack_min)(self_tid);
+    SizeT alternate_bytes = VG_(thread_get_altstack_size)(self_tid);
+    if (sp - alternate < alternate_bytes && self.op_frame - alternate >= alternate_bytes)
+        return;
+    self.op_frame = ~(Addr)0;
+    end_operation(stack_at(ip - 1));
+}
+
+static const HChar *client_text(Addr address)
+{
+    static HChar text[MARKER_MAX_BYTES];
+    SizeT bytes = 0;
+    while (bytes + 1 < sizeof text &&
+           VG_(am_is_valid_for_client)(address + bytes, 1, VKI_PROT_READ) &&
+           (text[bytes] = *(const HChar *)(address + bytes)) != 0)
+        bytes++;
+    text[bytes] = 0;
+    return text;
+}
+
+/* PMDK turns its annotations on when a range that it has registered is reported back to it. */
+static UWord answer_pmdk(const UWord *args)
+{
+    static RangeMap *registered;
+    if (!registered)
+        registered = VG_(newRangeMap)(VG_(malloc), "crashline.registered", VG_(free), 0);
+    UWord last = args[1] + args[2] - 1;
+    if (args[2] == 0 || last < args[1])
+        return 0;
+    if (args[0] == PMDK_REGISTER_MAPPING || args[0] == PMDK_REMOVE_MAPPING)
+        VG_(bindRangeMap)(registered, args[1], last, args[0] == PMDK_REGISTER_MAPPING);
+    if (args[0] != PMDK_CHECK_MAPPING)
+        return 0;
+    UWord low;
+    UWord high;
+    UWord inside;
+    VG_(lookupRangeMap)(&low, &high, &inside, registered, args[1]);
+    return high >= last ? inside : 2;
+}
+
+Bool handle_request(ThreadId tid, UWord *args, UWord *answer)
+{
+    become(tid);
+    *answer = 0;
+    if (args[0] == CL_REQUEST_WARM_UP) {
+        warmth_catch_up();
+    } else if (args[0] == CRASHLINE_REQUEST_OP_BEGIN) {
+        if (session->recording)
+            begin_operation(client_text(args[1]), stack_here());
+    } else if (args[0] == CRASHLINE_REQUEST_OP_END) {
+        if (session->recording)
+            end_operation(stack_here());
+    } else if (args[0] == PMDK_EMIT_LOG) {
+        const HChar *text = client_text(args[1]);
+        if (session->recording)
+            log_event(CL_MARKER, CL_MARK_TEXT, stack_here(), 0, text, VG_(strlen)(text));
+    } else if (args[0] >= PMDK_REGISTER_MAPPING && args[0] <= PMDK_LAST_REQUEST &&
+               (session->mode & CL_MODE_ANNOTATIONS)) {
+        *answer = answer_pmdk(args);
+    } else {
+        return False;
+    }
+    return True;
+}

@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* Which watched bytes of the crash image a checker reads before it has overwritten them.
+ *
+ * Reporting too much costs time; missing a read would be a false proof. So a read is noted before
+ * it happens and a write after it, and whatever is not understood counts as reading everything.
+ */
+#include "tool.h"
+
+#include "pub_tool_hashtable.h"
+
+enum { NR_IO_URING_SETUP = 425, NR_OPENAT2 = 437, NR_PIDFD_GETFD = 438 };
+
+struct private_page {
+    struct private_page *next; /* the first two fields are VgHashTable's */
+    UWord page;
+    UChar written[CL_WORDS_PER_PAGE];
+};
+
+static void give_up(void)
+{
+    tracking->unfollowed = 1;
+}
+
+static void touch(ULong word, UInt write, UChar mask, UChar *bits)
+{
+    UInt at = __atomic_fetch_add(&tracking->touch_count, 1, __ATOMIC_RELAXED);
+    if (at < CL_TOUCHES_MAX)
+        tracking->touches[at] = word << CL_TOUCH_WORD_SHIFT | write | mask;
+    else
+        give_up();
+    __atomic_fetch_or(bits, mask, __ATOMIC_RELEASE);
+}
+
+static UChar *private_writes(struct mapping *m, ULong page, Bool create)
+{
+    struct private_page *found = m->private_writes ? VG_(HT_lookup)(m->private_writes, page) : NULL;
+    if (!found && create) {
+        if (!m->private_writes)
+            m->private_writes = VG_(HT_construct)("crashline.private");
+        found = VG_(calloc)("crashline.private_page", 1, sizeof *found);
+        found->page = page;
+        VG_(HT_add_node)(m->private_writes, found);
+    }
+    return found ? found->written : NULL;
+}
+
+void reads_forget_private_writes(struct mapping *m)
+{
+    if (m->private_writes)
+        VG_(HT_destruct)(m->private_writes, VG_(free));
+    m->private_writes = NULL;
+}
+
+/* [offset, end) lies within one page. A private mapping may hold a copy from before the file was
+ * overwritten, so only its own writes hide bytes from it, and they hide nothing from others. */
+static void access_page(struct cl_slot *slot, ULong offset, ULong end, Bool write,
+                        struct mapping *private)
+{
+    UChar *written =
+        private ? private_writes(private, offset / CL_PAGE_BYTES, write) : slot->written;
+    for (ULong word = offset / 8; word * 8 < end; word++) {
+        UInt i = word % CL_WORDS_PER_PAGE;
+        UInt mask = slot->watched[i] & ~slot->read[i] & ~(written ? written[i] : 0);
+        if (word * 8 < offset)
+            mask &= 0xffU << offset % 8;
+        if (word * 8 + 8 > end)
+            mask &= 0xffU >> (8 - end % 8);
+        if (!mask)
+            continue;
+        if (!write)
+            touch(word, 0, mask, &slot->read[i]);
+        else if (private)
+            written[i] |= mask;
+        else
+            touch(word, CL_TOUCH_WRITE, mask, &slot->written[i]);
+    }
+}
+
+static void access_file(ULong offset, ULong bytes, Bool write, struct mapping *private)
+{
+    const UInt *table = (const UInt *)(tracking + 1);
+    ULong limit = session->table_pages * CL_PAGE_BYTES;
+    ULong end = min_of(offset + min_of(bytes, limit), limit);
+    while (offset < end) {
+        ULong page = offset / CL_PAGE_BYTES;
+        ULong page_end = min_of(end, (page + 1) * CL_PAGE_BYTES);
+        if (table[page] == CL_SLOT_NONE)
+            give_up();
+        else if (table[page])
+            access_page(&tracking->slots[table[page] - 1], offset, page_end, write, private);
+        offset = page_end;
+    }
+}
+
+static void access_memory(Addr start, SizeT bytes, Bool write)
+{
+    struct mapping *m;
+    Addr stop = start + min_of(bytes, ~start);
+    FOR_EACH_MAPPED_PART (m, at, part_end, start, stop) {
+        access_file(offset_in(m, at), part_end - at, write, m->shared ? NULL : m);
+    }
+}
+
+void reads_load(Addr address, UWord bytes)
+{
+    access_memory(address, bytes, False);
+}
+
+void reads_store(Addr address, UWord bytes)
+{
+    access_memory(address, bytes, True);
+}
+
+static SizeT vector_bytes(Addr vector, UWord count)
+{
+    const struct vki_iovec *parts = (const struct vki_iovec *)vector;
+    SizeT bytes = 0;
+    if (count <= 1024 && VG_(am_is_valid_for_client)(vector, count * sizeof *parts, VKI_PROT_READ))
+        for (UWord i = 0; i < count; i++)
+            bytes += min_of(parts[i].iov_len, 1ULL << 48);
+    return bytes;
+}
+
+/* `offset` is -1 for a read at the descriptor's position. */
+static void before_read(UWord fd, Long offset, SizeT bytes)
+{
+    if (!is_pool_fd((Int)fd))
+        return;
+    if (offset == -1) {
+        offset = self.read_position = VG_(lseek)((Int)fd, 0, VKI_SEEK_CUR);
+        self.read_bytes = bytes;
+    }
+    Bool first = tracking->touch_count == 0;
+    access_file(offset, bytes, False, NULL);
+    if (first)
+        tracking->first_call_touches = tracking->touch_count;
+}
+
+static void give_up_if_pool(UWord fd)
+{
+    if (is_pool_fd((Int)fd))
+        give_up();
+}
+
+static Bool passes_descriptors(Addr message)
+{
+    return VG_(am_is_valid_for_client)(message, sizeof(struct vki_msghdr), VKI_PROT_READ) &&
+           ((const struct vki_msghdr *)message)->msg_controllen > 0;
+}
+
+static void before_madvise(Addr start, Addr stop)
+{
+    /* Some advice drops a private copy, and the file shows through again. */
+    struct mapping *m;
+    FOR_EACH_MAPPED_PART (m, at, part_end, start, stop) {
+        reads_forget_private_writes(m);
+    }
+}
+
+void reads_before_syscall(UInt number, const UWord *args)
+{
+    self.read_bytes = 0;
+    switch (number) {
+    case __NR_read:
+    case __NR_pread64:
+        before_read(args[0], number == __NR_read ? -1 : (Long)args[3], args[2]);
+        break;
+    case __NR_readv:
+    case __NR_preadv:
+    case __NR_preadv2:
+        before_read(args[0], number == __NR_readv ? -1 : (Long)args[3],
+                    vector_bytes(args[1], args[2]));
+        break;
+    case __NR_sendfile:
+        give_up_if_pool(args[1]);
+        break;
+    case __NR_splice:
+    case __NR_copy_file_range:
+        give_up_if_pool(args[0]);
+        break;
+    case __NR_ioctl: /* FICLONE names its source in the argument, FICLONERANGE in a structure */
+        if ((args[1] & 0xff00) == 0x9400)
+            give_up();
+        break;
+    case __NR_fallocate: /* some modes move bytes to offsets that are not watched */
+        if (args[1] & (0x08 | 0x20))
+            give_up_if_pool(args[0]);
+        break;
+    case __NR_mmap:
+        if ((args[2] & VKI_PROT_EXEC) && !(args[3] & VKI_MAP_ANONYMOUS))
+            give_up_if_pool(args[4]);
+        break;
+    case __NR_mprotect:
+    case __NR_pkey_mprotect:
+        if ((args[2] & VKI_PROT_EXEC) && mapping_within(args[0], args[0] + args[1]))
+            give_up();
+        break;
+    case __NR_madvise:
+        before_madvise(args[0], args[0] + args[1]);
+        break;
+    case __NR_futex: /* not every operation's read is known to Valgrind */
+        reads_load(args[0], 4);
+        break;
+    case __NR_sendmsg:
+        if (passes_descriptors(args[1]))
+            give_up();
+        break;
+    case __NR_sendmmsg:
+    case __NR_vmsplice:
+    case __NR_remap_file_pages:
+    case __NR_process_vm_readv:
+    case __NR_ptrace:
+    case __NR_io_submit:
+    case NR_IO_URING_SETUP:
+    case NR_PIDFD_GETFD:
+        give_up();
+        break;
+    default:
+        break;
+    }
+}
+
+static void after_open(Int fd)
+{
+    if (is_pool_fd(fd)) {
+        __atomic_fetch_add(&tracking->opens, 1, __ATOMIC_RELAXED);
+        return;
+    }
+    /* /proc/PID/mem shows a mapping without a load. */
+    HChar link[32];
+    HChar path[64];
+    VG_(snprintf)(link, sizeof link, "/proc/self/fd/%d", fd);
+    SSizeT bytes = VG_(readlink)(link, path, sizeof path);
+    if (bytes > 10 && VG_(memcmp)(path, "/proc/", 6) == 0 &&
+        VG_(memcmp)(path + bytes - 4, "/mem", 4) == 0)
+        give_up();
+}
+
+void reads_after_syscall(UInt number, const UWord *args, SysRes result)
+{
+    if (sr_isError(result))
+        return;
+    Long value = (Long)sr_Res(result);
+    /* Someone who shares the descriptor moved it, so the read was not where we noted it. */
+    if (self.read_bytes && VG_(lseek)((Int)args[0], 0, VKI_SEEK_CUR) != self.read_position + value)
+        give_up();
+    if (number == __NR_open || number == __NR_openat || number == NR_OPENAT2 ||
+        number == __NR_creat)
+        after_open((Int)value);
+    if (number == __NR_pwrite64 && is_pool_fd((Int)args[0]) &&
+        !(raw_syscall(__NR_fcntl, args[0], VKI_F_GETFL, 0, 0) & VKI_O_APPEND))
+        access_file(args[3], value, True, NULL);
+}

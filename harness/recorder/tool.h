@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* What the files of the Valgrind tool share.
+ *
+ * The tool has two jobs, alone or together: it records what a program does to the pool, and it
+ * tracks which bytes of a crash image a checker reads. Valgrind runs one thread of a process at a
+ * time, so only what lies in the session needs atomics.
+ */
+#ifndef CRASHLINE_TOOL_H
+#define CRASHLINE_TOOL_H
+
+#include "pub_tool_basics.h"
+
+#include "libvex_guest_amd64.h"
+#include "pub_tool_aspacemgr.h"
+#include "pub_tool_debuginfo.h"
+#include "pub_tool_libcassert.h"
+#include "pub_tool_libcbase.h"
+#include "pub_tool_libcfile.h"
+#include "pub_tool_libcprint.h"
+#include "pub_tool_libcproc.h"
+#include "pub_tool_machine.h"
+#include "pub_tool_mallocfree.h"
+#include "pub_tool_threadstate.h"
+#include "pub_tool_tooliface.h"
+#include "pub_tool_vki.h"
+#include "pub_tool_vkiscnums.h"
+
+#include "session.h"
+
+#define GUEST(field) ((Int)offsetof(VexGuestAMD64State, guest_##field))
+
+static inline ULong min_of(ULong a, ULong b)
+{
+    return a < b ? a : b;
+}
+
+static inline ULong max_of(ULong a, ULong b)
+{
+    return a > b ? a : b;
+}
+
+/* A system call of the tool's own. Failure is a negative errno. */
+static inline Long raw_syscall(UWord number, UWord a, UWord b, UWord c, UWord d)
+{
+    Long result;
+    register UWord r10 __asm__("r10") = d;
+    __asm__ volatile("syscall"
+                     : "=a"(result)
+                     : "a"(number), "D"(a), "S"(b), "d"(c), "r"(r10)
+                     : "rcx", "r11", "memory");
+    return result;
+}
+
+/* In Valgrind's core library, but not in the headers that it installs. */
+extern SysRes VG_(am_shared_mmap_file_float_valgrind)(SizeT, UInt prot, Int fd, Off64T);
+extern Int VG_(safe_fd)(Int fd);
+extern UInt VG_(debuginfo_generation)(void);
+extern Bool VG_(get_fnname_raw)(DiEpoch, Addr, const HChar **);
+extern Bool VG_(translate)(ThreadId, Addr, Bool debug, Int verbosity, ULong blocks, Bool redirect);
+extern Bool VG_(search_transtab)(Addr *code, UShort *sector, UShort *entry, Addr, Bool update);
+
+/* ---- main.c ---- */
+
+/* The bytes that one instruction has stored and the log does not have yet. */
+struct open_store {
+    Addr low, high;
+    Addr next; /* the piece about to be stored, which may still fault */
+    SizeT next_bytes;
+    UInt flags, stack;
+    Bool descending;
+};
+
+struct thread {
+    UWord store_open;   /* these three are tested by generated code, hence whole words */
+    UWord awaits_fence; /* it has made a weak flush or non-temporal store since its last fence */
+    Addr op_frame;      /* the stack pointer on entry to an --op-function, or all ones */
+    struct open_store store;
+    ULong id; /* pid << 32 | tid, or 0 until first needed */
+    UInt op_depth;
+    UInt syscall;
+    Bool holds_lock_for_signal;
+    Bool mmap_rewritten;
+    UWord mmap_address, mmap_flags; /* the program's own, while mmap runs with ours */
+    Long read_position;
+    SizeT read_bytes;
+};
+
+extern struct cl_session *session;
+extern struct cl_tracking *tracking; /* NULL unless reads are tracked */
+extern struct thread self;           /* the running thread's; the others' are parked */
+extern ThreadId self_tid;
+
+void become(ThreadId tid);
+void refuse(const HChar *format, ...) PRINTF_CHECK(1, 2);
+
+/* ---- log.c ---- */
+
+void log_reset_process(void);
+ULong log_thread_id(void);
+void log_lock(void); /* nests */
+void log_unlock(void);
+void log_event(UInt kind, UInt flags, UInt stack, ULong offset, const void *payload, SizeT bytes);
+
+/* ---- stacks.c ---- */
+
+UInt stack_at(Addr ip);
+UInt stack_here(void);
+
+/* ---- mappings.c ---- */
+
+struct mapping {
+    Addr start, end;
+    ULong offset;
+    UInt generation;
+    Bool shared;
+    struct _VgHashTable *private_writes; /* reads.c: what this private mapping has overwritten */
+};
+
+/* Generated code calls a helper only for an address within this hull of all mappings. */
+extern Addr hull_start;
+extern SizeT hull_bytes;
+
+/* The lowest live mapping that overlaps [start, end), or NULL. */
+struct mapping *mapping_within(Addr start, Addr end);
+void mapping_add(Addr start, SizeT bytes, ULong offset, Bool shared);
+void mapping_remove(Addr start, SizeT bytes);
+Bool mapping_ever_made(void);
+Bool is_pool_fd(Int fd);
+
+/* Runs the body for each part [at, part_end) of [start, stop) that one mapping `m` holds. */
+#define FOR_EACH_MAPPED_PART(m, at, part_end, start, stop)                                         \
+    for (Addr at = (start), part_end = 0;                                                          \
+         (at) < (stop) && ((m) = mapping_within(at, stop)) != NULL &&                              \
+         ((at) = max_of(at, (m)->start), (part_end) = min_of(stop, (m)->end), True);               \
+         (at) = (part_end))
+
+static inline ULong offset_in(const struct mapping *m, Addr address)
+{
+    return m->offset + (address - m->start);
+}
+
+/* ---- placement.c ---- */
+
+void placement_before_mmap(void);
+void placement_after_mmap(void);
+
+/* ---- stores.c ---- */
+
+/* More store flags, which never reach the log. */
+enum { STORE_PIECEWISE = 0x100, STORE_FLAGS_SHIFT = 32 };
+
+void store_before(Addr address, UWord bytes_and_flags, Addr ip);
+void store_after(UWord stored);
+void store_masked(Addr address, UWord mask_register, UWord bytes, Addr ip);
+void store_finish(void);
+void store_pause(void);
+void store_by_kernel(Addr start, SizeT bytes);
+void flush_line(Addr address, UWord kind, Addr ip);
+void fence(UWord kind, Addr ip);
+
+/* ---- writes.c ---- */
+
+void pool_refresh(Bool may_be_moved_in);
+void writes_before_syscall(UInt number, const UWord *args);
+void writes_after_syscall(UInt number, const UWord *args, SysRes result);
+
+/* ---- reads.c ---- */
+
+void reads_load(Addr address, UWord bytes);
+void reads_store(Addr address, UWord bytes);
+void reads_forget_private_writes(struct mapping *m);
+void reads_before_syscall(UInt number, const UWord *args);
+void reads_after_syscall(UInt number, const UWord *args, SysRes result);
+
+/* ---- markers.c ---- */
+
+Int op_function_at(Addr ip);
+void op_function_enter(UWord index, Addr sp, Addr ip);
+void op_function_leave(Addr sp, Addr ip);
+Bool handle_request(ThreadId tid, UWord *args, UWord *answer);
+
+/* ---- warmth.c ---- */
+
+void warmth_catch_up(void);
+void warmth_after_fork(void);
+void warmth_note_translation(Addr address);
+
+/* ---- instrument.c ---- */
+
+IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayout *layout,
+                 const VexGuestExtents *extents, const VexArchInfo *host, IRType guest_word,
+                 IRType host_word);
+
+#endif

@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* What system calls do to the pool file: P8 and P11. */
+#include "tool.h"
+
+enum {
+    MS_SYNC_FLAG = 4,
+    O_DSYNC_FLAG = 010000, /* O_SYNC includes it */
+    RWF_SYNC_FLAGS = 0x2 | 0x4,
+    RWF_APPEND_FLAG = 0x10,
+    FALLOC_ZEROES = 0x02 | 0x10,
+    FALLOC_SHIFTS = 0x08 | 0x20,
+    MADV_REMOVE_ADVICE = 9,
+    NR_OPENAT2 = 437,
+    STOP_WAIT_ATTEMPTS = 2000,
+};
+
+void pool_refresh(Bool may_be_moved_in)
+{
+    log_lock();
+    struct vg_stat status;
+    Bool exists = !sr_isError(VG_(stat)(session->pool_path, &status));
+    if (session->pool_exists &&
+        (!exists || status.dev != session->pool_device || status.ino != session->pool_inode)) {
+        session->pool_exists = 0;
+        session->pool_bytes = 0;
+        session->pool_generation++;
+        log_event(CL_RESIZE, CL_REMOVED, stack_here(), 0, NULL, 0);
+    }
+    if (exists && !session->pool_exists) {
+        if (may_be_moved_in && status.size > 0)
+            refuse("the workload moved or linked another file to the pool's path, so the stores "
+                   "that filled it were not recorded. Create the pool with --setup");
+        session->pool_exists = 1;
+        session->pool_device = status.dev;
+        session->pool_inode = status.ino;
+        session->pool_bytes = status.size;
+        log_event(CL_RESIZE, CL_CREATED, stack_here(), status.size, NULL, 0);
+    } else if (exists && (ULong)status.size != session->pool_bytes) {
+        session->pool_bytes = status.size;
+        log_event(CL_RESIZE, CL_RESIZED, stack_here(), status.size, NULL, 0);
+    }
+    log_unlock();
+}
+
+/* Kept open, since closing it would drop the program's POSIX locks on the pool. */
+static Int pool_reader(void)
+{
+    static Int fd = -1;
+    static UInt generation;
+    if (fd >= 0 && generation == session->pool_generation)
+        return fd;
+    if (fd >= 0)
+        VG_(close)(fd);
+    generation = session->pool_generation;
+    fd = VG_(fd_open)(session->pool_path, VKI_O_RDONLY, 0);
+    if (fd >= 0)
+        fd = VG_(safe_fd)(fd);
+    return fd;
+}
+
+static void log_sync(UInt kind, ULong offset, ULong bytes)
+{
+    log_event(CL_SYNC, kind, stack_here(), offset, &bytes, sizeof bytes);
+}
+
+/* The bytes come from the file, which serves every call alike. */
+static void log_file_write(ULong start, ULong bytes, Bool durable)
+{
+    static UChar buffer[CL_PAYLOAD_MAX_BYTES];
+    UInt flags = CL_STORE_KERNEL;
+    UInt stack = stack_here();
+    log_lock();
+    pool_refresh(False);
+    ULong end = min_of(start + bytes, session->pool_bytes);
+    for (ULong at = start; at < end; flags |= CL_STORE_JOINED) {
+        Long got = raw_syscall(__NR_pread64, pool_reader(), (UWord)buffer,
+                               min_of(end - at, sizeof buffer), at);
+        if (got <= 0) {
+            refuse("cannot read back what the workload wrote to the pool. Make the pool readable");
+            break;
+        }
+        log_event(CL_STORE, flags, stack, at, buffer, got);
+        at += got;
+    }
+    if (durable && start < end)
+        log_sync(CL_SYNC_WRITE, start, end - start);
+    log_unlock();
+}
+
+/* `offset` is -1 for a write at the descriptor's position. */
+static void after_write(UWord fd, Long offset, ULong bytes, UWord call_flags)
+{
+    if (!bytes || !is_pool_fd((Int)fd))
+        return;
+    Long open_flags = raw_syscall(__NR_fcntl, fd, VKI_F_GETFL, 0, 0);
+    if (offset == -1) {
+        offset = VG_(lseek)((Int)fd, 0, VKI_SEEK_CUR) - (Long)bytes;
+    } else if ((open_flags & VKI_O_APPEND) || (call_flags & RWF_APPEND_FLAG)) {
+        pool_refresh(False);
+        offset = (Long)(session->pool_bytes - bytes);
+    }
+    log_file_write(offset, bytes, (open_flags & O_DSYNC_FLAG) || (call_flags & RWF_SYNC_FLAGS));
+}
+
+/* splice and copy_file_range have advanced the offset that their fourth argument points to. */
+static void after_copy(const UWord *args, ULong bytes)
+{
+    after_write(args[2], args[3] ? *(const Long *)args[3] - (Long)bytes : -1, bytes, 0);
+}
+
+static void after_fallocate(const UWord *args)
+{
+    if (!is_pool_fd((Int)args[0]))
+        return;
+    if (args[1] & FALLOC_SHIFTS)
+        refuse("the workload shifted the pool's contents with fallocate, for which there is no "
+               "crash rule. Do that in --setup");
+    /* Only bytes that the file already had can change; growth is P11. */
+    if ((args[1] & FALLOC_ZEROES) && args[2] < session->pool_bytes)
+        log_file_write(args[2], min_of(args[3], session->pool_bytes - args[2]), False);
+    pool_refresh(False);
+}
+
+static void after_call_on_pages(UInt number, Addr start, SizeT bytes)
+{
+    const struct mapping *m;
+    Addr stop = start + VG_PGROUNDUP(bytes);
+    FOR_EACH_MAPPED_PART (m, at, part_end, start, stop) {
+        if (m->shared && number == __NR_msync)
+            log_sync(CL_MSYNC, offset_in(m, at), part_end - at);
+        else if (m->shared)
+            log_file_write(offset_in(m, at), part_end - at, False);
+    }
+}
+
+/* The kernel finishes these at a moment that no system call shows. */
+static void after_io_submit(const struct vki_iocb *const *requests, UWord accepted)
+{
+    for (UWord i = 0; i < accepted; i++)
+        if (requests[i]->aio_lio_opcode != VKI_IOCB_CMD_PREAD &&
+            requests[i]->aio_lio_opcode != VKI_IOCB_CMD_PREADV &&
+            is_pool_fd((Int)requests[i]->aio_fildes))
+            refuse("the workload writes the pool with asynchronous I/O, which cannot be put in "
+                   "order. Switch it to synchronous calls");
+}
+
+/* A process that is stopped while it holds the lock would stall all the others, the one that means
+ * to continue it included. So the sender holds the lock until the signal has taken effect. */
+void writes_before_syscall(UInt number, const UWord *args)
+{
+    Int target = (Int)args[0];
+    if (number != __NR_kill || (args[1] != VKI_SIGSTOP && args[1] != VKI_SIGTSTP) || target == 0 ||
+        target == -1 || target == VG_(getpid)() || target == -VG_(getpgrp)())
+        return;
+    log_lock();
+    self.holds_lock_for_signal = True;
+}
+
+static Bool is_running(Int pid)
+{
+    HChar text[512];
+    VG_(snprintf)(text, sizeof text, "/proc/%d/stat", pid);
+    Int fd = VG_(fd_open)(text, VKI_O_RDONLY, 0);
+    if (fd < 0)
+        return False;
+    Int bytes = VG_(read)(fd, text, sizeof text - 1);
+    VG_(close)(fd);
+    text[bytes > 0 ? bytes : 0] = 0;
+    const HChar *name_end = VG_(strrchr)(text, ')');
+    return name_end && name_end[2] != 'T' && name_end[2] != 'Z';
+}
+
+static void after_stop_signal(Int target, Bool certain)
+{
+    struct vki_timespec pause = {0, 100000};
+    for (UInt attempt = 0; certain && attempt < STOP_WAIT_ATTEMPTS; attempt++) {
+        if (!is_running(target < 0 ? -target : target))
+            break;
+        raw_syscall(__NR_nanosleep, (UWord)&pause, 0, 0, 0);
+    }
+    self.holds_lock_for_signal = False;
+    log_unlock();
+}
+
+void writes_after_syscall(UInt number, const UWord *args, SysRes result)
+{
+    if (self.holds_lock_for_signal)
+        after_stop_signal((Int)args[0], !sr_isError(result) && args[1] == VKI_SIGSTOP);
+    if (sr_isError(result))
+        return;
+    UWord value = sr_Res(result);
+    switch (number) {
+    case __NR_write:
+    case __NR_writev:
+    case __NR_sendfile:
+        after_write(args[0], -1, value, 0);
+        break;
+    case __NR_pwrite64:
+    case __NR_pwritev:
+    case __NR_pwritev2:
+        after_write(args[0], (Long)args[3], value, number == __NR_pwritev2 ? args[5] : 0);
+        break;
+    case __NR_splice:
+    case __NR_copy_file_range:
+        after_copy(args, value);
+        break;
+    case __NR_fallocate:
+        after_fallocate(args);
+        break;
+    case __NR_io_submit:
+        after_io_submit((const struct vki_iocb *const *)args[2], value);
+        break;
+    case __NR_msync:
+        if (args[2] & MS_SYNC_FLAG)
+            after_call_on_pages(number, args[0], args[1]);
+        break;
+    case __NR_madvise:
+        if (args[2] == MADV_REMOVE_ADVICE)
+            after_call_on_pages(number, args[0], args[1]);
+        break;
+    case __NR_fsync:
+    case __NR_fdatasync:
+        if (is_pool_fd((Int)args[0]))
+            log_sync(CL_FSYNC, 0, session->pool_bytes);
+        break;
+    case __NR_open:
+    case __NR_openat:
+        if (args[number == __NR_open ? 1 : 2] & (VKI_O_CREAT | VKI_O_TRUNC))
+            pool_refresh(False);
+        break;
+    case NR_OPENAT2:
+    case __NR_creat:
+    case __NR_truncate:
+    case __NR_ftruncate:
+    case __NR_unlink:
+    case __NR_unlinkat:
+        pool_refresh(False);
+        break;
+    case __NR_rename:
+    case __NR_renameat:
+    case __NR_renameat2:
+    case __NR_link:
+    case __NR_linkat:
+    case __NR_symlink:
+    case __NR_symlinkat:
+        pool_refresh(True);
+        break;
+    default:
+        break;
+    }
+}
