@@ -1,0 +1,15 @@
+add_library(serving OBJECT children.c serve.c startup.c)
+set_target_properties(serving PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+target_compile_definitions(serving PUBLIC _GNU_SOURCE)
+target_include_directories(serving PUBLIC ../crashline/include)
+target_link_libraries(serving PUBLIC ${CMAKE_DL_LIBS})
+target_link_options(serving PUBLIC LINKER:-z,now)
+
+add_executable(crashline-runner loop.c main.c supervise.c)
+target_link_libraries(crashline-runner PRIVATE serving)
+
+add_library(crashline-preload MODULE preload.c redirect.c)
+set_target_properties(crashline-preload PROPERTIES C_VISIBILITY_PRESET hidden)
+target_link_libraries(crashline-preload PRIVATE serving)
+
+install(TARGETS crashline-runner crashline-preload DESTINATION crashline/libexec)

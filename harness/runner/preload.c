@@ -1,0 +1,55 @@
+/* Turns a dynamically linked checker into its own fork server, between its constructors and main.
+ */
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include <valgrind/valgrind.h>
+
+#include "runner.h"
+
+typedef int (*main_function)(int, char **, char **);
+typedef int (*start_function)(main_function, int, char **, void *, void *, void *, void *);
+
+static main_function checker_main;
+
+/* A constructor that has asked would keep one run's answer for all of them. */
+EXPORT bool crashline_asked_for_operations;
+
+EXPORT char *getenv(const char *name)
+{
+    if (!crashline_asked_for_operations && strcmp(name, OPERATIONS_DONE_VARIABLE) == 0)
+        crashline_asked_for_operations = true;
+    char **entry = environment_entry(name);
+    return entry ? *entry + strlen(name) + 1 : NULL;
+}
+
+static void remove_entry(char **entry)
+{
+    for (; entry && *entry; entry++)
+        entry[0] = entry[1];
+}
+
+static int serving_main(int argc, char **argv, char **environment)
+{
+    (void)environment;
+    /* Valgrind's launcher is a dynamically linked program too, and must pass the job on. */
+    char **where = environment_entry("CRASHLINE_SERVE");
+    if (where && (strcmp(*where, "CRASHLINE_SERVE=natively") == 0 || RUNNING_ON_VALGRIND)) {
+        remove_entry(where);
+        /* It has bound this program's symbols once for all runs, and may not suit its children. */
+        remove_entry(environment_entry("LD_BIND_NOW"));
+        announce(startup_is_forkable() && !crashline_asked_for_operations);
+        fork_for_each_request();
+    }
+    return checker_main(argc, argv, environ);
+}
+
+EXPORT int __libc_start_main(main_function main, int argc, char **argv, void *init, void *fini,
+                             void *loader_fini, void *stack_end)
+{
+    checker_main = main;
+    start_function next = (start_function)dlsym(RTLD_NEXT, "__libc_start_main");
+    return next(serving_main, argc, argv, init, fini, loader_fini, stack_end);
+}

@@ -1,0 +1,168 @@
+/* Inside a checker: the pool's own path leads to the crash image, and MAP_SYNC is granted on it.
+ *
+ * CRASHLINE_IMAGE names the image, CRASHLINE_POOL the pool's real path, and CRASHLINE_POOL_AS_GIVEN
+ * what the user typed for it.
+ */
+#undef _FORTIFY_SOURCE
+#undef _FILE_OFFSET_BITS
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "runner.h"
+
+static const char *image;
+static const char *pool;
+static const char *pool_as_given;
+
+static const char *setting(const char *name)
+{
+    char **entry = environment_entry(name);
+    return entry ? strchr(*entry, '=') + 1 : NULL;
+}
+
+/* Also called on first use, since another library's constructor may run before ours. */
+__attribute__((constructor)) static void configure(void)
+{
+    image = setting("CRASHLINE_IMAGE");
+    pool_as_given = setting("CRASHLINE_POOL_AS_GIVEN");
+    pool = setting("CRASHLINE_POOL");
+}
+
+static const char *last_part(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+static bool leads_to_pool(int folder, const char *path)
+{
+    const char *name = last_part(path);
+    if (strcmp(name, last_part(pool)) != 0 && strcmp(name, last_part(pool_as_given)) != 0)
+        return false;
+    bool from_here = folder == AT_FDCWD || path[0] == '/';
+    if (strcmp(path, pool) == 0 || (from_here && strcmp(path, pool_as_given) == 0))
+        return true;
+
+    char whole[PATH_MAX];
+    char real[PATH_MAX];
+    if (from_here)
+        snprintf(whole, sizeof whole, "%s%s", path[0] == '/' ? "" : "./", path);
+    else
+        snprintf(whole, sizeof whole, "/proc/self/fd/%d/%s", folder, path);
+    if (realpath(whole, real))
+        return strcmp(real, pool) == 0;
+    /* The pool need not exist where its trace is replayed. */
+    strrchr(whole, '/')[1] = 0;
+    size_t length = realpath(whole, real) ? strlen(real) : 0;
+    return length && strncmp(real, pool, length) == 0 && pool[length] == '/' &&
+           strcmp(pool + length + 1, name) == 0;
+}
+
+static const char *at(int folder, const char *path)
+{
+    if (!pool)
+        configure();
+    const char *volatile maybe_null = path; /* the headers promise otherwise; callers do not */
+    int saved = errno;
+    bool redirected = maybe_null && image && pool && pool_as_given && leads_to_pool(folder, path);
+    errno = saved;
+    return redirected ? image : path;
+}
+
+static const char *here(const char *path)
+{
+    return at(AT_FDCWD, path);
+}
+
+#define MODE_AFTER(flags)                                                                          \
+    ({                                                                                             \
+        va_list rest;                                                                              \
+        va_start(rest, flags);                                                                     \
+        bool creates = ((flags) & O_CREAT) || ((flags) & O_TMPFILE) == O_TMPFILE;                  \
+        mode_t mode = creates ? va_arg(rest, mode_t) : 0;                                          \
+        va_end(rest);                                                                              \
+        mode;                                                                                      \
+    })
+
+/* Defines `name` to call the C library's with other arguments. The constructor spares each forked
+ * run the look-up. */
+#define REDIRECT(type, name, parameters, ...)                                                      \
+    EXPORT type name parameters;                                                                   \
+    static __typeof__(&(name)) next_##name;                                                        \
+    __attribute__((constructor)) static void find_##name(void)                                     \
+    {                                                                                              \
+        next_##name = (__typeof__(&(name)))dlsym(RTLD_NEXT, #name);                                \
+    }                                                                                              \
+    type name parameters                                                                           \
+    {                                                                                              \
+        if (!next_##name)                                                                          \
+            find_##name();                                                                         \
+        return next_##name(__VA_ARGS__);                                                           \
+    }
+
+typedef const char *path_t;
+
+/* clang-format off */
+REDIRECT(int, open, (path_t p, int flags, ...), here(p), flags, MODE_AFTER(flags))
+REDIRECT(int, open64, (path_t p, int flags, ...), here(p), flags, MODE_AFTER(flags))
+REDIRECT(int, openat, (int d, path_t p, int flags, ...), d, at(d, p), flags, MODE_AFTER(flags))
+REDIRECT(int, openat64, (int d, path_t p, int flags, ...), d, at(d, p), flags, MODE_AFTER(flags))
+REDIRECT(int, __open_2, (path_t p, int flags), here(p), flags)
+REDIRECT(int, __open64_2, (path_t p, int flags), here(p), flags)
+REDIRECT(int, __openat_2, (int d, path_t p, int flags), d, at(d, p), flags)
+REDIRECT(int, __openat64_2, (int d, path_t p, int flags), d, at(d, p), flags)
+REDIRECT(int, creat, (path_t p, mode_t mode), here(p), mode)
+REDIRECT(int, creat64, (path_t p, mode_t mode), here(p), mode)
+REDIRECT(FILE *, fopen, (path_t p, const char *mode), here(p), mode)
+REDIRECT(FILE *, fopen64, (path_t p, const char *mode), here(p), mode)
+REDIRECT(FILE *, freopen, (path_t p, const char *mode, FILE *file), here(p), mode, file)
+REDIRECT(FILE *, freopen64, (path_t p, const char *mode, FILE *file), here(p), mode, file)
+REDIRECT(int, stat, (path_t p, struct stat *out), here(p), out)
+REDIRECT(int, stat64, (path_t p, struct stat64 *out), here(p), out)
+REDIRECT(int, lstat, (path_t p, struct stat *out), here(p), out)
+REDIRECT(int, lstat64, (path_t p, struct stat64 *out), here(p), out)
+REDIRECT(int, fstatat, (int d, path_t p, struct stat *out, int f), d, at(d, p), out, f)
+REDIRECT(int, fstatat64, (int d, path_t p, struct stat64 *out, int f), d, at(d, p), out, f)
+REDIRECT(int, __xstat, (int version, path_t p, void *out), version, here(p), out)
+REDIRECT(int, __xstat64, (int version, path_t p, void *out), version, here(p), out)
+REDIRECT(int, statx, (int d, path_t p, int f, unsigned m, struct statx *out), d, at(d, p), f, m, out)
+REDIRECT(int, access, (path_t p, int mode), here(p), mode)
+REDIRECT(int, eaccess, (path_t p, int mode), here(p), mode)
+REDIRECT(int, faccessat, (int d, path_t p, int mode, int f), d, at(d, p), mode, f)
+REDIRECT(int, truncate, (path_t p, off_t bytes), here(p), bytes)
+REDIRECT(int, truncate64, (path_t p, off64_t bytes), here(p), bytes)
+REDIRECT(int, chmod, (path_t p, mode_t mode), here(p), mode)
+REDIRECT(int, remove, (path_t p), here(p))
+REDIRECT(int, unlink, (path_t p), here(p))
+REDIRECT(int, unlinkat, (int d, path_t p, int f), d, at(d, p), f)
+REDIRECT(int, rename, (path_t p, path_t q), here(p), here(q))
+REDIRECT(int, renameat, (int d, path_t p, int e, path_t q), d, at(d, p), e, at(e, q))
+REDIRECT(int, renameat2, (int d, path_t p, int e, path_t q, unsigned f), d, at(d, p), e, at(e, q), f)
+/* clang-format on */
+
+static int granting_sync(int flags, int fd)
+{
+    struct stat mapped;
+    struct stat ours;
+    bool on_image = (flags & MAP_SYNC) && image && fstat(fd, &mapped) == 0 &&
+                    stat(image, &ours) == 0 && mapped.st_dev == ours.st_dev &&
+                    mapped.st_ino == ours.st_ino;
+    return on_image ? flags & ~MAP_SYNC : flags;
+}
+
+/* clang-format off */
+REDIRECT(void *, mmap, (void *a, size_t n, int prot, int f, int fd, off_t offset),
+         a, n, prot, granting_sync(f, fd), fd, offset)
+REDIRECT(void *, mmap64, (void *a, size_t n, int prot, int f, int fd, off64_t offset),
+         a, n, prot, granting_sync(f, fd), fd, offset)
+/* clang-format on */

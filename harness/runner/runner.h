@@ -1,0 +1,54 @@
+/* What the runner program and the preloaded library share. */
+#ifndef CRASHLINE_RUNNER_H
+#define CRASHLINE_RUNNER_H
+
+#include <stdbool.h>
+
+#include "protocol.h"
+
+#define EXPORT __attribute__((visibility("default")))
+#define OPERATIONS_DONE_VARIABLE "CRASHLINE_OPS_DONE"
+
+typedef int (*check_function)(const char *path);
+
+/* ---- children.c ---- */
+
+/* Kills and reaps every process beneath this one, which must be a subreaper. */
+void end_descendants(void);
+
+/* ---- serve.c ---- */
+
+/* A shell brings its own getenv and putenv, which do not work before its main. */
+char **environment_entry(const char *name);
+
+void send_reply(enum cl_reply_kind kind, int status);
+
+/* Waits for a request and prepares the environment and standard input for it. */
+void accept_request(void);
+
+/* Tells the engine whether runs can be forked from this process, and exits if not. */
+void announce(bool suitable);
+
+/* Returns only in a new child, once for each request. */
+void fork_for_each_request(void);
+
+/* ---- startup.c ---- */
+
+/* Whether a fork of this process is as good as a fresh start. */
+bool startup_is_forkable(void);
+
+/* ---- loop.c ---- */
+
+/* Serves requests by calling `check` without a fork, for as long as that proves safe. */
+void serve_in_loop(check_function check, const char *path);
+
+/* ---- supervise.c ---- */
+
+int supervise(char **arguments);
+
+static inline int exit_status_of(int result)
+{
+    return result == 0 || (result & 0xff) ? result & 0xff : 1; /* 256 must not become 0 */
+}
+
+#endif

@@ -1,0 +1,79 @@
+/* The fork server's loop. It runs natively or inside Valgrind, in the runner or in the checker. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "crashline.h"
+#include "runner.h"
+
+char **environment_entry(const char *name)
+{
+    size_t length = strlen(name);
+    for (char **entry = environ; entry && *entry; entry++)
+        if (strncmp(*entry, name, length) == 0 && (*entry)[length] == '=')
+            return entry;
+    return NULL;
+}
+
+void send_reply(enum cl_reply_kind kind, int status)
+{
+    struct cl_reply reply = {kind, status};
+    if (write(CL_CONTROL_FD, &reply, sizeof reply) != sizeof reply)
+        _exit(0);
+}
+
+void accept_request(void)
+{
+    static char setting[64];
+    struct cl_request request;
+    ssize_t bytes;
+    do
+        bytes = read(CL_CONTROL_FD, &request, sizeof request);
+    while (bytes < 0 && errno == EINTR);
+    if (bytes != sizeof request)
+        _exit(0);
+    char **entry = environment_entry(OPERATIONS_DONE_VARIABLE);
+    if (entry) {
+        snprintf(setting, sizeof setting, OPERATIONS_DONE_VARIABLE "=%" PRId64,
+                 request.operations_done);
+        *entry = setting;
+    }
+    lseek(STDIN_FILENO, 0, SEEK_SET);
+}
+
+void announce(bool suitable)
+{
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    send_reply(suitable ? CL_READY : CL_UNSUITABLE, 0);
+    if (!suitable)
+        _exit(0);
+}
+
+void fork_for_each_request(void)
+{
+    for (;;) {
+        accept_request();
+        crashline_request(CL_REQUEST_WARM_UP, "");
+        pid_t child = fork();
+        if (child == 0) {
+            setpgid(0, 0);
+            close(CL_CONTROL_FD);
+            errno = 0;
+            return;
+        }
+        int status = 0;
+        pid_t reaped = child;
+        while (child > 0 && (reaped = waitpid(child, &status, 0)) < 0 && errno == EINTR)
+            ;
+        if (reaped < 0) {
+            perror("crashline-runner: cannot fork and wait for the checker");
+            _exit(1);
+        }
+        end_descendants();
+        send_reply(CL_FINISHED, status);
+    }
+}

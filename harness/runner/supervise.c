@@ -1,0 +1,142 @@
+/* The parent of everything that crashline starts. When the lifeline closes, because a run timed out
+ * or crashline itself was killed, it ends every process beneath it.
+ *
+ *   supervise LIFELINE_FD [OPTION...] -- COMMAND...
+ *
+ *   env NAME=VALUE     for the command alone
+ *   oracle             detach from the terminal; end what the command leaves behind
+ *   wait-all           wait for what the command leaves behind
+ *   bind FILE PATH     show FILE at PATH, where the kernel allows a private mount
+ *
+ * The command's wait status goes to the lifeline.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "runner.h"
+
+static bool write_file(const char *path, const char *text)
+{
+    int fd = open(path, O_WRONLY | O_CLOEXEC);
+    bool written = fd >= 0 && write(fd, text, strlen(text)) > 0;
+    if (fd >= 0)
+        close(fd);
+    return written;
+}
+
+static bool try_bind(const char *file, const char *path)
+{
+    char user[64];
+    char group[64];
+    snprintf(user, sizeof user, "%u %u 1", geteuid(), geteuid());
+    snprintf(group, sizeof group, "%u %u 1", getegid(), getegid());
+    if (unshare(CLONE_NEWNS) != 0 &&
+        (unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0 || !write_file("/proc/self/setgroups", "deny") ||
+         !write_file("/proc/self/uid_map", user) || !write_file("/proc/self/gid_map", group)))
+        return false;
+    return mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) == 0 &&
+           mount(file, path, NULL, MS_BIND, NULL) == 0;
+}
+
+/* Half a namespace is worse than none, so a child tries first. */
+static void bind_if_allowed(const char *file, const char *path)
+{
+    int status = 1;
+    pid_t scout = fork();
+    if (scout == 0)
+        _exit(!try_bind(file, path));
+    if (scout > 0 && waitpid(scout, &status, 0) == scout && status == 0)
+        try_bind(file, path);
+}
+
+static _Noreturn void start(char **arguments, const sigset_t *signals)
+{
+    for (; strcmp(*arguments, "--") != 0; arguments++) {
+        if (strcmp(*arguments, "env") == 0) {
+            putenv(*++arguments);
+        } else if (strcmp(*arguments, "oracle") == 0) {
+            setsid();
+        } else if (strcmp(*arguments, "bind") == 0) {
+            bind_if_allowed(arguments[1], arguments[2]);
+            arguments += 2;
+        }
+    }
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    sigprocmask(SIG_SETMASK, signals, NULL);
+    execvp(arguments[1], arguments + 1);
+    fprintf(stderr, "%s: %s\n", arguments[1], strerror(errno));
+    _exit(127);
+}
+
+static bool has_option(char **arguments, const char *option)
+{
+    for (; strcmp(*arguments, "--") != 0; arguments++)
+        if (strcmp(*arguments, option) == 0)
+            return true;
+    return false;
+}
+
+int supervise(char **arguments)
+{
+    int lifeline = (int)strtol(*arguments++, NULL, 10);
+    bool oracle = has_option(arguments, "oracle");
+    bool wait_all = has_option(arguments, "wait-all");
+    fcntl(lifeline, F_SETFD, FD_CLOEXEC);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    signal(SIGCHLD, SIG_DFL);
+
+    /* Ctrl-C reaches us with the rest of the foreground, and we must outlive them. */
+    sigset_t all;
+    sigset_t before;
+    sigset_t children;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &before);
+    sigemptyset(&children);
+    sigaddset(&children, SIGCHLD);
+    int deaths = signalfd(-1, &children, SFD_CLOEXEC);
+
+    pid_t child = deaths < 0 ? -1 : fork();
+    if (child == 0)
+        start(arguments, &before);
+    if (child < 0) {
+        perror("crashline-runner");
+        return 1;
+    }
+    /* A kill aimed at crashline's process group must leave us to clean up. */
+    setpgid(0, 0);
+    if (oracle)
+        close(CL_CONTROL_FD);
+
+    struct pollfd waits[] = {{lifeline, POLLIN, 0}, {deaths, POLLIN, 0}};
+    while (poll(waits, 2, -1) >= 0 && !waits[0].revents) {
+        struct signalfd_siginfo death;
+        if (read(deaths, &death, sizeof death) < 0)
+            break;
+        int status;
+        pid_t reaped;
+        while ((reaped = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
+            if (reaped != child)
+                continue;
+            if (write(lifeline, &status, sizeof status) < 0 || oracle)
+                end_descendants();
+            if (!wait_all)
+                return 0;
+        }
+        if (reaped < 0)
+            return 0;
+    }
+    end_descendants();
+    return 0;
+}
