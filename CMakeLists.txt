@@ -1,3 +1,33 @@
 cmake_minimum_required(VERSION 3.22)
 project(crashline LANGUAGES C CXX)
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  message(FATAL_ERROR "crashline runs on x86-64 Linux only.")
+endif()
+
+find_package(PkgConfig)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(VALGRIND valgrind>=3.18)
+  pkg_check_modules(LIBRARIES IMPORTED_TARGET libzstd libxxhash>=0.8 gmp)
+endif()
+if(NOT VALGRIND_FOUND OR NOT LIBRARIES_FOUND)
+  message(FATAL_ERROR "crashline needs some system packages. On Debian or Ubuntu:\n"
+          "  sudo apt-get install pkg-config valgrind libzstd-dev libxxhash-dev libgmp-dev\n")
+endif()
+find_package(Threads REQUIRED)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+add_compile_options(-Wall -Wextra)
+
+add_subdirectory(harness/engine)
+add_subdirectory(harness/recorder)
+add_subdirectory(harness/runner)
 install(DIRECTORY tla DESTINATION crashline)
+install(DIRECTORY docs/examples DESTINATION crashline)

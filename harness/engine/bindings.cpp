@@ -1,0 +1,311 @@
+// The module crashline._engine. Its types are spelled out in harness/crashline/_engine.pyi.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/set.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "recording.hpp"
+#include "replay.hpp"
+#include "state_id.hpp"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using namespace crashline;
+
+namespace
+{
+
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+// Paths and programs' output need not be UTF-8, so they cross as bytes.
+std::string text(nb::handle value)
+{
+    const auto bytes = nb::cast<nb::bytes>(value);
+    return {bytes.c_str(), bytes.size()};
+}
+
+std::vector<std::string> texts(nb::handle values)
+{
+    std::vector<std::string> result;
+    for (const nb::handle value : values)
+        result.push_back(text(value));
+    return result;
+}
+
+nb::bytes to_bytes(std::string_view value)
+{
+    return nb::bytes(value.data(), value.size());
+}
+
+// Lets Python run its signal handlers, and `also`, ten times a second.
+Heartbeat python_heartbeat(std::function<void()> also = {})
+{
+    return [also = std::move(also), due = std::make_shared<double>(0)] {
+        if (seconds_now() < *due)
+            return;
+        *due = seconds_now() + 0.1;
+        const nb::gil_scoped_acquire locked;
+        if (PyErr_CheckSignals() != 0)
+            throw nb::python_error();
+        if (also)
+            also();
+    };
+}
+
+nb::list stacks_of(const StackTable &table)
+{
+    nb::list stacks;
+    for (const std::vector<RawFrame> &stack : table.stacks()) {
+        nb::list frames;
+        for (const RawFrame &frame : stack)
+            frames.append(
+                nb::make_tuple(frame.address, to_bytes(frame.object), to_bytes(frame.function)));
+        stacks.append(frames);
+    }
+    return stacks;
+}
+
+// Ends the native object, with its processes and files, at a moment that Python chooses.
+template <class Native> struct Closable {
+    std::unique_ptr<Native> native;
+
+    Native *operator->() const
+    {
+        if (!native)
+            throw std::logic_error("used after close");
+        return native.get();
+    }
+};
+
+void bind_trace(nb::module_ &module)
+{
+    nb::class_<Trace>(module, "Trace")
+        .def("__init__",
+             [](Trace *self, const nb::bytes &path) {
+                 new (self) Trace(text(path), python_heartbeat());
+             })
+        .def_prop_ro("info", [](const Trace &trace) { return to_bytes(trace.info()); })
+        .def_prop_ro("content_bytes", &Trace::content_bytes)
+        .def_prop_ro("pool_bytes",
+                     [](const Trace &trace) {
+                         std::vector<std::optional<uint64_t>> sizes;
+                         for (const PoolInfo &pool : trace.pools())
+                             sizes.push_back(pool.existed ? std::optional(pool.bytes)
+                                                          : std::nullopt);
+                         return sizes;
+                     })
+        .def("write_image", [](const Trace &trace, const nb::bytes &id, const nb::bytes &path,
+                               const nb::bytes &label) {
+            Image image(text(path), text(label));
+            build_image(trace, text(id), image, python_heartbeat());
+        });
+
+    nb::class_<EventReader>(module, "EventReader")
+        .def(nb::init<const Trace &>(), nb::keep_alive<1, 2>())
+        .def("__iter__", [](nb::handle self) { return nb::borrow(self); })
+        .def("__next__", [](EventReader &reader) {
+            const Event *event = reader.next();
+            if (!event)
+                throw nb::stop_iteration();
+            return nb::make_tuple(event->index, event->kind, event->flags, event->pool,
+                                  event->thread, reader.thread(event->thread).pid, event->stack,
+                                  event->offset, to_bytes(text_of(event->payload)));
+        });
+}
+
+void bind_recording(nb::module_ &module)
+{
+    using Self = Closable<Recording>;
+    nb::class_<Recording::Tally>(module, "Tally")
+        .def_ro("stores", &Recording::Tally::stores)
+        .def_ro("flushes", &Recording::Tally::flushes)
+        .def_ro("fences", &Recording::Tally::fences)
+        .def_ro("stacks_outside_operations", &Recording::Tally::stacks_outside_operations);
+
+    nb::class_<Self>(module, "Recording")
+        .def(
+            "__init__",
+            [](Self *self, nb::handle pool, nb::handle trace, nb::handle trace_label,
+               nb::handle session, nb::handle image, nb::handle op_functions, bool annotations) {
+                const RecordingSettings settings{text(pool),    text(trace), text(trace_label),
+                                                 text(session), text(image), texts(op_functions),
+                                                 annotations};
+                new (self) Self{std::make_unique<Recording>(settings, python_heartbeat())};
+            },
+            "pool"_a, "trace"_a, "trace_label"_a, "session"_a, "image"_a, "op_functions"_a,
+            "annotations"_a)
+        .def(
+            "collect", [](Self &self, int fd, double seconds) { self->collect(fd, seconds); },
+            Unlocked())
+        .def("stop", [](Self &self) { return to_bytes(self->stop()); })
+        .def("verify", [](Self &self) { self->verify(); })
+        .def("finish", [](Self &self, const nb::bytes &info) { self->finish(text(info)); })
+        .def("stacks", [](Self &self) { return stacks_of(self->stacks()); })
+        .def("op_functions_entered", [](Self &self) { return self->op_functions_entered(); })
+        .def("tally", [](Self &self) { return self->tally(); })
+        .def("close", [](Self &self) { self.native.reset(); });
+}
+
+void bind_causes(nb::module_ &module)
+{
+    nb::enum_<Verdict>(module, "Verdict")
+        .value("FAILED", Verdict::FAILED)
+        .value("WRONG_OUTPUT", Verdict::WRONG_OUTPUT)
+        .value("FLAKY", Verdict::FLAKY);
+    nb::enum_<Shape>(module, "Shape")
+        .value("REORDERED", Shape::REORDERED)
+        .value("OUTLIVED", Shape::OUTLIVED)
+        .value("IN_ORDER", Shape::IN_ORDER)
+        .value("ALREADY_BAD", Shape::ALREADY_BAD);
+    nb::class_<Moment>(module, "Moment")
+        .def_ro("index", &Moment::index)
+        .def_ro("kind", &Moment::kind)
+        .def_ro("flags", &Moment::flags)
+        .def_ro("stack", &Moment::stack)
+        .def_ro("offset", &Moment::offset);
+    nb::class_<StoreNote>(module, "StoreNote")
+        .def_ro("store", &StoreNote::store)
+        .def_ro("stack", &StoreNote::stack)
+        .def_ro("offset", &StoreNote::offset)
+        .def_ro("size", &StoreNote::bytes)
+        .def_ro("partly", &StoreNote::partly);
+    nb::class_<Cause::Level>(module, "Level")
+        .def_ro("before", &Cause::Level::before)
+        .def_ro("lost", &Cause::Level::lost);
+    nb::class_<Cause>(module, "Cause")
+        .def_ro("id", &Cause::id)
+        .def_ro("verdict", &Cause::verdict)
+        .def_ro("shape", &Cause::shape)
+        .def_ro("levels", &Cause::levels)
+        .def_ro("survivor", &Cause::survivor)
+        .def_ro("last_durable", &Cause::last_durable)
+        .def_ro("status", &Cause::status)
+        .def_prop_ro("stdout", [](const Cause &cause) { return to_bytes(cause.output.out); })
+        .def_prop_ro("stderr", [](const Cause &cause) { return to_bytes(cause.output.err); })
+        .def_ro("printed", &Cause::printed)
+        .def_ro("expected_before", &Cause::expected_before)
+        .def_ro("expected_after", &Cause::expected_after)
+        .def_prop_ro("operation", [](const Cause &cause) { return to_bytes(cause.operation); })
+        .def_ro("marked", &Cause::marked)
+        .def_ro("after_return", &Cause::after_return)
+        .def_ro("while_forming", &Cause::while_forming)
+        .def_ro("failing_states", &Cause::failing_states);
+}
+
+OracleSettings oracle_settings(nb::handle given)
+{
+    OracleSettings settings{.stdin_path = text(given.attr("stdin")),
+                            .timeout_seconds = nb::cast<double>(given.attr("timeout")),
+                            .time_limit_seconds = nb::cast<double>(given.attr("time_limit")),
+                            .records_recovery = nb::cast<bool>(given.attr("records_recovery"))};
+    for (const nb::handle seat : nb::object(given.attr("seats"))) {
+        Seat &ours = settings.seats.emplace_back(
+            text(seat.attr("folder")), text(seat.attr("image")), text(seat.attr("session")));
+        for (const nb::handle command : nb::object(seat.attr("native")))
+            ours.native.push_back(texts(command));
+        for (const nb::handle command : nb::object(seat.attr("tracked")))
+            ours.tracked.push_back(texts(command));
+        ours.environment = texts(seat.attr("environment"));
+    }
+    if (const nb::object number = given.attr("number_output"); !number.is_none()) {
+        settings.number_output = [number](std::string_view output) {
+            const nb::gil_scoped_acquire locked;
+            return nb::cast<uint32_t>(number(to_bytes(output)));
+        };
+    }
+    return settings;
+}
+
+nb::dict summary_of(Replay &replay)
+{
+    const Coverage &coverage = replay.coverage();
+    Oracle &oracle = replay.oracle();
+    nb::dict summary;
+    summary["crash_points"] = coverage.points;
+    summary["bounded_points"] = coverage.bounded_points;
+    summary["recovery_points"] = coverage.recovery_points;
+    summary["total"] = coverage.total.get_str();
+    summary["total_is_exact"] = coverage.total_is_exact;
+    summary["covered"] = coverage.covered.get_str();
+    summary["undecided"] = coverage.undecided;
+    summary["forming_failures"] = coverage.forming_failures;
+    summary["unanalysed"] = replay.blame().unanalysed();
+    summary["runs"] = oracle.totals().runs;
+    summary["runs_without_fork"] = oracle.totals().runs_without_fork;
+    summary["unfollowed_runs"] = oracle.unfollowed_runs();
+    summary["oracle_seconds"] = oracle.totals().seconds;
+    summary["native_choice"] = oracle.native_choice();
+    summary["out_of_time"] = oracle.stop() == Stop::TIME_LIMIT;
+    summary["too_many_hangs"] = oracle.stop() == Stop::HANGS;
+    summary["threads"] = replay.survey().storing_threads.size();
+    summary["operations"] = replay.survey().operations;
+    return summary;
+}
+
+void bind_replay(nb::module_ &module)
+{
+    using Self = Closable<Replay>;
+    nb::class_<Run>(module, "Run")
+        .def_ro("status", &Run::status)
+        .def_prop_ro("stdout", [](const Run &run) { return to_bytes(run.output.out); })
+        .def_prop_ro("stderr", [](const Run &run) { return to_bytes(run.output.err); })
+        .def_prop_ro("refusal", [](const Run &run) { return to_bytes(run.refusal); })
+        .def_ro("opened_image", &Run::opened_image)
+        .def_ro("seconds", &Run::seconds);
+
+    nb::class_<Self>(module, "Replay")
+        .def(
+            "__init__",
+            [](Self *self, const Trace &trace, const nb::bytes &image, nb::handle settings,
+               const nb::callable &progress) {
+                // `self` has no Replay while that is being constructed.
+                const auto started = std::make_shared<Replay *>(nullptr);
+                const Heartbeat heartbeat = python_heartbeat([started, progress] {
+                    if (Replay *replay = *started)
+                        progress(replay->oracle().runs(), replay->fraction_done());
+                });
+                new (self) Self{std::make_unique<Replay>(trace, text(image),
+                                                         oracle_settings(settings), heartbeat)};
+                *started = self->native.get();
+            },
+            nb::keep_alive<1, 2>())
+        .def(
+            "probe", [](Self &self, bool tracked) { return self->probe(tracked); }, "tracked"_a,
+            Unlocked())
+        .def("track_reads", [](Self &self, double seconds) { self->oracle().track_reads(seconds); })
+        .def(
+            "search",
+            [](Self &self, bool caches_survive, bool tears_by_line, uint64_t max_states,
+               uint64_t seed, unsigned depth) {
+                self->search({{caches_survive, tears_by_line}, max_states, seed, depth});
+            },
+            "caches_survive"_a, "tears_by_line"_a, "max_states"_a, "seed"_a, "depth"_a, Unlocked())
+        .def("final_id", [](Self &self) { return self->final_id(); })
+        .def("summary", [](Self &self) { return summary_of(*self.operator->()); })
+        .def("causes", [](Self &self) { return self->blame().causes(); })
+        .def("recovery_stacks",
+             [](Self &self) { return stacks_of(self->oracle().recovery_stacks()); })
+        .def("close", [](Self &self) { self.native.reset(); });
+}
+
+} // namespace
+
+NB_MODULE(_engine, module)
+{
+    nb::register_exception_translator([](const std::exception_ptr &thrown, void *) {
+        try {
+            std::rethrow_exception(thrown);
+        } catch (const Error &error) {
+            PyErr_SetObject(nb::module_::import_("crashline.errors").attr("CrashlineError").ptr(),
+                            nb::steal(PyUnicode_DecodeFSDefault(error.what())).ptr());
+        }
+    });
+    module.attr("VALGRIND_VERSION") = BUILT_FOR_VALGRIND;
+    module.attr("HUNG") = HUNG;
+    bind_trace(module);
+    bind_recording(module);
+    bind_causes(module);
+    bind_replay(module);
+}

@@ -1,0 +1,183 @@
+#include "blame.hpp"
+
+#include <algorithm>
+
+#include "state_id.hpp"
+
+namespace crashline
+{
+
+namespace
+{
+
+constexpr unsigned ANALYSES_MAX = 1000;
+constexpr unsigned ANALYSES_PER_POINT_MAX = 32;
+// Each costs a whole timeout.
+constexpr unsigned HANGS_WHILE_SHRINKING_MAX = 6;
+constexpr unsigned CONFIRMING_RUNS = 2;
+
+Hash context_key(const CrashPoint &point, Verdict verdict, bool while_forming)
+{
+    return salt('v', static_cast<uint64_t>(verdict)) + salt('r', point.outer != nullptr) +
+           salt('f', while_forming);
+}
+
+Hash stacks_key(char kind, const std::vector<StoreNote> &stores)
+{
+    std::set<uint32_t> stacks;
+    for (const StoreNote &note : stores)
+        stacks.insert(note.stack);
+    Hash key = 0;
+    for (const uint32_t stack : stacks)
+        key += salt(kind, stack);
+    return key;
+}
+
+bool has_returned(const CrashPoint &point, const Expectation &expected, const StoreNote &lost)
+{
+    return !point.outer && lost.store < expected.quiet_at;
+}
+
+} // namespace
+
+Hash Blame::culprit_key(const CrashPoint &point, Verdict verdict, const StoreNote &lost,
+                        const Context &context) const
+{
+    const bool returned =
+        verdict == Verdict::WRONG_OUTPUT && has_returned(point, judge_.expectation(point), lost);
+    return context_key(point, verdict, context.while_forming) + salt('c', lost.stack) +
+           salt('d', returned);
+}
+
+// A state is put down to a known cause if it loses a store from the same place as that cause does,
+// or if it loses and keeps stores from the same places as a state already analysed. Another bug
+// that it shows as well will show in some state without that loss.
+size_t Blame::consider(const Crash &crash, OutcomeId outcome, Context &context)
+{
+    const CrashPoint &point = *crash.point;
+    const Verdict verdict = judge_(point, outcome);
+    const std::vector<StoreNote> lost = stores_in(crash, false);
+    auto known = explained_.end();
+    for (auto note = lost.begin(); note != lost.end() && known == explained_.end(); ++note)
+        known = explained_.find(culprit_key(point, verdict, *note, context));
+    Hash pattern = 0;
+    if (known == explained_.end()) {
+        const bool quiet = oracle_.observes() && judge_.expectation(point).in_flight == 0;
+        pattern = context_key(point, verdict, context.while_forming) + stacks_key('l', lost) +
+                  stacks_key('k', stores_in(crash, true)) + salt('q', quiet) +
+                  salt('b', point.before.stack) + salt('u', point.last_durable.stack);
+        known = explained_.find(pattern);
+    }
+
+    size_t cause = 0;
+    if (known != explained_.end()) {
+        cause = known->second;
+    } else if ((analyses_ >= ANALYSES_MAX || context.analyses >= ANALYSES_PER_POINT_MAX) &&
+               causes_.back().while_forming == context.while_forming) {
+        cause = causes_.size() - 1;
+        unanalysed_++;
+    } else {
+        analyses_++;
+        context.analyses++;
+        cause = explained_[pattern] = analyse(crash, outcome, context);
+    }
+    causes_[cause].failing_states++;
+    return cause;
+}
+
+Shrunk Blame::shrink_within_budget(const Crash &crash, Verdict verdict)
+{
+    return shrink(crash, [&](const Crash &other) {
+        const bool is_known = oracle_.look_up(other).outcome != NO_OUTCOME;
+        if (!is_known && hangs_ >= HANGS_WHILE_SHRINKING_MAX)
+            return false;
+        const uint64_t runs = oracle_.runs();
+        const OutcomeId outcome = oracle_.insist(other);
+        hangs_ += oracle_.runs() > runs && oracle_.outcome(outcome).status == HUNG;
+        return judge_(*crash.point, outcome) == verdict;
+    });
+}
+
+size_t Blame::analyse(const Crash &crash, OutcomeId outcome, const Context &context)
+{
+    const CrashPoint &point = *crash.point;
+    const Verdict verdict = judge_(point, outcome);
+    if (verdict == Verdict::FLAKY)
+        return flaky(crash, {});
+    const Shrunk shrunk = shrink_within_budget(crash, verdict);
+
+    if (shrunk.shape == Shape::ALREADY_BAD && context.previous) {
+        const Cause &previous = causes_[*context.previous];
+        const bool returned = verdict == Verdict::WRONG_OUTPUT && !point.outer &&
+                              judge_.expectation(point).in_flight == 0;
+        if (previous.while_forming == context.while_forming && (!returned || previous.after_return))
+            return *context.previous;
+    }
+    const bool loss_is_cause = shrunk.shape != Shape::IN_ORDER && !shrunk.lost.empty();
+    Hash key = context_key(point, verdict, context.while_forming) +
+               salt('s', shrunk.survivor ? shrunk.survivor->stack : point.last_durable.stack);
+    if (loss_is_cause)
+        key = culprit_key(point, verdict, shrunk.lost.front(), context);
+    if (const auto known = explained_.find(key); known != explained_.end())
+        return known->second;
+
+    Run run;
+    for (unsigned i = 0; i < CONFIRMING_RUNS && run.status != HUNG; i++) {
+        run = oracle_.run(shrunk.crash, false);
+        if (judge_(point, oracle_.intern(run)) != verdict)
+            return flaky(shrunk.crash, run);
+    }
+    causes_.push_back(describe(shrunk, verdict, run));
+    causes_.back().while_forming = context.while_forming;
+    return explained_[key] = causes_.size() - 1;
+}
+
+size_t Blame::flaky(const Crash &crash, const Run &run)
+{
+    if (!flaky_) {
+        flaky_ = causes_.size();
+        causes_.push_back(describe({.crash = crash}, Verdict::FLAKY, run));
+    }
+    return *flaky_;
+}
+
+Cause Blame::describe(const Shrunk &shrunk, Verdict verdict, const Run &run)
+{
+    const CrashPoint &point = *shrunk.crash.point;
+    timeline_.seek(timeline_.own(), point.position);
+    Cause cause{
+        .id = id_of(shrunk.crash, trace_, [&](uint64_t offset) { return timeline_.line(offset); }),
+        .verdict = verdict,
+        .shape = shrunk.shape,
+        .levels = {{point.before, shrunk.lost}},
+        .survivor = shrunk.survivor,
+        .last_durable = point.last_durable,
+        .status = run.status,
+        .output = run.output};
+    for (const Crash *outer = point.outer; outer; outer = outer->point->outer)
+        cause.levels.insert(cause.levels.begin(), {outer->point->before, stores_in(*outer, false)});
+    if (verdict != Verdict::WRONG_OUTPUT)
+        return cause;
+
+    const auto output = [&](OutcomeId id) -> std::optional<uint32_t> {
+        if (id == NO_OUTCOME || oracle_.outcome(id).status != 0)
+            return std::nullopt;
+        return oracle_.outcome(id).output;
+    };
+    const Expectation &expected = judge_.expectation(point);
+    cause.printed = output(oracle_.intern(run));
+    cause.expected_before = output(expected.before);
+    cause.expected_after = output(expected.after);
+    if (expected.by_prefix && !point.outer) {
+        cause.expected_before.reset();
+        cause.expected_after = output(oracle_.insist({.point = &point}));
+    }
+    cause.operation = expected.operation;
+    cause.marked = !expected.by_prefix;
+    cause.after_return =
+        expected.in_flight == 0 || (shrunk.shape != Shape::IN_ORDER && !shrunk.lost.empty() &&
+                                    has_returned(point, expected, shrunk.lost.front()));
+    return cause;
+}
+
+} // namespace crashline

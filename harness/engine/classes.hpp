@@ -1,0 +1,56 @@
+// The lazy search at one crash point: its states, split into classes by what the oracle reads.
+#pragma once
+
+#include <deque>
+
+#include "state.hpp"
+#include "tracker.hpp"
+
+namespace crashline
+{
+
+// A set of states is a choice of options for each line. Running the oracle on one member splits the
+// set: the members that agree on every byte read are settled, and for each read and each other
+// value there is an open set that agrees on all earlier reads. These parts never overlap and leave
+// nothing out, which `finish` checks by counting.
+class Classes
+{
+public:
+    // Narrows the set of `parent`, or of all states if that is null.
+    struct Set {
+        const Set *parent;
+        size_t line;
+        std::vector<uint32_t> options;
+    };
+
+    // It keeps at most `limit` sets, and is incomplete past that.
+    Classes(const CrashPoint &point, uint64_t limit);
+
+    // The sets that still need an oracle's answer.
+    std::deque<const Set *> open{nullptr};
+
+    // The member that keeps the most stores.
+    [[nodiscard]] Crash member(const Set *set) const;
+    // `reads` is null if the run may have read anything.
+    void settle(const Set *set, const std::vector<Read> *reads);
+
+    [[nodiscard]] const mpz_class &total() const { return total_; }
+    [[nodiscard]] const mpz_class &covered() const { return covered_; }
+    // Whether every state is settled.
+    [[nodiscard]] bool finish() const;
+
+private:
+    using Narrowed = std::map<size_t, const Set *>; // the narrowest set for each line
+
+    static Narrowed narrowed(const Set *set);
+    const Set *split(const Set *set, size_t line, Read read, Narrowed &lines);
+
+    const CrashPoint &point_;
+    uint64_t limit_;
+    std::deque<Set> sets_;
+    uint64_t opened_ = 1;
+    bool dropped_ = false;
+    mpz_class total_, covered_;
+};
+
+} // namespace crashline

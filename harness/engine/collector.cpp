@@ -1,0 +1,191 @@
+#include "collector.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <fcntl.h>
+#include <fstream>
+#include <sys/stat.h>
+#include <unistd.h>
+
+namespace crashline
+{
+
+namespace
+{
+
+bool has_died(uint32_t pid)
+{
+    std::ifstream file("/proc/" + std::to_string(pid) + "/stat");
+    std::string status;
+    if (!std::getline(file, status))
+        return access(("/proc/" + std::to_string(pid)).c_str(), F_OK) != 0;
+    // A zombie leader may still have threads, which the kernel lists beside it.
+    struct stat tasks{};
+    return status.compare(status.rfind(')'), 3, ") Z") == 0 &&
+           (stat(("/proc/" + std::to_string(pid) + "/task").c_str(), &tasks) != 0 ||
+            tasks.st_nlink <= 3);
+}
+
+} // namespace
+
+uint32_t StackTable::number_of(std::string_view encoded)
+{
+    const std::scoped_lock lock(mutex_);
+    return numbers_.try_emplace(std::string(encoded), numbers_.size() + 1).first->second;
+}
+
+std::vector<std::vector<RawFrame>> StackTable::stacks() const
+{
+    const std::scoped_lock lock(mutex_);
+    std::vector<std::vector<RawFrame>> stacks(numbers_.size());
+    for (const auto &[encoded, number] : numbers_) {
+        Decoder decoder(bytes_of(encoded));
+        const auto text = [&] {
+            std::string result;
+            while (const uint8_t letter = decoder.byte())
+                result += static_cast<char>(letter);
+            return result;
+        };
+        while (!decoder.done())
+            stacks[number - 1].push_back({decoder.fixed<uint64_t>(), text(), text()});
+    }
+    return stacks;
+}
+
+Session::Session(const std::string &path, uint32_t mode, uint64_t tracked_bytes)
+    : file_(path, O_RDWR | O_CREAT | O_TRUNC, "a scratch file")
+{
+    const uint64_t pages = (tracked_bytes + PAGE_BYTES - 1) / PAGE_BYTES;
+    uint64_t bytes = sizeof(cl_session);
+    if (mode & CL_MODE_TRACK)
+        bytes += sizeof(cl_tracking) + pages * sizeof(uint32_t);
+    file_.resize(bytes);
+    memory_ = Mapping(&file_, bytes);
+    reserve(memory_.data(),
+            mode & CL_MODE_RECORD ? sizeof(cl_session) : offsetof(cl_session, ring));
+    (*this)->mode = mode;
+    (*this)->engine_pid = getpid();
+    (*this)->table_pages = pages;
+}
+
+void Session::reserve(const void *start, uint64_t bytes) const
+{
+    errno = posix_fallocate(file_.fd(), static_cast<const uint8_t *>(start) - memory_.data(),
+                            static_cast<off_t>(bytes));
+    if (errno != 0)
+        fail_with_errno("write " + file_.label());
+}
+
+void Session::follow(const std::string &pool_path) const
+{
+    if (pool_path.size() >= CL_PATH_BYTES)
+        throw Error("the pool's path is too long. Use a shorter one.");
+    std::memcpy((*this)->pool_path, pool_path.c_str(), pool_path.size() + 1);
+    struct stat status{};
+    (*this)->pool_exists = stat(pool_path.c_str(), &status) == 0;
+    (*this)->pool_device = status.st_dev;
+    (*this)->pool_inode = status.st_ino;
+    (*this)->pool_bytes = status.st_size;
+}
+
+void Session::restart(bool recording) const
+{
+    cl_session &session = *operator->();
+    session.lock = 0;
+    session.intent = {};
+    session.last_thread = 0;
+    session.stack_count = 0;
+    session.tail = session.head;
+    session.refused = 0;
+    session.recording = recording;
+}
+
+std::string Session::refusal() const
+{
+    const char *text = (*this)->refusal;
+    return (*this)->refused ? std::string(text, strnlen(text, sizeof(cl_session::refusal))) + "."
+                            : "";
+}
+
+Collector::Collector(const Session &session, StackTable &stacks, Sink sink)
+    : session_(session), stacks_(stacks), sink_(std::move(sink))
+{
+}
+
+uint64_t Collector::drain()
+{
+    const uint64_t tail = session_->tail;
+    const uint64_t bytes = std::atomic_ref(session_->head).load(std::memory_order_acquire) - tail;
+    const uint64_t start = tail % CL_RING_BYTES;
+    const uint64_t first = std::min(bytes, CL_RING_BYTES - start);
+    buffer_.assign(session_->ring + start, session_->ring + start + first);
+    buffer_.insert(buffer_.end(), session_->ring, session_->ring + (bytes - first));
+    std::atomic_ref(session_->tail).store(tail + bytes, std::memory_order_release);
+
+    for (Decoder decoder(buffer_); !decoder.done();) {
+        const auto record = decoder.fixed<cl_record>();
+        take(record, decoder.raw((record.payload_bytes + 7U) & ~7U).first(record.payload_bytes));
+    }
+    return bytes;
+}
+
+void Collector::switch_thread(uint64_t id)
+{
+    thread_id_ = id;
+    const auto known = thread_numbers_.find(id);
+    thread_ = known == thread_numbers_.end() ? 0 : known->second;
+}
+
+void Collector::take(const cl_record &record, Bytes payload)
+{
+    if (record.kind == CL_THREAD) {
+        switch_thread(record.offset);
+    } else if (record.kind == CL_THREAD_END) {
+        thread_numbers_.erase(thread_id_);
+    } else if (record.kind == CL_STACK) {
+        stack_numbers_.resize(std::max<size_t>(stack_numbers_.size(), record.stack + 1));
+        stack_numbers_[record.stack] = stacks_.number_of(text_of(payload));
+    } else {
+        if (thread_ == 0)
+            thread_ = thread_numbers_[thread_id_] = ++thread_count_;
+        const Event event{
+            .kind = record.kind,
+            .flags = record.flags,
+            .thread = thread_,
+            .stack = record.stack < stack_numbers_.size() ? stack_numbers_[record.stack] : 0,
+            .offset = record.offset,
+            .index = event_count_++,
+            .payload = payload};
+        sink_(event, {static_cast<uint32_t>(thread_id_ >> 32), static_cast<uint32_t>(thread_id_)});
+    }
+}
+
+void Collector::recover_from_death()
+{
+    const std::atomic_ref lock(session_->lock);
+    const uint32_t holder = lock.load();
+    if (holder == 0 || !has_died(holder) || lock.load() != holder)
+        return;
+    drain();
+    const cl_intent intent = std::exchange(session_->intent, {});
+    if (intent.bytes > 0) {
+        const File pool(session_->pool_path, O_RDONLY, "the pool");
+        switch_thread(intent.thread);
+        std::vector<uint8_t> bytes(CL_PAYLOAD_MAX_BYTES);
+        cl_record record{CL_STORE, static_cast<uint8_t>(intent.flags), 0, intent.stack,
+                         intent.offset};
+        const uint64_t end = std::min(intent.offset + intent.bytes, session_->pool_bytes);
+        for (; record.offset < end; record.offset += bytes.size()) {
+            bytes.resize(std::min(bytes.size(), end - record.offset));
+            if (pool.read_at(record.offset, bytes) < bytes.size())
+                break;
+            take(record, bytes);
+            record.flags |= CL_STORE_JOINED;
+        }
+        take({CL_DEATH, CL_KILLED, 0, 0, 0}, {});
+    }
+    session_->last_thread = 0;
+    lock.store(0);
+}
+
+} // namespace crashline

@@ -1,0 +1,84 @@
+// The engine's end of a session with the Valgrind tool.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <unordered_map>
+
+#include "trace.hpp"
+
+namespace crashline
+{
+
+struct RawFrame {
+    uint64_t address; // within the object
+    std::string object, function;
+};
+
+// Numbers distinct stacks from 1, whichever process or worker reports them.
+class StackTable
+{
+public:
+    uint32_t number_of(std::string_view encoded);
+    [[nodiscard]] std::vector<std::vector<RawFrame>> stacks() const;
+
+private:
+    mutable std::mutex mutex_;
+    std::map<std::string, uint32_t, std::less<>> numbers_;
+};
+
+class Session
+{
+public:
+    // With `tracked_bytes`, there is room to track reads of a pool of that size.
+    Session(const std::string &path, uint32_t mode, uint64_t tracked_bytes = 0);
+
+    cl_session *operator->() const { return reinterpret_cast<cl_session *>(memory_.data()); }
+    [[nodiscard]] cl_tracking &tracking() const
+    {
+        return *reinterpret_cast<cl_tracking *>(operator->() + 1);
+    }
+    // Makes sure that the disk has room for that part of the session.
+    void reserve(const void *start, uint64_t bytes) const;
+    // Tells the tool which file the pool is now.
+    void follow(const std::string &pool_path) const;
+    // Makes ready for a run. No process may be logging.
+    void restart(bool recording) const;
+    // What the tool could not follow, or nothing.
+    [[nodiscard]] std::string refusal() const;
+
+private:
+    File file_;
+    Mapping memory_;
+};
+
+// Turns the records in a session's ring into events.
+class Collector
+{
+public:
+    using Sink = std::function<void(const Event &, ThreadInfo)>;
+
+    Collector(const Session &session, StackTable &stacks, Sink sink);
+
+    // Takes what is in the ring, and returns how many bytes that was.
+    uint64_t drain();
+    // Frees the lock if its holder has died, logging the store that it was making.
+    void recover_from_death();
+
+private:
+    void take(const cl_record &record, Bytes payload);
+    void switch_thread(uint64_t id);
+
+    const Session &session_;
+    StackTable &stacks_;
+    Sink sink_;
+    std::vector<uint8_t> buffer_;
+    std::vector<uint32_t> stack_numbers_; // by the tool's number
+    std::unordered_map<uint64_t, uint32_t> thread_numbers_;
+    uint64_t thread_id_ = 0;
+    uint32_t thread_ = 0;
+    uint32_t thread_count_ = 0;
+    uint64_t event_count_ = 0;
+};
+
+} // namespace crashline

@@ -1,0 +1,70 @@
+// Whether an outcome is acceptable at a crash point. For --observe that takes reference outputs,
+// from images in which nothing is lost.
+#pragma once
+
+#include <set>
+
+#include "operations.hpp"
+#include "oracle.hpp"
+
+namespace crashline
+{
+
+enum class Verdict : uint8_t {
+    PASS,
+    UNDECIDED, // the outputs cannot tell
+    FAILED,    // the oracle itself said so, died or hung
+    WRONG_OUTPUT,
+    FLAKY,
+};
+
+inline bool is_failure(Verdict verdict)
+{
+    return verdict != Verdict::PASS && verdict != Verdict::UNDECIDED;
+}
+
+// What a crash within one segment may print.
+struct Expectation {
+    std::set<OutcomeId> allowed;
+    bool complete = true;   // whether any other output is known to be wrong
+    bool by_prefix = false; // no operation has begun, so any in-order prefix will do
+    OutcomeId before = NO_OUTCOME, after = NO_OUTCOME;
+    size_t in_flight = 0;
+    uint64_t quiet_at = 0; // stores before this event belong to no operation in flight
+    std::string operation; // the one in flight, or else the last that returned
+};
+
+class Judge
+{
+public:
+    explicit Judge(const Oracle &oracle) : oracle_(oracle) {}
+
+    void expect(std::vector<Expectation> by_segment) { expectations_ = std::move(by_segment); }
+    // Only for an oracle that observes.
+    [[nodiscard]] const Expectation &expectation(const CrashPoint &point) const
+    {
+        return expectations_.at(point.segment);
+    }
+
+    [[nodiscard]] Verdict operator()(const CrashPoint &point, OutcomeId id) const
+    {
+        const int status = oracle_.outcome(id).status;
+        if (status != 0)
+            return status == TWO_ANSWERS ? Verdict::FLAKY : Verdict::FAILED;
+        if (!oracle_.observes() || expectation(point).allowed.contains(id))
+            return Verdict::PASS;
+        return expectation(point).complete ? Verdict::WRONG_OUTPUT : Verdict::UNDECIDED;
+    }
+
+private:
+    const Oracle &oracle_;
+    std::vector<Expectation> expectations_;
+};
+
+// Runs the oracle on the reference images. The Timeline must hold the initial image, and is left
+// with the final one.
+std::vector<Expectation> find_expectations(const Trace &trace,
+                                           const std::vector<Boundary> &boundaries,
+                                           Timeline &timeline, Oracle &oracle);
+
+} // namespace crashline

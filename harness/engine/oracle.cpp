@@ -1,0 +1,301 @@
+#include "oracle.hpp"
+
+#include <future>
+#include <numeric>
+#include <sys/eventfd.h>
+#include <unordered_set>
+
+namespace crashline
+{
+
+namespace
+{
+
+// Each hang costs a whole timeout, and one bug can hang on thousands of states.
+constexpr unsigned HANGS_MAX = 4;
+constexpr size_t TREE_STEPS_MAX = 1 << 25;
+constexpr double TRACKED_SLOWDOWN_ALLOWANCE = 4;
+constexpr double TRACKED_START_SECONDS = 10;
+
+} // namespace
+
+Oracle::Oracle(OracleSettings settings, Timeline &timeline, WatchedBytes watched,
+               uint64_t largest_pool_bytes, Heartbeat heartbeat)
+    : settings_(std::move(settings)), timeline_(timeline), watched_(std::move(watched)),
+      heartbeat_(std::move(heartbeat)), cancel_(eventfd(0, EFD_CLOEXEC)),
+      bench_{timeline_,          watched_,
+             recovery_stacks_,   settings_.stdin_path,
+             largest_pool_bytes, settings_.records_recovery,
+             cancel_.get()},
+      workers_(settings_.seats.size()),
+      deadline_(settings_.time_limit_seconds > 0 ? seconds_now() + settings_.time_limit_seconds
+                                                 : std::numeric_limits<double>::infinity()),
+      tracked_timeout_(settings_.timeout_seconds + TRACKED_START_SECONDS)
+{
+    if (cancel_.get() < 0)
+        fail_with_errno("start the workers");
+    watched_.seal();
+}
+
+int64_t Oracle::told(const Crash &crash) const
+{
+    return observes() ? 0 : static_cast<int64_t>(crash.point->operations_done);
+}
+
+Hash Oracle::key(const Crash &crash) const
+{
+    return crash.hash() + salt('o', told(crash));
+}
+
+Hash Oracle::root(const Crash &crash) const
+{
+    return salt('e', timeline_.era()) + salt('o', told(crash));
+}
+
+void Oracle::track_reads(double seconds)
+{
+    tracks_ = true;
+    tracked_timeout_ = settings_.timeout_seconds + TRACKED_SLOWDOWN_ALLOWANCE * seconds;
+}
+
+void Oracle::watch_too(const EventList &events)
+{
+    for (size_t i = 0; i < events.size(); i++)
+        // Earlier runs may have read those bytes unnoticed.
+        if (events[i].kind == CL_STORE && watched_.add(events[i]))
+            tree_ = {};
+    watched_.seal();
+}
+
+void Oracle::forget_journal()
+{
+    std::vector<Cursor *> cursors;
+    for (const auto &worker : workers_)
+        if (worker)
+            cursors.push_back(&worker->cursor());
+    timeline_.forget(cursors);
+}
+
+void Oracle::restore_workers()
+{
+    for (const auto &worker : workers_)
+        if (worker)
+            worker->restore();
+}
+
+Stop Oracle::stop()
+{
+    if (stop_ == Stop::NOT_STOPPED && seconds_now() > deadline_)
+        stop_ = Stop::TIME_LIMIT;
+    return stop_;
+}
+
+Worker::Totals Oracle::totals() const
+{
+    Worker::Totals sum;
+    for (const auto &worker : workers_) {
+        const Worker::Totals part = worker ? worker->totals() : Worker::Totals{};
+        sum = {sum.runs + part.runs, sum.runs_without_fork + part.runs_without_fork,
+               sum.seconds + part.seconds};
+    }
+    return sum;
+}
+
+void Oracle::in_parallel(size_t threads, const std::function<void(Worker &)> &job)
+{
+    std::vector<std::future<void>> futures;
+    for (size_t i = 0; i < std::min(threads, workers_.size()); i++) {
+        futures.push_back(std::async(std::launch::async, [&, i] {
+            try {
+                if (!workers_[i])
+                    workers_[i] = std::make_unique<Worker>(settings_.seats[i], bench_);
+                job(*workers_[i]);
+            } catch (const Cancelled &) {
+                return; // whoever cancelled has the exception that matters
+            } catch (...) {
+                eventfd_write(cancel_.get(), 1);
+                throw;
+            }
+        }));
+    }
+    try {
+        for (std::future<void> &future : futures) {
+            while (future.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready)
+                heartbeat_();
+            future.get();
+        }
+    } catch (...) {
+        eventfd_write(cancel_.get(), 1);
+        throw;
+    }
+}
+
+Outcome Oracle::outcome_of(const Run &run)
+{
+    if (run.status != 0 || !observes())
+        return {run.status};
+    if (run.output.truncated)
+        throw Error("the --observe command printed more than 16 MiB, which is the limit. Have it "
+                    "print a digest.");
+    const Hash hash = hash_of(bytes_of(run.output.out));
+    const std::scoped_lock lock(outputs_mutex_);
+    if (!outputs_.contains(hash))
+        outputs_.emplace(hash, settings_.number_output(run.output.out));
+    return {0, outputs_[hash]};
+}
+
+OutcomeId Oracle::intern(Outcome outcome)
+{
+    const auto [found, is_new] = outcome_ids_.try_emplace(outcome, outcomes_.size());
+    if (is_new)
+        outcomes_.push_back(outcome);
+    return found->second;
+}
+
+OutcomeId Oracle::intern(const Run &run)
+{
+    return intern(outcome_of(run));
+}
+
+Run Oracle::run_on(Worker &worker, const Crash &crash, bool tracked)
+{
+    runs_++;
+    return worker.run(crash, told(crash), tracked,
+                      tracked ? tracked_timeout_ : settings_.timeout_seconds);
+}
+
+// Valgrind is slower than a CPU and knows fewer instructions and system calls. So a failure under
+// it counts only if it happens natively too; otherwise the native answer stands, for this image
+// alone.
+Run Oracle::run_confirmed(Worker &worker, const Crash &crash)
+{
+    Run tracked = run_on(worker, crash, true);
+    if (tracked.status == 0 && tracked.refusal.empty())
+        return tracked;
+    Run native = run_on(worker, crash, false);
+    if (native.status == tracked.status && tracked.refusal.empty())
+        return tracked;
+    if (tracked.refusal.empty() && tracked.status != HUNG && native.status != HUNG &&
+        (run_on(worker, crash, true).status != tracked.status ||
+         run_on(worker, crash, false).status != native.status))
+        native.status = TWO_ANSWERS;
+    native.reads = std::move(tracked.reads);
+    return native;
+}
+
+Run Oracle::run(const Crash &crash, bool tracked)
+{
+    Run result;
+    in_parallel(1, [&](Worker &worker) { result = run_on(worker, crash, tracked); });
+    return result;
+}
+
+Oracle::Knowledge Oracle::look_up(const Crash &crash, std::vector<Read> *reads)
+{
+    heartbeat_();
+    if (tracks_) {
+        const std::vector<Patch> undo = timeline_.build(timeline_.own(), crash);
+        const ReadTree::Walk walk = tree_.walk(root(crash), timeline_.own().image, reads);
+        Timeline::revert(timeline_.own(), undo);
+        if (!walk.leaf)
+            return {.track = true, .question = walk.edge};
+        if (walk.leaf->outcome != NO_OUTCOME)
+            return {
+                .outcome = walk.leaf->outcome, .by_reads = true, .recovery = walk.leaf->recovery};
+    }
+    const Hash image = key(crash);
+    return {.outcome = images_.find(image), .question = image};
+}
+
+void Oracle::learn(const Question &question, Result &result)
+{
+    const OutcomeId outcome = intern(result.outcome.value_or(Outcome{}));
+    Run &run = result.run;
+    const bool by_reads = run.followed && !run.began_by_reading_everything;
+    if (!by_reads)
+        remember(question.crash, outcome);
+    if (!question.track)
+        return;
+    unfollowed_runs_ += !by_reads;
+    // Tracking such an oracle again would only be slower.
+    if (run.began_by_reading_everything)
+        run.reads.clear();
+    const std::vector<Patch> undo = timeline_.build(timeline_.own(), question.crash);
+    tree_.add(root(question.crash), timeline_.own().image, run.reads,
+              by_reads ? ReadTree::Leaf{outcome, run.recovery} : ReadTree::Leaf{});
+    Timeline::revert(timeline_.own(), undo);
+}
+
+void Oracle::ask(const std::vector<Question> &questions)
+{
+    std::vector<Result> results(questions.size());
+    std::atomic<size_t> next = 0;
+    std::atomic<unsigned> hangs = hangs_;
+    in_parallel(stop() == Stop::NOT_STOPPED ? questions.size() : 0, [&](Worker &worker) {
+        for (size_t i = 0;
+             hangs < HANGS_MAX && seconds_now() <= deadline_ && (i = next++) < questions.size();) {
+            Run &run = results[i].run;
+            run = questions[i].track ? run_confirmed(worker, questions[i].crash)
+                                     : run_on(worker, questions[i].crash, false);
+            results[i].outcome = outcome_of(run);
+            run.output = {};
+            hangs += run.status == HUNG;
+        }
+    });
+
+    // In order, and only up to the last hang allowed, so that the number of workers cannot show.
+    if (tree_.steps() > TREE_STEPS_MAX)
+        tree_ = {};
+    for (size_t i = 0; i < results.size() && results[i].outcome && hangs_ < HANGS_MAX; i++) {
+        learn(questions[i], results[i]);
+        hangs_ += results[i].run.status == HUNG;
+    }
+    if (hangs_ >= HANGS_MAX)
+        stop_ = Stop::HANGS;
+}
+
+std::vector<OutcomeId> Oracle::answer(const std::vector<Crash> &crashes)
+{
+    std::vector<OutcomeId> outcomes(crashes.size(), NO_OUTCOME);
+    for (;;) {
+        std::vector<Question> questions;
+        std::unordered_set<Hash, HashHasher> asked;
+        for (size_t i = 0; i < crashes.size(); i++) {
+            if (outcomes[i] != NO_OUTCOME)
+                continue;
+            const Knowledge known = look_up(crashes[i]);
+            outcomes[i] = known.outcome;
+            if (known.outcome == NO_OUTCOME && asked.insert(known.question).second)
+                questions.push_back({crashes[i], known.track});
+        }
+        if (questions.empty() || stop() != Stop::NOT_STOPPED)
+            return outcomes;
+        ask(questions);
+    }
+}
+
+OutcomeId Oracle::insist(const Crash &crash)
+{
+    OutcomeId outcome = look_up(crash).outcome;
+    if (outcome == NO_OUTCOME)
+        outcome = images_.find(key(crash));
+    if (outcome == NO_OUTCOME) {
+        outcome = intern(run(crash, false));
+        remember(crash, outcome);
+    }
+    return outcome;
+}
+
+std::shared_ptr<const EventList> Oracle::recovery_of(const Crash &crash)
+{
+    const Run recorded = run(crash, true);
+    if (!recorded.refusal.empty())
+        throw Error("--depth cannot record recovery: " + recorded.refusal);
+    if (recorded.status != 0 || !recorded.opens_seen)
+        throw Error(
+            "--depth cannot record recovery: under Valgrind the checker fails, or leaves the "
+            "work to a process that it did not start. Use --depth 1.");
+    return recorded.recovery;
+}
+
+} // namespace crashline

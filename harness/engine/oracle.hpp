@@ -1,0 +1,124 @@
+// Answers "what does the oracle say about this image?", from earlier runs or on all cores.
+#pragma once
+
+#include <atomic>
+
+#include "answers.hpp"
+#include "worker.hpp"
+
+namespace crashline
+{
+
+struct OracleSettings {
+    std::vector<Seat> seats;
+    std::string stdin_path;
+    double timeout_seconds = 0;
+    double time_limit_seconds = 0; // 0 is none
+    bool records_recovery = false;
+    // For --observe: numbers each output, equal ones alike. Any thread may call it.
+    std::function<uint32_t(std::string_view)> number_output;
+};
+
+struct Outcome {
+    int status = 0;
+    uint32_t output = 0; // only for a status of 0
+    auto operator<=>(const Outcome &) const = default;
+};
+
+enum class Stop : uint8_t { NOT_STOPPED, TIME_LIMIT, HANGS };
+
+class Oracle
+{
+public:
+    Oracle(OracleSettings settings, Timeline &timeline, WatchedBytes watched,
+           uint64_t largest_pool_bytes, Heartbeat heartbeat);
+
+    // What is known of one image without a run.
+    struct Knowledge {
+        OutcomeId outcome = NO_OUTCOME;
+        bool by_reads =
+            false;          // the outcome holds wherever the reads agree, not just for this image
+        bool track = false; // if there is no outcome: whether a tracked run is worth making
+        Hash question = 0;  // runs for different questions cannot answer each other
+        std::shared_ptr<const EventList> recovery;
+    };
+    Knowledge look_up(const Crash &crash, std::vector<Read> *reads = nullptr);
+
+    struct Question {
+        Crash crash;
+        bool track;
+    };
+    // Runs these and remembers the results. After a stop, some stay unanswered.
+    void ask(const std::vector<Question> &questions);
+    // An outcome for each, with as few runs as can be. NO_OUTCOME only after a stop.
+    std::vector<OutcomeId> answer(const std::vector<Crash> &crashes);
+    // One outcome, whatever the limits say.
+    OutcomeId insist(const Crash &crash);
+    // A fresh run, whatever is known.
+    Run run(const Crash &crash, bool tracked);
+    // What recovery does to this image.
+    std::shared_ptr<const EventList> recovery_of(const Crash &crash);
+
+    OutcomeId intern(const Run &run);
+    [[nodiscard]] Outcome outcome(OutcomeId id) const { return outcomes_[id]; }
+    void remember(const Crash &crash, OutcomeId outcome) { images_.add(key(crash), outcome); }
+
+    // Turns read tracking on. `seconds` is what a tracked run of a good image took.
+    void track_reads(double seconds);
+    [[nodiscard]] bool tracks_reads() const { return tracks_; }
+    void watch_too(const EventList &events);
+
+    // Call between windows of crash points, and after the Timeline's image was resized or loaded.
+    void forget_journal();
+    void restore_workers();
+
+    Stop stop();
+    [[nodiscard]] bool observes() const { return static_cast<bool>(settings_.number_output); }
+    [[nodiscard]] Worker::Totals totals() const;
+    [[nodiscard]] uint64_t runs() const { return runs_; }
+    [[nodiscard]] uint64_t unfollowed_runs() const { return unfollowed_runs_; }
+    [[nodiscard]] size_t native_choice() const { return workers_[0]->native_choice(); }
+    [[nodiscard]] const StackTable &recovery_stacks() const { return recovery_stacks_; }
+
+private:
+    struct Result {
+        std::optional<Outcome> outcome;
+        Run run;
+    };
+
+    [[nodiscard]] int64_t told(const Crash &crash) const;
+    [[nodiscard]] Hash key(const Crash &crash) const;
+    [[nodiscard]] Hash root(const Crash &crash) const;
+    Outcome outcome_of(const Run &run);
+    OutcomeId intern(Outcome outcome);
+    Run run_on(Worker &worker, const Crash &crash, bool tracked);
+    Run run_confirmed(Worker &worker, const Crash &crash);
+    void learn(const Question &question, Result &result);
+    // Calls `job` in that many threads, each with its own worker.
+    void in_parallel(size_t threads, const std::function<void(Worker &)> &job);
+
+    OracleSettings settings_;
+    Timeline &timeline_;
+    WatchedBytes watched_;
+    Heartbeat heartbeat_;
+    StackTable recovery_stacks_;
+    Descriptor cancel_;
+    Bench bench_;
+    std::vector<std::unique_ptr<Worker>> workers_;
+    double deadline_;
+    double tracked_timeout_;
+    bool tracks_ = false;
+    Stop stop_ = Stop::NOT_STOPPED;
+    unsigned hangs_ = 0;
+    std::atomic<uint64_t> runs_ = 0;
+    uint64_t unfollowed_runs_ = 0;
+
+    ImageAnswers images_;
+    ReadTree tree_;
+    std::vector<Outcome> outcomes_;
+    std::map<Outcome, OutcomeId> outcome_ids_;
+    std::mutex outputs_mutex_;
+    std::unordered_map<Hash, uint32_t, HashHasher> outputs_;
+};
+
+} // namespace crashline

@@ -1,0 +1,58 @@
+// Writes the trace of a workload while it runs, and checks afterwards that nothing was missed.
+#pragma once
+
+#include <set>
+
+#include "collector.hpp"
+
+namespace crashline
+{
+
+struct RecordingSettings {
+    std::string pool_path;
+    std::string trace_path, trace_label;
+    std::string session_path, image_path; // scratch files
+    std::vector<std::string> op_functions;
+    bool annotations = false;
+};
+
+class Recording
+{
+public:
+    // Copies the pool as it is now into the trace.
+    Recording(const RecordingSettings &settings, Heartbeat heartbeat);
+
+    // Collects events for about that long, or until `fd` is readable.
+    void collect(int fd, double seconds);
+    // Once the workload has ended: takes the last events, and returns what the tool refused, if
+    // any.
+    std::string stop();
+    // Throws unless the initial image and the events add up to the pool as it now is.
+    void verify() const;
+    void finish(std::string_view info) { writer_.finish(info); }
+
+    [[nodiscard]] const StackTable &stacks() const { return stacks_; }
+    [[nodiscard]] std::vector<bool> op_functions_entered() const;
+
+    struct Tally {
+        uint64_t stores = 0, flushes = 0, fences = 0;
+        std::set<uint32_t> stacks_outside_operations;
+    };
+    [[nodiscard]] const Tally &tally() const { return tally_; }
+
+private:
+    void copy_initial_image();
+    void add(const Event &event, ThreadInfo thread);
+
+    std::string pool_path_;
+    Heartbeat heartbeat_;
+    Session session_;
+    Image image_;
+    TraceWriter writer_;
+    StackTable stacks_;
+    Collector collector_;
+    Tally tally_;
+    uint64_t open_operations_ = 0;
+};
+
+} // namespace crashline

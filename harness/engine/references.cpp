@@ -1,0 +1,306 @@
+// The reference images of --observe.
+//
+// Operations that overlap form a group, which starts and ends with none in flight; one operation by
+// itself is a group too. Inside a group any subset of those in flight may have happened. The image
+// for a subset is the group's first image with those operations' stores, which means something only
+// if none of them overwrites a store of an operation that is left out.
+#include <algorithm>
+#include <deque>
+
+#include "judge.hpp"
+
+namespace crashline
+{
+
+namespace
+{
+
+constexpr size_t GROUP_OPERATIONS_MAX = 256;
+constexpr size_t IN_FLIGHT_MAX = 6;
+constexpr size_t REFERENCES_AT_ONCE = 1024;
+
+using Subset = std::set<size_t>; // of a group's operations
+
+struct Group {
+    struct Stage {
+        size_t segment;
+        Subset done, in_flight;
+    };
+
+    size_t first_reference = 0;
+    CrashPoint first;
+    size_t operations = 0;
+    std::map<uint32_t, size_t> running; // by thread
+    std::vector<Stage> stages;
+
+    bool separable = false; // whether images of proper subsets can be built
+    EventList stores;
+    std::vector<size_t> owners;                      // of `stores`
+    std::unordered_map<uint64_t, size_t> last_owner; // by byte
+    std::map<size_t, Subset> overwritten;            // by each operation
+};
+
+class References
+{
+public:
+    References(const std::vector<Boundary> &boundaries, Timeline &timeline, Oracle &oracle)
+        : boundaries_(boundaries), timeline_(timeline), oracle_(oracle),
+          segments_(boundaries.size() + 1)
+    {
+        segments_[0].expected.by_prefix = true;
+    }
+
+    void add(const Event &event, bool pool_exists);
+    std::vector<Expectation> finish();
+
+private:
+    struct Segment {
+        Expectation expected;
+        std::vector<size_t> allowed; // references, like the next two
+        size_t before = 0, after = 0;
+    };
+
+    size_t refer(CrashPoint point);
+    size_t refer_to_present();
+    void resolve();
+    void cross(const Boundary &boundary);
+    void begin_group(const Boundary &boundary);
+    void end_group();
+    void end_quiet_segment(size_t reference);
+    void add_to_group(const Event &store);
+    void allow_subsets(const Group::Stage &stage, std::map<Subset, size_t> &built);
+    std::optional<size_t> refer_to(const Subset &subset);
+
+    const std::vector<Boundary> &boundaries_;
+    Timeline &timeline_;
+    Oracle &oracle_;
+    std::vector<Segment> segments_;
+    size_t segment_ = 0;
+    bool pool_exists_ = false;
+    std::optional<Group> group_;
+    std::deque<std::pair<size_t, CrashPoint>> waiting_;
+    std::vector<OutcomeId> outcomes_; // by reference
+};
+
+size_t References::refer(CrashPoint point)
+{
+    if (pool_exists_)
+        waiting_.emplace_back(outcomes_.size(), std::move(point));
+    outcomes_.push_back(NO_OUTCOME);
+    return outcomes_.size() - 1;
+}
+
+size_t References::refer_to_present()
+{
+    CrashPoint point;
+    timeline_.locate(point);
+    return refer(std::move(point));
+}
+
+void References::resolve()
+{
+    std::vector<Crash> crashes;
+    crashes.reserve(waiting_.size());
+    for (const auto &[reference, point] : waiting_)
+        crashes.push_back({.point = &point});
+    const std::vector<OutcomeId> outcomes = oracle_.answer(crashes);
+    for (size_t i = 0; i < outcomes.size(); i++)
+        outcomes_[waiting_[i].first] = outcomes[i];
+    waiting_.clear();
+    oracle_.forget_journal();
+}
+
+void References::add(const Event &event, bool pool_exists)
+{
+    pool_exists_ = pool_exists;
+    const bool changes = event.kind == CL_RESIZE || event.kind == CL_STORE;
+    if (segment_ == 0 && changes && !event.continues_store())
+        segments_[0].allowed.push_back(refer_to_present());
+    if (segment_ < boundaries_.size() && boundaries_[segment_].event == event.index)
+        cross(boundaries_[segment_]);
+
+    if (event.kind == CL_RESIZE) {
+        if (group_)
+            group_->separable = false;
+        resolve();
+        timeline_.resize(event.offset);
+        oracle_.restore_workers();
+    } else if (event.kind == CL_STORE) {
+        if (group_ && group_->separable)
+            add_to_group(event);
+        timeline_.store(event);
+    }
+    const bool full = waiting_.size() >= REFERENCES_AT_ONCE || timeline_.journal_is_long();
+    if (full && !(group_ && group_->separable))
+        resolve();
+}
+
+void References::end_quiet_segment(size_t reference)
+{
+    Segment &quiet = segments_[segment_];
+    quiet.allowed.push_back(reference);
+    quiet.after = reference;
+}
+
+void References::begin_group(const Boundary &boundary)
+{
+    group_.emplace();
+    timeline_.locate(group_->first);
+    group_->first.events = boundary.event;
+    group_->first_reference = refer(group_->first);
+    group_->separable = segment_ + 1 < boundaries_.size() && boundaries_[segment_ + 1].begins;
+    end_quiet_segment(group_->first_reference);
+}
+
+void References::cross(const Boundary &boundary)
+{
+    if (!group_)
+        begin_group(boundary);
+    Group &group = group_.value();
+    Group::Stage stage = group.stages.empty() ? Group::Stage{} : group.stages.back();
+    stage.segment = ++segment_;
+    Expectation &expected = segments_[segment_].expected;
+    expected.operation =
+        boundary.begins ? boundary.name : segments_[segment_ - 1].expected.operation;
+    if (boundary.begins) {
+        group.running[boundary.thread] = group.operations;
+        stage.in_flight.insert(group.operations++);
+        group.separable = group.separable && group.operations <= GROUP_OPERATIONS_MAX;
+    } else {
+        const size_t operation = group.running.extract(boundary.thread).mapped();
+        stage.in_flight.erase(operation);
+        // Past the limit it only matters that something is done.
+        if (stage.done.size() <= GROUP_OPERATIONS_MAX)
+            stage.done.insert(operation);
+    }
+    expected.in_flight = stage.in_flight.size();
+    expected.quiet_at = stage.in_flight.empty() ? UINT64_MAX : group.first.events;
+    if (stage.in_flight.empty())
+        end_group();
+    else
+        group.stages.push_back(std::move(stage));
+}
+
+void References::add_to_group(const Event &store)
+{
+    Group &group = group_.value();
+    const auto running = group.running.find(store.thread);
+    if (running == group.running.end()) {
+        group.separable = false;
+        return;
+    }
+    group.stores.add(store);
+    group.owners.push_back(running->second);
+    for (uint64_t byte = store.offset; byte < store.offset + store.payload.size(); byte++) {
+        size_t &owner = group.last_owner.try_emplace(byte, running->second).first->second;
+        group.overwritten[running->second].insert(std::exchange(owner, running->second));
+    }
+}
+
+std::optional<size_t> References::refer_to(const Subset &subset)
+{
+    Group &group = group_.value();
+    for (const size_t operation : subset)
+        if (!std::ranges::includes(subset, group.overwritten[operation]))
+            return std::nullopt;
+    const size_t present = timeline_.own().position;
+    timeline_.seek(timeline_.own(), group.first.position);
+    Branch branch({.point = &group.first}, [&](uint64_t offset) { return timeline_.line(offset); });
+    for (size_t i = 0; i < group.stores.size(); i++)
+        if (subset.contains(group.owners[i]))
+            branch.store(group.stores[i]);
+    timeline_.seek(timeline_.own(), present);
+    CrashPoint point;
+    branch.locate(point);
+    return refer(std::move(point));
+}
+
+void References::allow_subsets(const Group::Stage &stage, std::map<Subset, size_t> &built)
+{
+    Segment &segment = segments_[stage.segment];
+    const std::vector<size_t> in_flight(stage.in_flight.begin(), stage.in_flight.end());
+    for (size_t chosen = 0; chosen < size_t{1} << in_flight.size(); chosen++) {
+        Subset subset = stage.done;
+        for (size_t i = 0; i < in_flight.size(); i++)
+            if (chosen >> i & 1)
+                subset.insert(in_flight[i]);
+        if (!built.contains(subset))
+            if (const auto reference = refer_to(subset))
+                built[subset] = *reference;
+        if (built.contains(subset))
+            segment.allowed.push_back(built[subset]);
+        else
+            segment.expected.complete = false;
+    }
+}
+
+void References::end_group()
+{
+    const Group &group = group_.value();
+    const size_t last_reference = refer_to_present();
+    std::map<Subset, size_t> built;
+    for (const Group::Stage &stage : group.stages) {
+        Segment &segment = segments_[stage.segment];
+        segment.before = group.first_reference;
+        segment.after = last_reference;
+        if (stage.done.empty())
+            segment.allowed.push_back(group.first_reference);
+        if (*stage.in_flight.rbegin() + 1 == group.operations ||
+            stage.done.contains(group.operations - 1))
+            segment.allowed.push_back(last_reference);
+        if (group.separable && stage.in_flight.size() <= IN_FLIGHT_MAX)
+            allow_subsets(stage, built);
+        else
+            segment.expected.complete = group.operations == 1;
+    }
+    if (segments_[segment_].expected.in_flight == 0) {
+        segments_[segment_].allowed.push_back(last_reference);
+        segments_[segment_].before = last_reference;
+    }
+    group_.reset();
+}
+
+std::vector<Expectation> References::finish()
+{
+    pool_exists_ = true;
+    if (group_)
+        end_group();
+    else
+        end_quiet_segment(refer_to_present());
+    resolve();
+
+    std::vector<Expectation> expectations;
+    for (Segment &segment : segments_) {
+        Expectation &expected = segment.expected;
+        for (const size_t reference : segment.allowed) {
+            const OutcomeId outcome = outcomes_[reference];
+            if (outcome != NO_OUTCOME && oracle_.outcome(outcome).status == 0)
+                expected.allowed.insert(outcome);
+            else if (!expected.by_prefix && reference != segment.before)
+                expected.complete = false;
+        }
+        expected.before = outcomes_[segment.before];
+        expected.after = outcomes_[segment.after];
+        expectations.push_back(std::move(expected));
+    }
+    return expectations;
+}
+
+} // namespace
+
+std::vector<Expectation> find_expectations(const Trace &trace,
+                                           const std::vector<Boundary> &boundaries,
+                                           Timeline &timeline, Oracle &oracle)
+{
+    References references(boundaries, timeline, oracle);
+    bool pool_exists = trace.pools()[0].existed;
+    EventReader reader(trace);
+    while (const Event *event = reader.next()) {
+        references.add(*event, pool_exists);
+        if (event->kind == CL_RESIZE)
+            pool_exists = event->flags != CL_REMOVED;
+    }
+    return references.finish();
+}
+
+} // namespace crashline

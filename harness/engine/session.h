@@ -1,0 +1,135 @@
+/* The memory that the engine shares with every process under the Valgrind tool.
+ *
+ * It is private to one build and never stored, so it has no version. The file holds a cl_session,
+ * and when reads are tracked it goes on with a cl_tracking and that structure's page table.
+ */
+#ifndef CRASHLINE_SESSION_H
+#define CRASHLINE_SESSION_H
+
+#include <stdint.h>
+
+enum {
+    CL_PAGE_BYTES = 4096,
+    CL_WORDS_PER_PAGE = CL_PAGE_BYTES / 8,
+    CL_PATH_BYTES = 4096,
+    CL_RING_BYTES = 4 << 20,
+    CL_PAYLOAD_MAX_BYTES = 32768,
+    CL_OP_FUNCTIONS_MAX = 64,
+    CL_OP_FUNCTION_BYTES = 512,
+    CL_SLOTS_MAX = 1 << 18,
+    CL_TOUCHES_MAX = 1 << 24,
+    CL_WARM_MAX = 1 << 16,
+};
+
+/* What the tool instruments for; fixed for the life of a session. */
+enum { CL_MODE_RECORD = 1, CL_MODE_TRACK = 2, CL_MODE_ANNOTATIONS = 4 };
+
+/* Up to CL_UNMAP these are the event kinds of spec/trace-format.md. */
+enum cl_kind {
+    CL_STORE = 1,
+    CL_FLUSH = 2,
+    CL_FENCE = 3,
+    CL_SYNC = 4,
+    CL_RESIZE = 5,
+    CL_THREAD = 6,
+    CL_MARKER = 7,
+    CL_DEATH = 8,
+    CL_MAP = 9,
+    CL_UNMAP = 10,
+    CL_STACK = 100,      /* per frame: 8-byte address, object path, NUL, function name, NUL */
+    CL_THREAD_END = 101, /* the kernel may now reuse the thread's id */
+};
+
+/* Each kind's flags, as in spec/trace-format.md. */
+enum { CL_STORE_NON_TEMPORAL = 1, CL_STORE_KERNEL = 2, CL_STORE_ATOMIC = 4, CL_STORE_JOINED = 8 };
+enum { CL_CLFLUSH, CL_CLFLUSHOPT, CL_CLWB };
+enum { CL_SFENCE, CL_MFENCE, CL_LOCKED };
+enum { CL_MSYNC, CL_FSYNC, CL_SYNC_WRITE };
+enum { CL_RESIZED, CL_CREATED, CL_REMOVED };
+enum { CL_MARK_TEXT, CL_MARK_BEGIN, CL_MARK_END };
+enum { CL_EXITED, CL_KILLED };
+
+/* One entry of the ring, followed by its payload padded to 8 bytes. SYNC has a length as its
+ * payload, and MAP and UNMAP a length and an address. THREAD has `pid << 32 | tid` as its offset.
+ */
+struct cl_record {
+    uint8_t kind;
+    uint8_t flags;
+    uint16_t payload_bytes;
+    uint32_t stack;
+    uint64_t offset;
+};
+
+/* The store that the lock's holder is making. If the holder is killed, the engine logs these bytes
+ * as they then stand and frees the lock. */
+struct cl_intent {
+    uint64_t offset;
+    uint64_t bytes;
+    uint64_t thread;
+    uint32_t stack;
+    uint32_t flags;
+};
+
+struct cl_session {
+    uint32_t mode;
+    int32_t engine_pid;
+    uint64_t table_pages;
+    char pool_path[CL_PATH_BYTES];
+    uint32_t op_function_count;
+    char op_functions[CL_OP_FUNCTIONS_MAX][CL_OP_FUNCTION_BYTES];
+    uint8_t op_function_entered[CL_OP_FUNCTIONS_MAX];
+
+    uint32_t recording;
+    uint32_t refused; /* the tool met what it cannot follow; `refusal` says what */
+    char refusal[1024];
+
+    /* The lock holds a pid. It orders pool stores with their records, and guards all down to
+     * `head`. */
+    __attribute__((aligned(64))) uint32_t lock;
+    uint32_t pool_exists;
+    uint64_t pool_device;
+    uint64_t pool_inode;
+    uint64_t pool_bytes;
+    uint32_t pool_generation; /* counts removals: older mappings show another file */
+    uint32_t stack_count;
+    uint64_t last_thread;
+    struct cl_intent intent;
+    __attribute__((aligned(64))) uint64_t head;
+    __attribute__((aligned(64))) uint64_t tail;
+    __attribute__((aligned(64))) uint8_t ring[CL_RING_BYTES];
+};
+
+/* One bit per byte, so one array element per word, of a page that differs between crash states. */
+struct cl_slot {
+    uint8_t watched[CL_WORDS_PER_PAGE];
+    uint8_t read[CL_WORDS_PER_PAGE];
+    uint8_t written[CL_WORDS_PER_PAGE];
+};
+
+/* A touch is `word number << 9 | CL_TOUCH_WRITE or 0 | byte mask`. */
+enum { CL_TOUCH_WRITE = 0x100, CL_TOUCH_WORD_SHIFT = 9 };
+
+/* Page table entries: 0 is not watched, CL_SLOT_NONE is watched but found no free slot. */
+#define CL_SLOT_NONE 0xffffffffU
+
+/* Work that a forked run did on Valgrind's code cache, for the server to repeat. */
+struct cl_warmth {
+    uint64_t address; /* guest code to translate, or with `chain` host code to patch */
+    uint16_t chain;
+    uint16_t sector;
+    uint16_t entry;
+    uint16_t fast;
+};
+
+struct cl_tracking {
+    uint32_t unfollowed; /* the run must be taken to have read everything */
+    uint32_t opens;      /* of the image, to compare with what the kernel saw */
+    uint32_t touch_count;
+    uint32_t first_call_touches; /* those of a system call that made the run's first read */
+    uint32_t warmth_count;
+    struct cl_warmth warmth[CL_WARM_MAX];
+    uint64_t touches[CL_TOUCHES_MAX];
+    struct cl_slot slots[CL_SLOTS_MAX];
+};
+
+#endif

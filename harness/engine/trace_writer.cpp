@@ -1,0 +1,117 @@
+#include <fcntl.h>
+#include <xxhash.h>
+#include <zstd.h>
+
+#include "trace.hpp"
+
+namespace crashline
+{
+
+namespace
+{
+
+constexpr size_t CHUNK_TARGET_BYTES = 1 << 20;
+constexpr int COMPRESSION_LEVEL = 1;
+
+} // namespace
+
+uint64_t chunk_checksum(Bytes header, Bytes stored, uint64_t previous)
+{
+    const uint64_t seed = XXH3_64bits_withSeed(header.data(), header.size(), previous);
+    return XXH3_64bits_withSeed(stored.data(), stored.size(), seed);
+}
+
+TraceWriter::TraceWriter(const std::string &path, const std::string &label, PoolInfo pool)
+    : file_(path, O_WRONLY | O_CREAT | O_TRUNC, label)
+{
+    Encoder header;
+    header.raw(bytes_of(TRACE_MAGIC));
+    header.fixed(TRACE_VERSION);
+    file_.write_at(0, header.bytes());
+    position_ = header.bytes().size();
+
+    begin("POOL");
+    chunk_.byte(pool.existed);
+    chunk_.number(pool.bytes);
+}
+
+void TraceWriter::begin(std::string_view tag)
+{
+    if (tag != tag_ || chunk_.bytes().size() >= CHUNK_TARGET_BYTES)
+        end_chunk();
+    tag_ = tag;
+}
+
+void TraceWriter::end_chunk()
+{
+    const Bytes raw = chunk_.bytes();
+    if (raw.empty())
+        return;
+    stored_.resize(ZSTD_compressBound(raw.size()));
+    const size_t size =
+        ZSTD_compress(stored_.data(), stored_.size(), raw.data(), raw.size(), COMPRESSION_LEVEL);
+    if (ZSTD_isError(size))
+        throw std::bad_alloc();
+    const Bytes stored = Bytes(stored_).first(size);
+
+    Encoder header;
+    header.raw(bytes_of(tag_));
+    header.fixed(static_cast<uint32_t>(stored.size()));
+    header.fixed(static_cast<uint32_t>(raw.size()));
+    checksum_ = chunk_checksum(header.bytes(), stored, checksum_);
+    header.fixed(checksum_);
+    file_.write_at(position_, header.bytes());
+    file_.write_at(position_ + CHUNK_HEADER_BYTES, stored);
+    position_ += CHUNK_HEADER_BYTES + stored.size();
+    chunk_.clear();
+    offset_ = 0;
+}
+
+void TraceWriter::add_data(uint64_t offset, Bytes bytes)
+{
+    begin("DATA");
+    chunk_.number(0);
+    chunk_.number(offset);
+    chunk_.sized(bytes);
+}
+
+void TraceWriter::encode(const Event &event)
+{
+    const bool has_offset = event.kind != CL_FENCE && event.kind != CL_THREAD &&
+                            event.kind != CL_MARKER && event.kind != CL_DEATH;
+    const uint64_t offset = has_offset ? event.offset : offset_;
+    chunk_.byte(event.kind);
+    chunk_.byte(event.flags);
+    chunk_.number(event.stack);
+    chunk_.difference(offset, offset_);
+    chunk_.sized(event.payload);
+    offset_ = offset;
+}
+
+void TraceWriter::add_event(const Event &event, ThreadInfo thread)
+{
+    begin("EVNT");
+    if (event.thread != thread_) {
+        thread_ = event.thread;
+        Encoder ids;
+        ids.fixed(thread_);
+        ids.fixed(thread.pid);
+        ids.fixed(thread.tid);
+        encode({.kind = CL_THREAD, .payload = ids.bytes()});
+    }
+    encode(event);
+    events_++;
+}
+
+void TraceWriter::finish(std::string_view info)
+{
+    for (size_t at = 0; at < info.size(); at += CHUNK_TARGET_BYTES) {
+        begin("INFO");
+        chunk_.raw(bytes_of(info.substr(at, CHUNK_TARGET_BYTES)));
+    }
+    begin("DONE");
+    chunk_.number(events_);
+    end_chunk();
+}
+
+} // namespace crashline

@@ -1,0 +1,94 @@
+#include "tracker.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "timeline.hpp"
+
+namespace crashline
+{
+
+bool WatchedBytes::add(const Event &store)
+{
+    const uint64_t before = count_;
+    each_line(store, [&](uint64_t line) {
+        uint64_t &known = pages_[line / PAGE_BYTES][line % PAGE_BYTES / LINE_BYTES];
+        const uint64_t fresh = bytes_in_line(store, line) & ~known;
+        if (fresh == 0)
+            return;
+        known |= fresh;
+        count_ += std::popcount(fresh);
+        if (entries_.size() == sealed_ || entries_.back().line != line)
+            entries_.push_back({line, 0});
+        entries_.back().bytes |= fresh;
+    });
+    return count_ > before;
+}
+
+Tracker::Tracker(const std::string &path, bool records, uint64_t pool_bytes)
+    : session_(path, CL_MODE_TRACK | (records ? CL_MODE_RECORD : 0), pool_bytes)
+{
+    session_.reserve(&session_.tracking(), offsetof(cl_tracking, touches));
+}
+
+uint32_t &Tracker::table_entry(uint64_t page) const
+{
+    return reinterpret_cast<uint32_t *>(&session_.tracking() + 1)[page];
+}
+
+void Tracker::catch_up(const WatchedBytes &watched)
+{
+    cl_tracking &tracking = session_.tracking();
+    for (; entries_applied_ < watched.entries().size(); entries_applied_++) {
+        const auto [line, bytes] = watched.entries()[entries_applied_];
+        uint32_t &entry = table_entry(line / PAGE_BYTES);
+        if (entry == 0 && slots_used_ < CL_SLOTS_MAX) {
+            session_.reserve(&tracking.slots[slots_used_], sizeof(cl_slot));
+            entry = ++slots_used_;
+        } else if (entry == 0) {
+            entry = CL_SLOT_NONE;
+        }
+        for (size_t word = 0; word < LINE_WORDS && entry != CL_SLOT_NONE; word++)
+            tracking.slots[entry - 1].watched[line % PAGE_BYTES / WORD_BYTES + word] |=
+                static_cast<uint8_t>(bytes >> word * WORD_BYTES);
+    }
+    // A run touches a byte at most once, and usually a word at once.
+    const uint64_t likely = std::min<uint64_t>(watched.count() / 4, CL_TOUCHES_MAX);
+    if (likely > touches_reserved_)
+        session_.reserve(tracking.touches, sizeof(uint64_t) * (touches_reserved_ = likely));
+}
+
+bool Tracker::began_by_reading(const WatchedBytes &watched) const
+{
+    const cl_tracking &tracking = session_.tracking();
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < std::min<uint32_t>(tracking.first_call_touches, CL_TOUCHES_MAX); i++)
+        bytes += std::popcount(tracking.touches[i] & 0xff);
+    return bytes >= watched.count();
+}
+
+std::vector<Read> Tracker::take_reads()
+{
+    cl_tracking &tracking = session_.tracking();
+    std::vector<Read> reads;
+    for (uint32_t i = 0; i < std::min<uint32_t>(tracking.touch_count, CL_TOUCHES_MAX); i++) {
+        const uint64_t touch = std::exchange(tracking.touches[i], 0);
+        if (touch == 0) // its process was killed before the access
+            continue;
+        const Read read{touch >> CL_TOUCH_WORD_SHIFT, static_cast<uint8_t>(touch)};
+        cl_slot &slot = tracking.slots[table_entry(read.offset() / PAGE_BYTES) - 1];
+        slot.read[read.word % CL_WORDS_PER_PAGE] = slot.written[read.word % CL_WORDS_PER_PAGE] = 0;
+        if (!(touch & CL_TOUCH_WRITE))
+            reads.push_back(read);
+    }
+    if (tracking.touch_count > CL_TOUCHES_MAX) {
+        for (cl_slot &slot : std::span(tracking.slots, slots_used_)) {
+            std::ranges::fill(slot.read, 0);
+            std::ranges::fill(slot.written, 0);
+        }
+    }
+    tracking.touch_count = tracking.first_call_touches = tracking.opens = tracking.unfollowed = 0;
+    return reads;
+}
+
+} // namespace crashline

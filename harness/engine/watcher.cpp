@@ -1,0 +1,54 @@
+#include "watcher.hpp"
+
+#include <array>
+#include <cstring>
+#include <sys/inotify.h>
+#include <unistd.h>
+
+namespace crashline
+{
+
+namespace
+{
+
+constexpr uint32_t WRITING = IN_CLOSE_WRITE | IN_MODIFY;
+constexpr uint32_t REARRANGING = IN_CREATE | IN_DELETE | IN_MOVE | IN_ATTRIB | IN_MOVE_SELF;
+
+} // namespace
+
+Watcher::Watcher() : inotify_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC))
+{
+    if (inotify_.get() < 0)
+        fail_with_errno("watch the crash image (see fs.inotify.max_user_instances)");
+}
+
+// The kernel merges equal events in a row. With each open also reported on the folder none are,
+// so opens can be counted.
+void Watcher::watch(const std::string &folder, const std::string &image)
+{
+    image_watch_ = inotify_add_watch(inotify_.get(), image.c_str(), IN_OPEN | WRITING);
+    if (image_watch_ < 0 ||
+        inotify_add_watch(inotify_.get(), folder.c_str(), IN_OPEN | REARRANGING) < 0)
+        fail_with_errno("watch the crash image (see fs.inotify.max_user_watches)");
+}
+
+Activity Watcher::activity()
+{
+    Activity seen;
+    std::array<char, 4096> buffer; // NOLINT(cppcoreguidelines-pro-type-member-init)
+    const auto roomy = static_cast<ssize_t>(buffer.size() / 2);
+    for (ssize_t got = roomy; got >= roomy;) {
+        got = read(inotify_.get(), buffer.data(), buffer.size());
+        for (ssize_t at = 0; at < got;) {
+            inotify_event event; // NOLINT(cppcoreguidelines-pro-type-member-init)
+            std::memcpy(&event, &buffer.at(at), sizeof event);
+            at += static_cast<ssize_t>(sizeof event + event.len);
+            seen.opens += event.wd == image_watch_ && (event.mask & IN_OPEN);
+            seen.may_have_written |= (event.mask & (WRITING | IN_Q_OVERFLOW)) != 0;
+            seen.rearranged |= (event.mask & (REARRANGING | IN_Q_OVERFLOW)) != 0;
+        }
+    }
+    return seen;
+}
+
+} // namespace crashline

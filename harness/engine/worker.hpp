@@ -1,0 +1,93 @@
+// One core's worth of oracle: an image of its own, and the servers that run the oracle on it.
+#pragma once
+
+#include "server.hpp"
+#include "timeline.hpp"
+#include "tracker.hpp"
+#include "watcher.hpp"
+
+namespace crashline
+{
+
+struct Seat {
+    std::string folder; // holds the image and nothing else
+    std::string image_path, session_path;
+    // Ways to start a server, fastest first. The last must suit any oracle.
+    std::vector<Command> native, tracked;
+    std::vector<std::string> environment;
+};
+
+// What all workers share. The search changes none of it while they run.
+struct Bench {
+    const Timeline &timeline;
+    const WatchedBytes &watched;
+    StackTable &recovery_stacks;
+    std::string stdin_path;
+    uint64_t largest_pool_bytes;
+    bool records_recovery;
+    int cancel;
+};
+
+// Beside wait statuses.
+constexpr int HUNG = -1;
+constexpr int TWO_ANSWERS = -2;
+
+struct Run {
+    int status = 0;
+    Server::Output output;
+    bool opened_image = false;
+    double seconds = 0;
+
+    // From a tracked run only.
+    std::vector<Read> reads;
+    bool opens_seen = false; // only processes under the tool opened the image
+    bool followed = false;   // if not, it may have read anything
+    bool began_by_reading_everything = false;
+    std::string refusal;
+    std::shared_ptr<const EventList> recovery;
+};
+
+class Worker
+{
+public:
+    Worker(Seat seat, const Bench &bench);
+
+    // Builds the image, runs the oracle on it, and undoes whatever that changed.
+    Run run(const Crash &crash, int64_t operations_done, bool tracked, double seconds);
+
+    [[nodiscard]] Cursor &cursor() { return *cursor_; }
+    // After the Timeline's image has been resized or loaded anew.
+    void restore();
+
+    struct Totals {
+        uint64_t runs = 0, runs_without_fork = 0;
+        double seconds = 0;
+    };
+    [[nodiscard]] const Totals &totals() const { return totals_; }
+    [[nodiscard]] size_t native_choice() const { return native_.choice; }
+
+private:
+    struct Backend {
+        std::unique_ptr<Server> server;
+        size_t choice = 0;
+    };
+
+    void make_image();
+    void start(Backend &backend, const std::vector<Command> &commands, double seconds);
+    std::optional<Run> attempt(const Crash &crash, int64_t operations_done, bool tracked,
+                               double seconds);
+    std::optional<cl_reply> await_recording(Server &server, double seconds, Run &run);
+    void clean_up(const Activity &activity, const std::vector<Patch> &undo);
+    void ignore_own_writes();
+
+    Seat seat_;
+    const Bench &bench_;
+    Watcher watcher_;
+    std::unique_ptr<Cursor> cursor_;
+    uint64_t writes_seen_ = 0;
+    std::optional<Tracker> tracker_;
+    Backend native_, tracked_;
+    Totals totals_;
+};
+
+} // namespace crashline
