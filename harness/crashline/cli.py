@@ -8,7 +8,14 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from crashline.commands.demo import demo
+from crashline.commands.doctor import doctor
 from crashline.commands.model import model
+from crashline.commands.record import record
+from crashline.commands.replay import replay
+from crashline.commands.repro import repro
+from crashline.commands.run import run
+from crashline.commands.show import show
 from crashline.errors import CrashlineError, ExitStatus
 from crashline.terminal import note, say
 
@@ -19,7 +26,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(model)
+for _command in (run, record, replay, repro, show, model, doctor, demo):
+    app.command()(_command)
 
 
 def _print_version(wanted: bool) -> None:

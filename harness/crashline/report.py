@@ -12,6 +12,8 @@ from crashline.scratch import atomic_output
 class Frame(BaseModel):
     """One call on a stack. Without debug information it has no file and no line."""
 
+    model_config = ConfigDict(frozen=True)
+
     function: str
     object: str
     file: str | None = None
@@ -56,6 +58,7 @@ class Report(BaseModel):
     exhaustive: bool | None = None
     crash_points: int | None = None
     bounded_crash_points: int | None = None
+    recovery_crash_points: int | None = None
     states_checked: int | None = None
     states_covered: str | None = None
     states_total: str | None = None

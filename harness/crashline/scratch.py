@@ -29,11 +29,12 @@ def _uninterrupted() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _base(needed_bytes: int) -> Path:
+def _base(needed_bytes: int, executable: bool) -> Path:
     """`TMPDIR` if set; otherwise memory when there is room, since recovery code calls fsync."""
     if (
         not os.environ.get("TMPDIR")
         and os.access(_MEMORY, os.W_OK)
+        and not (executable and os.statvfs(_MEMORY).f_flag & os.ST_NOEXEC)
         and shutil.disk_usage(_MEMORY).free > 2 * needed_bytes + _HEADROOM_BYTES
     ):
         return _MEMORY
@@ -42,9 +43,9 @@ def _base(needed_bytes: int) -> Path:
 
 
 @contextmanager
-def scratch_folder(needed_bytes: int = 0) -> Iterator[Path]:
+def scratch_folder(needed_bytes: int = 0, *, executable: bool = False) -> Iterator[Path]:
     """A private folder, removed on the way out."""
-    base = _base(needed_bytes)
+    base = _base(needed_bytes, executable)
     folder = base / f"crashline-{secrets.token_hex(6)}"
     try:
         try:
@@ -73,19 +74,30 @@ def check_writable(path: Path) -> None:
         raise CrashlineError(f"cannot write {path}: {folder} is not writable. Choose another path.")
 
 
+def check_distinct(output: Path, *inputs: Path) -> None:
+    """Refuses an output that would replace one of the command's other files."""
+    check_writable(output)
+    for other in inputs:
+        if output.resolve() == other.resolve():
+            raise CrashlineError(f"writing {output} would replace {other}. Choose another path.")
+
+
 def _is_special(path: Path) -> bool:
     return path.exists() and not path.is_file()
 
 
 @contextmanager
-def atomic_output(path: Path) -> Iterator[Path]:
+def atomic_output(path: Path, *, streams: bool = True) -> Iterator[Path]:
     """Yields a path to write, which replaces `path` if the block ends without an exception.
 
-    A device or a pipe, such as /dev/stdout, cannot be replaced: it is written in place.
+    A device or a pipe, such as /dev/stdout, cannot be replaced: it is written in place, or
+    refused if the writer needs a real file and so has no use for `streams`.
     """
     check_writable(path)
     try:
         if _is_special(path):
+            if not streams:
+                raise CrashlineError(f"cannot write {path}: it is not a regular file. Name one.")
             yield path
             return
         target = path.resolve()

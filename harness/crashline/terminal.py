@@ -1,6 +1,8 @@
 """Printing that keeps users' text inert, and progress for terminals and logs."""
 
+import os
 import re
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -28,8 +30,13 @@ def say(text: str = "", *, style: str | None = None, file: TextIO | None = None)
         from rich.text import Text
 
         Console(file=stream, soft_wrap=True).print(Text(inert(text), style=style))
-    else:
+        return
+    try:
         print(inert(text), file=stream, flush=True)
+    except BrokenPipeError:
+        # The reader has seen enough, as with `| head`. Status 1 would mean "findings".
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        sys.exit(128 + signal.SIGPIPE)
 
 
 def note(text: str, *, style: str | None = None) -> None:

@@ -1,0 +1,149 @@
+"""The native engine. Paths, and text from programs, are bytes."""
+
+import enum
+from collections.abc import Callable
+from typing import TypedDict
+
+from crashline.oracle import EngineSettings
+
+VALGRIND_VERSION: str
+HUNG: int
+
+# address, object, function
+RawStack = list[tuple[int, bytes, bytes]]
+# index, kind, flags, pool, thread, pid, stack, offset, payload
+RawEvent = tuple[int, int, int, int, int, int, int, int, bytes]
+
+class Trace:
+    def __init__(self, path: bytes, /) -> None: ...
+    info: bytes
+    content_bytes: int
+    pool_bytes: list[int | None]
+    def write_image(self, finding_id: bytes, path: bytes, label: bytes, /) -> None: ...
+
+class EventReader:
+    def __init__(self, trace: Trace, /) -> None: ...
+    def __iter__(self) -> EventReader: ...
+    def __next__(self) -> RawEvent: ...
+
+class Tally:
+    stores: int
+    flushes: int
+    fences: int
+    stacks_outside_operations: set[int]
+
+class Recording:
+    def __init__(
+        self,
+        pool: bytes,
+        trace: bytes,
+        trace_label: bytes,
+        session: bytes,
+        image: bytes,
+        op_functions: list[bytes],
+        annotations: bool,
+    ) -> None: ...
+    def collect(self, fd: int, seconds: float, /) -> None: ...
+    def stop(self) -> bytes: ...
+    def verify(self) -> None: ...
+    def finish(self, info: bytes, /) -> None: ...
+    def stacks(self) -> list[RawStack]: ...
+    def op_functions_entered(self) -> list[bool]: ...
+    def tally(self) -> Tally: ...
+    def close(self) -> None: ...
+
+class Verdict(enum.Enum):
+    FAILED = ...
+    WRONG_OUTPUT = ...
+    FLAKY = ...
+
+class Shape(enum.Enum):
+    REORDERED = ...
+    OUTLIVED = ...
+    IN_ORDER = ...
+    ALREADY_BAD = ...
+
+class Moment:
+    index: int
+    kind: int
+    flags: int
+    stack: int
+    offset: int
+
+class StoreNote:
+    store: int
+    stack: int
+    offset: int
+    size: int
+    partly: bool
+
+class Level:
+    before: Moment
+    lost: list[StoreNote]
+
+class Cause:
+    id: str
+    verdict: Verdict
+    shape: Shape
+    levels: list[Level]
+    survivor: StoreNote | None
+    last_durable: Moment
+    status: int
+    stdout: bytes
+    stderr: bytes
+    printed: int | None
+    expected_before: int | None
+    expected_after: int | None
+    operation: bytes
+    marked: bool
+    after_return: bool
+    while_forming: bool
+    failing_states: int
+
+class Run:
+    status: int
+    stdout: bytes
+    stderr: bytes
+    refusal: bytes
+    opened_image: bool
+    seconds: float
+
+class Summary(TypedDict):
+    crash_points: int
+    bounded_points: int
+    recovery_points: int
+    total: str
+    total_is_exact: bool
+    covered: str
+    undecided: int
+    forming_failures: int
+    unanalysed: int
+    runs: int
+    runs_without_fork: int
+    unfollowed_runs: int
+    oracle_seconds: float
+    native_choice: int
+    out_of_time: bool
+    too_many_hangs: bool
+    threads: int
+    operations: int
+
+class Replay:
+    def __init__(
+        self,
+        trace: Trace,
+        image: bytes,
+        settings: EngineSettings,
+        progress: Callable[[int, float], None],
+        /,
+    ) -> None: ...
+    def probe(self, tracked: bool) -> Run: ...
+    def track_reads(self, seconds: float, /) -> None: ...
+    def search(
+        self, caches_survive: bool, tears_by_line: bool, max_states: int, seed: int, depth: int
+    ) -> None: ...
+    def final_id(self) -> str: ...
+    def summary(self) -> Summary: ...
+    def causes(self) -> list[Cause]: ...
+    def recovery_stacks(self) -> list[RawStack]: ...
+    def close(self) -> None: ...

@@ -1,0 +1,26 @@
+"""`crashline record`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from crashline.commands import options
+from crashline.scratch import check_distinct
+from crashline.terminal import note
+
+
+def record(
+    pool: options.Pool,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="TRACE", help="The trace.")],
+    workload: options.Workload = None,
+    setup: options.Setup = None,
+    op_function: options.OpFunction = None,
+    annotations: options.Annotations = False,
+) -> None:
+    """Record a workload's stores, flushes and fences in a trace."""
+    from crashline import recording
+
+    target = options.target(pool, workload, setup, op_function, annotations)
+    check_distinct(output, Path(target.pool))
+    note(f"Recorded {recording.record(target, output)} in {output}.")

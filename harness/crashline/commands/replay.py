@@ -1,0 +1,40 @@
+"""`crashline replay`."""
+
+import typer
+
+from crashline.commands import options
+from crashline.scratch import check_distinct
+from crashline.settings import Search
+
+
+def replay(
+    trace: options.TracePath,
+    check: options.Check = None,
+    check_lib: options.CheckLib = None,
+    observe: options.Observe = None,
+    ignore_lines: options.IgnoreLines = None,
+    unordered: options.Unordered = False,
+    oracle_stdin: options.OracleStdin = None,
+    search: options.Kind = Search.kind,
+    jobs: options.Jobs = None,
+    timeout: options.Timeout = Search.timeout,
+    max_states: options.MaxStates = None,
+    time_limit: options.TimeLimit = None,
+    seed: options.Seed = Search.seed,
+    depth: options.Depth = Search.depth,
+    domain: options.DomainOption = Search.domain,
+    tear: options.TearOption = Search.tear,
+    require_exhaustive: options.RequireExhaustive = False,
+    report: options.ReportPath = None,
+) -> None:
+    """Check every state that a crash could leave in a recorded trace."""
+    from crashline import replaying
+    from crashline.verdict import attach_trace, deliver
+
+    oracle = options.oracle(check, check_lib, observe, ignore_lines, unordered, oracle_stdin)
+    settings = Search(search, jobs, timeout, max_states, time_limit, seed, depth, domain, tear)
+    if report:
+        check_distinct(report, trace)
+    result = replaying.replay(trace, oracle, settings)
+    attach_trace(result, trace)
+    raise typer.Exit(deliver(result, report, require_exhaustive=require_exhaustive))

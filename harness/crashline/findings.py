@@ -1,0 +1,289 @@
+"""Groups the engine's causes into findings, and tells each in the user's source lines."""
+
+import hashlib
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Literal
+
+from crashline import _engine
+from crashline._engine import Shape, Verdict
+from crashline.outputs import Outputs
+from crashline.processes import describe_status
+from crashline.report import Finding, Frame, Step
+from crashline.symbols import Stack, place, users_part
+from crashline.terminal import counted
+from crashline.trace import Kind, Trace, event_name
+
+FLAKY = "flaky-checker"
+
+_FLAKY_SUMMARY = (
+    "The checker gave two answers for one image. Make it depend on the image alone; "
+    "with --observe, --ignore-lines and --unordered hide output that varies."
+)
+_OUTPUT_MAX_CHARACTERS = 4000
+_STEPS_PER_ROLE_MAX = 8
+
+
+def describe_outcome(status: int, timeout: float) -> str:
+    return (
+        f"hung for more than {timeout:g} s" if status == _engine.HUNG else describe_status(status)
+    )
+
+
+def quoted_output(stdout: bytes, stderr: bytes) -> str:
+    """Both streams, each cut down to its start and its end if it is long."""
+    parts = []
+    for stream in (stdout, stderr):
+        text = stream.decode(errors="backslashreplace").strip("\n")
+        if len(text) > _OUTPUT_MAX_CHARACTERS:
+            half = _OUTPUT_MAX_CHARACTERS // 2
+            text = f"{text[:half]}\n[...]\n{text[-half:]}"
+        parts.append(text)
+    return "\n".join(filter(None, parts))
+
+
+def _fingerprint(kind: str, frames: Iterable[Frame]) -> str:
+    """Of nothing that rebuilding, or an edit that only moves lines, would change."""
+    names = {
+        f"{'' if f.function.startswith('0x') else f.function}@{PurePath(f.file or f.object).name}"
+        for f in frames
+    }
+    text = "\n".join([kind, *sorted(names)])
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def flaky_finding(state: str, runs: Sequence[_engine.Run], outputs: Outputs | None) -> Finding:
+    first, second = runs
+    diff = None
+    if outputs is not None and first.status == second.status == 0:
+        diff = outputs.diff(
+            outputs.number(first.stdout), "first run", outputs.number(second.stdout)
+        )
+    return Finding(
+        id=state,
+        fingerprint=_fingerprint(FLAKY, []),
+        kind=FLAKY,
+        summary=_FLAKY_SUMMARY,
+        sources=[],
+        diff=diff and diff.replace("+++ after the crash", "+++ second run", 1),
+    )
+
+
+def _kind(cause: _engine.Cause) -> str:
+    if cause.verdict is Verdict.FLAKY:
+        return FLAKY
+    if cause.verdict is Verdict.WRONG_OUTPUT:
+        if not cause.marked:
+            return "unexpected-output"
+        return "not-durable" if cause.after_return else "not-atomic"
+    return "check-hung" if cause.status == _engine.HUNG else "check-failed"
+
+
+@dataclass
+class _Story:
+    """A cause with its stacks looked up. A stack starts at the line that is named for it."""
+
+    cause: _engine.Cause
+    lost: list[tuple[_engine.StoreNote, Stack]]
+    survivor: Stack
+    last_durable: Stack
+
+    @property
+    def culprits(self) -> list[Frame]:
+        """The lines at fault, as opposed to those that merely stand near the crash."""
+        shape = self.cause.shape
+        stacks = [] if shape is Shape.IN_ORDER else [stack for _, stack in self.lost]
+        if shape in (Shape.REORDERED, Shape.IN_ORDER):
+            stacks.append(self.survivor)
+        return [stack[0] for stack in stacks or [self.last_durable] if stack]
+
+    @property
+    def keys(self) -> set[Hashable]:
+        kind = _kind(self.cause).replace("check-hung", "check-failed")
+        return {(kind, len(self.cause.levels), frame) for frame in self.culprits or [None]}
+
+
+def _group(stories: list[_Story]) -> list[list[_Story]]:
+    """Causes that share a line at fault are one bug."""
+    groups: list[tuple[set[Hashable], list[_Story]]] = []
+    for story in stories:
+        keys = story.keys
+        related = [group for group in groups if group[0] & keys]
+        if not related:
+            groups.append((keys, [story]))
+            continue
+        related[0][0].update(keys)
+        related[0][1].append(story)
+        for other in related[1:]:
+            related[0][0].update(other[0])
+            related[0][1].extend(other[1])
+        groups = [group for group in groups if not any(group is gone for gone in related[1:])]
+    return [members for _, members in groups]
+
+
+def _shared_frames(one: Stack, other: Stack) -> int:
+    """How many innermost frames two stacks share before they part: a helper that both call."""
+    return next((i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), 0)
+
+
+def _at(stack: Stack) -> str:
+    return place(stack[0]) if stack else "an unknown place"
+
+
+def _store_text(note: _engine.StoreNote) -> str:
+    if not note.size:
+        return f"a store at {note.offset:#x}, already durable"
+    return f"{counted(note.size, 'byte')}{' of a longer store' * note.partly} at {note.offset:#x}"
+
+
+def _moment_text(moment: _engine.Moment, in_recovery: bool) -> str:
+    if moment.kind == 0:
+        return f"after {'recovery' if in_recovery else 'the workload'} ended"
+    if moment.kind == Kind.MARKER:
+        return "at the boundary of an operation"
+    if moment.kind == Kind.RESIZE:
+        return "before the pool changed size"
+    return f"before this {event_name(moment.kind, moment.flags)} completed"
+
+
+class Narrator:
+    def __init__(
+        self, trace: Trace, recovery_stacks: list[Stack], outputs: Outputs | None, timeout: float
+    ) -> None:
+        self._trace = trace
+        self._recovery_stacks = recovery_stacks
+        self._outputs = outputs
+        self._timeout = timeout
+
+    def findings(self, causes: list[_engine.Cause]) -> list[Finding]:
+        return [self._finding(group) for group in _group([self._story(c) for c in causes])]
+
+    def _stack(self, number: int, in_recovery: bool) -> Stack:
+        if not in_recovery:
+            return self._trace.users_stack(number)
+        return users_part(self._recovery_stacks[number - 1]) if number else []
+
+    def _story(self, cause: _engine.Cause) -> _Story:
+        in_recovery = len(cause.levels) > 1
+        lost = [(note, self._stack(note.stack, in_recovery)) for note in cause.levels[-1].lost]
+        survivor = self._stack(cause.survivor.stack, in_recovery) if cause.survivor else []
+        helper = min((_shared_frames(stack, survivor) for _, stack in lost), default=0)
+        return _Story(
+            cause,
+            [(note, stack[helper:]) for note, stack in lost],
+            survivor[helper:],
+            self._stack(cause.last_durable.stack, in_recovery),
+        )
+
+    def _finding(self, group: list[_Story]) -> Finding:
+        order = [Shape.REORDERED, Shape.OUTLIVED, Shape.IN_ORDER, Shape.ALREADY_BAD]
+        story = min(group, key=lambda member: order.index(member.cause.shape))
+        cause = story.cause
+        kind = _kind(cause)
+        if kind == FLAKY:
+            return Finding(
+                id=cause.id,
+                fingerprint=_fingerprint(kind, []),
+                kind=kind,
+                summary=_FLAKY_SUMMARY,
+                sources=[],
+            )
+        steps = self._steps(story)
+        named = [stack[0] for stack in (*(s for _, s in story.lost), story.survivor) if stack]
+        named += [frame for member in group for frame in member.culprits]
+        named = named or [step.stack[0] for step in steps if step.stack]
+        observed = cause.verdict is Verdict.WRONG_OUTPUT
+        return Finding(
+            id=cause.id,
+            fingerprint=_fingerprint(kind, story.culprits),
+            kind=kind,
+            summary=self._summary(story, kind),
+            sources=list(dict.fromkeys(place(frame) for frame in named)),
+            steps=steps,
+            outcome=None if observed else describe_outcome(cause.status, self._timeout),
+            output=quoted_output(b"" if observed else cause.stdout, cause.stderr) or None,
+            diff=self._diff(cause, kind) if observed else None,
+            failing_states=sum(member.cause.failing_states for member in group),
+        )
+
+    def _steps(self, story: _Story) -> list[Step]:
+        steps: list[Step] = []
+
+        def add(role: Literal["lost", "survived", "crash"], text: str, stack: Stack) -> None:
+            alike = [s for s in steps if (s.role, s.in_recovery) == (role, in_recovery)]
+            is_new = len(alike) < _STEPS_PER_ROLE_MAX and all(s.stack != stack for s in alike)
+            if role == "crash" or is_new:
+                steps.append(Step(role=role, text=text, stack=stack, in_recovery=in_recovery))
+
+        cause = story.cause
+        for depth, level in enumerate(cause.levels):
+            in_recovery = depth > 0
+            if depth + 1 < len(cause.levels):
+                for note in level.lost:
+                    add("lost", _store_text(note), self._stack(note.stack, in_recovery))
+            else:
+                if cause.survivor and cause.shape is Shape.IN_ORDER:
+                    add("survived", _store_text(cause.survivor), story.survivor)
+                if cause.shape is Shape.ALREADY_BAD and story.last_durable and not story.lost:
+                    add("survived", "the last store to become durable", story.last_durable)
+                for note, stack in story.lost:
+                    add("lost", _store_text(note), stack)
+                if cause.survivor and cause.shape is not Shape.IN_ORDER:
+                    add("survived", _store_text(cause.survivor), story.survivor)
+            crash_stack = self._stack(level.before.stack, in_recovery)
+            add("crash", _moment_text(level.before, in_recovery), crash_stack)
+        return steps
+
+    def _summary(self, story: _Story, kind: str) -> str:
+        cause = story.cause
+        lost = _at(story.lost[0][1]) if story.lost else ""
+        if cause.survivor and story.lost and story.lost[0][0].store == cause.survivor.store:
+            what = f"the store at {lost} can be torn, since only aligned 8-byte words are atomic"
+        elif cause.shape in (Shape.REORDERED, Shape.OUTLIVED):
+            what = (
+                f"the store at {lost} can be lost while the later store at "
+                f"{_at(story.survivor)} survives"
+            )
+        elif cause.shape is Shape.IN_ORDER:
+            what = (
+                f"recovery goes wrong once the store at {_at(story.survivor)} has persisted, "
+                "even with all stores in program order"
+            )
+        elif story.lost:
+            what = f"the store at {lost} is not yet durable when recovery needs it"
+        elif story.last_durable:
+            what = (
+                f"recovery goes wrong with nothing lost, after the store at "
+                f"{_at(story.last_durable)}"
+            )
+        else:
+            what = "recovery goes wrong before any store has become durable"
+
+        if len(cause.levels) > 1:
+            what = f"in a crash during recovery, {what}"
+        if kind in ("not-atomic", "not-durable"):
+            name = cause.operation.decode(errors="replace")
+            subject = f"operation {name}" if name else "an operation"
+            if kind == "not-durable":
+                subject = "an operation that has returned"
+            what = f"{subject} is {kind.replace('-', ' ')}: {what}"
+        elif kind == "unexpected-output":
+            what = f"no in-order prefix of the stores gives this output: {what}"
+        return f"{what[0].upper()}{what[1:]}."
+
+    def _diff(self, cause: _engine.Cause, kind: str) -> str | None:
+        if self._outputs is None or cause.printed is None:
+            return None
+        names = {
+            "not-atomic": ("before the operation", "after the operation"),
+            "not-durable": ("after the last operation that returned", "after the next one"),
+            "unexpected-output": ("", "with no store lost"),
+        }[kind]
+        expected = {cause.expected_after: names[1], cause.expected_before: names[0]}
+        diffs = [
+            self._outputs.diff(number, name, cause.printed)
+            for number, name in reversed(expected.items())
+            if number is not None
+        ]
+        return "\n".join(diffs[:1] if kind == "not-durable" else diffs) or None

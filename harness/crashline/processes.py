@@ -1,0 +1,72 @@
+"""Running a user's command so that none of its processes can outlive ours."""
+
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+
+from crashline.paths import bundled
+
+# PMDK takes an ordinary file for persistent memory only when told to.
+_PMDK_DEFAULTS = {"PMEM_IS_PMEM_FORCE": "1", "PMEM2_FORCE_GRANULARITY": "CACHE_LINE"}
+
+
+def program_environment() -> dict[str, str]:
+    return _PMDK_DEFAULTS | dict(os.environ)
+
+
+def runner() -> str:
+    return str(bundled("libexec/crashline-runner"))
+
+
+def describe_status(status: int) -> str:
+    """A wait status, as in "the workload ..."."""
+    if not os.WIFSIGNALED(status):
+        return f"exited with status {os.WEXITSTATUS(status)}"
+    number = os.WTERMSIG(status)
+    names = {int(known): known.name for known in signal.Signals}
+    return f"was killed by {names.get(number, f'signal {number}')}"
+
+
+def _wait(fd: int, _ended: bool) -> None:
+    select.select([fd], [], [])
+
+
+def run_supervised(
+    command: Sequence[str],
+    *,
+    options: Sequence[str] = (),
+    stdin: int | None = None,
+    wait: Callable[[int, bool], None] = _wait,
+) -> int:
+    """Returns the command's wait status. For `options` see harness/runner/supervise.c.
+
+    `wait` is called over and over with a descriptor, and should return once that is readable. It
+    is also told whether the command itself has ended, leaving only its children.
+    """
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            supervisor = subprocess.Popen(
+                [runner(), "supervise", str(theirs.fileno()), *options, "--", *command],
+                stdin=stdin,
+                env=program_environment(),
+                pass_fds=[theirs.fileno()],
+            )
+        try:
+            status = None
+            while True:
+                wait(ours.fileno(), status is not None)
+                try:
+                    message = ours.recv(4, socket.MSG_DONTWAIT)
+                except BlockingIOError:
+                    continue
+                if not message:
+                    return int(signal.SIGKILL) if status is None else status
+                status = int.from_bytes(message, sys.byteorder)
+        finally:
+            ours.close()
+            supervisor.wait()

@@ -1,0 +1,228 @@
+"""Replays a trace against an oracle, and makes the report."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import closing, nullcontext
+from pathlib import Path
+
+from crashline import _engine
+from crashline.errors import CrashlineError
+from crashline.findings import Narrator, describe_outcome, flaky_finding, quoted_output
+from crashline.oracle import EngineSettings, Workplace
+from crashline.outputs import Outputs
+from crashline.report import Finding, Report
+from crashline.scratch import scratch_folder
+from crashline.settings import Domain, Oracle, Search, SearchKind, Tear
+from crashline.symbols import symbolize
+from crashline.terminal import counted, progress
+from crashline.trace import Trace
+
+_CANNOT_START = (126 << 8, 127 << 8)
+
+
+class _TwoAnswersError(Exception):
+    """The oracle disagrees with itself about the final image."""
+
+    def __init__(self, first: _engine.Run, second: _engine.Run) -> None:
+        self.runs = (first, second)
+
+
+class _Prober:
+    """Tries the oracle on the final image, before the search relies on it."""
+
+    def __init__(self, engine: _engine.Replay, outputs: Outputs | None, search: Search) -> None:
+        self._engine = engine
+        self._outputs = outputs
+        self._search = search
+        self._first = engine.probe(tracked=False)
+        if not self._first.opened_image:
+            raise CrashlineError(self._why_unopened())
+        if outputs is not None:
+            self._confirm(self._first, tracked=False)
+
+    def _why_unopened(self) -> str:
+        said = quoted_output(self._first.stdout, self._first.stderr)
+        said = said and "\n  " + said.replace("\n", "\n  ")
+        if self._first.status in _CANNOT_START:
+            return f"the checker cannot start. Check its path and its libraries.{said}"
+        outcome = describe_outcome(self._first.status, self._search.timeout)
+        return (
+            f"the checker never opened the crash image, and {outcome}. "
+            f"Have it open the path that it is given as {{pool}}.{said}"
+        )
+
+    def _agree(self, one: _engine.Run, other: _engine.Run) -> bool:
+        if one.status != 0 or other.status != 0 or self._outputs is None:
+            return (one.status == 0) == (other.status == 0)
+        return self._outputs.number(one.stdout) == self._outputs.number(other.stdout)
+
+    def _confirm(self, run: _engine.Run, *, tracked: bool) -> None:
+        if run.status != _engine.HUNG and not self._agree(
+            run, again := self._engine.probe(tracked)
+        ):
+            raise _TwoAnswersError(run, again)
+
+    def obstacle_to_tracking(self) -> str | None:
+        """Turns read tracking on, or says why that cannot be."""
+        if self._first.status == _engine.HUNG:
+            return "it hangs on the final image"
+        run = self._engine.probe(tracked=True)
+        if run.refusal:
+            return run.refusal.decode(errors="replace").rstrip(".")
+        if not self._agree(self._first, run) or not run.opened_image:
+            self._confirm(self._first, tracked=False)
+            self._confirm(run, tracked=True)
+            return "it behaves differently under Valgrind, as programs built with a sanitizer do"
+        if self._search.kind is SearchKind.LAZY:
+            self._engine.track_reads(run.seconds)
+        return None
+
+
+def _search(engine: _engine.Replay, outputs: Outputs | None, search: Search) -> str | None:
+    """Returns why reads could not be tracked, if they were to be."""
+    prober = _Prober(engine, outputs, search)
+    obstacle = prober.obstacle_to_tracking() if _needs_valgrind(search) else None
+    if obstacle and search.depth > 1:
+        raise CrashlineError(f"--depth cannot record this checker: {obstacle}. Use --depth 1.")
+    engine.search(
+        caches_survive=search.domain is Domain.EADR,
+        tears_by_line=search.tear is Tear.LINE,
+        max_states=search.states_per_point(SearchKind.EAGER if obstacle else search.kind),
+        seed=search.seed,
+        depth=search.depth,
+    )
+    return obstacle
+
+
+def _needs_valgrind(search: Search) -> bool:
+    return search.kind is SearchKind.LAZY or search.depth > 1
+
+
+def _refuse_empty_pass(summary: _engine.Summary, outputs: Outputs | None) -> None:
+    if summary["too_many_hangs"]:
+        raise CrashlineError(
+            "the checker hung so often before the pool was formatted that the search stopped. "
+            "Create the pool with --setup."
+        )
+    if summary["covered"] == "0" or (summary["out_of_time"] and summary["undecided"]):
+        raise CrashlineError("--time-limit ran out before the crash states were judged. Raise it.")
+    if summary["undecided"]:
+        raise CrashlineError(
+            f"the output of {counted(summary['undecided'], 'crash state')} cannot be judged: "
+            "operations overlap there, and the outputs without some of them cannot be worked out. "
+            "Use --check, which decides by itself what is consistent."
+        )
+    if outputs is not None and len(outputs) == 1 and not outputs.lines(0):
+        raise CrashlineError(
+            "the --observe command printed nothing for any image, so nothing was compared. "
+            "Have it print the pool's contents to standard output, and check --ignore-lines."
+        )
+
+
+def _warnings(summary: _engine.Summary, forming: int, outputs: Outputs | None) -> list[str]:
+    candidates = (
+        (
+            forming,
+            f"{counted(forming, 'crash state')} failed before the new pool first became "
+            "recoverable. Create the pool with --setup to leave that stage out.",
+        ),
+        (summary["out_of_time"], "--time-limit ran out, so later crash points were not searched."),
+        (
+            summary["too_many_hangs"],
+            "The search stopped after several hangs, since each costs a whole --timeout.",
+        ),
+        (
+            summary["undecided"],
+            f"The output of {counted(summary['undecided'], 'crash state')} could not be judged.",
+        ),
+        (
+            summary["unanalysed"],
+            f"{counted(summary['unanalysed'], 'failing state')} were not traced to a cause. "
+            "Fix the findings and run again.",
+        ),
+        (
+            summary["unfollowed_runs"] and summary["bounded_points"],
+            "Some runs read the whole image, or read it in a way that cannot be followed, so each "
+            "covered only its own state. A checker that maps the image covers more.",
+        ),
+        (
+            outputs is not None and len(outputs) == 1,
+            "The --observe command printed the same for every image. Check that it prints what the "
+            "workload changes.",
+        ),
+    )
+    return [text for applies, text in candidates if applies]
+
+
+def replay(path: Path, oracle: Oracle, search: Search, *, quiet: bool = False) -> Report:
+    began = time.monotonic()
+    trace = Trace(path)
+    outputs = Outputs(oracle) if oracle.observe else None
+    with (
+        scratch_folder((search.workers + 1) * trace.native.content_bytes) as scratch,
+        nullcontext(lambda *_: None) if quiet else progress("Checking crash states") as show,
+    ):
+        workplace = Workplace(oracle, trace.info.pools[0], scratch, tracks=_needs_valgrind(search))
+        settings = EngineSettings(
+            seats=[workplace.seat(number) for number in range(search.workers)],
+            stdin=os.fsencode(workplace.stdin),
+            timeout=search.timeout,
+            time_limit=search.time_limit or 0,
+            records_recovery=search.depth > 1,
+            number_output=None if outputs is None else outputs.number,
+        )
+        engine = _engine.Replay(
+            trace.native,
+            os.fsencode(scratch / "image"),
+            settings,
+            lambda runs, fraction: show(counted(runs, "run"), fraction),
+        )
+        with closing(engine):
+            search_began = time.monotonic()
+            findings: list[Finding] = []
+            obstacle = None
+            try:
+                obstacle = _search(engine, outputs, search)
+            except _TwoAnswersError as error:
+                findings.append(flaky_finding(engine.final_id(), error.runs, outputs))
+            search_seconds = time.monotonic() - search_began
+            summary, causes = engine.summary(), engine.causes()
+            recovery_stacks = engine.recovery_stacks() if causes else []
+
+    narrator = Narrator(trace, symbolize(recovery_stacks), outputs, search.timeout)
+    findings += narrator.findings([cause for cause in causes if not cause.while_forming])
+    if not findings:
+        _refuse_empty_pass(summary, outputs)
+    forming = summary["forming_failures"] + sum(c.failing_states for c in causes if c.while_forming)
+    warnings = _warnings(summary, forming, outputs)
+    if obstacle:
+        warnings.append(
+            f"The checker's reads cannot be tracked, so the search was eager: {obstacle}."
+        )
+    in_process = summary["runs_without_fork"] * 2 > summary["runs"]
+    return Report(
+        verdict="fail" if findings else "pass",
+        exhaustive=summary["crash_points"] > 0
+        and summary["bounded_points"] == summary["undecided"] == 0,
+        crash_points=summary["crash_points"],
+        bounded_crash_points=summary["bounded_points"],
+        recovery_crash_points=summary["recovery_points"] if search.depth > 1 else None,
+        states_checked=summary["runs"],
+        states_covered=summary["covered"],
+        states_total=summary["total"] if summary["total_is_exact"] else None,
+        search=(SearchKind.EAGER if obstacle else search.kind).value,
+        domain=search.domain.value,
+        tear=search.tear.value,
+        depth=search.depth,
+        seed=search.seed,
+        threads=summary["threads"],
+        operations=summary["operations"] or None,
+        seconds=round(time.monotonic() - began, 3),
+        search_seconds=round(search_seconds, 3),
+        oracle_seconds=round(summary["oracle_seconds"], 3),
+        runner="in process" if in_process else workplace.native_names[summary["native_choice"]],
+        findings=findings,
+        warnings=warnings or None,
+    )

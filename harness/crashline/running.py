@@ -1,0 +1,42 @@
+"""Recording and replaying in one go."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+from crashline.recording import data_bytes, record
+from crashline.replaying import replay
+from crashline.report import Report
+from crashline.scratch import atomic_output, scratch_folder
+from crashline.settings import Oracle, Search, Target
+from crashline.terminal import note
+from crashline.verdict import attach_trace
+
+
+def _keep(trace: Path, report: Report) -> Path:
+    """Copies the trace to the current folder, under a name that no other trace has."""
+    # Ids are sealed with the trace's checksum.
+    name = f"crashline-{hashlib.sha256(report.findings[0].id.encode()).hexdigest()[:8]}.trace"
+    kept = Path(name) if os.access(".", os.W_OK) else Path(tempfile.gettempdir(), name)
+    with atomic_output(kept) as partial:
+        shutil.copyfile(trace, partial)
+    return kept
+
+
+def record_and_replay(
+    target: Target, oracle: Oracle, search: Search, output: Path | None = None
+) -> Report:
+    """Without `output`, the trace is kept only if there are findings."""
+    began = time.monotonic()
+    with scratch_folder(data_bytes(Path(target.pool))) as scratch:
+        trace = output or scratch / "trace"
+        note("Recording the workload...")
+        note(f"Recorded {record(target, trace)}.")
+        report = replay(trace, oracle, search)
+        if output or report.findings:
+            attach_trace(report, output or _keep(trace, report))
+    report.seconds = round(time.monotonic() - began, 3)
+    return report

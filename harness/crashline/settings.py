@@ -1,0 +1,119 @@
+"""What the user asked for: the three groups of options, checked."""
+
+import math
+import os
+import re
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+
+from crashline.errors import CrashlineError
+
+JOBS_MAX = 64
+DEPTH_MAX = 4
+MAX_STATES_MAX = 10**12
+
+
+class SearchKind(str, Enum):
+    LAZY = "lazy"
+    EAGER = "eager"
+
+
+class Domain(str, Enum):
+    ADR = "adr"
+    EADR = "eadr"
+
+
+class Tear(str, Enum):
+    WORD = "word"
+    LINE = "line"
+
+
+def _require(holds: object, message: str) -> None:
+    if not holds:
+        raise CrashlineError(message)
+
+
+@dataclass(frozen=True)
+class Target:
+    pool: str
+    workload: tuple[str, ...]
+    setup: str | None = None
+    op_functions: tuple[str, ...] = ()
+    annotations: bool = False
+
+    def __post_init__(self) -> None:
+        _require(self.pool, "--pool is empty. Name the file that the workload maps.")
+        _require(self.workload, "there is no workload. Put its command after `--`.")
+        _require(all(self.op_functions), "--op-function is empty. Name a function.")
+
+
+@dataclass(frozen=True)
+class Oracle:
+    check: str | None = None
+    check_lib: str | None = None
+    observe: str | None = None
+    ignore_lines: tuple[str, ...] = ()
+    unordered: bool = False
+    stdin: Path | None = None
+
+    def __post_init__(self) -> None:
+        given = [text for text in (self.check, self.check_lib, self.observe) if text is not None]
+        _require(len(given) == 1, "give exactly one of --check, --check-lib and --observe.")
+        _require(given[0].strip(), "the checker's command is empty. Give one that opens {pool}.")
+        _require(
+            self.observe or not (self.ignore_lines or self.unordered),
+            "--ignore-lines and --unordered apply to output. Use them with --observe.",
+        )
+        for pattern in self.ignore_lines:
+            try:
+                re.compile(pattern)
+            except (re.error, RecursionError, OverflowError) as error:
+                raise CrashlineError(
+                    f"--ignore-lines {pattern!r} is not a regular expression: {error}. Correct it."
+                ) from None
+        if self.check_lib:
+            library, _, function = self.check_lib.rpartition(":")
+            _require(library and function, "--check-lib takes LIB.so:FUNCTION. Give both.")
+        _require(
+            self.stdin is None or (self.stdin.exists() and not self.stdin.is_dir()),
+            f"--oracle-stdin: there is no file {self.stdin}. Check the path.",
+        )
+
+
+@dataclass(frozen=True)
+class Search:
+    kind: SearchKind = SearchKind.LAZY
+    jobs: int | None = None
+    timeout: float = 10.0
+    max_states: int | None = None
+    time_limit: float | None = None
+    seed: int = 0
+    depth: int = 1
+    domain: Domain = Domain.ADR
+    tear: Tear = Tear.WORD
+
+    def __post_init__(self) -> None:
+        for flag, count, low, high in (
+            ("--jobs", self.jobs, 1, JOBS_MAX),
+            ("--max-states", self.max_states, 1, MAX_STATES_MAX),
+            ("--seed", self.seed, 0, 2**64 - 1),
+            ("--depth", self.depth, 1, DEPTH_MAX),
+        ):
+            _require(
+                count is None or low <= count <= high,
+                f"{flag} {count} is out of range. Give a number from {low} to {high}.",
+            )
+        for flag, seconds in (("--timeout", self.timeout), ("--time-limit", self.time_limit)):
+            _require(
+                seconds is None or 0 < seconds < math.inf,
+                f"{flag} {seconds} is out of range. Give a number of seconds above 0.",
+            )
+
+    @property
+    def workers(self) -> int:
+        return self.jobs or min(len(os.sched_getaffinity(0)), JOBS_MAX)
+
+    def states_per_point(self, kind: SearchKind) -> int:
+        """The lazy search reaches its bound at few crash points, so it can afford a higher one."""
+        return self.max_states or (4096 if kind is SearchKind.LAZY else 1024)

@@ -1,0 +1,98 @@
+"""A trace file as Python sees it: the kinds of event, and the text that goes with them."""
+
+import json
+import os
+from enum import IntEnum
+from pathlib import Path
+
+from pydantic import BaseModel, NonNegativeInt, model_validator
+
+from crashline import _engine
+from crashline.errors import CrashlineError
+from crashline.report import Frame
+from crashline.symbols import Stack, users_part
+
+
+class Kind(IntEnum):
+    STORE = 1
+    FLUSH = 2
+    FENCE = 3
+    SYNC = 4
+    RESIZE = 5
+    MARKER = 7
+    DEATH = 8
+    MAP = 9
+    UNMAP = 10
+
+
+_NAMES: dict[int, tuple[str, ...]] = {
+    Kind.FLUSH: ("clflush", "clflushopt", "clwb"),
+    Kind.FENCE: ("sfence", "mfence", "locked instruction"),
+    Kind.SYNC: ("msync", "fsync", "synchronous write"),
+    Kind.RESIZE: ("resize", "create", "remove"),
+    Kind.MARKER: ("marker", "begin", "end"),
+    Kind.DEATH: ("exit", "killed"),
+    Kind.MAP: ("map",),
+    Kind.UNMAP: ("unmap",),
+}
+_STORE_NAMES = {1: "non-temporal store", 2: "kernel store", 4: "atomic store"}
+STORE_JOINED = 8
+
+
+def event_name(kind: int, flags: int) -> str:
+    if kind == Kind.STORE:
+        return _STORE_NAMES.get(flags & ~STORE_JOINED, "store")
+    return _NAMES[kind][flags] if kind in _NAMES else f"event {kind}"
+
+
+class PoolNames(BaseModel):
+    path: str
+    given: str
+
+
+class TraceInfo(BaseModel):
+    """The INFO chunk of spec/trace-format.md."""
+
+    pools: list[PoolNames]
+    workload: list[str] = []
+    annotations: bool = False
+    frames: list[Frame] = []
+    stacks: list[list[NonNegativeInt]] = []
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "TraceInfo":
+        if any(number >= len(self.frames) for stack in self.stacks for number in stack):
+            raise ValueError("a stack names a frame that is not there")
+        if any(b"\0" in os.fsencode(pool.path + pool.given) for pool in self.pools):
+            raise ValueError("a path has a NUL in it")
+        return self
+
+    def set_stacks(self, stacks: list[Stack]) -> None:
+        numbers: dict[Frame, int] = {}
+        self.stacks = [[numbers.setdefault(f, len(numbers)) for f in stack] for stack in stacks]
+        self.frames = list(numbers)
+
+    def encode(self) -> bytes:
+        return json.dumps(self.model_dump(exclude_none=True), separators=(",", ":")).encode()
+
+
+class Trace:
+    """An opened trace. Its checksums have been verified."""
+
+    def __init__(self, path: Path) -> None:
+        if path.exists() and not path.is_file():
+            raise CrashlineError(f"{path} is not a regular file. Name a trace file.")
+        self.native = _engine.Trace(os.fsencode(path))
+        try:
+            self.info = TraceInfo.model_validate(json.loads(self.native.info))
+            if len(self.info.pools) != len(self.native.pool_bytes):
+                raise ValueError("the pools and their names do not match")
+        except (ValueError, RecursionError) as error:
+            raise CrashlineError(
+                f"{path} is corrupt: its symbols cannot be read. Copy or record it again."
+            ) from error
+
+    def users_stack(self, number: int) -> Stack:
+        if not 1 <= number <= len(self.info.stacks):
+            return []
+        return users_part([self.info.frames[frame] for frame in self.info.stacks[number - 1]])

@@ -1,0 +1,82 @@
+"""Starting the system's Valgrind with our tool."""
+
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from crashline import _engine
+from crashline.errors import CrashlineError
+from crashline.paths import bundled
+
+_TOOL = "crashline-amd64-linux"
+_CORE_LIBRARY = "vgpreload_core-amd64-linux.so"
+_LIBRARY_FOLDERS = ("libexec/valgrind", "lib/x86_64-linux-gnu/valgrind", "lib64/valgrind")
+
+# The runner tells our shared memory from a checker's by this name.
+SESSION_NAME = "crashline-session"
+
+
+@dataclass(frozen=True)
+class Installation:
+    launcher: Path
+    core_library: Path
+    version: str
+
+
+@cache
+def find_valgrind() -> Installation:
+    found = shutil.which("valgrind")
+    if not found:
+        raise CrashlineError("Valgrind is not on PATH. Run `sudo apt-get install valgrind`.")
+    launcher = Path(found).resolve()
+    # Debian's `valgrind` is a script that changes the program's library path and allocator.
+    if launcher.with_suffix(".bin").exists():
+        launcher = launcher.with_suffix(".bin")
+    libraries = [launcher.parent.parent / folder / _CORE_LIBRARY for folder in _LIBRARY_FOLDERS]
+    library = next((path for path in libraries if path.exists()), None)
+    answer = subprocess.run(
+        [launcher, "--version"], capture_output=True, text=True, errors="replace", env={}
+    )
+    version = re.search(r"(\d+\.\d+)\.\d+", answer.stdout)
+    if not library or not version:
+        raise CrashlineError(
+            f"{launcher} is not a whole Valgrind installation. "
+            "Run `sudo apt-get install --reinstall valgrind`."
+        )
+    if not _engine.VALGRIND_VERSION.startswith(version[1] + "."):
+        raise CrashlineError(
+            f"crashline was built for Valgrind {_engine.VALGRIND_VERSION}, but {launcher} is "
+            f"{version[0]}. Install crashline again from source, with pip's --no-cache-dir."
+        )
+    return Installation(launcher, library, version[0])
+
+
+def tool_setting(scratch: Path) -> str:
+    """The environment setting that shows Valgrind a folder with our tool beside its own files."""
+    folder = scratch / "valgrind"
+    if not folder.exists():
+        folder.mkdir()
+        (folder / _CORE_LIBRARY).symlink_to(find_valgrind().core_library)
+        (folder / _TOOL).symlink_to(bundled(f"libexec/{_TOOL}"))
+    return f"VALGRIND_LIB={folder}"
+
+
+def tool_command(session: Path, log: Path | str = os.devnull) -> list[str]:
+    """What goes before a program's command line to run it, and all its children, under the tool."""
+    return [
+        str(find_valgrind().launcher),
+        "--tool=crashline",
+        "--command-line-only=yes",
+        "--quiet",
+        f"--session={session}",
+        f"--log-file={log}",
+        "--trace-children=yes",
+        "--fair-sched=try",
+        "--vgdb=no",
+        "--sigill-diagnostics=no",
+        "--default-suppressions=no",
+    ]

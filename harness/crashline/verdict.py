@@ -1,0 +1,111 @@
+"""Delivers a replay's report: on the terminal, as JSON and as an exit status."""
+
+import shlex
+from pathlib import Path
+
+from crashline.errors import ExitStatus
+from crashline.report import Finding, Report, Step
+from crashline.symbols import place_and_function
+from crashline.terminal import counted, say
+
+_CALLERS_MAX = 3
+_INDENT = " " * 12
+
+
+def approximate(digits: str) -> str:
+    """`4,096`, or for a number too long to read `3.1e40`. It never rounds up."""
+    return f"{int(digits):,}" if len(digits) <= 12 else f"{digits[0]}.{digits[1]}e{len(digits) - 1}"
+
+
+def attach_trace(report: Report, trace: Path) -> None:
+    report.trace = str(trace.absolute())
+    argument = f"./{trace}" if str(trace).startswith("-") else str(trace)
+    for finding in report.findings:
+        finding.repro = shlex.join(["crashline", "repro", argument, finding.id, "-o", "crash.img"])
+
+
+def _print_step(step: Step) -> None:
+    where = f"{place_and_function(step.stack[0])}: " if step.stack else ""
+    say(f"  {step.role:<10}{where}{step.text}")
+    for caller in step.stack[1 : 1 + _CALLERS_MAX]:
+        say(f"{_INDENT}  called from {place_and_function(caller)}", style="dim")
+
+
+def _print_finding(number: int, finding: Finding) -> None:
+    say(f"Finding {number}: {finding.kind}", style="bold red")
+    say(f"  {finding.summary}", style="bold")
+    steps = finding.steps or []
+    for previous, step in zip([None, *steps], steps, strict=False):
+        if previous and previous.role == "crash":
+            say("  then, during recovery from that crash:")
+        _print_step(step)
+    told = " ".join(place_and_function(step.stack[0]) + " " for step in steps if step.stack)
+    if others := [source for source in finding.sources if f"{source} " not in told]:
+        say(f"  {'also':<10}{', '.join(others)}")
+    if finding.outcome:
+        say(f"  {'checker':<10}{finding.outcome}")
+    for text in (finding.diff, finding.output):
+        for line in text.split("\n") if text else []:
+            say(f"{_INDENT}| {line}")
+    if finding.repro:
+        say(f"  {'repro':<10}{finding.repro}")
+    if steps and not any(frame.file for step in steps for frame in step.stack):
+        say("  Compile the workload with -g to see source lines.", style="dim")
+    say()
+
+
+def _coverage(report: Report) -> str:
+    runs = report.states_checked or 0
+    covered = approximate(report.states_covered or "0")
+    points = counted(report.crash_points or 0, "crash point")
+    if report.recovery_crash_points is not None:
+        points += f" ({report.recovery_crash_points:,} during recovery)"
+    covers = f"{counted(runs, 'run')} cover{'s' * (runs == 1)}"
+    if report.exhaustive:
+        return f"Exhaustive: {covers} {covered} states, all that {points} allow."
+    if not report.crash_points:
+        return "The crash states were not searched."
+    total = approximate(report.states_total) if report.states_total else "more"
+    return (
+        f"Bounded: {covers} {covered} of {total} states; "
+        f"{report.bounded_crash_points:,} of {points} were not fully searched."
+    )
+
+
+def print_report(report: Report) -> None:
+    for number, finding in enumerate(report.findings, 1):
+        _print_finding(number, finding)
+    for warning in report.warnings or []:
+        say(f"warning: {warning}", style="yellow")
+    if report.findings:
+        say(f"FAIL: {counted(len(report.findings), 'finding')}.", style="bold red")
+    elif report.exhaustive:
+        formed = any("--setup" in warning for warning in report.warnings or [])
+        say(
+            f"PASS: every crash state{' of the formatted pool' * formed} recovers.",
+            style="bold green",
+        )
+    else:
+        say("PASS, bounded: every crash state that was checked recovers.", style="bold yellow")
+    say(_coverage(report))
+    scope = f"{report.search} search, domain {report.domain}, tearing by {report.tear}"
+    if (report.threads or 0) > 1:
+        scope += f", the one recorded interleaving of {report.threads} threads"
+    say(f"({scope}; runner: {report.runner}; {report.seconds:.1f} s)", style="dim")
+    if not report.exhaustive and not report.findings:
+        step = "--search lazy or a higher" if report.search == "eager" else "A higher"
+        say(f"{step} --max-states covers more.", style="dim")
+
+
+def deliver(report: Report, json_path: Path | None, *, require_exhaustive: bool) -> ExitStatus:
+    try:
+        print_report(report)
+    finally:
+        if json_path:
+            report.write(json_path)
+    if report.findings:
+        return ExitStatus.FINDINGS
+    if require_exhaustive and not report.exhaustive:
+        say("--require-exhaustive was not met.", style="bold yellow")
+        return ExitStatus.NOT_EXHAUSTIVE
+    return ExitStatus.PASS
