@@ -1,0 +1,69 @@
+# make demo     find a planted bug in a libpmemobj program
+# make test     lint, type-check and test everything
+# make soak     the tests that take too long for `make test`
+# make bench    the benchmarks; PMREORDER=path/to/pmreorder.py sets the peer beside them
+# make format   rewrite the code as the linters want it
+
+PYTHON ?= python3
+BIN := .venv/bin
+JOBS := $(shell nproc)
+files = $(shell find $(1) -type f \( $(2) \) -not -path '*/__pycache__/*')
+C_FILES := $(call files,harness docs tests,-name '*.[ch]' -o -name '*.[ch]pp')
+# Python is installed in place; all else is copied or compiled.
+BUILD_INPUTS := pyproject.toml CMakeLists.txt \
+	$(call files,harness/engine harness/recorder harness/runner docs/examples tla,-true) \
+	$(call files,harness/crashline,-name '*.h')
+
+.PHONY: demo test soak bench lint format build tools packages test-packages clean
+.NOTPARALLEL:
+
+demo: build
+	$(BIN)/crashline demo
+
+test: lint
+	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal
+
+soak: tools
+	$(BIN)/pytest -m soak
+
+bench: tools
+	$(BIN)/python tests/bench/harness_bench.py $(if $(PMREORDER),--pmreorder '$(PMREORDER)') \
+		$(if $(PMEMCHECK),--pmemcheck '$(PMEMCHECK)')
+
+lint: tools
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES) && echo "clang-format: no complaints"
+	@$(BIN)/python ci/tidy.py $(filter %.c %.cpp,$(C_FILES))
+
+format: tools
+	$(BIN)/ruff format
+	$(BIN)/ruff check --fix-only
+	@$(BIN)/clang-format -i $(C_FILES)
+
+build: packages .venv/built
+tools: test-packages .venv/built .venv/tools
+
+packages:
+	@ci/setup.sh
+
+test-packages:
+	@ci/setup.sh test
+
+.venv/builder: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet scikit-build-core nanobind
+	@touch $@
+
+.venv/built: .venv/builder $(BUILD_INPUTS)
+	$(BIN)/pip install --quiet --no-build-isolation --config-settings build-dir=build --editable .
+	@touch $@
+
+.venv/tools: pyproject.toml
+	$(BIN)/pip install --quiet --no-build-isolation --config-settings build-dir=build \
+		--editable '.[dev]'
+	@touch $@
+
+clean:
+	rm -rf .venv build
