@@ -269,10 +269,13 @@ Help_Done(p) ==
 Recover_Scan(p) ==
     /\ At(p, "Recover_Scan")
     /\ LET walk == Walk(mem)
-           marked == {s \in walk : IF Has("slot-mark") THEN SlotAt(mem, s.pos).mark # Nil
-                                   ELSE Misplaced(mem, s.dir, s.pos)}
+           Marked(s) == IF Has("slot-mark") THEN SlotAt(mem, s.pos).mark # Nil
+                        ELSE Misplaced(mem, s.dir, s.pos)
            ToDir(s) == IF SlotAt(mem, s.pos).mark = "move" THEN mem[<<s.dir, "log">>].toDir
                        ELSE s.dir
+           \* A mark that cannot be followed stays, for NoDangling to report.
+           marked == {s \in walk : /\ Marked(s) /\ s.inode # Nil /\ ToDir(s) # Nil
+                                   /\ RenameJob(s, ToDir(s)).to # Nil}
        IN IF marked = {} THEN Adopt(p, NoJob, SweepSteps(walk))
           ELSE \E s \in marked :
                   Adopt(p, RenameJob(s, ToDir(s)), FinishRename \o Do("Recover_Scan"))

@@ -85,7 +85,8 @@ DirectoryLocks(dirs) ==
             \o <<LogLock(Head(dirs))>> \o DirectoryLocks(Tail(dirs))
 
 LockList ==
-    <<TreeLock>> \o DirectoryLocks(InodeList) \o [i \in DOMAIN InodeList |-> InodeLock(InodeList[i])]
+    <<TreeLock>> \o DirectoryLocks(InodeList)
+        \o [i \in DOMAIN InodeList |-> InodeLock(InodeList[i])]
 
 LocksOf(p) == {l \in DOMAIN lock : lock[l] = p}
 

@@ -18,15 +18,20 @@ MutualExclusion ==
         /\ local[p].held \cap local[q].held = {}
         /\ local[p].as # Nil => local[p].as # local[q].as /\ (local[p].as = q => ~Busy(q))
 
+(* What the root reaches is valid, and each name is where a lookup finds it. *)
 NoDangling ==
     Settled => LET walk == Walk(mem)
-               IN /\ \A s \in walk : s.inode # Nil /\ H(mem, s.inode).id # Nil
+               IN /\ \A s \in walk :
+                        /\ s.inode # Nil /\ H(mem, s.inode).id # Nil
+                        /\ SlotAt(mem, s.pos).mark = Nil
+                        /\ Find(mem, s.dir, H(mem, s.entry).name, Nil) = s.pos
                   /\ \A o \in Reached(mem, walk) : H(mem, o).valid
 
 (* An entry has one slot, a directory one entry, and a block one link. *)
 NoSharing ==
     Settled => LET walk == Walk(mem)
-                   links == {line \in Linked(mem, Below(mem, {Root})) \X Rows : mem[line].next # Nil}
+                   rows == Linked(mem, Below(mem, {Root})) \X Rows
+                   links == {line \in rows : mem[line].next # Nil}
                IN /\ \A s, t \in walk :
                         s.entry = t.entry \/ (s.inode = t.inode /\ IsDir(mem, s.inode)) => s = t
                   /\ \A a, b \in links : mem[a].next = mem[b].next => a = b

@@ -143,6 +143,12 @@ TwoWaiters == Volume(OneFile, <<2, 1, 0>>, [
     p2 |-> Once(Unlink(R, "a")),
     p3 |-> Once(Unlink(R, "a"))])
 
+(* p3 only cleans up after the dead. *)
+HelperDies == Volume(OneFile, <<2, 1, 0>>, [
+    p1 |-> Once(Unlink(R, "a")),
+    p2 |-> Once(Lookup(R, "a")),
+    p3 |-> <<>>])
+
 OneWaiter == Volume(OneFile, <<2, 1, 0>>, [
     p1 |-> Once(Unlink(R, "a")),
     p2 |-> Once(Unlink(R, "a"))])
