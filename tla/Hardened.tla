@@ -30,6 +30,8 @@ Fixes == {
     "victim-rows",     \* removing or replacing a directory locks all of its rows
     "recovery-flush"}  \* whole-system recovery flushes the rows before it believes them
 
+\* One more, "row-links", is a change of layout: SplitRows is TRUE.
+
 CONSTANT Omit   \* fixes left out, to show that each is needed; {} is the protocol
 ASSUME Omit \subseteq Fixes
 

@@ -2,10 +2,10 @@
 (* The loads, stores, flushes and fences that both protocols are made of.    *)
 (* The digit in a name is the step's number in section 4.3 of the paper.     *)
 (*                                                                           *)
-(* A step that changes something reachable stores one word. The Init steps,  *)
-(* Free_Zero and Recover_Sweep store several, and are not torn here: in the  *)
-(* hardened protocol nothing relies on those words until the step is over    *)
-(* and, where it matters, fenced.                                            *)
+(* Most steps store one word. The Init steps, Free_Zero and Recover_Sweep    *)
+(* store several, and a line is not torn here: in the hardened protocol      *)
+(* nothing relies on those words until the step is over and, where it        *)
+(* matters, fenced.                                                          *)
 EXTENDS Machine
 
 (* Which free objects the allocator may hand out. Models narrow this. *)
