@@ -17,6 +17,7 @@ from crashline.commands.repro import repro
 from crashline.commands.run import run
 from crashline.commands.show import show
 from crashline.errors import CrashlineError, ExitStatus
+from crashline.paths import bundled
 from crashline.terminal import note, say
 
 app = typer.Typer(
@@ -38,11 +39,23 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+def _print_include_dir(wanted: bool) -> None:
+    if wanted:
+        say(str(bundled("include/crashline.h").parent))
+        raise typer.Exit
+
+
 @app.callback()
 def _options(
     version: Annotated[
         bool,
         typer.Option("--version", callback=_print_version, help="Print the version and exit."),
+    ] = False,
+    include_dir: Annotated[
+        bool,
+        typer.Option(
+            "--include-dir", callback=_print_include_dir, help="Print where crashline.h is."
+        ),
     ] = False,
 ) -> None:
     """Find out whether persistent-memory software recovers from every crash.

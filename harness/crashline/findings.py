@@ -101,7 +101,8 @@ class _Story:
     @property
     def keys(self) -> set[Hashable]:
         kind = _kind(self.cause).replace("check-hung", "check-failed")
-        return {(kind, len(self.cause.levels), frame) for frame in self.culprits or [None]}
+        depth = len(self.cause.levels)
+        return {(kind, depth, frame) for frame in self.culprits} or {(kind, depth)}
 
 
 def _group(stories: list[_Story]) -> list[list[_Story]]:

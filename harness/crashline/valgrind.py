@@ -1,6 +1,5 @@
 """Starting the system's Valgrind with our tool."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -65,7 +64,7 @@ def tool_setting(scratch: Path) -> str:
     return f"VALGRIND_LIB={folder}"
 
 
-def tool_command(session: Path, log: Path | str = os.devnull) -> list[str]:
+def tool_command(session: Path, log: Path | None = None) -> list[str]:
     """What goes before a program's command line to run it, and all its children, under the tool."""
     return [
         str(find_valgrind().launcher),
@@ -73,7 +72,7 @@ def tool_command(session: Path, log: Path | str = os.devnull) -> list[str]:
         "--command-line-only=yes",
         "--quiet",
         f"--session={session}",
-        f"--log-file={log}",
+        f"--log-file={log}" if log else "--log-fd=-1",
         "--trace-children=yes",
         "--fair-sched=try",
         "--vgdb=no",

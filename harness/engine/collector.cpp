@@ -96,7 +96,7 @@ void Session::restart(bool recording) const
     session.last_thread = 0;
     session.stack_count = 0;
     session.tail = session.head;
-    session.refused = 0;
+    session.refused = session.fence_awaited = 0;
     session.recording = recording;
 }
 

@@ -80,7 +80,8 @@ struct cl_session {
     uint8_t op_function_entered[CL_OP_FUNCTIONS_MAX];
 
     uint32_t recording;
-    uint32_t refused; /* the tool met what it cannot follow; `refusal` says what */
+    uint32_t fence_awaited; /* some thread has made a weak flush or a non-temporal store */
+    uint32_t refused;       /* the tool met what it cannot follow; `refusal` says what */
     char refusal[1024];
 
     /* The lock holds a pid. It orders pool stores with their records, and guards all down to

@@ -25,6 +25,13 @@ static void drop_lock(void)
     log_unlock();
 }
 
+static void await_fence(void)
+{
+    self.awaits_fence = 1;
+    if (!session->fence_awaited)
+        session->fence_awaited = 1;
+}
+
 /* Logs what the pool holds at [start, stop), and returns the flags for any further piece. */
 static UInt log_stored(Addr start, Addr stop, UInt flags, UInt stack)
 {
@@ -38,7 +45,7 @@ static UInt log_stored(Addr start, Addr stop, UInt flags, UInt stack)
         ULong offset = offset_in(m, at);
         ULong end = min_of(offset_in(m, part_end), session->pool_bytes);
         for (Addr from = at; offset < end;) {
-            SizeT bytes = min_of(end - offset, CL_PAYLOAD_MAX_BYTES);
+            SizeT bytes = min_of(end - offset, CL_PAYLOAD_MAX_BYTES - offset % 8);
             log_event(CL_STORE, flags & 0xff, stack, offset, (const void *)from, bytes);
             flags |= CL_STORE_JOINED;
             from += bytes;
@@ -46,7 +53,7 @@ static UInt log_stored(Addr start, Addr stop, UInt flags, UInt stack)
         }
     }
     if (flags & CL_STORE_NON_TEMPORAL)
-        self.awaits_fence = 1;
+        await_fence();
     return flags;
 }
 
@@ -168,14 +175,15 @@ void flush_line(Addr address, UWord kind, Addr ip)
         return;
     log_event(CL_FLUSH, kind, stack_at(ip), VG_ROUNDDN(offset_in(m, address), 64), NULL, 0);
     if (kind != CL_CLFLUSH)
-        self.awaits_fence = 1;
+        await_fence();
 }
 
 /* Locked instructions are everywhere, so generated code reports only those that have something to
  * complete. */
 void fence(UWord kind, Addr ip)
 {
-    if (session->recording && (self.awaits_fence || mapping_ever_made()))
+    Bool completes = self.awaits_fence && session->fence_awaited;
+    if (session->recording && (completes || (kind != CL_LOCKED && mapping_ever_made())))
         log_event(CL_FENCE, kind, stack_at(ip), 0, NULL, 0);
     self.awaits_fence = 0;
 }

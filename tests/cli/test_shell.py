@@ -1,0 +1,46 @@
+"""`{pool}` reaches a command as exactly the path, whatever quotes it stands in."""
+
+import subprocess
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from crashline.shell import fill_arguments, fill_script, plain_words
+from support.strategies import seeded
+
+SCRIPTS = [
+    "printf %s {pool}",
+    'printf %s "{pool}"',
+    "printf %s '{pool}'",
+    'printf %s "$(printf %s {pool})"',
+    'printf %s "$(printf %s "{pool}")"',
+    ": \\' \"it's\" '\"' '\\'; (printf %s {pool})",
+]
+
+
+@seeded(25)
+@given(st.text("a '\"\\$`;*(){}\n&", max_size=8))
+@example("{pool}")
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_the_shell_sees_the_path(here, script, name):
+    path = f"/{name}."
+    for command in (
+        ["sh", "-c", fill_script(script, path)],
+        fill_arguments(["sh", "-ec", script], path),
+    ):
+        assert subprocess.check_output(command).decode() == path
+
+
+def test_other_arguments_are_not_quoted():
+    assert fill_arguments(["db", "-c", "{pool}", "--at={pool}"], "a b") == [
+        "db",
+        "-c",
+        "a b",
+        "--at=a b",
+    ]
+
+
+def test_only_plain_commands_skip_the_shell():
+    assert plain_words("'my check' --at=\"a b\"") == ["my check", "--at=a b"]
+    assert not any(map(plain_words, ["a | b", "a && b", "X=1 a", "a $X", "a >f", "a *", "a 'b"]))

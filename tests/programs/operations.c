@@ -1,0 +1,140 @@
+/* Marked operations on slots of a flag and a value, a line each. MODE says how `insert` errs. */
+#include <setjmp.h>
+#include <valgrind/valgrind.h>
+
+#include "crashline.h"
+#include "testing.h"
+
+#define NOT_INLINED __attribute__((noinline, used))
+#define PMDK_MARKER(text) VALGRIND_DO_CLIENT_REQUEST_STMT(0x5043001e, text, 0, 0, 0, 0)
+
+enum { SLOT = 2 * LINE, SLOTS = 4 };
+
+static int mode_is(const char *name)
+{
+    const char *mode = getenv("MODE");
+    return mode && strcmp(mode, name) == 0;
+}
+
+NOT_INLINED void insert(word *slot, uint64_t value)
+{
+    int unordered = mode_is("unordered");
+    int unflushed = mode_is("unflushed");
+    slot[LINE] = value; /* the value */
+    if (!unordered)
+        persist(slot + LINE);
+    slot[0] = 1; /* the flag */
+    clwb(slot + LINE);
+    if (!unflushed)
+        persist(slot);
+}
+
+static int dump(const char *path)
+{
+    word *pool = map_pool(path);
+    for (int i = 0; i < SLOTS; i++)
+        if (pool[i * SLOT])
+            printf("slot %d: %lu\n", i, pool[i * SLOT + LINE]);
+    return 0;
+}
+
+static int plain(const char *path)
+{
+    word *pool = map_pool(path);
+    for (int i = 0; i < 3; i++)
+        insert(pool + i * SLOT, 10 + i);
+    return 0;
+}
+
+static int by_header(const char *path)
+{
+    word *pool = map_pool(path);
+    for (int i = 0; i < 3; i++) {
+        CRASHLINE_OP_BEGIN("insert");
+        CRASHLINE_OP_BEGIN("inner");
+        CRASHLINE_OP_END();
+        insert(pool + i * SLOT, 10 + i);
+        CRASHLINE_OP_END();
+    }
+    return 0;
+}
+
+static int by_pmdk(const char *path)
+{
+    word *pool = map_pool(path);
+    for (int i = 0; i < 3; i++) {
+        PMDK_MARKER("insert.BEGIN");
+        PMDK_MARKER("just a remark");
+        insert(pool + i * SLOT, 10 + i);
+        PMDK_MARKER("insert.END");
+    }
+    return 0;
+}
+
+static jmp_buf escape;
+
+NOT_INLINED void finish(word *pool, int jump)
+{
+    pool[1] = 2;
+    if (jump)
+        longjmp(escape, 1);
+}
+
+/* Recurses, and then ends in a tail call. */
+NOT_INLINED void nested(word *pool, int depth, int jump)
+{
+    if (depth > 0)
+        nested(pool, depth - 1, 0);
+    pool[0] = 1;
+    finish(pool, jump);
+}
+
+static int unwinding(const char *path)
+{
+    word *pool = map_pool(path);
+    volatile int depth = 1;
+    nested(pool, depth, 0);
+    pool[2] = 3;
+    if (!setjmp(escape))
+        nested(pool, depth - 1, depth);
+    pool[2] = 4;
+    return 0;
+}
+
+static inline __attribute__((always_inline)) void sometimes_inlined(word *pool)
+{
+    pool[0]++;
+}
+
+static int partly_inlined(const char *path)
+{
+    void (*volatile indirect)(word *) = sometimes_inlined;
+    word *pool = map_pool(path);
+    indirect(pool);
+    sometimes_inlined(pool);
+    return 0;
+}
+
+static void *inner_operation(void *pool)
+{
+    CRASHLINE_OP_BEGIN("inner");
+    insert((word *)pool + (mode_is("tangled") ? 0 : SLOT), 11);
+    CRASHLINE_OP_END();
+    return NULL;
+}
+
+/* A second thread's whole operation lies within the first's. */
+static int overlapping(const char *path)
+{
+    word *pool = map_pool(path);
+    CRASHLINE_OP_BEGIN("outer");
+    if (mode_is("tangled"))
+        insert(pool, 9);
+    in_thread(inner_operation, pool);
+    insert(pool, 10);
+    CRASHLINE_OP_END();
+    return 0;
+}
+
+MAIN(CASE(dump), CASE(plain), CASE(by_header), CASE(by_pmdk), CASE(unwinding), CASE(partly_inlined),
+     CASE(overlapping))

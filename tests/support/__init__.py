@@ -1,0 +1,1 @@
+"""What the tests of the recorder, the engine, the runner and the command line share."""
