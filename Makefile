@@ -8,10 +8,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 JOBS := $(shell nproc)
 files = $(shell find $(1) -type f \( $(2) \) -not -path '*/__pycache__/*')
-C_FILES := $(call files,harness docs tests,-name '*.[ch]' -o -name '*.[ch]pp')
+C_FILES := $(call files,harness fs-under-test docs tests,-name '*.[ch]' -o -name '*.[ch]pp')
 # Python is installed in place; all else is copied or compiled.
 BUILD_INPUTS := pyproject.toml CMakeLists.txt \
 	$(call files,harness/engine harness/recorder harness/runner docs/examples tla,-true) \
+	$(call files,fs-under-test,-true) \
 	$(call files,harness/crashline,-name '*.h')
 
 .PHONY: demo test soak bench lint format build tools packages test-packages clean
@@ -29,6 +30,7 @@ soak: tools
 bench: tools
 	$(BIN)/python tests/bench/harness_bench.py $(if $(PMREORDER),--pmreorder '$(PMREORDER)') \
 		$(if $(PMEMCHECK),--pmemcheck '$(PMEMCHECK)')
+	$(BIN)/python tests/bench/fs_bench.py
 
 lint: tools
 	$(BIN)/ruff check

@@ -5,11 +5,11 @@
 set -euo pipefail
 
 packages=(
-    binutils build-essential cmake libgmp-dev libpmemobj-dev libxxhash-dev libzstd-dev ninja-build
-    pkg-config python3-dev python3-venv valgrind
+    binutils build-essential cmake libgmp-dev libpmem2-dev libpmemobj-dev libxxhash-dev libzstd-dev
+    ninja-build pkg-config python3-dev python3-venv valgrind
 )
 if [ "${1:-}" = test ]; then
-    packages+=(default-jre-headless git libpmem-dev libpmem2-dev)
+    packages+=(default-jre-headless git libpmem-dev)
 fi
 
 if ! command -v dpkg-query >/dev/null; then

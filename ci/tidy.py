@@ -9,7 +9,7 @@ from pathlib import Path
 
 BUILD = Path("build")
 # For examples and test programs, which CMake does not build.
-STANDALONE_FLAGS = ["-D_GNU_SOURCE", "-Iharness/crashline/include", "-Iharness/engine"]
+STANDALONE_FLAGS = ["-D_GNU_SOURCE", "-Iharness/crashline/include", "-Iharness/engine", "-Ifs-under-test/include"]
 
 
 def tidy(path: Path, built: set[Path]) -> bool:

@@ -10,6 +10,7 @@ import typer
 
 from crashline.commands.demo import demo
 from crashline.commands.doctor import doctor
+from crashline.commands.fs import fs
 from crashline.commands.model import model
 from crashline.commands.record import record
 from crashline.commands.replay import replay
@@ -29,6 +30,7 @@ app = typer.Typer(
 )
 for _command in (run, record, replay, repro, show, model, doctor, demo):
     app.command()(_command)
+app.add_typer(fs, name="fs")
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,0 +1,36 @@
+pkg_check_modules(SIMURGH_NEEDS IMPORTED_TARGET libpmem2 libxxhash>=0.8)
+if(NOT SIMURGH_NEEDS_FOUND)
+  message(FATAL_ERROR "libsimurghfs needs PMDK's libpmem2. On Debian or Ubuntu:\n"
+          "  sudo apt-get install libpmem2-dev libxxhash-dev\n")
+endif()
+
+include(CheckIPOSupported)
+check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION LANGUAGES C)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+add_compile_definitions(_GNU_SOURCE)
+# Debug information gives crashline's findings their source lines.
+add_compile_options(-g -fno-semantic-interposition -fno-plt -fno-strict-aliasing)
+add_link_options(LINKER:--no-undefined LINKER:-Bsymbolic-functions)
+include_directories(include)
+link_libraries(PkgConfig::SIMURGH_NEEDS Threads::Threads)
+
+file(GLOB library_sources CONFIGURE_DEPENDS src/*.c)
+file(GLOB preload_sources CONFIGURE_DEPENDS preload/*.c)
+
+add_library(simurghfs-core OBJECT ${library_sources})
+add_library(simurghfs SHARED $<TARGET_OBJECTS:simurghfs-core>)
+
+add_library(simurghfs-preload MODULE ${preload_sources} $<TARGET_OBJECTS:simurghfs-core>)
+target_link_libraries(simurghfs-preload PRIVATE ${CMAKE_DL_LIBS})
+target_compile_options(simurghfs-preload PRIVATE $<$<C_COMPILER_ID:GNU>:-Wno-missing-attributes>)
+
+# The same code with its steps visible, for tests.
+add_library(simurghfs-steps SHARED ${library_sources})
+target_compile_definitions(simurghfs-steps PRIVATE SIMURGH_STEPS)
+set_target_properties(simurghfs-steps PROPERTIES EXPORT_COMPILE_COMMANDS OFF
+                      INTERPROCEDURAL_OPTIMIZATION OFF)
+
+install(TARGETS simurghfs simurghfs-preload simurghfs-steps DESTINATION crashline/simurghfs/lib)
+install(FILES include/simurghfs.h DESTINATION crashline/simurghfs/include)
+install(FILES simurghfs.pc DESTINATION crashline/simurghfs/lib/pkgconfig)

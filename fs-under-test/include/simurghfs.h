@@ -1,0 +1,155 @@
+/* libsimurghfs: a file system for persistent memory that runs inside its users' processes.
+ * SPDX-License-Identifier: BSD-3-Clause
+ *
+ * An independent implementation from the paper "Simurgh: A Fully Decentralized and Secure NVMM
+ * User Space File System" (Moti et al., SC '21). spec/fs-contract.md says what survives a crash.
+ *
+ * The calls are POSIX's *at calls with the volume in front. They return a negative errno on
+ * failure and leave `errno` unspecified. `dir` is a descriptor of this volume, or AT_FDCWD for its
+ * root. Any thread may call at any time, and a child of fork() keeps the volume and its descriptors.
+ */
+#ifndef SIMURGHFS_H
+#define SIMURGHFS_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/types.h>
+#include <time.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+#define SIMURGH_OPEN_MAX 16384 /* descriptors of one process */
+#define SIMURGH_CAUSE_BYTES 256
+
+struct simurgh;
+struct simurgh_stream;
+
+/* Why a pool was refused, in words. Wherever one is asked for, NULL will do. */
+struct simurgh_cause {
+    char text[SIMURGH_CAUSE_BYTES];
+};
+
+/* Volumes */
+
+#define SIMURGH_OVERWRITE 1
+
+/* Makes an empty volume. A size of 0 keeps that of the file or device. Gives EEXIST if the pool
+ * holds anything and SIMURGH_OVERWRITE is not set, and EBUSY if it is in use. */
+int simurgh_mkfs(const char *pool, uint64_t size_bytes, int flags, struct simurgh_cause *cause);
+
+/* All zeros are the defaults. */
+struct simurgh_options {
+    /* Where the volume appears in a larger tree, for symbolic links with an absolute target.
+     * Following one that points elsewhere gives EXDEV. */
+    const char *prefix;
+    /* How long to wait for a lock before asking whether its holder is dead. Default: 100 us. */
+    uint64_t lock_timeout_ns;
+    /* Overwrites share the file's lock, so they may interleave with each other and with reads. */
+    int relaxed_writes;
+};
+
+/* Joins the pool's users, or recovers the volume if there are none. Gives EMEDIUMTYPE for a foreign
+ * pool, ENOTSUP for another format version, and EUCLEAN for a truncated or corrupt one. */
+int simurgh_mount(const char *pool, const struct simurgh_options *options, struct simurgh **volume,
+                  struct simurgh_cause *cause);
+
+/* Closes all descriptors. No other call on the volume may be under way. */
+void simurgh_unmount(struct simurgh *volume);
+
+struct simurgh_census {
+    uint64_t directories, files, symlinks, blocks, free_blocks;
+    uint64_t damage;    /* problems that no crash can cause */
+    uint64_t leftovers; /* problems that a crash can cause, and that recovery removes */
+};
+
+typedef void simurgh_complaint(void *context, int is_damage, const char *text);
+
+/* Checks a pool that nobody uses, without changing it. 0 means that the check was made: the volume
+ * is clean only if the census has neither damage nor leftovers. `complain` may be NULL. */
+int simurgh_fsck(const char *pool, simurgh_complaint *complain, void *context,
+                 struct simurgh_census *census, struct simurgh_cause *cause);
+
+int simurgh_statvfs(struct simurgh *volume, struct statvfs *status);
+
+/* The effective user, the groups and the umask are read at mount. Call this after changing them,
+ * while no other call is under way. */
+int simurgh_refresh_identity(struct simurgh *volume);
+
+/* Names */
+
+int simurgh_mkdir(struct simurgh *volume, int dir, const char *path, mode_t mode);
+/* Flags: AT_REMOVEDIR. */
+int simurgh_unlink(struct simurgh *volume, int dir, const char *path, int flags);
+/* Flags: RENAME_NOREPLACE. */
+int simurgh_rename(struct simurgh *volume, int dir, const char *path, int new_dir,
+                   const char *new_path, unsigned flags);
+/* Flags: AT_SYMLINK_FOLLOW. */
+int simurgh_link(struct simurgh *volume, int dir, const char *path, int new_dir,
+                 const char *new_path, int flags);
+int simurgh_symlink(struct simurgh *volume, const char *target, int dir, const char *path);
+ssize_t simurgh_readlink(struct simurgh *volume, int dir, const char *path, char *buffer,
+                         size_t size);
+
+/* Attributes. Flags: AT_SYMLINK_NOFOLLOW, and AT_EMPTY_PATH to mean the descriptor itself. */
+
+int simurgh_stat(struct simurgh *volume, int dir, const char *path, struct stat *status, int flags);
+int simurgh_access(struct simurgh *volume, int dir, const char *path, int mode, int flags);
+int simurgh_chmod(struct simurgh *volume, int dir, const char *path, mode_t mode, int flags);
+int simurgh_chown(struct simurgh *volume, int dir, const char *path, uid_t user, gid_t group,
+                  int flags);
+int simurgh_utimens(struct simurgh *volume, int dir, const char *path,
+                    const struct timespec times[2], int flags);
+
+/* Descriptors */
+
+int simurgh_open(struct simurgh *volume, int dir, const char *path, int flags, mode_t mode);
+int simurgh_close(struct simurgh *volume, int file);
+int simurgh_dup(struct simurgh *volume, int file);
+/* F_GETFL and F_SETFL. */
+int simurgh_get_flags(struct simurgh *volume, int file);
+int simurgh_set_flags(struct simurgh *volume, int file, int flags);
+
+/* Data. All is durable on return, so there is no fsync. */
+
+ssize_t simurgh_read(struct simurgh *volume, int file, void *buffer, size_t size);
+ssize_t simurgh_write(struct simurgh *volume, int file, const void *buffer, size_t size);
+ssize_t simurgh_pread(struct simurgh *volume, int file, void *buffer, size_t size, off_t offset);
+ssize_t simurgh_pwrite(struct simurgh *volume, int file, const void *buffer, size_t size,
+                       off_t offset);
+off_t simurgh_lseek(struct simurgh *volume, int file, off_t offset, int whence);
+int simurgh_truncate(struct simurgh *volume, int dir, const char *path, off_t size);
+int simurgh_ftruncate(struct simurgh *volume, int file, off_t size);
+/* Modes: 0; FALLOC_FL_KEEP_SIZE within the file; that with FALLOC_FL_PUNCH_HOLE. */
+int simurgh_fallocate(struct simurgh *volume, int file, int mode, off_t offset, off_t length);
+
+/* Listing. A stream is for one thread at a time. */
+
+struct simurgh_name {
+    uint64_t inode;
+    unsigned char type; /* DT_DIR, DT_REG or DT_LNK */
+    const char *text;   /* valid until the stream's next call */
+};
+
+/* The descriptor stays the caller's, and must stay open as long as the stream. */
+int simurgh_opendir(struct simurgh *volume, int dir, struct simurgh_stream **stream);
+/* 1 with the next name, "." and ".." among them; 0 at the end. */
+int simurgh_readdir(struct simurgh_stream *stream, struct simurgh_name *name);
+void simurgh_rewinddir(struct simurgh_stream *stream);
+void simurgh_closedir(struct simurgh_stream *stream);
+
+#ifdef SIMURGH_STEPS
+/* Only in libsimurghfs-steps: called before each protocol step with the name of its action in
+ * tla/, and the offset of the object, word or lock that it works on. */
+extern void (*simurgh_step_hook)(const char *action, uint64_t subject);
+#endif
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,105 @@
+/* Who is in a call, and how the call of a dead thread is finished by another.
+ *
+ * Trying an actor's robust mutex is both the death test and the claim of tla/Hardened.tla. It gives
+ * EOWNERDEAD to exactly one thread, only after the kernel has seen the holder exit, and to the next
+ * one if that helper dies too. A holder that is slow or stopped gives EBUSY for ever.
+ */
+#include "volume.h"
+
+#define FAST_THREAD_LOCAL static _Thread_local __attribute__((tls_model("initial-exec")))
+
+FAST_THREAD_LOCAL uint32_t favourite;
+FAST_THREAD_LOCAL bool in_call;
+
+void actors_init(struct shared *shared)
+{
+    pthread_mutexattr_t attributes;
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+    for (uint32_t i = 0; i < MAX_ACTORS; i++) {
+        pthread_mutex_init(&shared->actors[i].alive, &attributes);
+        shared->actors[i].id = i + 1;
+    }
+    pthread_mutexattr_destroy(&attributes);
+}
+
+/* Retract comes before any lock or object is released, so that Commit is never repeated on
+ * something that another actor has taken since. */
+void actor_clean_up(struct simurgh *v, struct actor *self)
+{
+    if (self->announced) {
+        STEP(Retract, self->id);
+        STORE(self->announced, 0);
+    }
+    lock_release_all(v, self);
+    objects_free_owned(v, self);
+}
+
+/* Waits for no lock but a segment's, whose holder waits for nothing. */
+static void help(struct simurgh *v, struct actor *dead)
+{
+    pthread_mutex_consistent(&dead->alive);
+    lock_unshare(dead);
+    blocks_repair(v, dead);
+    data_repair(v, dead);
+    if (dead->announced)
+        commit(v, dead);
+    else
+        STEP(Retract, dead->id);
+    actor_clean_up(v, dead);
+    STEP(Help_Done, dead->id);
+}
+
+static bool claim(struct simurgh *v, struct actor *actor)
+{
+    int result = pthread_mutex_trylock(&actor->alive);
+    if (result == EOWNERDEAD) {
+        STEP(Reap_Claim, actor->id);
+        help(v, actor);
+    }
+    return result == 0 || result == EOWNERDEAD;
+}
+
+void actor_help_if_dead(struct simurgh *v, uint32_t id)
+{
+    struct actor *actor = &v->shared->actors[id - 1];
+    int result = pthread_mutex_trylock(&actor->alive);
+    if (result == EOWNERDEAD)
+        help(v, actor);
+    if (result == 0 || result == EOWNERDEAD)
+        pthread_mutex_unlock(&actor->alive);
+}
+
+struct actor *actor_begin(struct simurgh *v)
+{
+    if (in_call)
+        return NULL;
+    in_call = true;
+    struct waiting waiting = {0};
+    for (uint32_t i = favourite, tried = 0;; i = tried++ % MAX_ACTORS) {
+        raise_mark(&v->shared->actor_count, i + 1);
+        if (claim(v, &v->shared->actors[i])) {
+            favourite = i;
+            return &v->shared->actors[i];
+        }
+        if (tried >= MAX_ACTORS)
+            wait_for(v, &waiting, 0);
+    }
+}
+
+void actor_end(struct actor *self)
+{
+    pthread_mutex_unlock(&self->alive);
+    in_call = false;
+}
+
+void reap(struct simurgh *v)
+{
+    for (uint32_t i = 0; i < LOAD(v->shared->actor_count); i++) {
+        struct actor *actor = &v->shared->actors[i];
+        if (claim(v, actor))
+            pthread_mutex_unlock(&actor->alive);
+    }
+    processes_reap(v);
+}

@@ -1,0 +1,159 @@
+/* The block allocator: first fit, in segments of one bitmap in shared DRAM, each with a lock. */
+#include "volume.h"
+
+static uint64_t segment_end(const struct simurgh *v, uint64_t index)
+{
+    return MIN((index + 1) * v->shared->segment_blocks, v->pool.blocks);
+}
+
+static void recount(struct simurgh *v, uint64_t index)
+{
+    struct segment *segment = &v->shared->segments[index];
+    uint64_t first = index * v->shared->segment_blocks;
+    uint64_t end = segment_end(v, index);
+    uint64_t used = 0;
+    for (uint64_t block = first; block < end; block += 64)
+        used += __builtin_popcountl(v->used[block / 64]);
+    STORE(segment->free_blocks, end - first - used);
+    segment->lowest_free = first;
+}
+
+/* Once recovery has marked the used blocks. Segments share no word of the bitmap. */
+void blocks_init(struct simurgh *v)
+{
+    long cores = sysconf(_SC_NPROCESSORS_ONLN);
+    uint64_t wanted = MIN(2 * MAX(cores, 1), MAX_SEGMENTS);
+    uint64_t each = ((v->pool.blocks + wanted - 1) / wanted + 63) / 64 * 64;
+    v->shared->segment_blocks = each;
+    v->shared->segment_count = (v->pool.blocks + each - 1) / each;
+    for (uint64_t i = 0; i < v->shared->segment_count; i++)
+        recount(v, i);
+}
+
+uint64_t blocks_free(const struct simurgh *v)
+{
+    uint64_t count = 0;
+    for (uint64_t i = 0; i < v->shared->segment_count; i++)
+        count += LOAD(v->shared->segments[i].free_blocks);
+    return count;
+}
+
+static bool enter(struct simurgh *v, struct actor *self, uint64_t index, bool patient)
+{
+    uint64_t *lock = &v->shared->segments[index].lock;
+    STORE(self->segment, index + 1);
+    STEP(Blocks_Lock, index);
+    while (!lock_try(self, lock)) {
+        if (!patient)
+            return false;
+        lock_await(v, lock);
+    }
+    return true;
+}
+
+static void leave(struct segment *segment)
+{
+    STEP(Blocks_Unlock, 0);
+    STORE(segment->lock, segment->lock & ~LOCK_HOLDER);
+}
+
+void blocks_note(struct actor *self, uint64_t referrers, uint64_t first, uint64_t count)
+{
+    self->loose.referrers = referrers;
+    self->loose.first = first;
+    STORE(self->loose.count, count);
+}
+
+void blocks_keep(struct actor *self)
+{
+    STEP(Blocks_Keep, self->loose.first);
+    STORE(self->loose.count, 0);
+}
+
+/* The first free run, however short: a file's map has a word for each block anyway. */
+static uint64_t take_first(struct simurgh *v, struct actor *self, uint64_t index, uint64_t wanted,
+                           uint64_t referrers)
+{
+    struct segment *segment = &v->shared->segments[index];
+    if (segment->free_blocks == 0)
+        return 0;
+    uint64_t word = segment->lowest_free / 64;
+    while (v->used[word] == UINT64_MAX)
+        word++;
+    uint64_t first = word * 64 + __builtin_ctzl(~v->used[word]);
+    uint64_t limit = MIN(first + wanted, segment_end(v, index));
+    uint64_t end = first + 1;
+    while (end < limit && !(v->used[end / 64] >> end % 64 & 1))
+        end++;
+    blocks_note(self, referrers, first, end - first);
+    STEP(Blocks_Take, first);
+    for (uint64_t block = first; block < end; block++)
+        v->used[block / 64] |= 1UL << block % 64;
+    segment->lowest_free = end;
+    STORE(segment->free_blocks, segment->free_blocks - (end - first));
+    return end - first;
+}
+
+uint64_t blocks_take(struct simurgh *v, struct actor *self, uint64_t affinity, uint64_t wanted,
+                     uint64_t referrers)
+{
+    uint64_t count = v->shared->segment_count;
+    /* The first round skips busy segments; the second waits for them. */
+    for (uint64_t i = 0; i < 2 * count; i++) {
+        uint64_t index = (affinity + i) % count;
+        struct segment *segment = &v->shared->segments[index];
+        bool patient = i >= count;
+        if ((!patient && LOAD(segment->free_blocks) == 0) || !enter(v, self, index, patient))
+            continue;
+        uint64_t taken = take_first(v, self, index, wanted, referrers);
+        leave(segment);
+        if (taken)
+            return taken;
+    }
+    return 0;
+}
+
+static void free_unreferenced(struct simurgh *v, struct actor *self, struct segment *segment)
+{
+    const struct loose *loose = &self->loose;
+    uint64_t freed = 0;
+    STEP(Blocks_Free, loose->first);
+    for (uint64_t i = 0; i < loose->count; i++) {
+        uint64_t block = loose->first + i;
+        if (loose->referrers ? word_at(v, loose->referrers)[i] / BLOCK_BYTES == block
+                             : *slab_byte(v, block) != NO_SLAB)
+            continue;
+        v->used[block / 64] &= ~(1UL << block % 64);
+        freed++;
+    }
+    segment->lowest_free = MIN(segment->lowest_free, loose->first);
+    STORE(segment->free_blocks, segment->free_blocks + freed);
+    STORE(self->loose.count, 0);
+}
+
+void blocks_settle(struct simurgh *v, struct actor *self)
+{
+    uint64_t index = self->loose.first / v->shared->segment_blocks;
+    enter(v, self, index, true);
+    free_unreferenced(v, self, &v->shared->segments[index]);
+    leave(&v->shared->segments[index]);
+}
+
+void blocks_repair(struct simurgh *v, struct actor *dead)
+{
+    const struct loose *loose = &dead->loose;
+    /* What the dead actor stored decides which blocks are free, so it must not be lost later. */
+    if (loose->count && loose->referrers)
+        pm_persist(&v->pool, at(v, loose->referrers), loose->count * sizeof(uint64_t));
+    else if (loose->count)
+        pm_persist(&v->pool, slab_byte(v, loose->first), loose->count);
+
+    struct segment *segment = dead->segment ? &v->shared->segments[dead->segment - 1] : NULL;
+    if (segment && (LOAD(segment->lock) & LOCK_HOLDER) == dead->id) {
+        free_unreferenced(v, dead, segment);
+        recount(v, dead->segment - 1);
+        leave(segment);
+    } else if (loose->count) {
+        blocks_settle(v, dead);
+    }
+}

@@ -1,0 +1,192 @@
+/* Joining a volume's users, or becoming the first.
+ *
+ * The shared DRAM is a System V segment that is marked for removal at once, so the kernel frees it
+ * with its last user, however that one ends. Its id is known only from the users' lock on the pool
+ * file, which neither a copy of the file nor a reboot preserves.
+ */
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+
+#include "volume.h"
+
+#define DEFAULT_LOCK_TIMEOUT_NS 100000
+#define JOIN_ATTEMPTS 2000 /* a millisecond apart */
+#define FILE_TABLE_BYTES (SIMURGH_OPEN_MAX * sizeof(struct file))
+
+static uint64_t bitmap_bytes(uint64_t bits)
+{
+    return (bits / (8 * LINE_BYTES) + 1) * LINE_BYTES;
+}
+
+static uint64_t shared_bytes(uint64_t blocks)
+{
+    return sizeof(struct shared) + (KINDS + 1) * bitmap_bytes(blocks) +
+           KINDS * bitmap_bytes(blocks / 64) + blocks * BLOCK_BYTES / SHADOW_RATIO;
+}
+
+static uint64_t *carve(char **next, uint64_t bytes)
+{
+    *next += bytes;
+    return (uint64_t *)(*next - bytes);
+}
+
+static bool attach(struct simurgh *v, int id)
+{
+    void *address = shmat(id, NULL, 0);
+    if (address == (void *)-1)
+        return false;
+    v->shared = address;
+    char *next = (char *)(v->shared + 1);
+    v->used = carve(&next, bitmap_bytes(v->pool.blocks));
+    for (int kind = 0; kind < KINDS; kind++) {
+        v->hints[kind] = carve(&next, bitmap_bytes(v->pool.blocks));
+        v->summary[kind] = carve(&next, bitmap_bytes(v->pool.blocks / 64));
+    }
+    v->shadows = next;
+    return true;
+}
+
+/* Returns the id of new shared DRAM, open to those who may write to the pool. */
+static int found_anew(struct simurgh *v, const struct stat *pool, struct simurgh_cause *cause)
+{
+    int id = shmget(IPC_PRIVATE, shared_bytes(v->pool.blocks), IPC_CREAT | SHM_NORESERVE | 0600);
+    if (id < 0)
+        return refuse_errno(cause, "make its shared memory");
+    int error = attach(v, id) ? 0 : refuse_errno(cause, "attach its shared memory");
+    shmctl(id, IPC_RMID, NULL);
+    if (error)
+        return error;
+    mode_t writers = pool->st_mode & 0222;
+    struct shmid_ds access = {
+        .shm_perm = {.uid = pool->st_uid, .gid = pool->st_gid, .mode = 0600 | writers * 3}};
+    shmctl(id, IPC_SET, &access);
+    v->shared->magic = SHARED_MAGIC;
+    v->shared->device = pool->st_dev;
+    v->shared->file = pool->st_ino;
+    v->shared->blocks = v->pool.blocks;
+    actors_init(v->shared);
+    error = recover(v, cause);
+    return error ? error : id;
+}
+
+static int join(struct simurgh *v, int id, const struct stat *pool, struct simurgh_cause *cause)
+{
+    if (!attach(v, id))
+        return errno == EINVAL || errno == EIDRM ? -EAGAIN
+                                                 : refuse_errno(cause, "attach its shared memory");
+    const struct shared *shared = v->shared;
+    if (shared->magic != SHARED_MAGIC || shared->device != pool->st_dev ||
+        shared->file != pool->st_ino || shared->blocks != v->pool.blocks)
+        return -EAGAIN;
+    return id;
+}
+
+static void detach(struct simurgh *v)
+{
+    if (v->shared)
+        shmdt(v->shared);
+    v->shared = NULL;
+    pool_unmap(&v->pool);
+}
+
+/* Returns -EAGAIN if the pool has users whose shared DRAM is not to be had. */
+static int enter(struct simurgh *v, struct simurgh_cause *cause)
+{
+    int id;
+    int fd = pool_enter(v->path, O_RDWR, &id, cause);
+    if (fd < 0)
+        return fd;
+    struct stat pool;
+    int error = fstat(fd, &pool) ? refuse_errno(cause, "examine it") : 0;
+    if (!error)
+        error = pool_map(&v->pool, fd, true, cause);
+    if (!error)
+        error = pool_identify(&v->pool, cause);
+    if (!error) {
+        id = id < 0 ? found_anew(v, &pool, cause) : join(v, id, &pool, cause);
+        error = MIN(id, 0);
+    }
+    /* The mapping keeps this lock, in children too, after the descriptor is closed. */
+    if (!error && pool_lock(fd, F_OFD_SETLK, F_RDLCK, USER_BYTES + id) != 0)
+        error = refuse_errno(cause, "lock it");
+    if (error)
+        detach(v);
+    pool_leave(fd);
+    return error;
+}
+
+static void destroy(struct simurgh *v)
+{
+    detach(v);
+    if (v->files != MAP_FAILED)
+        munmap(v->files, FILE_TABLE_BYTES);
+    free(v->identity.groups);
+    free((char *)v->options.prefix);
+    free(v->path);
+    free(v);
+}
+
+static int set_up(struct simurgh *v, const char *pool, const struct simurgh_options *options,
+                  struct simurgh_cause *cause)
+{
+    v->files =
+        mmap(NULL, FILE_TABLE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    v->options = *options;
+    v->options.prefix = options->prefix ? strdup(options->prefix) : NULL;
+    if (!options->lock_timeout_ns)
+        v->options.lock_timeout_ns = DEFAULT_LOCK_TIMEOUT_NS;
+    if (v->files == MAP_FAILED || (options->prefix && !v->options.prefix) ||
+        simurgh_refresh_identity(v) != 0)
+        return refuse(cause, ENOMEM, "there is not enough memory");
+    v->path = realpath(pool, NULL);
+    if (!v->path)
+        return refuse_errno(cause, "open it");
+    /* The last user, on its way out, lets go of the shared DRAM a moment before the lock. */
+    for (int attempt = 0; attempt < JOIN_ATTEMPTS; attempt++) {
+        int error = enter(v, cause);
+        if (error != -EAGAIN)
+            return error ? error : process_join(v, cause);
+        usleep(1000);
+    }
+    return refuse(cause, EBUSY, "it is in use in another IPC namespace, or by another version");
+}
+
+int simurgh_mount(const char *pool, const struct simurgh_options *options, struct simurgh **volume,
+                  struct simurgh_cause *cause)
+{
+    static const struct simurgh_options defaults;
+    struct simurgh *v = calloc(1, sizeof *v);
+    if (!v)
+        return refuse(cause, ENOMEM, "there is not enough memory");
+    int error = set_up(v, pool, options ? options : &defaults, cause);
+    if (error) {
+        destroy(v);
+        return error;
+    }
+    *volume = v;
+    return 0;
+}
+
+void simurgh_unmount(struct simurgh *v)
+{
+    process_leave(v);
+    reap(v);
+    destroy(v);
+}
+
+int simurgh_statvfs(struct simurgh *v, struct statvfs *status)
+{
+    reap(v);
+    uint64_t free_blocks = blocks_free(v);
+    *status = (struct statvfs){
+        .f_bsize = BLOCK_BYTES,
+        .f_frsize = BLOCK_BYTES,
+        .f_blocks = v->pool.blocks,
+        .f_bfree = free_blocks,
+        .f_bavail = free_blocks,
+        .f_flag = ST_NOATIME | ST_NODEV | ST_SYNCHRONOUS,
+        .f_namemax = MAX_NAME_BYTES,
+    };
+    return 0;
+}

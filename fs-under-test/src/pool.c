@@ -1,0 +1,140 @@
+/* Opening, mapping and identifying a pool. */
+#include "pool.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#ifdef SIMURGH_STEPS
+void (*simurgh_step_hook)(const char *action, uint64_t subject);
+#endif
+
+int refuse(struct simurgh_cause *cause, int code, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    if (cause)
+        vsnprintf(cause->text, sizeof cause->text, format, arguments);
+    va_end(arguments);
+    return -code;
+}
+
+int refuse_errno(struct simurgh_cause *cause, const char *action)
+{
+    int code = errno ? errno : EIO;
+    return refuse(cause, code, "cannot %s: %s", action, strerror(code));
+}
+
+int pool_lock(int fd, int command, short type, off_t byte)
+{
+    struct flock range = {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
+    int result;
+    do
+        result = fcntl(fd, command, &range);
+    while (result != 0 && errno == EINTR);
+    return result;
+}
+
+int pool_enter(const char *path, int flags, int *shared_id, struct simurgh_cause *cause)
+{
+    /* O_NONBLOCK, or a named pipe would hang us. */
+    int fd = open(path, flags | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666);
+    if (fd < 0)
+        return refuse_errno(cause, "open it");
+    struct stat status;
+    struct flock users = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = USER_BYTES};
+    int error = 0;
+    if (fstat(fd, &status) != 0 || !(S_ISREG(status.st_mode) || S_ISCHR(status.st_mode)))
+        error = refuse(cause, EMEDIUMTYPE, "it is neither a regular file nor a DAX device");
+    else if (pool_lock(fd, F_OFD_SETLKW, flags == O_RDONLY ? F_RDLCK : F_WRLCK, GATE_BYTE) != 0 ||
+             fcntl(fd, F_OFD_GETLK, &users) != 0)
+        error = refuse_errno(cause, "lock it");
+    else if (users.l_type != F_UNLCK && users.l_start < USER_BYTES)
+        error = refuse(cause, EBUSY, "another program has locked it");
+    if (error) {
+        close(fd);
+        return error;
+    }
+    *shared_id = users.l_type == F_UNLCK ? -1 : (int)(users.l_start - USER_BYTES);
+    return fd;
+}
+
+void pool_leave(int fd)
+{
+    pool_lock(fd, F_OFD_SETLK, F_UNLCK, GATE_BYTE);
+    close(fd);
+}
+
+static int map_source(struct pool *pool, struct pmem2_source *source, bool writable,
+                      struct simurgh_cause *cause)
+{
+    size_t size = 0;
+    struct pmem2_config *config = NULL;
+    if (pmem2_source_size(source, &size) || pmem2_source_alignment(source, &pool->alignment))
+        return refuse(cause, EMEDIUMTYPE, "cannot measure it: %s", pmem2_errormsg());
+    pool->file_bytes = size - size % pool->alignment;
+    if (pool->file_bytes == 0)
+        return refuse(cause, EMEDIUMTYPE, "it has only %zu bytes, too few for a volume", size);
+    /* Page granularity is the weakest: libpmem2 still uses the best that the medium has. */
+    bool failed = pmem2_config_new(&config) || pmem2_config_set_length(config, pool->file_bytes) ||
+                  pmem2_config_set_required_store_granularity(config, PMEM2_GRANULARITY_PAGE) ||
+                  (!writable && pmem2_config_set_protection(config, PMEM2_PROT_READ)) ||
+                  pmem2_map_new(&pool->map, config, source);
+    int error = failed ? refuse(cause, ENOMEM, "cannot map it: %s", pmem2_errormsg()) : 0;
+    pmem2_config_delete(&config);
+    return error;
+}
+
+int pool_map(struct pool *pool, int fd, bool writable, struct simurgh_cause *cause)
+{
+    struct pmem2_source *source = NULL;
+    if (pmem2_source_from_fd(&source, fd))
+        return refuse(cause, EMEDIUMTYPE, "it is neither a regular file nor a DAX device");
+    int error = map_source(pool, source, writable, cause);
+    pmem2_source_delete(&source);
+    if (error)
+        return error;
+    pool->base = pmem2_map_get_address(pool->map);
+    pool->flush = pmem2_get_flush_fn(pool->map);
+    pool->drain = pmem2_get_drain_fn(pool->map);
+    pool->copy = pmem2_get_memcpy_fn(pool->map);
+    pool->fill = pmem2_get_memset_fn(pool->map);
+    return 0;
+}
+
+void pool_unmap(struct pool *pool)
+{
+    if (pool->map)
+        pmem2_map_delete(&pool->map);
+}
+
+uint64_t superblock_checksum(const struct superblock *super)
+{
+    return XXH3_64bits(super, offsetof(struct superblock, checksum));
+}
+
+int pool_identify(struct pool *pool, struct simurgh_cause *cause)
+{
+    const struct superblock *super = (const struct superblock *)pool->base;
+    if (memcmp(super->magic, FORMAT_MAGIC, sizeof super->magic) != 0)
+        return refuse(cause, EMEDIUMTYPE, "it is not a libsimurghfs volume");
+    if (super->version > FORMAT_VERSION)
+        return refuse(cause, ENOTSUP, "its format, version %u, is newer than this library's, %d",
+                      super->version, FORMAT_VERSION);
+    if (super->checksum != superblock_checksum(super))
+        return refuse(cause, EUCLEAN, "it is corrupt: the superblock's checksum is wrong");
+    pool->blocks = super->pool_bytes / BLOCK_BYTES;
+    pool->root = super->root;
+    if (super->version != FORMAT_VERSION || super->block_bytes != BLOCK_BYTES ||
+        super->pool_bytes % BLOCK_BYTES || super->pool_bytes < MIN_POOL_BYTES ||
+        super->pool_bytes > MAX_POOL_BYTES || pool->root != first_block(pool->blocks) * BLOCK_BYTES)
+        return refuse(cause, EUCLEAN, "it is corrupt: the superblock's geometry is impossible");
+    if (super->pool_bytes > pool->file_bytes)
+        return refuse(cause, EUCLEAN, "it is truncated: %lu of its %lu bytes are left",
+                      pool->file_bytes, super->pool_bytes);
+    return 0;
+}

@@ -1,0 +1,140 @@
+/* Which processes use the volume, through fork, exec and death.
+ *
+ * A process holds the kernel's lock on the byte of its slot. The lock hangs on a token: a mapping
+ * of the pool whose descriptor is closed. So no close() of the program's can drop it, no child
+ * inherits it, and it ends exactly when the address space does.
+ */
+#include <sys/mman.h>
+
+#include "volume.h"
+
+static pthread_mutex_t volumes_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct simurgh *volumes;
+
+static int reopen(const struct simurgh *v)
+{
+    struct stat status;
+    int fd = open(v->path, O_RDWR | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0 || (fstat(fd, &status) == 0 && status.st_dev == v->shared->device &&
+                   status.st_ino == v->shared->file))
+        return fd;
+    close(fd);
+    errno = ESTALE;
+    return -1;
+}
+
+static void vacate(struct simurgh *v, int slot)
+{
+    for (uint32_t i = 0; i < v->shared->processes[slot].pin_count; i++)
+        pin_drop(v, &v->shared->pins[slot][i]);
+    STORE(v->shared->processes[slot].pin_count, 0);
+    STORE(v->shared->processes[slot].taken, 0);
+}
+
+void processes_reap(struct simurgh *v)
+{
+    int fd = reopen(v);
+    if (fd < 0)
+        return;
+    for (int slot = 0; slot < (int)LOAD(v->shared->process_count); slot++) {
+        if (!LOAD(v->shared->processes[slot].taken) ||
+            pool_lock(fd, F_OFD_SETLK, F_WRLCK, PROCESS_BYTES + slot) != 0)
+            continue;
+        vacate(v, slot);
+        pool_lock(fd, F_OFD_SETLK, F_UNLCK, PROCESS_BYTES + slot);
+    }
+    close(fd);
+}
+
+/* Returns a slot, or -1 with errno set. */
+static int take_slot(struct simurgh *v, void **token)
+{
+    int fd = reopen(v);
+    if (fd < 0)
+        return -1;
+    int slot = 0;
+    while (slot < MAX_PROCESSES && pool_lock(fd, F_OFD_SETLK, F_WRLCK, PROCESS_BYTES + slot) != 0)
+        slot++;
+    errno = EUSERS;
+    *token = slot < MAX_PROCESSES ? mmap(NULL, v->pool.alignment, PROT_NONE, MAP_SHARED, fd, 0)
+                                  : MAP_FAILED;
+    int error = errno;
+    close(fd);
+    errno = error;
+    if (*token == MAP_FAILED)
+        return -1;
+    vacate(v, slot);
+    raise_mark(&v->shared->process_count, slot + 1);
+    STORE(v->shared->processes[slot].taken, 1);
+    return slot;
+}
+
+static void before_fork(void)
+{
+    pthread_mutex_lock(&volumes_lock);
+    for (struct simurgh *v = volumes; v; v = v->next) {
+        v->child = take_slot(v, &v->child_token);
+        if (v->child >= 0 && v->process >= 0)
+            files_copy_pins(v, v->child);
+    }
+}
+
+static void after_fork_in_parent(void)
+{
+    for (struct simurgh *v = volumes; v; v = v->next)
+        if (v->child >= 0)
+            munmap(v->child_token, v->pool.alignment);
+    pthread_mutex_unlock(&volumes_lock);
+}
+
+/* A child for which there was no slot has no descriptors, and can open none. */
+static void after_fork_in_child(void)
+{
+    for (struct simurgh *v = volumes; v; v = v->next) {
+        v->process = v->child;
+        v->token = v->child_token;
+        if (v->process >= 0)
+            madvise(v->token, v->pool.alignment, MADV_DONTFORK);
+        files_adopt(v);
+    }
+    pthread_mutex_unlock(&volumes_lock);
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+int process_join(struct simurgh *v, struct simurgh_cause *cause)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    int error = 0;
+    pthread_mutex_lock(&volumes_lock);
+    v->process = take_slot(v, &v->token);
+    if (v->process >= 0) {
+        madvise(v->token, v->pool.alignment, MADV_DONTFORK);
+        v->next = volumes;
+        volumes = v;
+    } else if (errno == EUSERS) {
+        error = refuse(cause, EUSERS, "%d processes use it, which is the limit", MAX_PROCESSES);
+    } else {
+        error = refuse_errno(cause, "register this process");
+    }
+    pthread_mutex_unlock(&volumes_lock);
+    return error;
+}
+
+void process_leave(struct simurgh *v)
+{
+    pthread_mutex_lock(&volumes_lock);
+    struct simurgh **link = &volumes;
+    while (*link != v)
+        link = &(*link)->next;
+    *link = v->next;
+    pthread_mutex_unlock(&volumes_lock);
+    if (v->process >= 0) {
+        vacate(v, v->process);
+        munmap(v->token, v->pool.alignment);
+    }
+}

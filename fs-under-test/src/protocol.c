@@ -1,0 +1,325 @@
+/* Every change to a directory, in the phases of tla/Hardened.tla:
+ * Lock, Search, Prepare, Announce, Commit, Retract, Cleanup. */
+#include "volume.h"
+
+/* The most that one search can add: a directory's rows, the tree and a file. */
+#define MAX_LACKING (ROWS + 2)
+
+struct keys {
+    uint32_t count;
+    uint64_t sorted[MAX_HELD];
+};
+
+static void add_key(struct keys *keys, uint64_t key)
+{
+    uint32_t place = keys->count;
+    while (place > 0 && keys->sorted[place - 1] > key)
+        place--;
+    if (place > 0 && keys->sorted[place - 1] == key)
+        return;
+    for (uint32_t i = keys->count++; i > place; i--)
+        keys->sorted[i] = keys->sorted[i - 1];
+    keys->sorted[place] = key;
+}
+
+static bool moves(const struct job *job)
+{
+    return job->change == RENAME && job->dir != job->to_dir;
+}
+
+static bool is_directory(const struct simurgh *v, uint64_t inode)
+{
+    return inode && kind_of(v, inode) == DIRECTORIES;
+}
+
+static void first_keys(const struct simurgh *v, const struct request *request, struct keys *keys)
+{
+    const struct place *from = request->from, *to = request->to;
+    keys->count = 0;
+    if (from)
+        add_key(keys, row_key(v, from->dir.inode, first_row(from->name.hash)));
+    if (to)
+        add_key(keys, row_key(v, to->dir.inode, first_row(to->name.hash)));
+    if (request->change == RENAME && from && to && from->dir.inode != to->dir.inode)
+        add_key(keys, key_of(v, &((struct directory_shadow *)shadow_of(v, from->dir.inode))->log));
+}
+
+/* The locks that only the search shows to be needed: Lacking in the model. */
+static void add_lacking(const struct simurgh *v, const struct job *job, struct keys *keys)
+{
+    uint64_t loser = job->objects[LOSER];
+    uint64_t counted = job->change == LINK ? job->objects[INODE] : loser;
+    bool source_is_dir = is_directory(v, job->objects[INODE]);
+    if (counted && !is_directory(v, counted))
+        add_key(keys, file_key(v, counted));
+    if (is_directory(v, loser) && (job->change == RMDIR || source_is_dir))
+        for (unsigned row = 0; row < ROWS; row++)
+            add_key(keys, row_key(v, loser, row));
+    if (moves(job) && source_is_dir)
+        add_key(keys, TREE_KEY);
+}
+
+/* Returns the verdict, with all locks held that it rests on. */
+static int lock_and_search(struct simurgh *v, struct actor *self, const struct request *request,
+                           unsigned *new_row)
+{
+    struct keys keys;
+    first_keys(v, request, &keys);
+    for (;;) {
+        while (self->held_count < keys.count)
+            lock_take(v, self, keys.sorted[self->held_count]);
+        int verdict = survey(v, request, &self->job, new_row);
+        uint32_t held = keys.count;
+        add_lacking(v, &self->job, &keys);
+        if (keys.count == held)
+            return verdict;
+        if (keys.count + MAX_LACKING > MAX_HELD) {
+            /* The names changed hands time and again: forget the locks of their earlier inodes. */
+            first_keys(v, request, &keys);
+            add_lacking(v, &self->job, &keys);
+        } else if (held == 0 || keys.sorted[held - 1] == self->held[held - 1]) {
+            STEP(Search_LockMore, 0);
+            /* The rows are still ours, so a removal would find the same again. */
+            if (request->to)
+                continue;
+            while (self->held_count < keys.count)
+                lock_take(v, self, keys.sorted[self->held_count]);
+            return verdict;
+        }
+        STEP(Search_Relock, 0);
+        lock_release_all(v, self);
+    }
+}
+
+/* The part of Search that needs the further locks. */
+static int decide(struct simurgh *v, struct job *job)
+{
+    uint64_t loser = job->objects[LOSER];
+    if (is_directory(v, loser) && !dir_is_empty(v, loser))
+        return -ENOTEMPTY;
+    if (job->to_dir && !job->to && !job->tail)
+        return -ENOSPC;
+    if (job->change == LINK)
+        job->links = inode_at(v, job->objects[INODE])->links + 1;
+    if (loser) {
+        job->links = inode_at(v, loser)->links - 1;
+        job->pinned = job->links == 0 && pin_outlives(v, loser);
+    }
+    return 0;
+}
+
+static bool new_inode(struct simurgh *v, struct actor *self, const struct request *request)
+{
+    STEP(Create1_AllocInode, 0);
+    if (!object_allocate(v, self, S_ISDIR(request->mode) ? DIRECTORIES : INODES, INODE))
+        return false;
+    uint64_t object = self->job.objects[INODE];
+    struct inode *inode = inode_at(v, object);
+    const struct inode *dir = inode_at(v, self->job.to_dir);
+    uint32_t mode = request->mode;
+    gid_t group = v->identity.group;
+    if (LOAD(dir->mode) & S_ISGID) {
+        group = LOAD(dir->owner) >> 32;
+        if (S_ISDIR(mode))
+            mode |= S_ISGID;
+        else if (mode & S_IXGRP && v->identity.user != 0 && !in_group(&v->identity, group))
+            mode &= ~S_ISGID;
+    }
+    STEP(Create1_InitInode, object);
+    inode->mode = S_ISLNK(mode) ? mode : mode & ~v->identity.umask;
+    inode->links = 1;
+    inode->owner = (uint64_t)group << 32 | v->identity.user;
+    inode->parent = S_ISDIR(mode) ? self->job.to_dir : 0;
+    inode->atime_ns = inode->mtime_ns = inode->ctime_ns = now_ns();
+    STORE(shadow_of(v, object)->doomed, 0);
+    return !request->target ||
+           data_write(v, self, inode, request->target, strlen(request->target), 0) > 0;
+}
+
+static bool new_entry(struct simurgh *v, struct actor *self, const struct name *name)
+{
+    struct job *job = &self->job;
+    job->change == RENAME ? STEP(Rename1_AllocEntry, 0) : STEP(Create2_AllocEntry, 0);
+    if (!object_allocate(v, self, entry_kind(name->length), NEW_ENTRY))
+        return false;
+    uint64_t object = job->objects[NEW_ENTRY];
+    struct entry *entry = at(v, object);
+    job->change == RENAME ? STEP(Rename2_InitEntry, object) : STEP(Create2_InitEntry, object);
+    entry->inode = job->objects[INODE];
+    entry->length = name->length;
+    entry->type = LOAD(inode_at(v, entry->inode)->mode) >> 12;
+    memcpy(entry->name, name->text, name->length);
+    return true;
+}
+
+/* Builds the new objects where nobody sees them, and makes them durable. A free object is zero
+ * in the cache but perhaps not on the media, so inodes and blocks are flushed whole. */
+static bool prepare(struct simurgh *v, struct actor *self, const struct request *request,
+                    unsigned new_row)
+{
+    struct job *job = &self->job;
+    const uint64_t *objects = job->objects;
+    if (job->change == CREATE && !new_inode(v, self, request))
+        return false;
+    if (!new_entry(v, self, &request->to->name))
+        return false;
+    if (job->tail) {
+        STEP(Create4_AllocBlock, new_row);
+        if (!object_allocate(v, self, HASH_BLOCKS, NEW_BLOCK))
+            return false;
+        STEP(Create4_InitBlock, objects[NEW_BLOCK]);
+        struct directory *block = at(v, objects[NEW_BLOCK]);
+        job->to = offset_of(v, block->rows[new_row].slots);
+        pm_flush(&v->pool, block, sizeof *block);
+    }
+    if (moves(job)) {
+        struct directory *dir = at(v, job->dir);
+        STEP(Cross1_WriteLog, job->dir);
+        STORE(dir->log, job->to_dir);
+        pm_flush(&v->pool, &dir->log, sizeof dir->log);
+    }
+    if (job->change == CREATE)
+        pm_flush(&v->pool, at(v, objects[INODE]), object_bytes(kind_of(v, objects[INODE])));
+    pm_persist(&v->pool, at(v, objects[NEW_ENTRY]),
+               offsetof(struct entry, name) + request->to->name.length);
+    return true;
+}
+
+static void set_word(struct simurgh *v, uint64_t offset, uint64_t value)
+{
+    STORE(*word_at(v, offset), value);
+    pm_flush(&v->pool, at(v, offset), sizeof value);
+}
+
+static void drop_victim(struct simurgh *v, struct actor *self)
+{
+    const struct job *job = &self->job;
+    uint64_t loser = job->objects[LOSER];
+    STEP(Delete2_InvalidateEntry, job->objects[VICTIM]);
+    object_invalidate(v, self, job->objects[VICTIM]);
+    if (job->links > 0 || job->pinned) {
+        STEP(Delete3_DropLink, loser);
+        STORE(inode_at(v, loser)->links, job->links);
+    } else {
+        STEP(Delete3_InvalidateInode, loser);
+        object_invalidate(v, self, loser);
+    }
+}
+
+void finish_rename(struct simurgh *v, uint64_t from, uint64_t to, uint64_t slot)
+{
+    STEP(Rename7_SetSlot, to);
+    set_word(v, to, slot);
+    pm_fence(&v->pool);
+    STEP(Rename8_ClearSlot, from);
+    set_word(v, from, 0);
+    pm_fence(&v->pool);
+}
+
+static void commit_rename(struct simurgh *v, struct actor *self, uint64_t slot)
+{
+    const struct job *job = &self->job;
+    /* Recovery allocates nothing, so the new slot must exist before the mark does. */
+    if (job->tail)
+        pm_fence(&v->pool);
+    STEP(Rename5_RedirectSlot, job->from);
+    set_word(v, job->from, slot | (moves(job) ? SLOT_MOVE : SLOT_RENAME));
+    pm_fence(&v->pool);
+    finish_rename(v, job->from, job->to, slot);
+    if (moves(job) && is_directory(v, job->objects[INODE])) {
+        STEP(Cross4_SetParent, job->objects[INODE]);
+        STORE(inode_at(v, job->objects[INODE])->parent, job->to_dir);
+    }
+    STEP(Rename6_InvalidateEntry, job->objects[OLD_ENTRY]);
+    object_invalidate(v, self, job->objects[OLD_ENTRY]);
+    if (job->objects[VICTIM])
+        drop_victim(v, self);
+}
+
+/* The times ride on the commit's first fence. */
+static void stamp_all(struct simurgh *v, const struct job *job)
+{
+    if (job->dir && job->change != LINK)
+        inode_stamp(v, at(v, job->dir), true);
+    if (job->to_dir && (job->to_dir != job->dir || job->change == LINK))
+        inode_stamp(v, at(v, job->to_dir), true);
+    if (job->change == LINK || job->change == RENAME)
+        inode_stamp(v, at(v, job->objects[INODE]), false);
+    if (job->objects[LOSER] && (job->links > 0 || job->pinned))
+        inode_stamp(v, at(v, job->objects[LOSER]), false);
+}
+
+/* May be repeated from the top at any point. Nothing after the last fence needs a flush, since
+ * mark and sweep rebuilds it. */
+void commit(struct simurgh *v, struct actor *self)
+{
+    const struct job *job = &self->job;
+    uint64_t slot = job->tag | job->objects[NEW_ENTRY];
+    stamp_all(v, job);
+    if (job->change == UNLINK || job->change == RMDIR) {
+        STEP(Delete5_ClearSlot, job->from);
+        set_word(v, job->from, 0);
+        pm_fence(&v->pool);
+        drop_victim(v, self);
+        return;
+    }
+    if (job->tail) {
+        STEP(Create4_LinkBlock, job->tail);
+        set_word(v, job->tail, job->objects[NEW_BLOCK]);
+    }
+    if (job->change == RENAME) {
+        commit_rename(v, self, slot);
+    } else {
+        STEP(Create5_SetSlot, job->to);
+        set_word(v, job->to, slot);
+        pm_fence(&v->pool);
+    }
+    if (job->change == LINK) {
+        STEP(Link_SetCount, job->objects[INODE]);
+        STORE(inode_at(v, job->objects[INODE])->links, job->links);
+    } else if (job->change == CREATE) {
+        object_clear_dirty(v, job->objects[INODE]);
+    }
+    object_clear_dirty(v, job->objects[NEW_ENTRY]);
+    if (job->tail)
+        object_clear_dirty(v, job->objects[NEW_BLOCK]);
+}
+
+static int attempt(struct simurgh *v, const struct request *request)
+{
+    struct actor *self = actor_begin(v);
+    if (!self)
+        return -EDEADLK;
+    STEP(Call, request->change);
+    unsigned new_row = 0;
+    int verdict = lock_and_search(v, self, request, &new_row);
+    STEP(Search, 0);
+    if (verdict == 0)
+        verdict = decide(v, &self->job);
+    if (verdict == 0 && request->to && !prepare(v, self, request, new_row)) {
+        STEP(Alloc_Fail, 0);
+        verdict = -ENOSPC;
+    }
+    if (verdict == 0) {
+        uint64_t inode = self->job.objects[INODE];
+        if (request->opener)
+            file_pin(v, request->opener,
+                     (struct handle){inode, *word_at(v, inode) & HEAD_GENERATION});
+        STEP(Announce, self->id);
+        STORE(self->announced, 1);
+        commit(v, self);
+    }
+    actor_clean_up(v, self);
+    STEP(Return, (uint64_t)-MIN(verdict, 0));
+    actor_end(self);
+    return MIN(verdict, 0);
+}
+
+int change_directory(struct simurgh *v, const struct request *request)
+{
+    int result = attempt(v, request);
+    if (result != -ENOSPC)
+        return result;
+    reap(v);
+    return attempt(v, request);
+}

@@ -1,0 +1,106 @@
+/* The shared DRAM: what a pool's users have in common. It outlives a process, but not the last. */
+#ifndef SIMURGH_SHARED_H
+#define SIMURGH_SHARED_H
+
+#include <pthread.h>
+
+#include "pool.h"
+
+#define SHARED_MAGIC 0x31304d4152444653UL /* changes with this file's layout */
+#define MAX_ACTORS 1024
+#define MAX_PROCESSES 512
+#define MAX_SEGMENTS 512
+#define MAX_HELD 80
+
+#define OWN_LINE _Alignas(LINE_BYTES)
+
+/* A lock is one word: the id of the actor that holds it, or 0, below a 48-bit version. */
+#define LOCK_HOLDER 0xffffUL
+#define LOCK_VERSION_ONE 0x10000UL
+
+/* Every inode has a shadow, at an eighth of its offset. Slabs keep their kind as long as the shared
+ * DRAM lasts, so a lock stays a lock when its inode is freed and used again. */
+#define SHADOW_RATIO 8
+
+struct shadow {
+    uint64_t lock;  /* of a file: held to write, and to change its links or attributes */
+    uint32_t pins;  /* never fewer than the descriptors that pin it */
+    uint8_t read;   /* someone may be reading */
+    uint8_t doomed; /* it may have lost its last name while pinned */
+};
+
+struct directory_shadow {
+    struct shadow inode;
+    uint64_t rows[ROWS];
+    uint64_t log;
+};
+
+_Static_assert(sizeof(struct shadow) * SHADOW_RATIO == sizeof(struct inode), "shadows tile");
+_Static_assert(sizeof(struct directory_shadow) * SHADOW_RATIO == sizeof(struct directory),
+               "shadows tile");
+
+enum change { CREATE, LINK, UNLINK, RMDIR, RENAME };
+
+/* The objects of a job, in the order in which Cleanup frees them. */
+enum role { NEW_ENTRY, OLD_ENTRY, VICTIM, INODE, LOSER, NEW_BLOCK, ROLES };
+
+/* A change to a directory, as NoJob of tla/Machine.tla has it. All places are pool offsets. */
+struct job {
+    uint64_t objects[ROLES];
+    uint64_t dir, to_dir;
+    uint64_t from, to; /* slots */
+    uint64_t tail;     /* the word that will link to the new block */
+    uint64_t tag;      /* of the new name, in place for its slot */
+    uint32_t links;
+    uint8_t change;
+    bool pinned; /* the loser outlives its last name */
+};
+
+/* Blocks on their way between the allocator and their user. Block `first + i` is in use if word i
+ * at `referrers` points to it; with no referrers, if the slab table says so. */
+struct loose {
+    uint64_t referrers, first, count;
+};
+
+/* What TLA+ calls a process: one call in one thread. Everything that it takes is noted here before
+ * it tries, so that a helper can carry on in its name. */
+struct actor {
+    /* Robust, and held for the length of a call: the kernel marks it if the thread dies. */
+    OWN_LINE pthread_mutex_t alive;
+    uint32_t id;
+    uint32_t announced;
+    uint32_t held_count;
+    uint32_t segment; /* plus 1 */
+    uint64_t editing; /* an inode whose data or attributes it changes */
+    struct job job;
+    struct loose loose;
+    uint64_t scrap, scrap_link; /* a hash block of a dead directory, and the word that links it */
+    uint64_t cursors[KINDS];    /* the next object to try */
+    uint64_t held[MAX_HELD];    /* keys of locks, ascending */
+    OWN_LINE uint64_t reading;  /* the inode whose lock it shares */
+};
+
+struct segment {
+    OWN_LINE uint64_t lock;
+    uint64_t free_blocks;
+    uint64_t lowest_free; /* no block below it is free */
+};
+
+#define PIN_LEAVING 1UL /* no longer counts, but the inode may still have to be freed */
+
+struct shared {
+    uint64_t magic, device, file, blocks;
+    uint64_t segment_count, segment_blocks;
+    uint32_t actor_count, process_count; /* high-water marks */
+    uint64_t forks;
+    OWN_LINE uint64_t tree_lock;
+    struct {
+        uint32_t taken, pin_count;
+    } processes[MAX_PROCESSES];
+    struct segment segments[MAX_SEGMENTS];
+    struct actor actors[MAX_ACTORS];
+    uint64_t pins[MAX_PROCESSES][SIMURGH_OPEN_MAX]; /* the inode of each descriptor */
+    /* Then the bitmap of used blocks, the slabs' hints and the shadows. */
+};
+
+#endif

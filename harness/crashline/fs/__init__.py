@@ -1,0 +1,1 @@
+"""libsimurghfs, the file system under test, seen from Python. The core never imports this."""

@@ -1,0 +1,135 @@
+"""Making, checking and mounting volumes, through the C library."""
+
+import ctypes
+import errno
+import os
+import re
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from crashline.errors import CrashlineError
+from crashline.paths import bundled
+
+MAX_PROBLEMS_KEPT = 100
+_CAUSE_BYTES = 256
+_OVERWRITE = 1
+_NEXT_STEPS = {
+    errno.EBUSY: "Try again when its users have finished.",
+    errno.EEXIST: "Give --force to erase it.",
+    errno.EINVAL: "Give another --size, such as 64M.",
+    errno.EMEDIUMTYPE: "Name a pool that `crashline fs mkfs` made.",
+    errno.ENOENT: "Check the path; `crashline fs mkfs` makes a pool.",
+    errno.ENOSPC: "Free some space or give a smaller --size.",
+    errno.ENOTSUP: "Use a newer crashline.",
+    errno.EUCLEAN: "Restore it from a copy, or erase it with `crashline fs mkfs --force`.",
+}
+_Complaint = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Damage is what no crash can cause. The rest are leftovers, which recovery removes."""
+
+    is_damage: bool
+    text: str
+
+
+@dataclass(frozen=True)
+class Census:
+    """What `fsck` found. The counts are in the order of `struct simurgh_census`."""
+
+    directories: int
+    files: int
+    symlinks: int
+    blocks: int
+    free_blocks: int
+    damage: int
+    leftovers: int
+    problems: list[Problem]
+
+    @property
+    def clean(self) -> bool:
+        return self.damage == 0 and self.leftovers == 0
+
+
+def installed(name: str) -> Path:
+    """A file of the library's own prefix, such as `lib/libsimurghfs.so`."""
+    return bundled(f"simurghfs/{name}")
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(installed("lib/libsimurghfs.so")))
+    except OSError as error:
+        raise CrashlineError(f"cannot load libsimurghfs: {error}. Install libpmem2.") from error
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Python's handlers cannot run while C waits for a lock. The library may die at any point."""
+    in_main = threading.current_thread() is threading.main_thread()
+    numbers = [signal.SIGINT, signal.SIGTERM] if in_main else []
+    handled = [number for number in numbers if callable(signal.getsignal(number))]
+    before = {number: signal.signal(number, signal.SIG_DFL) for number in handled}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _call(function: str, action: str, pool: Path, *arguments: object) -> None:
+    cause = ctypes.create_string_buffer(_CAUSE_BYTES)
+    with _interruptible():
+        result = getattr(_library(), function)(os.fsencode(pool), *arguments, cause)
+    if result < 0:
+        step = _NEXT_STEPS.get(-result, "Put that right and try again.")
+        raise CrashlineError(f"cannot {action} {pool}: {os.fsdecode(cause.value)}. {step}")
+
+
+def parse_size(text: str) -> int:
+    """`64M`, `1GiB` or `65536`, in bytes. Units are powers of 1024."""
+    match = re.fullmatch(r"([0-9]{1,20}) ?(?:([KMGT])(?:i?B)?|B)?", text.strip(), re.I | re.A)
+    size = int(match[1]) << 10 * " KMGT".index((match[2] or " ").upper()) if match else 0
+    if not 0 < size < 1 << 63:
+        raise CrashlineError(f"'{text}' is not a size. Give one such as 64M or 2G.")
+    return size
+
+
+def mkfs(pool: Path, size_bytes: int = 0, *, overwrite: bool = False) -> None:
+    """A size of 0 keeps that of the file or device."""
+    flags = _OVERWRITE if overwrite else 0
+    _call("simurgh_mkfs", "make a volume in", pool, ctypes.c_uint64(size_bytes), flags)
+
+
+def fsck(pool: Path) -> Census:
+    """Keeps the first `MAX_PROBLEMS_KEPT` problems of each kind, and counts all."""
+    kept: dict[bool, list[Problem]] = {True: [], False: []}
+
+    def complain(_context: object, is_damage: int, text: bytes) -> None:
+        if len(kept[bool(is_damage)]) < MAX_PROBLEMS_KEPT:
+            kept[bool(is_damage)].append(Problem(bool(is_damage), os.fsdecode(text)))
+
+    counts = (ctypes.c_uint64 * 7)()
+    _call("simurgh_fsck", "check", pool, _Complaint(complain), None, counts)
+    directories, files, symlinks, blocks, free, damage, leftovers = counts
+    problems = kept[True] + kept[False]
+    return Census(directories, files, symlinks, blocks, free, damage, leftovers, problems)
+
+
+@contextmanager
+def mounted(pool: Path) -> Iterator[None]:
+    """Recovers the volume if nobody uses it, and keeps its shared DRAM alive meanwhile."""
+    volume = ctypes.c_void_p()
+    _call("simurgh_mount", "use", pool, None, ctypes.byref(volume))
+    try:
+        yield
+    finally:
+        with _interruptible():
+            _library().simurgh_unmount(volume)

@@ -1,0 +1,76 @@
+"""Running a program with a volume under a prefix."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from crashline.errors import CrashlineError
+from crashline.fs.library import installed, mounted
+
+GRANULARITY = "PMEM2_FORCE_GRANULARITY"
+
+
+def is_in_memory(pool: Path) -> bool:
+    """Whether the file is on a tmpfs, where msync would cost a system call and do nothing."""
+    try:
+        device = pool.stat().st_dev if pool.is_file() else 0
+        mounts = Path("/proc/self/mountinfo").read_bytes().splitlines()
+    except OSError:
+        return False
+    number = f"{os.major(device)}:{os.minor(device)}".encode()
+    return any(line.split()[2] == number and b" - tmpfs " in line for line in mounts)
+
+
+def checked_prefix(at: str, pool: Path) -> str:
+    prefix = "/" + os.path.normpath(at).lstrip("/")
+    if not at.startswith("/") or prefix == "/":
+        raise CrashlineError(f"--at '{at}' is not an absolute path below /. Give one like /pmfs.")
+    if pool.resolve().is_relative_to(prefix):
+        raise CrashlineError(f"--at {prefix} would hide the pool itself. Choose another prefix.")
+    return prefix
+
+
+def environment(pool: Path, prefix: str, *, relaxed_writes: bool = False) -> dict[str, str]:
+    """What to add to a program's environment for it to see the volume."""
+    layer = str(installed("lib/libsimurghfs-preload.so"))
+    if " " in layer or ":" in layer:
+        raise CrashlineError(
+            f"LD_PRELOAD cannot name {layer}. Install crashline in a path without spaces or colons."
+        )
+    added = {
+        "LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {layer}".strip(),
+        "SIMURGH_POOL": str(pool.resolve()),
+        "SIMURGH_AT": prefix,
+        "SIMURGH_RELAXED_WRITES": str(int(relaxed_writes)),
+    }
+    if GRANULARITY not in os.environ and is_in_memory(pool):
+        added[GRANULARITY] = "CACHE_LINE"
+    return added
+
+
+def _wait(program: "subprocess.Popen[bytes]") -> int:
+    """The terminal sends Ctrl-C to the program too, so it decides; other signals are passed on."""
+    before = {n: signal.signal(n, signal.SIG_IGN) for n in (signal.SIGINT, signal.SIGQUIT)}
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        before[number] = signal.signal(number, lambda caught, _: program.send_signal(caught))
+    try:
+        return program.wait()
+    finally:
+        for restored, handler in before.items():
+            signal.signal(restored, handler)
+
+
+def execute(pool: Path, prefix: str, command: Sequence[str], *, relaxed_writes: bool) -> int:
+    """Returns the program's exit status, as a shell would."""
+    os.environ.update(environment(pool, prefix, relaxed_writes=relaxed_writes))
+    with mounted(pool):
+        try:
+            program = subprocess.Popen(command, close_fds=False)
+        except OSError as error:
+            raise CrashlineError(
+                f"cannot run {command[0]}: {error.strerror}. Check the command after --."
+            ) from error
+        status = _wait(program)
+    return status if status >= 0 else 128 - status
