@@ -6,7 +6,8 @@
  *
  * The calls are POSIX's *at calls with the volume in front. They return a negative errno on
  * failure and leave `errno` unspecified. `dir` is a descriptor of this volume, or AT_FDCWD for its
- * root. Any thread may call at any time, and a child of fork() keeps the volume and its descriptors.
+ * root. Any thread may call at any time, and a child of fork() keeps the volume and its
+ * descriptors.
  */
 #ifndef SIMURGHFS_H
 #define SIMURGHFS_H
@@ -51,6 +52,11 @@ struct simurgh_options {
     uint64_t lock_timeout_ns;
     /* Overwrites share the file's lock, so they may interleave with each other and with reads. */
     int relaxed_writes;
+    /* The block allocator's segments, if this mount is the first. Default: two for each core. */
+    unsigned segments;
+    /* The time to stamp, in ns since 1970. With this and `segments` set, the same calls by one
+     * thread on the same volume always make the same stores. */
+    int64_t (*clock)(void);
 };
 
 /* Joins the pool's users, or recovers the volume if there are none. Gives EMEDIUMTYPE for a foreign

@@ -11,16 +11,20 @@
 FAST_THREAD_LOCAL uint32_t favourite;
 FAST_THREAD_LOCAL bool in_call;
 
-void actors_init(struct shared *shared)
+/* Records are set up on first use, so that a mount touches few pages. Several threads may do it at
+ * once or late, so pthread_mutex_init would not do: this copies the only word that it sets. */
+static void enlist(struct shared *shared, uint32_t index)
 {
+    pthread_mutex_t model;
     pthread_mutexattr_t attributes;
     pthread_mutexattr_init(&attributes);
     pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
     pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-    for (uint32_t i = 0; i < MAX_ACTORS; i++) {
-        pthread_mutex_init(&shared->actors[i].alive, &attributes);
-        shared->actors[i].id = i + 1;
-    }
+    pthread_mutex_init(&model, &attributes);
+    STORE(shared->actors[index].alive.__data.__kind, model.__data.__kind);
+    STORE(shared->actors[index].id, index + 1);
+    raise_mark(&shared->actor_count, index + 1);
+    pthread_mutex_destroy(&model);
     pthread_mutexattr_destroy(&attributes);
 }
 
@@ -65,8 +69,10 @@ void actor_help_if_dead(struct simurgh *v, uint32_t id)
 {
     struct actor *actor = &v->shared->actors[id - 1];
     int result = pthread_mutex_trylock(&actor->alive);
-    if (result == EOWNERDEAD)
+    if (result == EOWNERDEAD) {
+        STEP(Timeout_Claim, id);
         help(v, actor);
+    }
     if (result == 0 || result == EOWNERDEAD)
         pthread_mutex_unlock(&actor->alive);
 }
@@ -77,8 +83,10 @@ struct actor *actor_begin(struct simurgh *v)
         return NULL;
     in_call = true;
     struct waiting waiting = {0};
-    for (uint32_t i = favourite, tried = 0;; i = tried++ % MAX_ACTORS) {
-        raise_mark(&v->shared->actor_count, i + 1);
+    uint32_t first = favourite < LOAD(v->shared->actor_count) ? favourite : 0;
+    for (uint32_t i = first, tried = 0;; i = tried++ % MAX_ACTORS) {
+        if (i >= LOAD(v->shared->actor_count))
+            enlist(v->shared, i);
         if (claim(v, &v->shared->actors[i])) {
             favourite = i;
             return &v->shared->actors[i];

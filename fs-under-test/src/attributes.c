@@ -9,7 +9,7 @@
 /* Most calls find the tick unchanged, and so leave the line of a shared directory alone. */
 void inode_stamp(struct simurgh *v, struct inode *inode, bool content)
 {
-    int64_t now = now_ns();
+    int64_t now = now_ns(v);
     if (LOAD(inode->ctime_ns) == now && (!content || LOAD(inode->mtime_ns) == now))
         return;
     if (content)
@@ -132,7 +132,7 @@ static int edit(struct simurgh *v, int dir, const char *path, int flags, editor 
     STEP(Inode_Edit, found.handle.inode);
     error = apply(v, self, inode, wish);
     if (!error) {
-        STORE(inode->ctime_ns, now_ns());
+        STORE(inode->ctime_ns, now_ns(v));
         pm_persist(&v->pool, inode, sizeof *inode);
     }
     edit_end(v, self);
@@ -196,7 +196,7 @@ static int set_times(struct simurgh *v, struct actor *self UNUSED, struct inode 
     bool touches = times[0].tv_nsec == UTIME_NOW && times[1].tv_nsec == UTIME_NOW;
     if (!is_owner(v, inode) && !(touches && may(v, inode, W_OK)))
         return touches ? -EACCES : -EPERM;
-    int64_t now = now_ns();
+    int64_t now = now_ns(v);
     if (times[0].tv_nsec != UTIME_OMIT)
         STORE(inode->atime_ns, from_timespec(times[0], now));
     if (times[1].tv_nsec != UTIME_OMIT)

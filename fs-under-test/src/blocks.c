@@ -21,8 +21,8 @@ static void recount(struct simurgh *v, uint64_t index)
 /* Once recovery has marked the used blocks. Segments share no word of the bitmap. */
 void blocks_init(struct simurgh *v)
 {
-    long cores = sysconf(_SC_NPROCESSORS_ONLN);
-    uint64_t wanted = MIN(2 * MAX(cores, 1), MAX_SEGMENTS);
+    long wanted = v->options.segments ? v->options.segments : 2 * sysconf(_SC_NPROCESSORS_ONLN);
+    wanted = MIN(MAX(wanted, 1), MAX_SEGMENTS);
     uint64_t each = ((v->pool.blocks + wanted - 1) / wanted + 63) / 64 * 64;
     v->shared->segment_blocks = each;
     v->shared->segment_count = (v->pool.blocks + each - 1) / each;

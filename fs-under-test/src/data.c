@@ -79,7 +79,7 @@ static void end_change(struct simurgh *v, struct inode *inode, uint64_t size)
     }
     STEP(Data_SetSize, offset_of(v, inode));
     STORE(inode->size, size);
-    STORE(inode->mtime_ns, now_ns());
+    STORE(inode->mtime_ns, now_ns(v));
     STORE(inode->ctime_ns, inode->mtime_ns);
     pm_persist(&v->pool, inode, LINE_BYTES);
 }
@@ -102,8 +102,7 @@ static uint64_t take_for_holes(struct simurgh *v, struct actor *self, struct ino
     return count;
 }
 
-static void map_run(struct simurgh *v, uint64_t *words, uint64_t count,
-                    uint64_t first_word)
+static void map_run(struct simurgh *v, uint64_t *words, uint64_t count, uint64_t first_word)
 {
     STEP(Data_Map, offset_of(v, words));
     for (uint64_t i = 0; i < count; i++)

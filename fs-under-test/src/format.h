@@ -27,12 +27,13 @@ struct superblock {
 #define SLAB_TABLE BLOCK_BYTES
 enum kind { NO_SLAB, INODES, DIRECTORIES, HASH_BLOCKS, SHORT_ENTRIES, LONG_ENTRIES, KINDS };
 
-/* The head, the first word of every object. */
+/* The head, the first word of every object. Its low half is the object's state. The valid bit has a
+ * byte to itself: of an object that the root reaches, it is the one that no crash can change. */
 #define HEAD_VALID 1UL
-#define HEAD_DIRTY 2UL
-#define HEAD_BITS 3UL
-#define HEAD_OWNER_SHIFT 2
-#define HEAD_GENERATION_ONE (1UL << 16)
+#define HEAD_DIRTY 0x100UL
+#define HEAD_BITS (HEAD_VALID | HEAD_DIRTY)
+#define HEAD_OWNER_SHIFT 16
+#define HEAD_GENERATION_ONE (1UL << 32)
 #define HEAD_GENERATION (~(HEAD_GENERATION_ONE - 1))
 
 struct inode {

@@ -109,7 +109,8 @@ static void check_file(struct check *c, uint64_t file)
     }
     uint64_t blocks = check_map(c, file, inode->map & ~MAP_HEIGHT, height, 0);
     if (blocks != inode->blocks)
-        report(c, LEFTOVER, "inode %#lx counts %lu blocks but has %lu", file, inode->blocks, blocks);
+        report(c, LEFTOVER, "inode %#lx counts %lu blocks but has %lu", file, inode->blocks,
+               blocks);
     if (inode->parent)
         report(c, LEFTOVER, "inode %#lx has a parent but is no directory", file);
 }
@@ -175,7 +176,8 @@ static void check_slot(struct check *c, const struct chain *chain, const uint64_
     char name[MAX_NAME_BYTES + 1] = "";
     if ((entry->length > SHORT_NAME_BYTES) == (kind == LONG_ENTRIES))
         memcpy(name, entry->name, entry->length);
-    if (!*name || strcspn(name, "/") != entry->length || !strcmp(name, ".") || !strcmp(name, "..")) {
+    if (!*name || strcspn(name, "/") != entry->length || !strcmp(name, ".") ||
+        !strcmp(name, "..")) {
         report(c, DAMAGE, "entry %#lx has no proper name", object);
         return;
     }
@@ -238,17 +240,14 @@ static void check_tree(struct check *c)
 
 static void check_object(struct check *c, uint64_t object, enum kind kind)
 {
-    const uint64_t *words = view(c, object);
-    uint64_t state = words[0] & ~HEAD_GENERATION;
+    uint32_t state = *(const uint32_t *)view(c, object);
     uint32_t references = c->references[object / LINE_BYTES];
     if (references == 0) {
-        for (uint64_t i = 1; i < object_bytes(kind) / sizeof *words; i++)
-            state |= words[i];
         if (state)
             report(c, LEFTOVER, "object %#lx is unreachable but not free", object);
         return;
     }
-    if (!(state & HEAD_VALID))
+    if ((uint8_t)state != HEAD_VALID)
         report(c, DAMAGE, "object %#lx is in use but not valid", object);
     else if (state != HEAD_VALID)
         report(c, LEFTOVER, "object %#lx is still dirty", object);
@@ -301,8 +300,8 @@ int simurgh_fsck(const char *pool, simurgh_complaint *complain, void *context,
     int fd = pool_enter(pool, O_RDONLY, &shared_id, cause);
     if (fd < 0)
         return fd;
-    int error = shared_id >= 0 ? refuse(cause, EBUSY, "it is in use")
-                               : pool_map(&c.pool, fd, false, cause);
+    int error =
+        shared_id >= 0 ? refuse(cause, EBUSY, "it is in use") : pool_map(&c.pool, fd, false, cause);
     if (!error)
         error = pool_identify(&c.pool, cause);
     if (!error)

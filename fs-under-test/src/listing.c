@@ -62,9 +62,9 @@ static int refill(struct simurgh_stream *stream)
     bool whole;
     stream->read = stream->filled = 0;
     if (stream->next_row < 0) {
-        whole = dir_parent(v, stream->dir, &parent) != 0 ||
-                (append(stream, dir, DT_DIR, ".", 1) &&
-                 append(stream, parent.inode, DT_DIR, "..", 2));
+        whole =
+            dir_parent(v, stream->dir, &parent) != 0 ||
+            (append(stream, dir, DT_DIR, ".", 1) && append(stream, parent.inode, DT_DIR, "..", 2));
     } else {
         struct actor *self = actor_begin(v);
         if (!self)

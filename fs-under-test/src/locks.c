@@ -24,7 +24,7 @@ void wait_for(struct simurgh *v, struct waiting *waiting, uint32_t holder)
         waiting->since_ns = time_ns;
     uint64_t waited_ns = time_ns - waiting->since_ns;
     if (holder && waited_ns >= v->options.lock_timeout_ns) {
-        STEP(Timeout_Claim, holder);
+        STEP(Lock_Timeout, holder);
         actor_help_if_dead(v, holder);
     }
     if (waiting->rounds < SPIN_ROUNDS + YIELD_ROUNDS) {
@@ -57,9 +57,10 @@ void lock_take(struct simurgh *v, struct actor *self, uint64_t key)
 {
     self->held[self->held_count] = key;
     STORE(self->held_count, self->held_count + 1);
-    STEP(Lock, key);
-    while (!lock_try(self, lock_at(v, key)))
-        lock_await(v, lock_at(v, key));
+    do {
+        lock_watch(v, lock_at(v, key));
+        STEP(Lock, key);
+    } while (!lock_try(self, lock_at(v, key)));
 }
 
 void lock_release_all(struct simurgh *v, struct actor *self)

@@ -64,7 +64,7 @@ static void format(const struct pool *pool, uint64_t size)
     pm_zero(pool, pool->base, super.root + BLOCK_BYTES);
     pm_fence(pool);
 
-    int64_t now = now_ns();
+    int64_t now = tick_ns();
     struct inode root = {.head = HEAD_VALID, .mode = S_IFDIR | 0755, .links = 1};
     root.owner = (uint64_t)getegid() << 32 | geteuid();
     root.atime_ns = root.mtime_ns = root.ctime_ns = now;

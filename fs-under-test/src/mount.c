@@ -65,7 +65,6 @@ static int found_anew(struct simurgh *v, const struct stat *pool, struct simurgh
     v->shared->device = pool->st_dev;
     v->shared->file = pool->st_ino;
     v->shared->blocks = v->pool.blocks;
-    actors_init(v->shared);
     error = recover(v, cause);
     return error ? error : id;
 }

@@ -1,14 +1,17 @@
 /* Who may do what. These checks keep honest programs honest: every user can write to the pool. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/single_threaded.h>
+#include <sys/syscall.h>
 
 #include "volume.h"
 
-/* umask() would change it for a moment, under the feet of other threads. */
+/* umask() changes it for a moment, under the feet of any other threads. It is called directly,
+ * because the preload layer's would come back here. */
 static mode_t current_umask(void)
 {
     char text[256] = "";
-    int fd = open("/proc/self/status", O_RDONLY | O_CLOEXEC);
+    int fd = __libc_single_threaded ? -1 : open("/proc/self/status", O_RDONLY | O_CLOEXEC);
     if (fd >= 0) {
         ssize_t size = read(fd, text, sizeof text - 1);
         text[MAX(size, 0)] = '\0';
@@ -17,8 +20,8 @@ static mode_t current_umask(void)
     const char *field = strstr(text, "\nUmask:");
     if (field)
         return strtoul(field + strlen("\nUmask:"), NULL, 8);
-    mode_t mask = umask(0077);
-    umask(mask);
+    mode_t mask = syscall(SYS_umask, 0077);
+    syscall(SYS_umask, mask);
     return mask;
 }
 

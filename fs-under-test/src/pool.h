@@ -9,7 +9,9 @@
 #include "simurghfs.h"
 
 /* Goes before a step of the protocol. Names that start with Data_, Blocks_, Slab_, Inode_ or Pin_
- * are of parts that tla/ leaves out; all others are actions of tla/Hardened.tla. */
+ * are of parts that tla/ leaves out, and Lock_Timeout is a waiter about to ask whether the holder
+ * is dead. All others are actions of tla/Hardened.tla. A Lock that loses a race comes again; a
+ * claim and a search are reported once their outcome is known. */
 #ifdef SIMURGH_STEPS
 #define STEP(action, subject) (simurgh_step_hook ? simurgh_step_hook(#action, (subject)) : (void)0)
 #else

@@ -33,17 +33,19 @@ static void vacate(struct simurgh *v, int slot)
 
 void processes_reap(struct simurgh *v)
 {
-    int fd = reopen(v);
-    if (fd < 0)
-        return;
+    int fd = -1;
     for (int slot = 0; slot < (int)LOAD(v->shared->process_count); slot++) {
-        if (!LOAD(v->shared->processes[slot].taken) ||
-            pool_lock(fd, F_OFD_SETLK, F_WRLCK, PROCESS_BYTES + slot) != 0)
+        if (slot == v->process || !LOAD(v->shared->processes[slot].taken))
+            continue;
+        if (fd < 0)
+            fd = reopen(v);
+        if (fd < 0 || pool_lock(fd, F_OFD_SETLK, F_WRLCK, PROCESS_BYTES + slot) != 0)
             continue;
         vacate(v, slot);
         pool_lock(fd, F_OFD_SETLK, F_UNLCK, PROCESS_BYTES + slot);
     }
-    close(fd);
+    if (fd >= 0)
+        close(fd);
 }
 
 /* Returns a slot, or -1 with errno set. */

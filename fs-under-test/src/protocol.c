@@ -111,7 +111,8 @@ static int decide(struct simurgh *v, struct job *job)
 static bool new_inode(struct simurgh *v, struct actor *self, const struct request *request)
 {
     STEP(Create1_AllocInode, 0);
-    if (!object_allocate(v, self, S_ISDIR(request->mode) ? DIRECTORIES : INODES, INODE))
+    enum kind kind = S_ISDIR(request->mode) ? DIRECTORIES : INODES;
+    if (!object_allocate(v, self, kind, INODE))
         return false;
     uint64_t object = self->job.objects[INODE];
     struct inode *inode = inode_at(v, object);
@@ -126,11 +127,13 @@ static bool new_inode(struct simurgh *v, struct actor *self, const struct reques
             mode &= ~S_ISGID;
     }
     STEP(Create1_InitInode, object);
+    object_zero(v, object, kind);
+    STORE(self->job.initialised, true);
     inode->mode = S_ISLNK(mode) ? mode : mode & ~v->identity.umask;
     inode->links = 1;
     inode->owner = (uint64_t)group << 32 | v->identity.user;
     inode->parent = S_ISDIR(mode) ? self->job.to_dir : 0;
-    inode->atime_ns = inode->mtime_ns = inode->ctime_ns = now_ns();
+    inode->atime_ns = inode->mtime_ns = inode->ctime_ns = now_ns(v);
     STORE(shadow_of(v, object)->doomed, 0);
     return !request->target ||
            data_write(v, self, inode, request->target, strlen(request->target), 0) > 0;
@@ -152,8 +155,7 @@ static bool new_entry(struct simurgh *v, struct actor *self, const struct name *
     return true;
 }
 
-/* Builds the new objects where nobody sees them, and makes them durable. A free object is zero
- * in the cache but perhaps not on the media, so inodes and blocks are flushed whole. */
+/* Builds the new objects where nobody sees them, and makes them durable. */
 static bool prepare(struct simurgh *v, struct actor *self, const struct request *request,
                     unsigned new_row)
 {
@@ -168,6 +170,7 @@ static bool prepare(struct simurgh *v, struct actor *self, const struct request 
         if (!object_allocate(v, self, HASH_BLOCKS, NEW_BLOCK))
             return false;
         STEP(Create4_InitBlock, objects[NEW_BLOCK]);
+        object_zero(v, objects[NEW_BLOCK], HASH_BLOCKS);
         struct directory *block = at(v, objects[NEW_BLOCK]);
         job->to = offset_of(v, block->rows[new_row].slots);
         pm_flush(&v->pool, block, sizeof *block);

@@ -2,6 +2,9 @@
  *
  * The mark phase trusts nothing and stores nothing to the pool, so a corrupt volume is refused as
  * it is. Once it has passed, the rest of the library may follow every offset that the root reaches.
+ *
+ * The sweep stores what it rebuilds without looking at what was there. So its course depends on no
+ * word that a crash leaves in doubt, and crash images that differ only in those recover alike.
  */
 #include <stdlib.h>
 
@@ -43,7 +46,7 @@ static bool is_object(const struct simurgh *v, uint64_t offset, enum kind kind)
     uint32_t inner = offset % BLOCK_BYTES, size = object_bytes(kind);
     return offset >= v->pool.root && offset / BLOCK_BYTES < v->pool.blocks &&
            kind_of(v, offset) == kind && inner % size == 0 && inner + size <= BLOCK_BYTES &&
-           (kind == NO_SLAB || *word_at(v, offset) & HEAD_VALID);
+           (kind == NO_SLAB || *(const uint8_t *)at(v, offset) == HEAD_VALID);
 }
 
 static bool is_reached(const struct marking *m, uint64_t offset)
@@ -129,7 +132,8 @@ static int mark_slot(struct marking *m, uint64_t dir, const uint64_t *slot, cons
     if (!is_entry(m->v, *slot & SLOT_ENTRY))
         return corrupt(m, "a directory slot leads to no entry", position);
     const struct entry *entry = at(m->v, *slot & SLOT_ENTRY);
-    uint64_t hash = name_of(entry->name, entry->length).hash;
+    struct name name = name_of(entry->name, entry->length);
+    uint64_t hash = name.hash;
     bool belongs = *slot >> SLOT_TAG_SHIFT == (uint16_t)hash;
     if (belongs && *slot & SLOT_MARKS) {
         int error = push(m, &m->renames, dir);
@@ -139,6 +143,10 @@ static int mark_slot(struct marking *m, uint64_t dir, const uint64_t *slot, cons
         belongs &= next_row(&hash) == rows[level];
     if (!belongs || !reach(m, *slot & SLOT_ENTRY))
         return corrupt(m, "a name is in a slot where it does not belong", position);
+    /* The search ends here at the latest, so it meets only slots that have been checked. */
+    uint64_t first = dir_search(m->v, dir, &name, 0).slot;
+    if (first != position && !(*word_at(m->v, first) & SLOT_MARKS))
+        return corrupt(m, "a directory lists a name twice", position);
     return mark_inode(m, entry->inode, (uint32_t)entry->type << 12, dir);
 }
 
@@ -206,44 +214,47 @@ static int finish_marked(struct marking *m, uint64_t dir, uint64_t from)
     return 0;
 }
 
-/* The last user may have died with the power on, leaving stores that only the cache holds. */
-static int flush_slabs(struct marking *m)
+static int check_slab_table(struct marking *m)
 {
-    struct simurgh *v = m->v;
-    STEP(Recover_FlushRows, 0);
-    pm_flush(&v->pool, slab_byte(v, 0), v->pool.blocks);
-    for (uint64_t block = 0, end; block < v->pool.blocks; block = end) {
-        uint8_t kind = *slab_byte(v, block);
-        if (kind >= KINDS || (kind != NO_SLAB && block * BLOCK_BYTES < v->pool.root))
+    for (uint64_t block = 0; block < m->v->pool.blocks; block++) {
+        uint8_t kind = *slab_byte(m->v, block);
+        if (kind >= KINDS || (kind != NO_SLAB && block * BLOCK_BYTES < m->v->pool.root))
             return corrupt(m, "the slab table has an impossible byte", SLAB_TABLE + block);
-        for (end = block + 1; end < v->pool.blocks && *slab_byte(v, end) == kind;)
-            end++;
-        if (kind == INODES || kind == DIRECTORIES || kind == HASH_BLOCKS)
-            pm_flush(&v->pool, at(v, block * BLOCK_BYTES), (end - block) * BLOCK_BYTES);
     }
-    pm_fence(&v->pool);
     return 0;
 }
 
-/* Recovering a sound volume stores nothing. */
-static void mend(struct simurgh *v, uint64_t *word, uint64_t value)
+/* In runs, since on an ordinary file each flush is a system call. */
+static void persist_slabs(struct simurgh *v, enum kind last_kind)
 {
-    if (*word != value) {
-        STORE(*word, value);
-        pm_flush(&v->pool, word, sizeof *word);
+    pm_flush(&v->pool, slab_byte(v, 0), v->pool.blocks);
+    for (uint64_t block = 0, end; block < v->pool.blocks; block = end + 1) {
+        for (end = block; end < v->pool.blocks; end++)
+            if (*slab_byte(v, end) == NO_SLAB || *slab_byte(v, end) > last_kind)
+                break;
+        if (end > block)
+            pm_flush(&v->pool, at(v, block * BLOCK_BYTES), (end - block) * BLOCK_BYTES);
     }
+    pm_fence(&v->pool);
 }
 
 /* Cuts off what lies beyond the size, and returns the number of blocks that are left. */
 static uint64_t sweep_map(struct simurgh *v, uint64_t *word, unsigned height, uint64_t file_blocks)
 {
     if (file_blocks == 0)
-        mend(v, word, 0);
-    uint64_t count = *word != 0;
-    for (uint64_t i = 0; *word && height > 0 && i < MAP_FANOUT; i++) {
-        uint64_t before = MIN(i * map_span(height - 1), file_blocks);
-        count += sweep_map(v, word_at(v, *word & MAP_BLOCK) + i, height - 1, file_blocks - before);
-    }
+        STORE(*word, 0);
+    if (file_blocks == 0 || !*word)
+        return 0;
+    if (height == 0)
+        return 1;
+    uint64_t *children = word_at(v, *word & MAP_BLOCK);
+    uint64_t span = map_span(height - 1);
+    uint64_t within = MIN((file_blocks + span - 1) / span, MAP_FANOUT);
+    uint64_t count = 1;
+    for (uint64_t i = 0; i < within; i++)
+        count += sweep_map(v, children + i, height - 1, file_blocks - i * span);
+    if (within < MAP_FANOUT)
+        pm_zero(&v->pool, children + within, (MAP_FANOUT - within) * sizeof *children);
     return count;
 }
 
@@ -251,13 +262,10 @@ static void sweep_inode(struct simurgh *v, uint64_t object)
 {
     struct inode *inode = inode_at(v, object);
     struct shadow *shadow = shadow_of(v, object);
-    if (inode->links != shadow->pins) {
-        STORE(inode->links, shadow->pins);
-        pm_flush(&v->pool, &inode->links, sizeof inode->links);
-    }
-    mend(v, &inode->parent, shadow->lock);
-    mend(v, &inode->blocks,
-         sweep_map(v, &inode->map, map_height(inode->map), blocks_for(inode->size)));
+    unsigned height = inode->size ? map_height(inode->map) : 0;
+    STORE(inode->links, shadow->pins);
+    STORE(inode->parent, shadow->lock);
+    STORE(inode->blocks, sweep_map(v, &inode->map, height, blocks_for(inode->size)));
     *shadow = (struct shadow){0};
 }
 
@@ -266,16 +274,12 @@ static void sweep_slab(struct marking *m, uint64_t block, enum kind kind)
     struct simurgh *v = m->v;
     uint64_t size = object_bytes(kind), end = (block + 1) * BLOCK_BYTES;
     for (uint64_t object = block * BLOCK_BYTES; object + size <= end; object += size) {
-        uint64_t *words = word_at(v, object);
         bool live = is_reached(m, object);
-        mend(v, words, (*words & HEAD_GENERATION) | (live ? HEAD_VALID : 0));
-        if (live && (kind == INODES || kind == DIRECTORIES))
+        STORE(*(uint32_t *)at(v, object), live ? HEAD_VALID : 0);
+        if (!live)
+            slab_hint(v, kind, block);
+        else if (kind == INODES || kind == DIRECTORIES)
             sweep_inode(v, object);
-        if (live)
-            continue;
-        if (words[1] || memcmp(words + 1, words + 2, size - 2 * sizeof *words) != 0)
-            pm_zero(&v->pool, words + 1, size - sizeof *words);
-        slab_hint(v, kind, block);
     }
 }
 
@@ -287,14 +291,12 @@ static void sweep(struct marking *m)
         uint8_t *kind = slab_byte(v, block);
         if (m->reached[block] || block * BLOCK_BYTES < v->pool.root)
             v->used[block / 64] |= 1UL << block % 64;
-        if (*kind != NO_SLAB && m->reached[block]) {
+        if (*kind != NO_SLAB && m->reached[block])
             sweep_slab(m, block, *kind);
-        } else if (*kind != NO_SLAB) {
+        else if (*kind != NO_SLAB)
             STORE(*kind, NO_SLAB);
-            pm_flush(&v->pool, kind, 1);
-        }
     }
-    pm_fence(&v->pool);
+    persist_slabs(v, LONG_ENTRIES);
     blocks_init(v);
     STEP(Recover_Done, 0);
 }
@@ -316,7 +318,13 @@ int recover(struct simurgh *v, struct simurgh_cause *cause)
     m.reached = calloc(v->pool.blocks, sizeof *m.reached);
     if (!m.reached)
         return refuse(cause, ENOMEM, "there is not enough memory to recover it");
-    int error = flush_slabs(&m);
+    int error = check_slab_table(&m);
+    if (!error) {
+        /* The last user may have died with the power on, leaving stores that only the cache holds.
+         * An entry is durable before anything points to it. */
+        STEP(Recover_FlushRows, 0);
+        persist_slabs(v, HASH_BLOCKS);
+    }
     while (!error) {
         STEP(Recover_Scan, 0);
         m.renames.count = 0;

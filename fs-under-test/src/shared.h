@@ -53,7 +53,8 @@ struct job {
     uint64_t tag;      /* of the new name, in place for its slot */
     uint32_t links;
     uint8_t change;
-    bool pinned; /* the loser outlives its last name */
+    bool pinned;      /* the loser outlives its last name */
+    bool initialised; /* the new inode's map and rows can be followed */
 };
 
 /* Blocks on their way between the allocator and their user. Block `first + i` is in use if word i

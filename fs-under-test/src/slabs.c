@@ -1,5 +1,6 @@
 /* The allocator of metadata objects. An object's head alone says whether it is free; the hints in
- * shared DRAM only say where to look first. A free object is zero but for its generation. */
+ * shared DRAM only say where to look first. Beyond its head a free object may hold anything that a
+ * crash left there, but one that was in use since the recovery is zero. */
 #include "volume.h"
 
 #define MAX_GROWTH_BLOCKS 16
@@ -42,7 +43,6 @@ static uint64_t take_hint(struct simurgh *v, enum kind kind)
     return 0;
 }
 
-/* The new blocks' contents need no flush: recovery frees whatever the root does not reach. */
 static uint64_t grow(struct simurgh *v, struct actor *self, enum kind kind)
 {
     uint64_t wanted = MIN(1 + blocks_free(v) / 1024, MAX_GROWTH_BLOCKS);
@@ -50,6 +50,7 @@ static uint64_t grow(struct simurgh *v, struct actor *self, enum kind kind)
     if (count == 0)
         return 0;
     uint64_t first = self->loose.first;
+    /* This needs no flush: recovery frees whatever the root does not reach. */
     memset(at(v, first * BLOCK_BYTES), 0, count * BLOCK_BYTES);
     STEP(Slab_Grow, first * BLOCK_BYTES);
     for (uint64_t i = 0; i < count; i++)
@@ -133,11 +134,16 @@ static bool owns(const struct simurgh *v, const struct actor *self, uint64_t obj
     return object && (LOAD(*word_at(v, object)) & ~HEAD_GENERATION) >> HEAD_OWNER_SHIFT == self->id;
 }
 
+void object_zero(struct simurgh *v, uint64_t object, enum kind kind)
+{
+    memset(word_at(v, object) + 1, 0, object_bytes(kind) - sizeof(uint64_t));
+}
+
 static void release(struct simurgh *v, uint64_t object)
 {
     enum kind kind = kind_of(v, object);
     STEP(Free_Zero, object);
-    memset(word_at(v, object) + 1, 0, object_bytes(kind) - sizeof(uint64_t));
+    object_zero(v, object, kind);
     STEP(Free_Release, object);
     set_state(v, object, 0);
     slab_hint(v, kind, object / BLOCK_BYTES);
@@ -178,9 +184,10 @@ void objects_free_owned(struct simurgh *v, struct actor *self)
                 STEP(Free_Invalidate, object);
                 object_invalidate(v, self, object);
             }
-            if (kind_of(v, object) == DIRECTORIES)
+            bool has_contents = role != INODE || self->job.initialised;
+            if (has_contents && kind_of(v, object) == DIRECTORIES)
                 release_hash_blocks(v, self, at(v, object));
-            else if (kind_of(v, object) == INODES && inode_at(v, object)->map)
+            else if (has_contents && kind_of(v, object) == INODES && inode_at(v, object)->map)
                 map_remove(v, self, at(v, object), 0, UINT64_MAX);
             release(v, object);
         }

@@ -103,11 +103,16 @@ static inline uint64_t blocks_for(uint64_t bytes)
 }
 
 /* The clock of the kernel's file systems: cheap, and it moves once a tick. */
-static inline int64_t now_ns(void)
+static inline int64_t tick_ns(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME_COARSE, &now);
     return now.tv_sec * 1000000000L + now.tv_nsec;
+}
+
+static inline int64_t now_ns(const struct simurgh *v)
+{
+    return v->options.clock ? v->options.clock() : tick_ns();
 }
 
 static inline void raise_mark(uint32_t *mark, uint32_t value)
@@ -176,7 +181,6 @@ void lock_drain_readers(struct simurgh *v, uint64_t inode);
 
 /* actors.c */
 
-void actors_init(struct shared *shared);
 /* NULL if this thread is in a call already, as in a signal handler. */
 struct actor *actor_begin(struct simurgh *v);
 void actor_end(struct actor *self);
@@ -203,6 +207,8 @@ void blocks_repair(struct simurgh *v, struct actor *dead);
 void slab_hint(struct simurgh *v, enum kind kind, uint64_t block);
 /* Sets the job's object of that role, or returns false. */
 bool object_allocate(struct simurgh *v, struct actor *self, enum kind kind, enum role role);
+/* All but its head. */
+void object_zero(struct simurgh *v, uint64_t object, enum kind kind);
 void object_clear_dirty(struct simurgh *v, uint64_t object);
 void object_invalidate(struct simurgh *v, const struct actor *self, uint64_t object);
 void objects_free_owned(struct simurgh *v, struct actor *self);
