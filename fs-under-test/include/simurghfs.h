@@ -120,6 +120,15 @@ int simurgh_dup(struct simurgh *volume, int file);
 int simurgh_get_flags(struct simurgh *volume, int file);
 int simurgh_set_flags(struct simurgh *volume, int file, int flags);
 
+/* Names a file to another process, for as long as the volume has users. */
+struct simurgh_handle {
+    uint64_t inode, generation;
+};
+
+int simurgh_get_handle(struct simurgh *volume, int file, struct simurgh_handle *handle);
+/* Checks no permission, as with a descriptor that is inherited. ESTALE if the file is gone. */
+int simurgh_open_handle(struct simurgh *volume, struct simurgh_handle handle, int flags);
+
 /* Data. All is durable on return, so there is no fsync. */
 
 ssize_t simurgh_read(struct simurgh *volume, int file, void *buffer, size_t size);

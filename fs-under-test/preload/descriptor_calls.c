@@ -2,6 +2,10 @@
 #include "preload.h"
 
 #include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/uio.h>
 
 /* Defines a call that the library has under the same arguments. */
 #define ON_DESCRIPTOR(type, name, parameters, ...)                                                 \
@@ -21,11 +25,21 @@
         return HOST(name)(fd, __VA_ARGS__);                                                        \
     }
 
-ON_DESCRIPTOR(ssize_t, read, (int fd, void *buffer, size_t size), buffer, size)
-ON_DESCRIPTOR(ssize_t, write, (int fd, const void *buffer, size_t size), buffer, size)
+/* The same for a call that uses the position, which the kernel keeps for an alias. */
+#define AT_POSITION(type, name, on_alias, parameters, ...)                                         \
+    EXPORT type name parameters                                                                    \
+    {                                                                                              \
+        if (!is_ours(fd))                                                                          \
+            return HOST(name)(fd, __VA_ARGS__);                                                    \
+        return is_alias(fd) ? on_alias(fd, __VA_ARGS__)                                            \
+                            : answer(simurgh_##name(volume, inner(fd), __VA_ARGS__));              \
+    }
+
+AT_POSITION(ssize_t, read, alias_read, (int fd, void *buffer, size_t size), buffer, size)
+AT_POSITION(ssize_t, write, alias_write, (int fd, const void *from, size_t size), from, size)
+AT_POSITION(off_t, lseek, alias_seek, (int fd, off_t offset, int whence), offset, whence)
 ON_DESCRIPTOR(ssize_t, pread, (int fd, void *buffer, size_t size, off_t at), buffer, size, at)
 ON_DESCRIPTOR(ssize_t, pwrite, (int fd, const void *from, size_t size, off_t at), from, size, at)
-ON_DESCRIPTOR(off_t, lseek, (int fd, off_t offset, int whence), offset, whence)
 ON_DESCRIPTOR(int, ftruncate, (int fd, off_t size), size)
 ON_DESCRIPTOR(int, fallocate, (int fd, int mode, off_t at, off_t length), mode, at, length)
 ON_INODE(fstat, simurgh_stat, (int fd, struct stat *status), status)
@@ -35,13 +49,86 @@ ON_INODE(futimens, simurgh_utimens, (int fd, const struct timespec times[2]), ti
 
 EXPORT int close(int fd)
 {
-    return is_ours(fd) ? answer(simurgh_close(volume, inner(fd))) : HOST(close)(fd);
+    if (is_alias(fd) || !is_ours(fd)) {
+        alias_forget(fd);
+        return HOST(close)(fd);
+    }
+    if (fd == last_aliased)
+        last_aliased = 0;
+    return answer(simurgh_close(volume, inner(fd)));
+}
+
+/* The buffers are joined, so that the call is as atomic as a plain one. */
+static ssize_t transfer_vector(int fd, const struct iovec *parts, int count, bool writes)
+{
+    ssize_t total = 0;
+    bool valid = count >= 0 && count <= UIO_MAXIOV;
+    for (int i = 0; valid && i < count; i++)
+        valid = !__builtin_add_overflow(total, parts[i].iov_len, &total);
+    char *joined = valid ? malloc((size_t)total + 1) : NULL;
+    if (!joined)
+        return answer(valid ? -ENOMEM : -EINVAL);
+    ssize_t size = writes ? total : read(fd, joined, total);
+    for (ssize_t done = 0, part; done < size; done += part, parts++) {
+        part = (ssize_t)parts->iov_len < size - done ? (ssize_t)parts->iov_len : size - done;
+        if (part)
+            writes ? memcpy(joined + done, parts->iov_base, part)
+                   : memcpy(parts->iov_base, joined + done, part);
+    }
+    if (writes)
+        size = write(fd, joined, total);
+    free(joined);
+    return size;
+}
+
+EXPORT ssize_t readv(int fd, const struct iovec *parts, int count)
+{
+    return is_ours(fd) ? transfer_vector(fd, parts, count, false) : HOST(readv)(fd, parts, count);
+}
+
+EXPORT ssize_t writev(int fd, const struct iovec *parts, int count)
+{
+    return is_ours(fd) ? transfer_vector(fd, parts, count, true) : HOST(writev)(fd, parts, count);
+}
+
+/* What _FORTIFY_SOURCE turns read and pread into. */
+EXPORT ssize_t __read_chk(int fd, void *buffer, size_t size, size_t room)
+{
+    return size <= room ? read(fd, buffer, size) : HOST(__read_chk)(fd, buffer, size, room);
+}
+
+EXPORT ssize_t __pread_chk(int fd, void *buffer, size_t size, off_t at, size_t room)
+{
+    return size <= room ? pread(fd, buffer, size, at)
+                        : HOST(__pread_chk)(fd, buffer, size, at, room);
+}
+
+/* The errors on which programs fall back to read and write. */
+EXPORT ssize_t copy_file_range(int from, off_t *from_at, int to, off_t *to_at, size_t size,
+                               unsigned flags)
+{
+    if (is_ours(from) || is_ours(to))
+        return answer(-EXDEV);
+    return HOST(copy_file_range)(from, from_at, to, to_at, size, flags);
+}
+
+EXPORT int ioctl(int fd, unsigned long request, ...)
+{
+    va_list rest;
+    va_start(rest, request);
+    void *argument = va_arg(rest, void *);
+    va_end(rest);
+    if (!is_ours(fd) || (is_alias(fd) && (request == FIOCLEX || request == FIONCLEX)))
+        return HOST(ioctl)(fd, request, argument);
+    return request == FIOCLEX ? 0 : answer(-ENOTTY);
 }
 
 EXPORT int dup(int fd)
 {
     if (!is_ours(fd))
         return HOST(dup)(fd);
+    if (is_alias(fd))
+        return alias_copied(fd, HOST(dup)(fd));
     int copy = answer(simurgh_dup(volume, inner(fd)));
     return copy < 0 ? copy : FIRST_DESCRIPTOR + copy;
 }
@@ -88,17 +175,17 @@ EXPORT int fcntl(int fd, int command, ...)
     va_start(rest, command);
     long argument = va_arg(rest, long);
     va_end(rest);
-    if (!is_ours(fd))
+    if (!is_ours(fd) || (is_alias(fd) && (command == F_GETFD || command == F_SETFD)))
         return HOST(fcntl)(fd, command, argument);
     switch (command) {
     case F_DUPFD:
     case F_DUPFD_CLOEXEC:
-        return dup(fd);
+        return is_alias(fd) ? alias_copied(fd, HOST(fcntl)(fd, command, argument)) : dup(fd);
     case F_GETFL:
         return answer(simurgh_get_flags(volume, inner(fd)));
     case F_SETFL:
         return answer(simurgh_set_flags(volume, inner(fd), (int)argument));
-    case F_GETFD: /* no descriptor of ours survives exec */
+    case F_GETFD: /* only an alias survives exec */
         return check_open(fd) ? -1 : FD_CLOEXEC;
     case F_SETFD:
         return argument & FD_CLOEXEC ? check_open(fd) : answer(-ENOTSUP);
@@ -108,6 +195,7 @@ EXPORT int fcntl(int fd, int command, ...)
 }
 
 ALSO_NAMED(pread64, pread);
+ALSO_NAMED(__pread64_chk, __pread_chk);
 ALSO_NAMED(pwrite64, pwrite);
 ALSO_NAMED(lseek64, lseek);
 ALSO_NAMED(ftruncate64, ftruncate);

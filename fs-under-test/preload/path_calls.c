@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <sys/sysmacros.h>
 #include <sys/time.h>
-#include <sys/xattr.h>
 #include <utime.h>
 
 static int open_at(int dir, const char *path, int flags, va_list rest)
@@ -155,6 +154,28 @@ EXPORT int lstat(const char *path, struct stat *status)
     return fstatat(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
 }
 
+/* What programs built for glibc before 2.33 call instead. */
+EXPORT int __fxstatat(int version __attribute__((unused)), int dir, const char *path,
+                      struct stat *status, int flags)
+{
+    return fstatat(dir, path, status, flags);
+}
+
+EXPORT int __xstat(int version, const char *path, struct stat *status)
+{
+    return __fxstatat(version, AT_FDCWD, path, status, 0);
+}
+
+EXPORT int __lxstat(int version, const char *path, struct stat *status)
+{
+    return __fxstatat(version, AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
+}
+
+EXPORT int __fxstat(int version __attribute__((unused)), int fd, struct stat *status)
+{
+    return fstat(fd, status);
+}
+
 static struct statx_timestamp stamp(struct timespec time)
 {
     return (struct statx_timestamp){.tv_sec = time.tv_sec, .tv_nsec = time.tv_nsec};
@@ -215,6 +236,11 @@ EXPORT int chmod(const char *path, mode_t mode)
     return fchmodat(AT_FDCWD, path, mode, 0);
 }
 
+EXPORT int lchmod(const char *path, mode_t mode)
+{
+    return fchmodat(AT_FDCWD, path, mode, AT_SYMLINK_NOFOLLOW);
+}
+
 EXPORT int fchownat(int dir, const char *path, uid_t user, gid_t group, int flags)
 {
     return locate(&dir, &path) ? CARRY(simurgh_chown, dir, path, user, group, flags)
@@ -268,19 +294,6 @@ EXPORT int statvfs(const char *path, struct statvfs *status)
     return CARRY(simurgh_access, dir, path, F_OK, 0) ? -1 : CARRY(simurgh_statvfs, status);
 }
 
-/* `ls -l` asks, and would take the host's ENOENT for an error. */
-EXPORT ssize_t getxattr(const char *path, const char *name, void *value, size_t size)
-{
-    int dir = AT_FDCWD;
-    return locate(&dir, &path) ? answer(-ENOTSUP) : HOST(getxattr)(path, name, value, size);
-}
-
-EXPORT ssize_t lgetxattr(const char *path, const char *name, void *value, size_t size)
-{
-    int dir = AT_FDCWD;
-    return locate(&dir, &path) ? answer(-ENOTSUP) : HOST(lgetxattr)(path, name, value, size);
-}
-
 ALSO_NAMED(open64, open);
 ALSO_NAMED(openat64, openat);
 ALSO_NAMED(__open64_2, __open_2);
@@ -289,6 +302,10 @@ ALSO_NAMED(creat64, creat);
 ALSO_NAMED(stat64, stat);
 ALSO_NAMED(lstat64, lstat);
 ALSO_NAMED(fstatat64, fstatat);
+ALSO_NAMED(__fxstatat64, __fxstatat);
+ALSO_NAMED(__xstat64, __xstat);
+ALSO_NAMED(__lxstat64, __lxstat);
+ALSO_NAMED(__fxstat64, __fxstat);
 ALSO_NAMED(eaccess, euidaccess);
 ALSO_NAMED(truncate64, truncate);
 ALSO_NAMED(statvfs64, statvfs);

@@ -15,13 +15,15 @@
 struct simurgh *volume;
 
 static char pool[PATH_MAX];
-static char prefix[PATH_MAX];
+char prefix[PATH_MAX];
 static size_t prefix_length;
+static const char *prefix_name; /* its last component */
+static pid_t owner;
 static struct simurgh_options options = {.prefix = prefix};
 static bool configured;
 
 /* Also called on first use, since another library's constructor may run before ours. */
-__attribute__((constructor)) static void configure(void)
+static void configure(void)
 {
     if (configured)
         return;
@@ -33,6 +35,7 @@ __attribute__((constructor)) static void configure(void)
         snprintf(pool, sizeof pool, "%s", pool_setting);
         snprintf(prefix, sizeof prefix, "%s", at);
         prefix_length = strlen(prefix);
+        prefix_name = strrchr(prefix, '/') + 1;
     }
     configured = true;
 }
@@ -52,27 +55,125 @@ static void mount_pool(void)
     __atomic_store_n(&volume, mounted, __ATOMIC_RELEASE);
 }
 
-bool locate(int *dir, const char **path)
+static void mount_once(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (!__atomic_load_n(&volume, __ATOMIC_ACQUIRE))
+        pthread_once(&once, mount_pool);
+}
+
+/* Skips the components of `path` that spell the next ones of `*wanted`, and returns the rest. */
+static const char *skip_common(const char *path, const char **wanted)
+{
+    while (**wanted) {
+        while (*path == '/' || (path[0] == '.' && (path[1] == '/' || !path[1])))
+            path++;
+        size_t length = strcspn(*wanted + 1, "/");
+        if (strcspn(path, "/") != length || strncmp(path, *wanted + 1, length) != 0)
+            break;
+        path += length;
+        *wanted += length + 1;
+    }
+    return path;
+}
+
+/* What follows the prefix in a path that spells it in another way: with more slashes or dots, or
+ * from a working directory above it. */
+static const char *respelled(const char *path)
+{
+    char start[PATH_MAX] = "";
+    const char *wanted = prefix;
+    if (!prefix_length || !strstr(path, prefix_name) ||
+        (*path != '/' && !HOST(getcwd)(start, sizeof start)) || *skip_common(start, &wanted) ||
+        !*wanted)
+        return NULL;
+    path = skip_common(path, &wanted);
+    return *wanted ? NULL : path;
+}
+
+bool locate(int *dir, const char **path)
+{
     const char *text = *path;
     /* The headers promise that it is not NULL, but programs pass that to get EFAULT. */
     __asm__("" : "+r"(text));
     if (!text)
         return false;
-    if (*text != '/') {
-        if (!is_ours(*dir))
+    if (*text != '/' && (*dir != AT_FDCWD || working_directory >= 0)) {
+        if (*dir != AT_FDCWD && !is_ours(*dir))
             return false;
-        *dir = inner(*dir);
+        *dir = *dir == AT_FDCWD ? working_directory : inner(*dir);
         return true;
     }
     configure();
-    if (!is_under_prefix(text))
+    text = is_under_prefix(text) ? text + prefix_length : respelled(text);
+    if (!text)
         return false;
-    if (!__atomic_load_n(&volume, __ATOMIC_ACQUIRE))
-        pthread_once(&once, mount_pool);
-    *path = text[prefix_length] ? text + prefix_length : "/";
+    mount_once();
+    *path = *text ? text : "/";
     return true;
+}
+
+#define LABEL_START "simurghfs-"
+
+static uint64_t volume_number(void)
+{
+    struct stat root = {0};
+    simurgh_stat(volume, AT_FDCWD, "/", &root, 0);
+    return root.st_dev;
+}
+
+int label_write(int file, char label[LABEL_BYTES])
+{
+    struct simurgh_handle handle;
+    int error = simurgh_get_handle(volume, file, &handle);
+    if (!error)
+        snprintf(label, LABEL_BYTES, LABEL_START "%lx-%lx-%lx-%x-", volume_number(), handle.inode,
+                 handle.generation, simurgh_get_flags(volume, file));
+    return error;
+}
+
+int label_open(int dir, const char *link)
+{
+    char target[2 * LABEL_BYTES] = "";
+    if (HOST(readlinkat)(dir, link, target, sizeof target - 1) < 0 || !strstr(target, " (deleted)"))
+        return -1;
+    char *next = strstr(target, LABEL_START);
+    if (!next)
+        return -1;
+    next += strlen(LABEL_START);
+    uint64_t fields[4];
+    for (int i = 0; i < 4; i++) {
+        fields[i] = strtoul(next, &next, 16);
+        if (*next++ != '-')
+            return -1;
+    }
+    mount_once();
+    if (!volume || fields[0] != volume_number())
+        return -1;
+    return simurgh_open_handle(volume, (struct simurgh_handle){fields[1], fields[2]}, fields[3]);
+}
+
+bool is_borrowing_memory(void)
+{
+    return owner && getpid() != owner;
+}
+
+static void own_memory(void)
+{
+    owner = getpid();
+}
+
+__attribute__((constructor)) static void start(void)
+{
+    int error = errno;
+    configure();
+    if (prefix_length) {
+        own_memory();
+        pthread_atfork(NULL, NULL, own_memory);
+        aliases_inherit();
+        working_directory_inherit();
+    }
+    errno = error;
 }
 
 #define CHANGES_IDENTITY(type, name, parameters, arguments)                                        \

@@ -33,12 +33,6 @@ EXPORT DIR *fdopendir(int fd)
     return (DIR *)listing;
 }
 
-static bool is_in_volume(const char *path)
-{
-    int dir = AT_FDCWD;
-    return locate(&dir, &path);
-}
-
 EXPORT DIR *opendir(const char *path)
 {
     if (!is_in_volume(path))
@@ -149,6 +143,15 @@ static int close_cookie(void *fd)
     return close((int)(intptr_t)fd);
 }
 
+FILE *stream_on(int fd, const char *mode)
+{
+    cookie_io_functions_t calls = {read_cookie, write_cookie, seek_cookie, close_cookie};
+    FILE *stream = fopencookie((void *)(intptr_t)fd, mode, calls);
+    if (stream)
+        stream->_fileno = fd; /* for fileno() */
+    return stream;
+}
+
 EXPORT FILE *fdopen(int fd, const char *mode)
 {
     if (!is_ours(fd))
@@ -156,11 +159,7 @@ EXPORT FILE *fdopen(int fd, const char *mode)
     int flags = fcntl(fd, F_GETFL, 0L);
     if (flags < 0 || (*mode == 'a' && fcntl(fd, F_SETFL, (long)flags | O_APPEND) != 0))
         return NULL;
-    cookie_io_functions_t calls = {read_cookie, write_cookie, seek_cookie, close_cookie};
-    FILE *stream = fopencookie((void *)(intptr_t)fd, mode, calls);
-    if (stream)
-        stream->_fileno = fd; /* for fileno() */
-    return stream;
+    return stream_on(fd, mode);
 }
 
 EXPORT FILE *fopen(const char *path, const char *mode)

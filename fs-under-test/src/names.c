@@ -199,3 +199,32 @@ int simurgh_open(struct simurgh *v, int dir, const char *path, int flags, mode_t
     file->flags = flags & KEPT_FLAGS;
     return file_install(v, file);
 }
+
+int simurgh_get_handle(struct simurgh *v, int descriptor, struct simurgh_handle *handle)
+{
+    struct file *file = file_get(v, descriptor);
+    if (!file)
+        return -EBADF;
+    *handle = (struct simurgh_handle){file->handle.inode, file->handle.generation};
+    file_put(v, file);
+    return 0;
+}
+
+int simurgh_open_handle(struct simurgh *v, struct simurgh_handle handle, int flags)
+{
+    enum kind kind = handle.inode / BLOCK_BYTES < v->pool.blocks ? kind_of(v, handle.inode) : KINDS;
+    if ((kind != INODES && kind != DIRECTORIES) || handle.inode % object_bytes(kind))
+        return -ESTALE;
+    struct file *file = file_reserve(v);
+    if (!file)
+        return v->process < 0 ? -EIO : -EMFILE;
+    struct found found = {.handle = {handle.inode, handle.generation}};
+    found.mode = LOAD(inode_at(v, handle.inode)->mode);
+    bool has_data = S_ISREG(found.mode) || (S_ISDIR(found.mode) && !(flags & O_ACCMODE));
+    if (open_existing(v, file, &found, O_PATH) != 0) {
+        file_put(v, file);
+        return -ESTALE;
+    }
+    file->flags = has_data ? flags & KEPT_FLAGS : O_PATH;
+    return file_install(v, file);
+}
