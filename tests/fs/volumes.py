@@ -17,9 +17,11 @@ AT_FDCWD = -100
 BLOCK = 4096
 
 
-def run(pool, *command, at=AT, env=None, **options):
-    """Runs a program under the preload layer, as `crashline fs exec` does."""
-    added = preloading.environment(pool, at) | (env or {})
+def run(pool, *command, at=AT, env=None, layer=True, **options):
+    """Runs a program under the preload layer, as `crashline fs exec` does, or else by itself."""
+    # ASan's default quarantine makes each fork slow.
+    added = preloading.environment(pool, at) if layer else {"ASAN_OPTIONS": "quarantine_size_mb=1"}
+    added |= env or {}
     return subprocess.run(
         [str(word) for word in command],
         env=os.environ | added,
