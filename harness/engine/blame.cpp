@@ -138,7 +138,7 @@ size_t Blame::flaky(const Crash &crash, const Run &run)
         flaky_ = causes_.size();
         causes_.push_back(describe({.crash = crash}, Verdict::FLAKY, run));
     }
-    return *flaky_;
+    return flaky_.value();
 }
 
 Cause Blame::describe(const Shrunk &shrunk, Verdict verdict, const Run &run)

@@ -17,7 +17,7 @@ void overlay(const Piece &piece, uint64_t &word)
 // Spreads marks along the order of P2 and P7, in the direction in which the iterators run. The
 // pieces of one store are next to each other, and unordered among themselves (P3).
 template <class PieceAt, class MarkAt>
-void spread(PieceAt piece, PieceAt end, MarkAt mark, bool tears_by_line)
+void spread(PieceAt piece, const PieceAt &end, MarkAt mark, bool tears_by_line)
 {
     unsigned words = 0;
     bool ordinary = false;

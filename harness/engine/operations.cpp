@@ -6,7 +6,10 @@ namespace crashline
 void BoundaryFinder::Outermost::add(const Event &event, bool begins, std::string_view name)
 {
     uint32_t &depth = depths[event.thread];
-    if (begins ? depth++ == 0 : depth > 0 && --depth == 0)
+    if (!begins && depth == 0)
+        return;
+    depth = begins ? depth + 1 : depth - 1;
+    if (depth == (begins ? 1 : 0))
         boundaries.push_back({event.index, event.thread, begins, std::string(name)});
 }
 

@@ -144,12 +144,12 @@ void References::end_quiet_segment(size_t reference)
 
 void References::begin_group(const Boundary &boundary)
 {
-    group_.emplace();
-    timeline_.locate(group_->first);
-    group_->first.events = boundary.event;
-    group_->first_reference = refer(group_->first);
-    group_->separable = segment_ + 1 < boundaries_.size() && boundaries_[segment_ + 1].begins;
-    end_quiet_segment(group_->first_reference);
+    Group &group = group_.emplace();
+    timeline_.locate(group.first);
+    group.first.events = boundary.event;
+    group.first_reference = refer(group.first);
+    group.separable = segment_ + 1 < boundaries_.size() && boundaries_[segment_ + 1].begins;
+    end_quiet_segment(group.first_reference);
 }
 
 void References::cross(const Boundary &boundary)

@@ -51,6 +51,7 @@ void Search::examine()
             search_lazily();
         } else {
             std::vector<Site *> all;
+            all.reserve(sites_.size());
             for (Site &site : sites_)
                 all.push_back(&site);
             search_eagerly(all, campaign_.settings.max_states);

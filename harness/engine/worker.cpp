@@ -128,7 +128,8 @@ std::optional<Run> Worker::attempt(const Crash &crash, int64_t operations_done, 
                                    double seconds)
 {
     if (tracked && !tracker_)
-        tracker_.emplace(seat_.session_path, bench_.records_recovery, bench_.largest_pool_bytes);
+        tracker_ = std::make_unique<Tracker>(seat_.session_path, bench_.records_recovery,
+                                             bench_.largest_pool_bytes);
     Backend &backend = tracked ? tracked_ : native_;
     if (!backend.server)
         start(backend, tracked ? seat_.tracked : seat_.native, seconds);

@@ -85,7 +85,7 @@ private:
     Watcher watcher_;
     std::unique_ptr<Cursor> cursor_;
     uint64_t writes_seen_ = 0;
-    std::optional<Tracker> tracker_;
+    std::unique_ptr<Tracker> tracker_;
     Backend native_, tracked_;
     Totals totals_;
 };

@@ -128,11 +128,13 @@ Bool mapping_ever_made(void);
 Bool is_pool_fd(Int fd);
 
 /* Runs the body for each part [at, part_end) of [start, stop) that one mapping `m` holds. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `at` and `part_end` are declared here */
 #define FOR_EACH_MAPPED_PART(m, at, part_end, start, stop)                                         \
     for (Addr at = (start), part_end = 0;                                                          \
          (at) < (stop) && ((m) = mapping_within(at, stop)) != NULL &&                              \
          ((at) = max_of(at, (m)->start), (part_end) = min_of(stop, (m)->end), True);               \
          (at) = (part_end))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline ULong offset_in(const struct mapping *m, Addr address)
 {

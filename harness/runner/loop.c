@@ -80,7 +80,7 @@ static bool take_snapshot(struct snapshot *snapshot)
     size_t bytes = 0;
     for (size_t i = 0; i < snapshot->count; i++)
         bytes += snapshot->regions[i].bytes;
-    if (bytes > SNAPSHOT_MAX_BYTES)
+    if (bytes == 0 || bytes > SNAPSHOT_MAX_BYTES)
         return false;
     snapshot->copy = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (snapshot->copy == MAP_FAILED)

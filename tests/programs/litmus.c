@@ -19,6 +19,7 @@ static word dram;
 #define LOCK_ADD(place) ON("lock addq $1,", place)
 #define XCHG(place) __asm__ volatile("xchg %0, %1" : "+m"(place), "+r"((uint64_t){1}) : : "memory")
 #define MOVNT(place) __asm__ volatile("movnti %1, %0" : "=m"(place) : "r"(1UL) : "memory")
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): asm takes a bare string */
 #define PLAIN(instruction) __asm__ volatile(instruction : : : "memory", "rax", "rbx", "rcx", "rdx")
 #define STORE_16_BYTES() PLAIN_AT_POOL("pcmpeqb %%xmm0, %%xmm0; movdqu %%xmm0, (%%rdi)")
 #define REP_STOSB() PLAIN_AT_POOL("mov $16, %%ecx; mov $0xff, %%al; rep stosb")

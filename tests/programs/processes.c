@@ -39,8 +39,9 @@ static pid_t start_busy_child(word *pool)
 {
     uint64_t before = pool[0];
     pid_t child = fork();
-    while (child == 0)
-        pool[0]++;
+    if (child == 0)
+        for (;;)
+            pool[0]++;
     while (pool[0] < before + 100)
         usleep(100);
     return child;

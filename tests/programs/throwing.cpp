@@ -1,4 +1,6 @@
 // An operation with a C++ name, which an exception leaves.
+#include <exception>
+
 #include "testing.h"
 
 namespace store
@@ -13,7 +15,7 @@ void Table::put(uint64_t value) const
 {
     pool[0] = value;
     if (value == 1)
-        throw value;
+        throw std::exception();
 }
 
 } // namespace store
@@ -23,7 +25,7 @@ int main(int argc, char **argv)
     const store::Table table{map_pool(argv[1])};
     try {
         table.put(argc - 1);
-    } catch (uint64_t) {
+    } catch (const std::exception &) {
         table.pool[1] = 1;
     }
     return 0;
