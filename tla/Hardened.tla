@@ -308,8 +308,9 @@ CanStep(p) ==
     IF At(p, "Lock") \/ At(p, "Lookup_Begin")
     THEN Arg(p) \notin DOMAIN lock \/ MayClaim(lock[Arg(p)]) ELSE Busy(p)
 
+(* Only once: a step that is always enabled would hide every deadlock. *)
 CrashesEnd ==
-    /\ crashes' = <<>>
+    /\ crashes # <<>> /\ crashes' = <<>>
     /\ UNCHANGED <<pm, lock, job, todo, local, result, status, phase, started, misfreed, history>>
 
 (* Weak fairness of each Step(p), which always changes todo[p]. *)

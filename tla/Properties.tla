@@ -56,11 +56,13 @@ NoCycle ==
                   /\ \A c \in Subdirs(mem, d) : H(mem, c).parent = d
 
 (* Someone who is busy is not waiting for a live process. This adds to TLC's *)
-(* own test for deadlock, which counts a crash as a way out.                 *)
+(* own test for deadlock, which counts a crash as a way out. Nor is a lock   *)
+(* left that nobody will release, which would also keep Settled false.       *)
 NoCircularWait(waitingSteps) ==
     LET Waits(p) == /\ todo[p][1][1] \in waitingSteps /\ Arg(p) \in DOMAIN lock
                     /\ status[lock[Arg(p)]] = "alive"
-    IN (\E p \in Procs : Busy(p)) => \E p \in Procs : Busy(p) /\ ~Waits(p)
+    IN /\ (\E p \in Procs : Busy(p)) => \E p \in Procs : Busy(p) /\ ~Waits(p)
+       /\ \A l \in DOMAIN lock : Busy(lock[l]) \/ status[lock[l]] = "dead"
 
 (* Under fairness an operation ends, unless its process or the power ends first. *)
 Termination == \A p \in Actors : []<>~Busy(p)

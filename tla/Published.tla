@@ -1,7 +1,7 @@
 ------------------------------ MODULE Published -----------------------------
 (* Sections 4.2 and 4.3 of the Simurgh paper (Moti et al., SC 2021), as      *)
 (* literally as we can read them. It models the text, not the authors' code. *)
-(* R1 to R12 are our readings where the text is silent or ambiguous; they    *)
+(* R1 to R13 are our readings where the text is silent or ambiguous; they    *)
 (* are written out in docs/protocols.md. Rmdir and a full volume are left    *)
 (* out.                                                                      *)
 EXTENDS Steps, Properties

@@ -33,6 +33,7 @@ def check_set(model_command, tmp_path, deep):
 
 def test_the_default_set(model_command, tmp_path):
     output = check_set(model_command, tmp_path, deep=False)
+    assert "TLC warns" not in output
     assert re.search(r"MCHardened: all \d+ actions fire", output)
     assert re.search(r"MCPublished: all \d+ actions fire", output)
 
@@ -95,6 +96,29 @@ def test_coverage_knows_every_action_that_a_protocol_defines(protocol):
     assert defined - {"TimedOut"} <= declared_actions(TLA / f"MC{protocol}.tla")
 
 
+def check_altered(tmp_path, name, old, new):
+    """The verdict on a bundled model after one change to the hardened protocol."""
+    folder = shutil.copytree(TLA, tmp_path / "tla")
+    text = (folder / "Hardened.tla").read_text()
+    assert text.count(old) == 1
+    (folder / "Hardened.tla").write_text(text.replace(old, new))
+    [run] = run_models(select(load_catalogue(folder), [name], False, None), find_tools(), Limits())
+    return run.verdict
+
+
+def test_fairness_does_not_assume_away_a_step_that_blocks(tmp_path):
+    step = 'At(p, "Help_Done")'
+    verdict = check_altered(tmp_path, "hardened-lock-timeout-helper", step, f"{step} /\\ FALSE")
+    assert verdict.violated == "Deadlock"
+
+
+def test_a_power_failure_is_no_way_out_of_a_lock_left_behind(tmp_path):
+    verdict = check_altered(
+        tmp_path, "hardened-create", "    UnlockAll(q)\n", "    If(p = q, UnlockAll(q))\n"
+    )
+    assert verdict.violated == "NoDeadlock"
+
+
 @pytest.mark.soak
 @pytest.mark.parametrize("dropped", ["Flush", "Fence"])
 @pytest.mark.parametrize(
@@ -110,10 +134,5 @@ def test_coverage_knows_every_action_that_a_protocol_defines(protocol):
     ],
 )
 def test_each_flush_and_fence_of_an_operation_is_needed(tmp_path, site, name, dropped):
-    folder = shutil.copytree(TLA, tmp_path / "tla")
-    text = (folder / "Hardened.tla").read_text()
-    assert text.count(site) == 1
     kept = 'Do("Fence")' if dropped == "Flush" else 'Do("Flush")'
-    (folder / "Hardened.tla").write_text(text.replace(site, site.replace("Persist", kept)))
-    [run] = run_models(select(load_catalogue(folder), [name], False, None), find_tools(), Limits())
-    assert run.verdict.outcome == "violated"
+    assert check_altered(tmp_path, name, site, site.replace("Persist", kept)).outcome == "violated"

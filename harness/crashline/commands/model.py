@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from crashline.errors import CrashlineError, ExitStatus
-from crashline.scratch import check_writable
+from crashline.scratch import check_distinct
 from crashline.terminal import counted, note, progress, say
 
 if TYPE_CHECKING:
@@ -46,6 +46,8 @@ def _print_run(run: "Run", width: int, detailed: bool, all_variables: bool) -> N
         f"{run.seconds:5.1f} s  {describe(run)}",
         style=None if good else "bold red",
     )
+    for warning in run.verdict.warnings:
+        say(f"      TLC warns: {warning}", style="yellow")
     if good and not detailed:
         return
     if run.model.about:
@@ -113,9 +115,11 @@ def model(
         _list(models)
         return
     if report:
-        check_writable(report)
+        check_distinct(report, *(path for each in models for path in each.files))
     tools = find_tools()
     note(tools.origin)
+    if any(limits.workers_for(each) < workers for each in models):
+        note("A model with a PROPERTY gets one worker: with more, TLC can miss a violation.")
 
     started = time.monotonic()
     width = max(len(each.name) for each in models)

@@ -55,6 +55,7 @@ class Model:
     name: str
     module: Path
     config: Config
+    config_file: Path
     about: str = ""
     violates: str | None = None
     """The property that is expected to fail; None if all are expected to hold."""
@@ -66,6 +67,11 @@ class Model:
     brief: bool = False
     """Whether it ends too soon to repay Java's optimising compiler."""
     display: Display = Display()  # noqa: RUF009 (frozen)
+
+    @property
+    def files(self) -> list[Path]:
+        """All that a check may read, the neighbours of the module included."""
+        return [self.config_file, self.module, *self.module.parent.glob("*.tla")]
 
     @property
     def expected(self) -> Literal["holds", "violated"]:
@@ -93,7 +99,8 @@ def load_catalogue(folder: Path) -> list[Model]:
         Model(
             name=entry.name,
             module=folder / f"{entry.module}.tla",
-            config=read_config(folder / "models" / f"{entry.name}.cfg"),
+            config=read_config(config_file := folder / "models" / f"{entry.name}.cfg"),
+            config_file=config_file,
             about=entry.about,
             violates=entry.property,
             via=entry.via,
@@ -115,7 +122,7 @@ def user_model(module: Path, config: Path | None = None) -> Model:
             raise CrashlineError(
                 f"{module} has no configuration. Write {config}, or name one with --config."
             )
-    return Model(name=module.stem, module=module, config=read_config(config))
+    return Model(name=module.stem, module=module, config=read_config(config), config_file=config)
 
 
 def _matching(catalogue: list[Model], word: str, deep: bool) -> list[Model]:

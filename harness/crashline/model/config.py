@@ -32,6 +32,8 @@ class Config:
     invariants: tuple[str, ...]
     properties: tuple[str, ...]
     constraints: tuple[str, ...]
+    reductions: tuple[str, ...]
+    """The VIEW and the SYMMETRY, under which TLC takes different states for one."""
     deadlock: bool
 
     @property
@@ -96,6 +98,7 @@ def parse_config(text: str) -> Config:
         invariants=tuple(sections["INVARIANT"]),
         properties=tuple(sections["PROPERTY"]),
         constraints=tuple(sections["CONSTRAINT"]),
+        reductions=tuple(f"{key} {name}" for key in ("VIEW", "SYMMETRY") for name in sections[key]),
         deadlock=switches[-1:] != ["FALSE"],
     )
     if not config.checked:

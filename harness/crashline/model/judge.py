@@ -74,6 +74,8 @@ def what_held(run: Run) -> str:
     config = run.model.config
     names = ["no deadlock" if name == "Deadlock" else name for name in config.checked]
     within = f" within {', '.join(config.constraints)}" if config.constraints else ""
+    if config.reductions:
+        within += f" under {' and '.join(config.reductions)}"
     return (
         f"Checked in {counted(run.verdict.distinct_states, 'state')}{within}: {', '.join(names)}."
     )

@@ -21,8 +21,9 @@ _NESTED_EXPRESSION, _IN_INITIAL_STATE = 2103, {2107, 2108}
 _INVARIANT, _ACTION_PROPERTY, _DEADLOCK, _TEMPORAL, _ASSERT = 2110, 2112, 2114, 2116, 2132
 _TRACE_FOLLOWS, _BACK_TO_STATE, _STATE, _STUTTERING = {2121, 2264}, 2122, {2216, 2217}, 2218
 _FINISHED, _SUCCESS, _STATISTICS, _PROGRESS, _PARSING_FAILED = 2186, 2193, 2199, 2200, 3002
+_LIVENESS_WITH_SYMMETRY, _GARBAGE_COLLECTOR_ADVICE = 2279, 2401
 _VIOLATIONS = _IN_INITIAL_STATE | {_INVARIANT, _ACTION_PROPERTY, _DEADLOCK, _TEMPORAL, _ASSERT}
-_ERROR_SEVERITIES = (1, 2)
+_ERROR_SEVERITIES, _WARNING_SEVERITY = (1, 2), 3
 _VIOLATION_STATUSES = range(11, 15)
 _MAX_QUOTED_LINES = 14
 
@@ -54,6 +55,8 @@ class Verdict:
     distinct_states: int
     violated: str | None = None
     counterexample: Counterexample = field(default_factory=lambda: Counterexample([]))
+    warnings: tuple[str, ...] = ()
+    """What TLC thought suspect in the specification."""
 
 
 def split_messages(output: str) -> tuple[list[Message], str]:
@@ -124,6 +127,15 @@ def _quoted(text: str) -> str:
     return "".join(f"\n  {line}" for line in lines[:_MAX_QUOTED_LINES])
 
 
+def _warnings(messages: list[Message]) -> tuple[str, ...]:
+    texts = (
+        " ".join(message.text.split())
+        for message in messages
+        if message.severity == _WARNING_SEVERITY and message.code != _GARBAGE_COLLECTOR_ADVICE
+    )
+    return tuple(dict.fromkeys(texts))[:_MAX_QUOTED_LINES]
+
+
 def _failure(messages: list[Message], loose: str, errors: list[Message], status: int) -> str:
     codes = {message.code for message in messages}
     if codes & _OUT_OF_MEMORY or re.search("OutOfMemoryError|Too small maximum heap", loose):
@@ -153,16 +165,23 @@ def read_verdict(output: str, status: int, temporal: tuple[str, ...] = ()) -> Ve
         harmless |= {_GENERAL, _NESTED_EXPRESSION}
     errors = [m for m in messages if m.severity in _ERROR_SEVERITIES and m.code not in harmless]
     counts = _counts(messages, {_STATISTICS})
+    warnings = _warnings(messages)
 
     if _FINISHED in codes and not errors:
         if violations and (status == 0 or status in _VIOLATION_STATUSES or _ASSERT in codes):
             name = _property(violations[0], temporal)
-            return Verdict("violated", counts[0] if counts else 1, name, _counterexample(messages))
+            states = counts[0] if counts else 1
+            return Verdict("violated", states, name, _counterexample(messages), warnings)
         if not violations and status == 0 and _SUCCESS in codes and counts and counts[1] == 0:
             if counts[0] == 0:
                 raise CrashlineError(
                     "the model has no state, so nothing was checked. "
                     "Give the .cfg a specification whose initial predicate can be true."
                 )
-            return Verdict("holds", counts[0])
+            if _LIVENESS_WITH_SYMMETRY in codes:
+                raise CrashlineError(
+                    "under SYMMETRY, TLC can miss the violation of a temporal property, so finding "
+                    "none is no verdict. Take SYMMETRY or that PROPERTY out of the .cfg."
+                )
+            return Verdict("holds", counts[0], warnings=warnings)
     raise CrashlineError(_failure(messages, loose, errors, status))

@@ -39,6 +39,11 @@ class Limits:
     timeout_seconds: float = 600.0
     memory_megabytes: int = 2048
 
+    def workers_for(self, model: Model) -> int:
+        # With several, TLC 2.15 can miss the violation of a temporal property:
+        # https://github.com/tlaplus/tlaplus/issues/971
+        return 1 if model.config.properties else self.workers
+
 
 @dataclass(frozen=True)
 class Run:
@@ -111,10 +116,11 @@ class _Process:
 
     def start(self, tools: Tools, limits: Limits) -> None:
         self._stage()
+        workers = limits.workers_for(self.model)
         java = [
             f"-Xmx{limits.memory_megabytes}m",
             "-Xss16m",
-            "-XX:+UseSerialGC" if limits.workers == 1 else "-XX:+UseParallelGC",
+            "-XX:+UseSerialGC" if workers == 1 else "-XX:+UseParallelGC",
             "-XX:+ExitOnOutOfMemoryError",
             "-XX:-UsePerfData",
             # TLC unpacks the standard modules there, under names that two runs would share.
@@ -127,7 +133,7 @@ class _Process:
         ]
         if self.model.brief:
             java.append("-XX:TieredStopAtLevel=1")
-        tlc = ["-tool", "-config", "model.cfg", "-workers", str(limits.workers)]
+        tlc = ["-tool", "-config", "model.cfg", "-workers", str(workers)]
         tlc += ["-fp", "0", "-checkpoint", "0"]
         if not self.model.config.deadlock:
             tlc.append("-deadlock")
