@@ -14,7 +14,7 @@ def git(*arguments, **options):
     return subprocess.check_output(["git", *identity, *arguments], text=True, **options)
 
 
-@pytest.mark.parametrize("source", ["wheel", "url"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("url", marks=pytest.mark.soak)])
 def test_the_installed_demo(here, source):
     """From a copy of the working tree, so that changes not yet committed count."""
     copy = here / "repository"
