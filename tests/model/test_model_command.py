@@ -157,6 +157,7 @@ def test_missing_java(model_command, counter, tmp_path):
     model_command.refuses("needs Java", counter(HOLDS), PATH=str(tmp_path), JAVA_HOME="")
 
 
+@pytest.mark.soak
 def test_tla2tools_names_another_jar(model_command, counter, tmp_path):
     jar = tmp_path / "other.jar"
     model_command.refuses("No such file", counter(HOLDS), TLA2TOOLS=str(jar))
@@ -176,6 +177,7 @@ def test_an_altered_default_jar_is_refused(model_command, counter, tmp_path):
     model_command.refuses("SHA-256", counter(HOLDS), PYTHONPATH=str(package.parent), TLA2TOOLS="")
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_saved_on_windows(model_command, counter, encoding):
     module = counter(FAILS)
@@ -193,6 +195,7 @@ def test_strings_in_a_state_cannot_drive_the_terminal(model_command, counter, co
     assert "\x1b" not in result.stdout
 
 
+@pytest.mark.soak
 def test_a_module_may_extend_its_neighbours_and_the_bundled_modules(model_command, counter):
     module = counter(HOLDS).with_name("Flag.tla")
     module.with_name("Start.tla").write_text(

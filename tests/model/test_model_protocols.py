@@ -96,6 +96,16 @@ def test_coverage_knows_every_action_that_a_protocol_defines(protocol):
     assert defined - {"TimedOut"} <= declared_actions(TLA / f"MC{protocol}.tla")
 
 
+@pytest.mark.soak
+@pytest.mark.parametrize("name", [m.name for m in DEFAULT if m.name.startswith("without-")])
+def test_a_model_that_lacks_a_fix_holds_with_it(model_command, tmp_path, name):
+    lacking = (TLA / "models" / f"{name}.cfg").read_text()
+    whole = re.sub(r"Omit = \{.*\}", "Omit = {}", lacking).replace("Rows = FALSE", "Rows = TRUE")
+    (tmp_path / "whole.cfg").write_text(whole)
+    result = model_command(TLA / "MCHardened.tla", "--config", tmp_path / "whole.cfg")
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
 def check_altered(tmp_path, name, old, new):
     """The verdict on a bundled model after one change to the hardened protocol."""
     folder = shutil.copytree(TLA, tmp_path / "tla")

@@ -118,7 +118,7 @@ def model(
         check_distinct(report, *(path for each in models for path in each.files))
     tools = find_tools()
     note(tools.origin)
-    if any(limits.workers_for(each) < workers for each in models):
+    if workers > 1 and any(each.config.properties for each in models):
         note("A model with a PROPERTY gets one worker: with more, TLC can miss a violation.")
 
     started = time.monotonic()

@@ -42,7 +42,8 @@ class Limits:
     def workers_for(self, model: Model) -> int:
         # With several, TLC 2.15 can miss the violation of a temporal property:
         # https://github.com/tlaplus/tlaplus/issues/971
-        return 1 if model.config.properties else self.workers
+        # They may also find another counterexample than the one that `via` describes.
+        return 1 if model.config.properties or model.via else self.workers
 
 
 @dataclass(frozen=True)
