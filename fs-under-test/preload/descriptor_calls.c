@@ -16,15 +16,6 @@
         return HOST(name)(fd, __VA_ARGS__);                                                        \
     }
 
-/* Defines a call that the library has for paths, where an empty one means the descriptor. */
-#define ON_INODE(name, function, parameters, ...)                                                  \
-    EXPORT int name parameters                                                                     \
-    {                                                                                              \
-        if (is_ours(fd))                                                                           \
-            return answer(function(volume, inner(fd), "", __VA_ARGS__, AT_EMPTY_PATH));            \
-        return HOST(name)(fd, __VA_ARGS__);                                                        \
-    }
-
 /* The same for a call that uses the position, which the kernel keeps for an alias. */
 #define AT_POSITION(type, name, on_alias, parameters, ...)                                         \
     EXPORT type name parameters                                                                    \
@@ -38,14 +29,36 @@
 AT_POSITION(ssize_t, read, alias_read, (int fd, void *buffer, size_t size), buffer, size)
 AT_POSITION(ssize_t, write, alias_write, (int fd, const void *from, size_t size), from, size)
 AT_POSITION(off_t, lseek, alias_seek, (int fd, off_t offset, int whence), offset, whence)
+static int check_open(int fd)
+{
+    return answer(simurgh_get_flags(volume, inner(fd))) < 0 ? -1 : 0;
+}
+
+/* O_PATH opens a file only to name it. */
+static int check_usable(int fd)
+{
+    int flags = simurgh_get_flags(volume, inner(fd));
+    return flags < 0 || flags & O_PATH ? answer(-EBADF) : 0;
+}
+
+/* Defines a call that the library has for paths, where an empty one means the descriptor. */
+#define ON_INODE(name, check, function, parameters, ...)                                           \
+    EXPORT int name parameters                                                                     \
+    {                                                                                              \
+        if (!is_ours(fd))                                                                          \
+            return HOST(name)(fd, __VA_ARGS__);                                                    \
+        return check(fd) ? -1                                                                      \
+                         : answer(function(volume, inner(fd), "", __VA_ARGS__, AT_EMPTY_PATH));    \
+    }
+
 ON_DESCRIPTOR(ssize_t, pread, (int fd, void *buffer, size_t size, off_t at), buffer, size, at)
 ON_DESCRIPTOR(ssize_t, pwrite, (int fd, const void *from, size_t size, off_t at), from, size, at)
 ON_DESCRIPTOR(int, ftruncate, (int fd, off_t size), size)
 ON_DESCRIPTOR(int, fallocate, (int fd, int mode, off_t at, off_t length), mode, at, length)
-ON_INODE(fstat, simurgh_stat, (int fd, struct stat *status), status)
-ON_INODE(fchmod, simurgh_chmod, (int fd, mode_t mode), mode)
-ON_INODE(fchown, simurgh_chown, (int fd, uid_t user, gid_t group), user, group)
-ON_INODE(futimens, simurgh_utimens, (int fd, const struct timespec times[2]), times)
+ON_INODE(fstat, check_open, simurgh_stat, (int fd, struct stat *status), status)
+ON_INODE(fchmod, check_usable, simurgh_chmod, (int fd, mode_t mode), mode)
+ON_INODE(fchown, check_usable, simurgh_chown, (int fd, uid_t user, gid_t group), user, group)
+ON_INODE(futimens, check_usable, simurgh_utimens, (int fd, const struct timespec times[2]), times)
 
 EXPORT int close(int fd)
 {
@@ -134,19 +147,14 @@ EXPORT int dup(int fd)
 }
 
 /* Everything is durable already. */
-static int check_open(int fd)
-{
-    return answer(simurgh_get_flags(volume, inner(fd))) < 0 ? -1 : 0;
-}
-
 EXPORT int fsync(int fd)
 {
-    return is_ours(fd) ? check_open(fd) : HOST(fsync)(fd);
+    return is_ours(fd) ? check_usable(fd) : HOST(fsync)(fd);
 }
 
 EXPORT int fdatasync(int fd)
 {
-    return is_ours(fd) ? check_open(fd) : HOST(fdatasync)(fd);
+    return is_ours(fd) ? check_usable(fd) : HOST(fdatasync)(fd);
 }
 
 EXPORT int posix_fallocate(int fd, off_t offset, off_t length)
@@ -159,7 +167,7 @@ EXPORT int posix_fadvise(int fd, off_t offset, off_t length, int advice)
 {
     if (!is_ours(fd))
         return HOST(posix_fadvise)(fd, offset, length, advice);
-    return check_open(fd) ? EBADF : 0;
+    return check_usable(fd) ? EBADF : 0;
 }
 
 EXPORT int fstatvfs(int fd, struct statvfs *status)

@@ -60,7 +60,8 @@ EXPORT char *mkdtemp(char *path)
     return make_temporary(path, 0, O_DIRECTORY) == 0 ? path : NULL;
 }
 
-/* A volume has none. Programs such as cp and ls carry on after ENOTSUP, but after no other error. */
+/* A volume has none. Programs such as cp and ls carry on after ENOTSUP, but after no other error.
+ */
 #define UNPACK(...) __VA_ARGS__
 #define NO_ATTRIBUTES(type, name, parameters, arguments)                                           \
     EXPORT type name(const char *path, UNPACK parameters)                                          \

@@ -130,9 +130,11 @@ int simurgh_set_flags(struct simurgh *v, int descriptor, int flags)
     struct file *file = file_get(v, descriptor);
     if (!file)
         return -EBADF;
-    STORE(file->flags, (LOAD(file->flags) & ~SETTABLE_FLAGS) | (flags & SETTABLE_FLAGS));
+    int old = LOAD(file->flags);
+    if (!(old & O_PATH))
+        STORE(file->flags, (old & ~SETTABLE_FLAGS) | (flags & SETTABLE_FLAGS));
     file_put(v, file);
-    return 0;
+    return old & O_PATH ? -EBADF : 0;
 }
 
 /* Before a fork, so that the parent cannot free what the child has yet to pin. */

@@ -1,6 +1,7 @@
 /* Reading directories. Without the row's lock any word may change under us, but a slab keeps its
  * kind: an offset that was ever stored still leads to an object of the same shape. */
 #define XXH_INLINE_ALL
+#include <emmintrin.h>
 #include <xxhash.h>
 
 #include "volume.h"
@@ -16,6 +17,32 @@ static bool bears(const struct entry *entry, const struct name *name)
            memcmp(entry->name, name->text, name->length) == 0;
 }
 
+/* A bit for each slot, set if its word's top bit is. */
+static unsigned top_bits(const __m128i pairs[4])
+{
+    unsigned bits = 0;
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; i++)
+        bits |= _mm_movemask_pd(_mm_castsi128_pd(pairs[i])) << 2 * i;
+    return bits & ((1U << SLOTS) - 1);
+}
+
+/* Without a branch for each slot, which would be mispredicted just when the row has been waited
+ * for. */
+static void scan_row(const struct row *row, uint16_t tag, unsigned *tagged, unsigned *empty)
+{
+    __m128i same[4], zero[4];
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; i++) {
+        __m128i pair = _mm_load_si128((const __m128i *)row + i);
+        __m128i halves = _mm_cmpeq_epi32(pair, _mm_setzero_si128());
+        same[i] = _mm_cmpeq_epi16(pair, _mm_set1_epi16((short)tag));
+        zero[i] = _mm_and_si128(halves, _mm_slli_epi64(halves, 32));
+    }
+    *tagged = top_bits(same);
+    *empty = top_bits(zero);
+}
+
 struct search dir_search(const struct simurgh *v, uint64_t dir, const struct name *name,
                          uint64_t except_slot)
 {
@@ -24,18 +51,22 @@ struct search dir_search(const struct simurgh *v, uint64_t dir, const struct nam
     uint64_t block = dir;
     for (int level = 1; level <= MAX_LEVELS; level++) {
         const struct row *row = &((struct directory *)at(v, block))->rows[next_row(&digits)];
-#pragma GCC unroll 7
-        for (int i = 0; i < SLOTS; i++) {
-            uint64_t slot = LOAD(row->slots[i]);
-            uint64_t position = offset_of(v, &row->slots[i]);
-            search.vacancy = slot | search.vacancy ? search.vacancy : position;
-            if (slot >> SLOT_TAG_SHIFT == (uint16_t)name->hash && slot && position != except_slot &&
-                bears(at(v, slot & SLOT_ENTRY), name)) {
-                search.slot = position;
-                search.entry = slot & SLOT_ENTRY;
-                return search;
-            }
+        unsigned tagged, empty;
+        scan_row(row, (uint16_t)name->hash, &tagged, &empty);
+        for (; tagged; tagged &= tagged - 1) {
+            const uint64_t *slot = &row->slots[__builtin_ctz(tagged)];
+            uint64_t entry = LOAD(*slot) & SLOT_ENTRY;
+            if (!entry || offset_of(v, slot) == except_slot)
+                continue;
+            /* The caller goes on to these, and in a large directory neither is cached. */
+            uint64_t inode = LOAD(((const struct entry *)at(v, entry))->inode) % MAX_POOL_BYTES;
+            __builtin_prefetch(at(v, inode));
+            __builtin_prefetch(shadow_of(v, inode));
+            if (bears(at(v, entry), name))
+                return (struct search){.slot = offset_of(v, slot), .entry = entry};
         }
+        if (empty && !search.vacancy)
+            search.vacancy = offset_of(v, &row->slots[__builtin_ctz(empty)]);
         block = LOAD(row->next);
         if (!block) {
             search.tail = level < MAX_LEVELS ? offset_of(v, &row->next) : 0;

@@ -2,8 +2,9 @@
  *
  *     fs_bench TEST ROOT PROCESSES COUNT private|shared
  *
- * Prints a line for each phase: its name, and nanoseconds of wall time per operation of all
- * processes together. COUNT is the number of operations of each phase, split between them.
+ * Prints a line for each phase: its name, nanoseconds of wall time per operation of all processes
+ * together, and of CPU time per operation of the first. COUNT is the number of operations of each
+ * phase, split between them.
  */
 #include <fcntl.h>
 #include <pthread.h>
@@ -30,26 +31,28 @@ static bool shared;
 static char home[256];
 static _Alignas(64) char block[BLOCK];
 static uint64_t seed;
-static double started;
+static double started, started_cpu;
 
-static double now(void)
+static double now(clockid_t clock)
 {
     struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    clock_gettime(clock, &time);
     return time.tv_sec * 1e9 + time.tv_nsec;
 }
 
 static void start(void)
 {
     pthread_barrier_wait(barrier);
-    started = now();
+    started = now(CLOCK_MONOTONIC);
+    started_cpu = now(CLOCK_PROCESS_CPUTIME_ID);
 }
 
 static void stop(const char *phase)
 {
     pthread_barrier_wait(barrier);
     if (me == 0)
-        printf("%s %.1f\n", phase, (now() - started) / (count * processes));
+        printf("%s %.1f %.1f\n", phase, (now(CLOCK_MONOTONIC) - started) / (count * processes),
+               (now(CLOCK_PROCESS_CPUTIME_ID) - started_cpu) / count);
 }
 
 static long random_below(long limit)
@@ -108,6 +111,40 @@ static void names(void)
     for (long i = 0; i < count; i++)
         MUST(unlink(numbered(&new, i)));
     stop("unlink");
+}
+
+/* The cost of a call in a directory that keeps its size. Names are picked at random, so that the
+ * order in which they were made is of no help. */
+static void scale(void)
+{
+    enum { BATCH = 1000, ROUNDS = 100, PHASES = 4 };
+    static const char *const phases[] = {"open", "rename", "unlink", "create"};
+    double wall[PHASES] = {0}, cpu[PHASES] = {0};
+    struct path old, new;
+    path_init(&old, "file");
+    path_init(&new, "renamed");
+    for (long i = 0; i < count; i++)
+        touch(numbered(&old, i), O_CREAT | O_RDWR);
+    for (int turn = 0; turn < ROUNDS * PHASES; turn++) {
+        int phase = turn % PHASES;
+        start();
+        for (long i = 0; i < BATCH; i++) {
+            /* A prime stride gives the same distinct names to the three phases that change them. */
+            long number = (turn / PHASES * BATCH + i) * 15485863L % count;
+            if (phase == 0)
+                touch(numbered(&old, random_below(count)), O_RDWR);
+            else if (phase == 1)
+                MUST(rename(numbered(&old, number), numbered(&new, number)));
+            else if (phase == 2)
+                MUST(unlink(numbered(&new, number)));
+            else
+                touch(numbered(&old, number), O_CREAT | O_RDWR);
+        }
+        wall[phase] += now(CLOCK_MONOTONIC) - started;
+        cpu[phase] += now(CLOCK_PROCESS_CPUTIME_ID) - started_cpu;
+    }
+    for (int i = 0; i < PHASES; i++)
+        printf("%s %.1f %.1f\n", phases[i], wall[i] / (ROUNDS * BATCH), cpu[i] / (ROUNDS * BATCH));
 }
 
 /* One of the 8^5 paths of five components, cut to `depth`. */
@@ -222,8 +259,8 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } tests[] = {{"names", names},        {"lookup", lookup}, {"append", append},
-                 {"fallocate", allocate}, {"data", data},     {"tree", tree}};
+    } tests[] = {{"names", names}, {"lookup", lookup}, {"append", append}, {"fallocate", allocate},
+                 {"data", data},   {"tree", tree},     {"scale", scale}};
     void (*test)(void) = NULL;
     for (size_t i = 0; argc == 6 && i < sizeof tests / sizeof *tests; i++)
         if (strcmp(argv[1], tests[i].name) == 0)

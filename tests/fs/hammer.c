@@ -2,8 +2,8 @@
  *
  *     hammer POOL ROUNDS RELAXED
  *
- * All fight over a few common names. Each thread also moves and resizes a file of its own, and notes
- * in a ledger what it is about to do, so that its successor can tell whether that was atomic.
+ * All fight over a few common names. Each thread also moves and resizes a file of its own, and
+ * notes in a ledger what it is about to do, so that its successor can tell whether that was atomic.
  */
 #include <pthread.h>
 #include <stdatomic.h>
