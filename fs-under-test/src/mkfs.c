@@ -1,7 +1,15 @@
 /* Making an empty volume. */
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/vfs.h>
+
 #include "volume.h"
 
 #define DEVICE_PROBE_BYTES (1UL << 20)
+#define LARGE_VOLUME_BYTES (32UL << 20)
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 /* Linux 6.1 */
+#endif
 
 static bool is_zero(const char *bytes, size_t size)
 {
@@ -80,6 +88,16 @@ static void format(const struct pool *pool, uint64_t size)
     pm_persist(pool, magic, sizeof *magic);
 }
 
+/* A DAX mapping has huge pages by itself. A file in memory keeps those that it is given once.
+ * Only speed depends on whether the kernel obliges. */
+static void enlarge_pages(const struct pool *pool, int fd)
+{
+    struct statfs host;
+    if (pool->file_bytes >= LARGE_VOLUME_BYTES && fstatfs(fd, &host) == 0 &&
+        host.f_type == TMPFS_MAGIC)
+        madvise(pool->base, pool->file_bytes, MADV_COLLAPSE);
+}
+
 static int make(int fd, uint64_t size, bool overwrite, struct simurgh_cause *cause)
 {
     struct stat status;
@@ -103,6 +121,8 @@ static int make(int fd, uint64_t size, bool overwrite, struct simurgh_cause *cau
         error = refuse_contents(pool.base, size, cause);
     else
         error = check_size(size, cause);
+    if (!error && is_file)
+        enlarge_pages(&pool, fd);
     if (!error)
         format(&pool, size);
     pool_unmap(&pool);

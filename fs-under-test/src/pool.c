@@ -99,6 +99,7 @@ int pool_map(struct pool *pool, int fd, bool writable, struct simurgh_cause *cau
     if (error)
         return error;
     pool->base = pmem2_map_get_address(pool->map);
+    pool->by_page = pmem2_map_get_store_granularity(pool->map) == PMEM2_GRANULARITY_PAGE;
     pool->flush = pmem2_get_flush_fn(pool->map);
     pool->drain = pmem2_get_drain_fn(pool->map);
     pool->copy = pmem2_get_memcpy_fn(pool->map);

@@ -37,6 +37,7 @@ struct pool {
     uint64_t blocks;
     uint64_t root;
     size_t alignment;
+    bool by_page; /* on an ordinary file, where each flush is an msync */
     struct pmem2_map *map;
     pmem2_flush_fn flush;
     pmem2_drain_fn drain;

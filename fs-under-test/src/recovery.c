@@ -62,6 +62,12 @@ static bool reach(struct marking *m, uint64_t offset)
     return first;
 }
 
+/* How many of a node's words stand for some of that many blocks. */
+static uint64_t words_within(unsigned height, uint64_t file_blocks)
+{
+    return MIN((file_blocks - 1) / map_span(height - 1) + 1, MAP_FANOUT);
+}
+
 /* Words beyond the file's size may point anywhere, and are not followed. */
 static int mark_map(struct marking *m, uint64_t word, unsigned height, uint64_t file_blocks)
 {
@@ -72,10 +78,11 @@ static int mark_map(struct marking *m, uint64_t word, unsigned height, uint64_t 
         return corrupt(m, "a file has a block that cannot be its own", block);
     if (height == 0)
         return 0;
-    pm_flush(&m->v->pool, at(m->v, block), BLOCK_BYTES);
-    uint64_t span = map_span(height - 1);
+    uint64_t span = map_span(height - 1), within = words_within(height, file_blocks);
+    if (!m->v->pool.by_page)
+        pm_flush(&m->v->pool, at(m->v, block), within * sizeof word);
     int error = 0;
-    for (uint64_t i = 0; !error && i < MAP_FANOUT && i * span < file_blocks; i++)
+    for (uint64_t i = 0; !error && i < within; i++)
         error = mark_map(m, word_at(m->v, block)[i], height - 1, file_blocks - i * span);
     return error;
 }
@@ -224,9 +231,13 @@ static int check_slab_table(struct marking *m)
     return 0;
 }
 
-/* In runs, since on an ordinary file each flush is a system call. */
+/* On an ordinary file one msync does for these and all map nodes. */
 static void persist_slabs(struct simurgh *v, enum kind last_kind)
 {
+    if (v->pool.by_page) {
+        pm_persist(&v->pool, v->pool.base, v->pool.blocks * BLOCK_BYTES);
+        return;
+    }
     pm_flush(&v->pool, slab_byte(v, 0), v->pool.blocks);
     for (uint64_t block = 0, end; block < v->pool.blocks; block = end + 1) {
         for (end = block; end < v->pool.blocks; end++)
@@ -248,11 +259,13 @@ static uint64_t sweep_map(struct simurgh *v, uint64_t *word, unsigned height, ui
     if (height == 0)
         return 1;
     uint64_t *children = word_at(v, *word & MAP_BLOCK);
-    uint64_t span = map_span(height - 1);
-    uint64_t within = MIN((file_blocks + span - 1) / span, MAP_FANOUT);
+    uint64_t span = map_span(height - 1), within = words_within(height, file_blocks);
     uint64_t count = 1;
     for (uint64_t i = 0; i < within; i++)
         count += sweep_map(v, children + i, height - 1, file_blocks - i * span);
+    /* On an ordinary file it is far cheaper to look than to write. */
+    while (v->pool.by_page && within < MAP_FANOUT && !children[within])
+        within++;
     if (within < MAP_FANOUT)
         pm_zero(&v->pool, children + within, (MAP_FANOUT - within) * sizeof *children);
     return count;

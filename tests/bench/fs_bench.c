@@ -217,8 +217,9 @@ static void data(void)
     stop("overwrite");
 }
 
-/* The tree whose recovery the paper times: 88,780 directories with COUNT files of 100 bytes. It
- * ends in the middle of things, with a file open. */
+/* The tree whose recovery the paper times: 88,780 directories with COUNT files. To save memory
+ * each has one block of data, but every other file has it after a hole, and so has a map node as a
+ * longer file would. It ends in the middle of things, with a file open. */
 static void tree(void)
 {
     enum { DIRECTORIES = 88780, TOP = 300 };
@@ -235,7 +236,7 @@ static void tree(void)
         }
         sprintf(end, "/source%ld.c", i);
         int fd = open(path, O_CREAT | O_WRONLY, 0644);
-        MUST(write(fd, block, 100) - 100);
+        MUST(pwrite(fd, block, 100, i % 2 * 3 * BLOCK) - 100);
         if (i + 1 < DIRECTORIES + count)
             MUST(close(fd));
     }

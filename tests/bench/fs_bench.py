@@ -54,7 +54,9 @@ class Bench:
     def ours(self, mib, *arguments, relaxed=False):
         self.pool.unlink(missing_ok=True)
         library.mkfs(self.pool, mib * MIB)
-        return self.run(AT, preloading.environment(self.pool, AT, relaxed_writes=relaxed), *arguments)
+        return self.run(
+            AT, preloading.environment(self.pool, AT, relaxed_writes=relaxed), *arguments
+        )
 
     def tmpfs(self, *arguments):
         with tempfile.TemporaryDirectory(dir=self.folder) as root:
@@ -104,7 +106,7 @@ class Bench:
 
     def recovery(self):
         """Every first mount recovers in full, so the same volume serves for each round."""
-        self.ours(3584, "tree", 1, 672_940, "private")
+        self.ours(4608, "tree", 1, 672_940, "private")
         clock = time.process_time if self.options.cpu_time else time.perf_counter
 
         def once():
@@ -130,7 +132,10 @@ def main():
     options = parser.parse_args()
     os.environ[preloading.GRANULARITY] = "CACHE_LINE"
     print(f"libsimurghfs, at a load of {os.getloadavg()[0]:.1f}")
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as memory, tempfile.TemporaryDirectory() as build:
+    with (
+        tempfile.TemporaryDirectory(dir="/dev/shm") as memory,
+        tempfile.TemporaryDirectory() as build,
+    ):
         options.build = Path(build)
         bench = Bench(Path(memory), options)
         for part in options.only:

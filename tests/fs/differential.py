@@ -2,9 +2,12 @@
 
     differential.py FOLDER EXAMPLES [--plant]
 
-FOLDER/host is a real folder and FOLDER/ours the volume's prefix. Prints how often each call had each
-outcome. --plant makes the two sides differ, to show that a difference is seen.
+FOLDER/host is a real folder and FOLDER/ours the volume's prefix. Prints how often each call had
+each outcome. --plant makes the two sides differ, to show that a difference is seen.
 """
+
+# ruff: noqa: PTH
+# pathlib would tidy the paths that are to be tried, and takes no descriptors.
 
 import ctypes
 import errno
@@ -166,7 +169,9 @@ class BothSides(RuleBasedStateMachine):
         full = os.path.join(os.readlink(f"/proc/self/fd/{folder}"), path)
         user = os.geteuid(), os.getegid()
         become(0, 0)
-        ends = [os.path.realpath(full[:end]) for end in range(len(full) + 1) if full[end:][:1] in "/"]
+        ends = [
+            os.path.realpath(full[:end]) for end in range(len(full) + 1) if full[end:][:1] in "/"
+        ]
         become(*user)
         skipped = host.root.count("/")
         return all(f"{end}/".startswith(f"{host.root}/") for end in ends[skipped:])
@@ -232,7 +237,9 @@ class BothSides(RuleBasedStateMachine):
     @rule(old=places, new=places, follow=st.booleans())
     def link(self, old, new, follow):
         def call(_, folder, path, new_folder, new_path):
-            os.link(path, new_path, src_dir_fd=folder, dst_dir_fd=new_folder, follow_symlinks=follow)
+            os.link(
+                path, new_path, src_dir_fd=folder, dst_dir_fd=new_folder, follow_symlinks=follow
+            )
 
         if os.geteuid() == 0 or not IS_ROOT or not is_hardened("hardlinks"):
             self.compare("link", call, old, new)
@@ -257,7 +264,9 @@ class BothSides(RuleBasedStateMachine):
 
     @rule(place=places, mode=st.integers(0, 7))
     def access(self, place, mode):
-        self.compare("access", lambda _, d, p: c_call("faccessat", d, p.encode(), mode, 0x200), place)
+        self.compare(
+            "access", lambda _, d, p: c_call("faccessat", d, p.encode(), mode, 0x200), place
+        )
 
     @rule(place=places)
     def list(self, place):
@@ -319,7 +328,9 @@ class BothSides(RuleBasedStateMachine):
 
     @rule(slot=slots, offset=offsets, whence=one_of(os.SEEK_SET, os.SEEK_CUR, os.SEEK_END))
     def seek(self, slot, offset, whence):
-        if slot in self.sides[0].files and stat.S_ISREG(os.fstat(self.sides[0].files[slot]).st_mode):
+        if slot in self.sides[0].files and stat.S_ISREG(
+            os.fstat(self.sides[0].files[slot]).st_mode
+        ):
             self.compare("seek", lambda s: os.lseek(s.file(slot), offset, whence))
 
     @rule(slot=slots, mode=one_of(0, 3), offset=offsets, size=sizes)

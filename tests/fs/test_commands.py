@@ -15,7 +15,9 @@ from support.harness import ROOT, crashline
 
 def test_a_volume_is_made_used_and_checked_on_an_ordinary_file(here):
     assert crashline("fs", "mkfs", "a pool", "--size", "1M").status == 0
-    used = crashline("fs", "exec", "a pool", "--at", AT, "--", "sh", "-c", f"echo hi >{AT}/f; exit 7")
+    used = crashline(
+        "fs", "exec", "a pool", "--at", AT, "--", "sh", "-c", f"echo hi >{AT}/f; exit 7"
+    )
     assert used.status == 7
     assert crashline("fs", "exec", "a pool", "--at", f"{AT}/", "--", "cat", f"{AT}/f").out == "hi\n"
     checked = crashline("fs", "fsck", "a pool", "--report", "report.json")
@@ -76,7 +78,8 @@ SESSION = """
     { echo one; sh -c 'echo two'; seq 3; ls -d missing || echo three; } >log 2>&1
     echo more >>log; cat log; wc -l <log; sed -i s/one/1/ log; head -1 log
     exec 3<log 4<log; read a <&3; read b <&3; read c <&4; echo "$a $b $c"
-    cp -a "$2" copy; diff -r copy "$2"; tar cf all.tar copy; tar xf all.tar -C y; diff -r y/copy copy
+    cp -a "$2" copy; diff -r copy "$2"; tar cf all.tar copy; tar xf all.tar -C y
+    diff -r y/copy copy
     ln -s y/copy link; (cd link; env pwd -P | sed "s|$1||")
     mv copy "$3/moved"; mv "$3/moved" back; find . -type f | sort; chmod 600 log; stat -c %a log
     dd if=/dev/zero of=zeros bs=1k count=9 status=none; gzip zeros; zcat zeros.gz | wc -c
@@ -131,7 +134,9 @@ def test_only_the_test_build_has_steps_and_they_are_the_models_actions():
 
     assert mentions_hook("libsimurghfs-steps.so") and not mentions_hook("libsimurghfs.so")
     code = "".join(path.read_text() for path in (SOURCES / "src").iterdir())
-    model = "".join((ROOT / f"tla/{name}.tla").read_text() for name in ("Hardened", "Steps", "Machine"))
+    model = "".join(
+        (ROOT / f"tla/{name}.tla").read_text() for name in ("Hardened", "Steps", "Machine")
+    )
     steps = set(re.findall(r"\bSTEP\(([A-Z]\w+),", code))
     unmodelled = {s for s in steps if re.match(r"(Data|Blocks|Slab|Inode|Pin)_|Lock_Timeout", s)}
     actions = set(re.findall(r"(?m)^(\w+)\(p\) ==", model))

@@ -107,6 +107,7 @@ LEFTOVERS = {
     "counts 9 blocks": (inode("/small", 72), 9),
     "wrong parent": (inode("/d/e", 40), 0),
     "beyond its size": (inode("/small", 24), 0),
+    "has a block beyond": (inode("/sparse", 24), 5000),
     "unreachable but not free": (lambda image: image.names["/d"].slot, 0),
     "unfinished rename": (small("slot"), lambda image: image.word(small("slot")(image)) | 1),
 }
@@ -122,7 +123,9 @@ def test_damage_is_named_and_the_volume_refused_as_it_is(pool, phrase):
 
 
 @pytest.mark.parametrize("phrase", LEFTOVERS)
-def test_a_leftover_is_named_and_recovery_removes_it(pool, phrase):
+@pytest.mark.parametrize("granularity", ["CACHE_LINE", "PAGE"])
+def test_a_leftover_is_named_and_recovery_removes_it(pool, monkeypatch, granularity, phrase):
+    monkeypatch.setenv("PMEM2_FORCE_GRANULARITY", granularity)
     before = altered(pool, *LEFTOVERS[phrase])
     census = library.fsck(pool)
     assert census.damage == 0 and any(phrase in p.text for p in census.problems)

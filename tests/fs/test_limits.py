@@ -136,7 +136,8 @@ def test_changes_move_the_times(check):
 
 def test_permissions_are_checked_during_lookup(check):
     script = """
-    os.umask(0); os.makedirs("open/shut"); open("open/shut/f", "w").close(); os.chmod("open/shut", 0o666)
+    os.umask(0); os.makedirs("open/shut"); open("open/shut/f", "w").close()
+    os.chmod("open/shut", 0o666)
     os.mkdir("sticky", 0o1777); open("sticky/f", "w").close()
     if os.geteuid() == 0:
         os.seteuid(1001)

@@ -32,7 +32,9 @@ def test_a_directory_is_hammered_while_some_are_killed_or_stopped(
 
 
 def test_a_death_at_any_step_is_recovered_even_if_the_helper_dies(program, pool):
-    steps, _, helps, helpers_killed = counts(pool, program("interrupted", "sanitized"), pool, "kill")
+    steps, _, helps, helpers_killed = counts(
+        pool, program("interrupted", "sanitized"), pool, "kill"
+    )
     assert steps > 500 and helps > 300 and helpers_killed > 100
 
 
