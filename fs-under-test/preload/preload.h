@@ -26,14 +26,21 @@
 #define ALSO_NAMED(other, name)                                                                    \
     EXPORT extern __typeof__(name) also_##other __asm__(#other) __attribute__((alias(#name)))
 
+static inline void *host_function(void **known, const char *name)
+{
+    void *function = __atomic_load_n(known, __ATOMIC_RELAXED);
+    if (!function) {
+        function = dlsym(RTLD_NEXT, name);
+        __atomic_store_n(known, function, __ATOMIC_RELAXED);
+    }
+    return function;
+}
+
 /* The C library's function of that name. */
 #define HOST(name)                                                                                 \
     __extension__({                                                                                \
         static void *known;                                                                        \
-        void *function = __atomic_load_n(&known, __ATOMIC_RELAXED);                                \
-        if (!function)                                                                             \
-            __atomic_store_n(&known, function = dlsym(RTLD_NEXT, #name), __ATOMIC_RELAXED);        \
-        (__typeof__(name) *)function;                                                              \
+        (__typeof__(name) *)host_function(&known, #name);                                          \
     })
 
 /* NULL until the first path under the prefix, and for good if the pool cannot be mounted. */

@@ -148,8 +148,8 @@ void blocks_repair(struct simurgh *v, struct actor *dead)
     else if (loose->count)
         pm_persist(&v->pool, slab_byte(v, loose->first), loose->count);
 
-    struct segment *segment = dead->segment ? &v->shared->segments[dead->segment - 1] : NULL;
-    if (segment && (LOAD(segment->lock) & LOCK_HOLDER) == dead->id) {
+    struct segment *segment = &v->shared->segments[dead->segment ? dead->segment - 1 : 0];
+    if (dead->segment && (LOAD(segment->lock) & LOCK_HOLDER) == dead->id) {
         free_unreferenced(v, dead, segment);
         recount(v, dead->segment - 1);
         leave(segment);

@@ -43,6 +43,30 @@ static void scan_row(const struct row *row, uint16_t tag, unsigned *tagged, unsi
     *empty = top_bits(zero);
 }
 
+/* In a large directory a lookup misses the cache for the last row, then for the entry, then for the
+ * inode. The shadow of a further hash block holds no locks, and has room to guess the inodes of
+ * each row's first slots, so that the last two misses overlap. A wrong guess costs only time. */
+#define GUESSES (sizeof(struct row) / SHADOW_RATIO / sizeof(uint32_t))
+
+static uint32_t *guesses_of(const struct simurgh *v, uint64_t row)
+{
+    return (uint32_t *)(v->shadows + row / SHADOW_RATIO);
+}
+
+void dir_note_inode(struct simurgh *v, uint64_t slot, uint64_t inode)
+{
+    uint64_t index = slot % LINE_BYTES / sizeof slot;
+    if (index < GUESSES && kind_of(v, slot) == HASH_BLOCKS)
+        STORE(guesses_of(v, slot - slot % LINE_BYTES)[index], inode / sizeof(struct inode));
+}
+
+static inline __attribute__((always_inline)) void prefetch_inode(const struct simurgh *v,
+                                                                 uint64_t inode)
+{
+    __builtin_prefetch(at(v, inode % MAX_POOL_BYTES));
+    __builtin_prefetch(shadow_of(v, inode % MAX_POOL_BYTES));
+}
+
 struct search dir_search(const struct simurgh *v, uint64_t dir, const struct name *name,
                          uint64_t except_slot)
 {
@@ -51,17 +75,18 @@ struct search dir_search(const struct simurgh *v, uint64_t dir, const struct nam
     uint64_t block = dir;
     for (int level = 1; level <= MAX_LEVELS; level++) {
         const struct row *row = &((struct directory *)at(v, block))->rows[next_row(&digits)];
+        const uint32_t *guesses = guesses_of(v, offset_of(v, row));
         unsigned tagged, empty;
+        __builtin_prefetch(guesses);
         scan_row(row, (uint16_t)name->hash, &tagged, &empty);
         for (; tagged; tagged &= tagged - 1) {
             const uint64_t *slot = &row->slots[__builtin_ctz(tagged)];
             uint64_t entry = LOAD(*slot) & SLOT_ENTRY;
             if (!entry || offset_of(v, slot) == except_slot)
                 continue;
-            /* The caller goes on to these, and in a large directory neither is cached. */
-            uint64_t inode = LOAD(((const struct entry *)at(v, entry))->inode) % MAX_POOL_BYTES;
-            __builtin_prefetch(at(v, inode));
-            __builtin_prefetch(shadow_of(v, inode));
+            if (level > 1 && slot < row->slots + GUESSES)
+                prefetch_inode(v, LOAD(guesses[slot - row->slots]) * sizeof(struct inode));
+            prefetch_inode(v, LOAD(((const struct entry *)at(v, entry))->inode));
             if (bears(at(v, entry), name))
                 return (struct search){.slot = offset_of(v, slot), .entry = entry};
         }

@@ -14,8 +14,11 @@
  * claim and a search are reported once their outcome is known. */
 #ifdef SIMURGH_STEPS
 #define STEP(action, subject) (simurgh_step_hook ? simurgh_step_hook(#action, (subject)) : (void)0)
+#define STEP_EITHER(condition, action, other, subject)                                             \
+    ((condition) ? STEP(action, subject) : STEP(other, subject))
 #else
 #define STEP(action, subject) ((void)0)
+#define STEP_EITHER(condition, action, other, subject) ((void)0)
 #endif
 
 /* Plain moves on x86-64, which the compiler may neither split nor reorder. A process can die

@@ -142,12 +142,12 @@ static bool new_inode(struct simurgh *v, struct actor *self, const struct reques
 static bool new_entry(struct simurgh *v, struct actor *self, const struct name *name)
 {
     struct job *job = &self->job;
-    job->change == RENAME ? STEP(Rename1_AllocEntry, 0) : STEP(Create2_AllocEntry, 0);
+    STEP_EITHER(job->change == RENAME, Rename1_AllocEntry, Create2_AllocEntry, 0);
     if (!object_allocate(v, self, entry_kind(name->length), NEW_ENTRY))
         return false;
     uint64_t object = job->objects[NEW_ENTRY];
     struct entry *entry = at(v, object);
-    job->change == RENAME ? STEP(Rename2_InitEntry, object) : STEP(Create2_InitEntry, object);
+    STEP_EITHER(job->change == RENAME, Rename2_InitEntry, Create2_InitEntry, object);
     entry->inode = job->objects[INODE];
     entry->length = name->length;
     entry->type = LOAD(inode_at(v, entry->inode)->mode) >> 12;
@@ -266,6 +266,7 @@ void commit(struct simurgh *v, struct actor *self)
         drop_victim(v, self);
         return;
     }
+    dir_note_inode(v, job->to, job->objects[INODE]);
     if (job->tail) {
         STEP(Create4_LinkBlock, job->tail);
         set_word(v, job->tail, job->objects[NEW_BLOCK]);

@@ -154,6 +154,7 @@ static int mark_slot(struct marking *m, uint64_t dir, const uint64_t *slot, cons
     uint64_t first = dir_search(m->v, dir, &name, 0).slot;
     if (first != position && !(*word_at(m->v, first) & SLOT_MARKS))
         return corrupt(m, "a directory lists a name twice", position);
+    dir_note_inode(m->v, position, entry->inode);
     return mark_inode(m, entry->inode, (uint32_t)entry->type << 12, dir);
 }
 

@@ -84,7 +84,7 @@ int survey(struct simurgh *v, const struct request *request, struct job *job, un
         job->dir = request->from->dir.inode;
         job->from = from.slot;
     }
-    if (!request->to) {
+    if (request->from && !request->to) {
         job->objects[VICTIM] = from.entry;
         job->objects[LOSER] = source;
         if (request->change == UNLINK && request->from->slash)

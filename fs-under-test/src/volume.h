@@ -258,6 +258,8 @@ struct found {
 struct name name_of(const char *text, size_t length);
 struct search dir_search(const struct simurgh *v, uint64_t dir, const struct name *name,
                          uint64_t except_slot);
+/* Speeds up later searches that end at this slot. */
+void dir_note_inode(struct simurgh *v, uint64_t slot, uint64_t inode);
 int dir_lookup(struct simurgh *v, struct handle dir, const struct name *name, struct found *found);
 int dir_parent(const struct simurgh *v, struct handle dir, struct handle *parent);
 bool dir_is_empty(const struct simurgh *v, uint64_t dir);

@@ -110,7 +110,7 @@ static inline uint64_t digest(int parent, const char *path, bool removes)
         if (!strcmp(name.text, ".") || !strcmp(name.text, ".."))
             continue;
         struct stat status;
-        char target[4096];
+        char target[4096] = "";
         OK(simurgh_stat(volume, dir, name.text, &status, AT_SYMLINK_NOFOLLOW));
         uint64_t facts[] = {status.st_mode, status.st_nlink, status.st_size, 0};
         if (name.type != DT_LNK && (status.st_mode & 0700) < 0600 + 0100 * (name.type == DT_DIR))

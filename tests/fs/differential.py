@@ -6,7 +6,7 @@ FOLDER/host is a real folder and FOLDER/ours the volume's prefix. Prints how oft
 each outcome. --plant makes the two sides differ, to show that a difference is seen.
 """
 
-# ruff: noqa: PTH
+# ruff: noqa: PTH102, PTH115, PTH116, PTH118, PTH208
 # pathlib would tidy the paths that are to be tried, and takes no descriptors.
 
 import ctypes

@@ -105,15 +105,17 @@ static void change_own(struct worker *worker, int file, uint64_t *seed)
 {
     char from[200], to[200];
     long size = worker->done.size;
+    long wanted = (long)below(seed, MAX_BYTES);
     if (below(seed, 2)) {
         worker->intended.place = (long)below(seed, PLACES);
         OK(simurgh_rename(volume, ROOT, own_name(from, worker, worker->done.place), ROOT,
                           own_name(to, worker, worker->intended.place), 0));
-    } else if ((worker->intended.size = (long)below(seed, MAX_BYTES)) < size) {
-        OK(simurgh_ftruncate(volume, file, worker->intended.size));
+    } else if (wanted < size) {
+        worker->intended.size = wanted;
+        OK(simurgh_ftruncate(volume, file, wanted));
     } else {
-        size_t added = worker->intended.size - size;
-        CHECK(write_pattern(file, added, size) == (ssize_t)added);
+        worker->intended.size = wanted;
+        CHECK(write_pattern(file, wanted - size, size) == wanted - size);
     }
     worker->done = worker->intended;
 }

@@ -31,7 +31,8 @@ static void watch_rival(const char *action, uint64_t subject __attribute__((unus
 {
     notes->timeouts += !strcmp(action, "Lock_Timeout");
     notes->claims += strstr(action, "_Claim") != NULL;
-    if (notes->claims && steps_left > 0 && --steps_left == 0)
+    steps_left -= notes->claims > 0;
+    if (notes->claims && steps_left == 0)
         raise(SIGKILL);
 }
 

@@ -138,6 +138,7 @@ def test_only_the_test_build_has_steps_and_they_are_the_models_actions():
         (ROOT / f"tla/{name}.tla").read_text() for name in ("Hardened", "Steps", "Machine")
     )
     steps = set(re.findall(r"\bSTEP\(([A-Z]\w+),", code))
+    steps.update(*re.findall(r"\bSTEP_EITHER\([^,]*, ([A-Z]\w+), (\w+),", code))
     unmodelled = {s for s in steps if re.match(r"(Data|Blocks|Slab|Inode|Pin)_|Lock_Timeout", s)}
     actions = set(re.findall(r"(?m)^(\w+)\(p\) ==", model))
     assert steps - unmodelled <= actions
