@@ -28,12 +28,12 @@ void data_read(const struct simurgh *v, const struct inode *inode, char *to, uin
                uint64_t offset)
 {
     for (uint64_t done = 0, part; done < size; done += part) {
-        const char *from = byte_at(v, inode, offset + done);
+        uint64_t span, word = map_find(v, inode, (offset + done) / BLOCK_BYTES, &span);
         part = within_block(offset + done, size - done);
         /* Knowing that `part` is small, the compiler would put a slower `rep movs` here. */
         __asm__("" : "+r"(part));
-        if (from)
-            memcpy(to + done, from, part);
+        if (is_written(word))
+            memcpy(to + done, at(v, (word & MAP_BLOCK) + (offset + done) % BLOCK_BYTES), part);
         else
             memset(to + done, 0, part);
     }

@@ -51,10 +51,12 @@ static int splice_link(struct simurgh *v, struct place *place, struct handle lin
             return -EXDEV;
         target = target[skipped] ? target + skipped : "/";
     }
-    size_t front = strlen(target), back = strlen(*rest) + 1;
-    if (front + back > sizeof place->spliced)
-        return -ENAMETOOLONG;
+    size_t front = strlen(target), back = strlen(*rest);
+    /* The walk goes on without the end, since a loop or another error may come before it. */
+    place->cut |= front + back >= sizeof place->spliced;
+    back = MIN(back, sizeof place->spliced - 1 - front);
     memmove(place->spliced + front, *rest, back);
+    place->spliced[front + back] = '\0';
     for (size_t i = 0; i < front; i++)
         place->spliced[i] = target[i];
     *rest = place->spliced;
@@ -80,7 +82,7 @@ static int walk(struct simurgh *v, struct place *place, const char *path)
         if (!*path) {
             place->last = LAST_ROOT;
             place->slash = false;
-            return 0;
+            return place->cut ? -ENAMETOOLONG : 0;
         }
         if (!may(v, inode_at(v, place->dir.inode), X_OK))
             return is_current(v, place->dir) ? -EACCES : -ENOENT;
@@ -94,7 +96,7 @@ static int walk(struct simurgh *v, struct place *place, const char *path)
         while (*next == '/')
             next++;
         if (!*next)
-            return 0;
+            return place->cut ? -ENAMETOOLONG : 0;
 
         struct found found;
         int error = path_look(v, place, &found);
@@ -123,6 +125,7 @@ int path_walk(struct simurgh *v, int dir, const char *path, struct place *place)
         return error;
     place->dir = start.handle;
     place->links_followed = 0;
+    place->cut = false;
     return S_ISDIR(start.mode) ? walk(v, place, path) : -ENOTDIR;
 }
 

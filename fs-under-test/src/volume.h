@@ -275,6 +275,7 @@ struct place {
     struct name name;
     enum last last;
     bool slash; /* it had a trailing one */
+    bool cut;   /* links made the path longer than `spliced` */
     int links_followed;
     char spliced[2 * PATH_MAX];
 };

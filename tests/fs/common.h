@@ -124,7 +124,10 @@ static inline uint64_t digest(int parent, const char *path, bool removes)
             facts[3] = digest_data(file);
             OK(simurgh_close(volume, file));
         }
-        total += mix(mix(1, name.text, strlen(name.text)), facts, sizeof facts);
+        uint64_t sum = mix(1, name.text, strlen(name.text));
+        for (size_t i = 0; i < COUNT(facts); i++)
+            sum = (sum ^ facts[i] ^ sum >> 29) * 0x9e3779b97f4a7c15UL;
+        total += sum;
         if (removes)
             OK(simurgh_unlink(volume, dir, name.text, name.type == DT_DIR ? AT_REMOVEDIR : 0));
     }

@@ -101,6 +101,9 @@ def test_limits_of_links_paths_and_descriptors(check):
     for i in range(41): os.symlink(f"s{i - 1}" if i else "0", f"s{i}")
     os.stat("s39"); fails("ELOOP", os.stat, "s40")
     os.symlink("t" * 4095, "long"); fails("ENAMETOOLONG", os.symlink, "t" * 4096, "longer")
+    os.symlink("loop/" + "t" * 4000, "loop"); fails("ELOOP", os.stat, "loop")
+    for i in range(3): os.symlink(f"p{i + 1}" + "/." * 2000, f"p{i}")
+    os.mkdir("p3"); os.stat("p1"); fails("ENAMETOOLONG", os.stat, "p0")
     fails("ENAMETOOLONG", os.stat, "./" * 2048)
     os.symlink("/elsewhere", "out"); fails("EXDEV", os.stat, "out")
     held = [os.open("0", os.O_RDONLY) for _ in range(16383)]  # and the working directory
