@@ -230,7 +230,14 @@ class BothSides(RuleBasedStateMachine):
         def call(side, folder, path, new_folder, new_path):
             planted = "--plant" in sys.argv and side is self.sides[1]
             words = folder, path.encode(), new_folder, new_path.encode(), flags | planted
-            c_call("renameat2", *words)
+            try:
+                c_call("renameat2", *words)
+            except OSError as error:
+                # Releases of Linux differ in which of these two errors comes first.
+                if error.errno == errno.ENOTEMPTY and "/" in (path[-1:], new_path[-1:]):
+                    source = os.stat(path.rstrip("/"), dir_fd=folder, follow_symlinks=False)
+                    error.errno = error.errno if stat.S_ISDIR(source.st_mode) else errno.ENOTDIR
+                raise
 
         self.compare("rename", call, old, new)
 

@@ -27,13 +27,18 @@ struct worker {
 static struct {
     struct worker workers[PROCESSES * THREADS];
     atomic_long seeds, helped;
+    atomic_int fuses[PROCESSES]; /* flushes, fences and frees until the process stops itself */
     atomic_bool finish;
 } *ledger;
 
-static void count_help(const char *action, uint64_t subject __attribute__((unused)))
+static atomic_int *fuse;
+
+static void watch(const char *action, uint64_t subject __attribute__((unused)))
 {
     if (action[0] == 'H')
         ledger->helped++;
+    if (fuse && *fuse > 0 && action[0] == 'F' && atomic_fetch_sub(fuse, 1) == 1)
+        raise(SIGSTOP);
 }
 
 static char *own_name(char *path, const struct worker *worker, long place)
@@ -214,6 +219,7 @@ static pid_t start(const char *pool, const struct simurgh_options *options, int 
     pid_t child = fork_child();
     if (child)
         return child;
+    fuse = &ledger->fuses[process];
     if (process % 2) {
         simurgh_unmount(volume);
         OK(simurgh_mount(pool, options, &volume, NULL));
@@ -248,7 +254,7 @@ int main(int argc, char **argv)
     uint64_t seed = 1;
     ledger = shared_memory(sizeof *ledger);
     if (&simurgh_step_hook)
-        simurgh_step_hook = count_help;
+        simurgh_step_hook = watch;
     OK(simurgh_mount(argv[1], &options, &volume, NULL));
     OK(simurgh_mkdir(volume, ROOT, "d", 0755));
     OK(simurgh_mkdir(volume, ROOT, "d/sub", 0755));
@@ -263,7 +269,11 @@ int main(int argc, char **argv)
     for (long round = 0; round < rounds; round++) {
         int victim = (int)below(&seed, PROCESSES);
         await_progress(children);
-        OK(kill(children[victim], SIGSTOP));
+        /* A signal from outside seldom lands in the few instructions of a commit. */
+        if (&simurgh_step_hook && round % 5)
+            ledger->fuses[victim] = 1 + (int)below(&seed, 50);
+        else
+            OK(kill(children[victim], SIGSTOP));
         CHECK(WIFSTOPPED(status_of(children[victim])));
         if (round % 4 == 0) {
             usleep(2000); /* twenty timeouts */
