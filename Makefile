@@ -31,6 +31,7 @@ bench: tools
 	$(BIN)/python tests/bench/harness_bench.py $(if $(PMREORDER),--pmreorder '$(PMREORDER)') \
 		$(if $(PMEMCHECK),--pmemcheck '$(PMEMCHECK)')
 	$(BIN)/python tests/bench/fs_bench.py
+	$(BIN)/python tests/bench/lint_bench.py $(if $(PMEMCHECK),--pmemcheck '$(PMEMCHECK)')
 
 lint: tools
 	$(BIN)/ruff check

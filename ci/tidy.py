@@ -8,8 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 BUILD = Path("build")
-# For examples and test programs, which CMake does not build.
-STANDALONE_FLAGS = ["-D_GNU_SOURCE", "-Iharness/crashline/include", "-Iharness/engine", "-Ifs-under-test/include"]
+# For examples and test programs, which CMake does not build, and the engine, which it builds in batches.
+STANDALONE_FLAGS = [
+    "-D_GNU_SOURCE",
+    "-Iharness/crashline/include",
+    "-Iharness/engine",
+    "-Iharness/runner",
+    "-Ifs-under-test/include",
+]
 
 
 def tidy(path: Path, built: set[Path]) -> bool:

@@ -91,6 +91,7 @@ class Cause:
     status: int
     stdout: bytes
     stderr: bytes
+    segment: int
     printed: int | None
     expected_before: int | None
     expected_after: int | None
@@ -127,6 +128,11 @@ class Summary(TypedDict):
     too_many_hangs: bool
     threads: int
     operations: int
+    unfinished_operations: int
+    has_formed: bool
+    reads_seen: bool
+    bounded_segments: set[int]
+    failing_segments: set[int]
 
 class Replay:
     def __init__(
@@ -140,7 +146,15 @@ class Replay:
     def probe(self, tracked: bool) -> Run: ...
     def track_reads(self, seconds: float, /) -> None: ...
     def search(
-        self, caches_survive: bool, tears_by_line: bool, max_states: int, seed: int, depth: int
+        self,
+        caches_survive: bool,
+        tears_by_line: bool,
+        max_states: int,
+        seed: int,
+        depth: int,
+        scopes: str,
+        accepts: Callable[[int, int], bool] | None,
+        blames: bool,
     ) -> None: ...
     def final_id(self) -> str: ...
     def summary(self) -> Summary: ...

@@ -10,6 +10,7 @@ from crashline import _engine
 from crashline._engine import Shape, Verdict
 from crashline.outputs import Outputs
 from crashline.processes import describe_status
+from crashline.referee import Referee
 from crashline.report import Finding, Frame, Step
 from crashline.symbols import Stack, place, users_part
 from crashline.terminal import counted
@@ -43,7 +44,7 @@ def quoted_output(stdout: bytes, stderr: bytes) -> str:
     return "\n".join(filter(None, parts))
 
 
-def _fingerprint(kind: str, frames: Iterable[Frame]) -> str:
+def fingerprint(kind: str, frames: Iterable[Frame]) -> str:
     """Of nothing that rebuilding, or an edit that only moves lines, would change."""
     names = {
         f"{'' if f.function.startswith('0x') else f.function}@{PurePath(f.file or f.object).name}"
@@ -62,7 +63,7 @@ def flaky_finding(state: str, runs: Sequence[_engine.Run], outputs: Outputs | No
         )
     return Finding(
         id=state,
-        fingerprint=_fingerprint(FLAKY, []),
+        fingerprint=fingerprint(FLAKY, []),
         kind=FLAKY,
         summary=_FLAKY_SUMMARY,
         sources=[],
@@ -100,7 +101,8 @@ class _Story:
 
     @property
     def keys(self) -> set[Hashable]:
-        kind = _kind(self.cause).replace("check-hung", "check-failed")
+        # One bug may give a wrong output in one state, and kill the checker in the next.
+        kind = _kind(self.cause) if _kind(self.cause) in ("not-durable", FLAKY) else ""
         depth = len(self.cause.levels)
         return {(kind, depth, frame) for frame in self.culprits} or {(kind, depth)}
 
@@ -150,12 +152,18 @@ def _moment_text(moment: _engine.Moment, in_recovery: bool) -> str:
 
 class Narrator:
     def __init__(
-        self, trace: Trace, recovery_stacks: list[Stack], outputs: Outputs | None, timeout: float
+        self,
+        trace: Trace,
+        recovery_stacks: list[Stack],
+        outputs: Outputs | None,
+        timeout: float,
+        referee: Referee | None,
     ) -> None:
         self._trace = trace
         self._recovery_stacks = recovery_stacks
         self._outputs = outputs
         self._timeout = timeout
+        self._referee = referee
 
     def findings(self, causes: list[_engine.Cause]) -> list[Finding]:
         return [self._finding(group) for group in _group([self._story(c) for c in causes])]
@@ -179,13 +187,15 @@ class Narrator:
 
     def _finding(self, group: list[_Story]) -> Finding:
         order = [Shape.REORDERED, Shape.OUTLIVED, Shape.IN_ORDER, Shape.ALREADY_BAD]
-        story = min(group, key=lambda member: order.index(member.cause.shape))
+        story = min(
+            group, key=lambda s: (s.cause.verdict is Verdict.FAILED, order.index(s.cause.shape))
+        )
         cause = story.cause
         kind = _kind(cause)
         if kind == FLAKY:
             return Finding(
                 id=cause.id,
-                fingerprint=_fingerprint(kind, []),
+                fingerprint=fingerprint(kind, []),
                 kind=kind,
                 summary=_FLAKY_SUMMARY,
                 sources=[],
@@ -197,7 +207,7 @@ class Narrator:
         observed = cause.verdict is Verdict.WRONG_OUTPUT
         return Finding(
             id=cause.id,
-            fingerprint=_fingerprint(kind, story.culprits),
+            fingerprint=fingerprint(kind, story.culprits),
             kind=kind,
             summary=self._summary(story, kind),
             sources=list(dict.fromkeys(place(frame) for frame in named)),
@@ -276,6 +286,8 @@ class Narrator:
     def _diff(self, cause: _engine.Cause, kind: str) -> str | None:
         if self._outputs is None or cause.printed is None:
             return None
+        if self._referee:
+            return self._referee.objection(cause.segment, self._outputs.text(cause.printed))
         names = {
             "not-atomic": ("before the operation", "after the operation"),
             "not-durable": ("after the last operation that returned", "after the next one"),

@@ -42,7 +42,7 @@ class EngineSettings:
     timeout: float
     time_limit: float
     records_recovery: bool
-    number_output: Callable[[bytes], int] | None
+    number_output: Callable[[bytes], tuple[int, int]] | None
 
 
 @dataclass(frozen=True)

@@ -33,12 +33,20 @@ class Outputs:
             self._texts.append(zlib.compress(text, 1))
         return number
 
+    def number_and_sum(self, output: bytes) -> tuple[int, int]:
+        """See Printed in harness/engine/oracle.hpp."""
+        number = self.number(output)
+        return number, sum(map(hash, filter(None, self.text(number).split(b"\n")))) % 2**64
+
+    def text(self, number: int) -> bytes:
+        return zlib.decompress(self._texts[number])
+
     def _keeps(self, line: bytes) -> bool:
         text = line.decode(errors="replace")
         return not any(pattern.search(text) for pattern in self._ignored)
 
     def lines(self, number: int) -> list[str]:
-        text = zlib.decompress(self._texts[number]).decode(errors="backslashreplace")
+        text = self.text(number).decode(errors="backslashreplace")
         return text.removesuffix("\n").split("\n") if text else []
 
     def diff(self, expected: int, name: str, printed: int) -> str:

@@ -12,11 +12,12 @@ from crashline.errors import CrashlineError
 from crashline.findings import Narrator, describe_outcome, flaky_finding, quoted_output
 from crashline.oracle import EngineSettings, Workplace
 from crashline.outputs import Outputs
+from crashline.referee import Referee
 from crashline.report import Finding, Report
 from crashline.scratch import scratch_folder
 from crashline.settings import Domain, Oracle, Search, SearchKind, Tear
 from crashline.symbols import symbolize
-from crashline.terminal import counted, progress
+from crashline.terminal import Progress, counted, progress
 from crashline.trace import Trace
 
 _CANNOT_START = (126 << 8, 127 << 8)
@@ -48,6 +49,8 @@ class _Prober:
         if self._first.status in _CANNOT_START:
             return f"the checker cannot start. Check its path and its libraries.{said}"
         outcome = describe_outcome(self._first.status, self._search.timeout)
+        if self._first.status == _engine.HUNG:
+            return f"the checker {outcome} and never opened the crash image. Raise --timeout.{said}"
         return (
             f"the checker never opened the crash image, and {outcome}. "
             f"Have it open the path that it is given as {{pool}}.{said}"
@@ -80,18 +83,28 @@ class _Prober:
         return None
 
 
-def _search(engine: _engine.Replay, outputs: Outputs | None, search: Search) -> str | None:
+def _search(
+    engine: _engine.Replay, outputs: Outputs | None, search: Search, referee: Referee | None
+) -> str | None:
     """Returns why reads could not be tracked, if they were to be."""
     prober = _Prober(engine, outputs, search)
     obstacle = prober.obstacle_to_tracking() if _needs_valgrind(search) else None
     if obstacle and search.depth > 1:
         raise CrashlineError(f"--depth cannot record this checker: {obstacle}. Use --depth 1.")
+
+    def accepts(segment: int, number: int) -> bool:
+        assert referee is not None and outputs is not None
+        return referee.objection(segment, outputs.text(number)) is None
+
     engine.search(
         caches_survive=search.domain is Domain.EADR,
         tears_by_line=search.tear is Tear.LINE,
         max_states=search.states_per_point(SearchKind.EAGER if obstacle else search.kind),
         seed=search.seed,
         depth=search.depth,
+        scopes=search.scopes,
+        accepts=accepts if referee else None,
+        blames=referee is None or referee.blames,
     )
     return obstacle
 
@@ -108,10 +121,15 @@ def _refuse_empty_pass(summary: _engine.Summary, outputs: Outputs | None) -> Non
         )
     if summary["covered"] == "0" or (summary["out_of_time"] and summary["undecided"]):
         raise CrashlineError("--time-limit ran out before the crash states were judged. Raise it.")
+    if not summary["has_formed"]:
+        raise CrashlineError(
+            "the search stopped before the new pool was seen to recover. "
+            "Create the pool with --setup, or raise --time-limit."
+        )
     if summary["undecided"]:
         raise CrashlineError(
             f"the output of {counted(summary['undecided'], 'crash state')} cannot be judged: "
-            "operations overlap there, and the outputs without some of them cannot be worked out. "
+            "operations overlap there, and the outputs do not show them to be independent. "
             "Use --check, which decides by itself what is consistent."
         )
     if outputs is not None and len(outputs) == 1 and not outputs.lines(0):
@@ -148,6 +166,15 @@ def _warnings(summary: _engine.Summary, forming: int, outputs: Outputs | None) -
             "covered only its own state. A checker that maps the image covers more.",
         ),
         (
+            summary["unfinished_operations"],
+            f"{counted(summary['unfinished_operations'], 'operation')} never ended, and so did "
+            "not have to be durable.",
+        ),
+        (
+            not summary["reads_seen"],
+            "The checker never read a byte that the workload stored. Check that it looks at them.",
+        ),
+        (
             outputs is not None and len(outputs) == 1,
             "The --observe command printed the same for every image. Check that it prints what the "
             "workload changes.",
@@ -156,13 +183,24 @@ def _warnings(summary: _engine.Summary, forming: int, outputs: Outputs | None) -
     return [text for applies, text in candidates if applies]
 
 
-def replay(path: Path, oracle: Oracle, search: Search, *, quiet: bool = False) -> Report:
+def replay(
+    path: Path,
+    oracle: Oracle,
+    search: Search,
+    *,
+    quiet: bool = False,
+    referee: Referee | None = None,
+    on_progress: Progress | None = None,
+) -> Report:
+    """`on_progress` replaces the display, and may raise to stop the replay."""
     began = time.monotonic()
     trace = Trace(path)
     outputs = Outputs(oracle) if oracle.observe else None
     with (
         scratch_folder((search.workers + 1) * trace.native.content_bytes) as scratch,
-        nullcontext(lambda *_: None) if quiet else progress("Checking crash states") as show,
+        nullcontext(on_progress or (lambda *_: None))
+        if quiet or on_progress
+        else progress("Checking crash states") as show,
     ):
         workplace = Workplace(oracle, trace.info.pools[0], scratch, tracks=_needs_valgrind(search))
         settings = EngineSettings(
@@ -171,7 +209,7 @@ def replay(path: Path, oracle: Oracle, search: Search, *, quiet: bool = False) -
             timeout=search.timeout,
             time_limit=search.time_limit or 0,
             records_recovery=search.depth > 1,
-            number_output=None if outputs is None else outputs.number,
+            number_output=None if outputs is None else outputs.number_and_sum,
         )
         engine = _engine.Replay(
             trace.native,
@@ -184,16 +222,19 @@ def replay(path: Path, oracle: Oracle, search: Search, *, quiet: bool = False) -
             findings: list[Finding] = []
             obstacle = None
             try:
-                obstacle = _search(engine, outputs, search)
+                obstacle = _search(engine, outputs, search, referee)
             except _TwoAnswersError as error:
                 findings.append(flaky_finding(engine.final_id(), error.runs, outputs))
             search_seconds = time.monotonic() - search_began
             summary, causes = engine.summary(), engine.causes()
             recovery_stacks = engine.recovery_stacks() if causes else []
 
-    narrator = Narrator(trace, symbolize(recovery_stacks), outputs, search.timeout)
+    narrator = Narrator(trace, symbolize(recovery_stacks), outputs, search.timeout, referee)
     findings += narrator.findings([cause for cause in causes if not cause.while_forming])
-    if not findings:
+    if referee:
+        referee.failing, referee.bounded = summary["failing_segments"], summary["bounded_segments"]
+    failed = bool(findings or (referee and referee.failing))
+    if not failed:
         _refuse_empty_pass(summary, outputs)
     forming = summary["forming_failures"] + sum(c.failing_states for c in causes if c.while_forming)
     warnings = _warnings(summary, forming, outputs)
@@ -203,7 +244,7 @@ def replay(path: Path, oracle: Oracle, search: Search, *, quiet: bool = False) -
         )
     in_process = summary["runs_without_fork"] * 2 > summary["runs"]
     return Report(
-        verdict="fail" if findings else "pass",
+        verdict="fail" if failed else "pass",
         exhaustive=summary["crash_points"] > 0
         and summary["bounded_points"] == summary["undecided"] == 0,
         crash_points=summary["crash_points"],

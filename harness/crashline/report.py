@@ -23,7 +23,7 @@ class Frame(BaseModel):
 class Step(BaseModel):
     """One line of a finding's story. The stack is the user's part, innermost call first."""
 
-    role: Literal["lost", "survived", "crash"]
+    role: Literal["lost", "survived", "crash", "here", "earlier"]
     text: str
     stack: list[Frame]
     in_recovery: bool = False
@@ -41,6 +41,9 @@ class Finding(BaseModel):
     diff: str | None = None
     failing_states: int | None = None
     repro: str | None = None
+    count: int | None = None
+    reason: str | None = None
+    workload: str | None = None
 
 
 class ModelResult(BaseModel):
@@ -77,6 +80,12 @@ class Report(BaseModel):
     findings: list[Finding] = []
     warnings: list[str] | None = None
     models: list[ModelResult] | None = None
+    stores: int | None = None
+    advice: list[Finding] | None = None
+    suppressed: list[Finding] | None = None
+    workloads: int | None = None
+    bounded_workloads: list[str] | None = None
+    failing_workloads: int | None = None
 
     def write(self, path: Path) -> None:
         """Writes the report atomically, leaving out the fields that do not apply."""

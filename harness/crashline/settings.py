@@ -92,6 +92,8 @@ class Search:
     depth: int = 1
     domain: Domain = Domain.ADR
     tear: Tear = Tear.WORD
+    scopes: str = ""
+    """See SearchSettings in harness/engine/search.hpp."""
 
     def __post_init__(self) -> None:
         for flag, count, low, high in (

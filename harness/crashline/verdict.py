@@ -1,6 +1,7 @@
 """Delivers a replay's report: on the terminal, as JSON and as an exit status."""
 
 import shlex
+from decimal import MAX_EMAX, Context, Decimal, localcontext
 from pathlib import Path
 
 from crashline.errors import ExitStatus
@@ -54,6 +55,13 @@ def _print_finding(number: int, finding: Finding) -> None:
     say()
 
 
+def _difference(report: Report) -> str:
+    """`int` refuses to read more than 4,300 digits."""
+    total, covered = report.states_total or "0", report.states_covered or "0"
+    with localcontext(Context(prec=len(total), Emax=MAX_EMAX)):
+        return f"{Decimal(total) - Decimal(covered):f}"
+
+
 def _coverage(report: Report) -> str:
     runs = report.states_checked or 0
     covered = approximate(report.states_covered or "0")
@@ -62,10 +70,13 @@ def _coverage(report: Report) -> str:
         points += f" ({report.recovery_crash_points:,} during recovery)"
     covers = f"{counted(runs, 'run')} cover{'s' * (runs == 1)}"
     if report.exhaustive:
-        return f"Exhaustive: {covers} {covered} states, all that {points} allow."
+        allow = "allows" if report.crash_points == 1 else "allow"
+        return f"Exhaustive: {covers} {covered} states, all that {points} {allow}."
     if not report.crash_points:
         return "The crash states were not searched."
     total = approximate(report.states_total) if report.states_total else "more"
+    if covered == total and "e" in total:
+        covered = f"all but {approximate(_difference(report))}"
     return (
         f"Bounded: {covers} {covered} of {total} states; "
         f"{report.bounded_crash_points:,} of {points} were not fully searched."
@@ -89,10 +100,16 @@ def print_report(report: Report) -> None:
         say("PASS, bounded: every crash state that was checked recovers.", style="bold yellow")
     say(_coverage(report))
     scope = f"{report.search} search, domain {report.domain}, tearing by {report.tear}"
+    scope += (
+        f", {counted(report.operations, 'operation')}"
+        if report.operations
+        else ", no operations marked"
+    )
     if (report.threads or 0) > 1:
         scope += f", the one recorded interleaving of {report.threads} threads"
     say(f"({scope}; runner: {report.runner}; {report.seconds:.1f} s)", style="dim")
-    if not report.exhaustive and not report.findings:
+    out_of_time = any("--time-limit" in warning for warning in report.warnings or [])
+    if not (report.exhaustive or report.findings or out_of_time):
         step = "--search lazy or a higher" if report.search == "eager" else "A higher"
         say(f"{step} --max-states covers more.", style="dim")
 

@@ -184,6 +184,7 @@ void bind_causes(nb::module_ &module)
         .def_ro("status", &Cause::status)
         .def_prop_ro("stdout", [](const Cause &cause) { return to_bytes(cause.output.out); })
         .def_prop_ro("stderr", [](const Cause &cause) { return to_bytes(cause.output.err); })
+        .def_ro("segment", &Cause::segment)
         .def_ro("printed", &Cause::printed)
         .def_ro("expected_before", &Cause::expected_before)
         .def_ro("expected_after", &Cause::expected_after)
@@ -212,10 +213,26 @@ OracleSettings oracle_settings(nb::handle given)
     if (const nb::object number = given.attr("number_output"); !number.is_none()) {
         settings.number_output = [number](std::string_view output) {
             const nb::gil_scoped_acquire locked;
-            return nb::cast<uint32_t>(number(to_bytes(output)));
+            const nb::object both = number(to_bytes(output));
+            return Printed{nb::cast<uint32_t>(both[0]), nb::cast<uint64_t>(both[1])};
         };
     }
     return settings;
+}
+
+Referee referee_of(const nb::object &accepts)
+{
+    if (accepts.is_none())
+        return {};
+    return [accepts, known = std::map<std::pair<size_t, uint32_t>, bool>()](
+               size_t segment, uint32_t output) mutable {
+        const auto [found, is_new] = known.try_emplace({segment, output});
+        if (is_new) {
+            const nb::gil_scoped_acquire locked;
+            found->second = nb::cast<bool>(accepts(segment, output));
+        }
+        return found->second;
+    };
 }
 
 nb::dict summary_of(Replay &replay)
@@ -241,6 +258,11 @@ nb::dict summary_of(Replay &replay)
     summary["too_many_hangs"] = oracle.stop() == Stop::HANGS;
     summary["threads"] = replay.survey().storing_threads.size();
     summary["operations"] = replay.survey().operations;
+    summary["unfinished_operations"] = replay.survey().unfinished_operations;
+    summary["has_formed"] = replay.has_formed();
+    summary["reads_seen"] = oracle.reads_seen();
+    summary["bounded_segments"] = coverage.bounded_segments;
+    summary["failing_segments"] = coverage.failing_segments;
     return summary;
 }
 
@@ -278,10 +300,20 @@ void bind_replay(nb::module_ &module)
         .def(
             "search",
             [](Self &self, bool caches_survive, bool tears_by_line, uint64_t max_states,
-               uint64_t seed, unsigned depth) {
-                self->search({{caches_survive, tears_by_line}, max_states, seed, depth});
+               uint64_t seed, unsigned depth, const std::string &scopes, const nb::object &accepts,
+               bool blames) {
+                const SearchSettings settings{{caches_survive, tears_by_line},
+                                              max_states,
+                                              seed,
+                                              depth,
+                                              scopes,
+                                              referee_of(accepts),
+                                              blames};
+                const nb::gil_scoped_release unlocked;
+                self->search(settings);
             },
-            "caches_survive"_a, "tears_by_line"_a, "max_states"_a, "seed"_a, "depth"_a, Unlocked())
+            "caches_survive"_a, "tears_by_line"_a, "max_states"_a, "seed"_a, "depth"_a, "scopes"_a,
+            "accepts"_a.none(), "blames"_a)
         .def("final_id", [](Self &self) { return self->final_id(); })
         .def("summary", [](Self &self) { return summary_of(*self.operator->()); })
         .def("causes", [](Self &self) { return self->blame().causes(); })

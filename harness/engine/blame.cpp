@@ -153,7 +153,8 @@ Cause Blame::describe(const Shrunk &shrunk, Verdict verdict, const Run &run)
         .survivor = shrunk.survivor,
         .last_durable = point.last_durable,
         .status = run.status,
-        .output = run.output};
+        .output = run.output,
+        .segment = point.segment};
     for (const Crash *outer = point.outer; outer; outer = outer->point->outer)
         cause.levels.insert(cause.levels.begin(), {outer->point->before, stores_in(*outer, false)});
     if (verdict != Verdict::WRONG_OUTPUT)
@@ -162,7 +163,7 @@ Cause Blame::describe(const Shrunk &shrunk, Verdict verdict, const Run &run)
     const auto output = [&](OutcomeId id) -> std::optional<uint32_t> {
         if (id == NO_OUTCOME || oracle_.outcome(id).status != 0)
             return std::nullopt;
-        return oracle_.outcome(id).output;
+        return oracle_.outcome(id).output.number;
     };
     const Expectation &expected = judge_.expectation(point);
     cause.printed = output(oracle_.intern(run));

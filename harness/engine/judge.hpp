@@ -34,12 +34,32 @@ struct Expectation {
     std::string operation; // the one in flight, or else the last that returned
 };
 
+// Whether a crash in this segment may print the output of this number.
+using Referee = std::function<bool(size_t segment, uint32_t output)>;
+
 class Judge
 {
 public:
     explicit Judge(const Oracle &oracle) : oracle_(oracle) {}
 
     void expect(std::vector<Expectation> by_segment) { expectations_ = std::move(by_segment); }
+    // Leaves outputs to someone who knows better than the reference images.
+    void defer_to(Referee referee, const std::vector<Boundary> &boundaries)
+    {
+        referee_ = std::move(referee);
+        expectations_.assign(1, {});
+        for (const Boundary &boundary : boundaries) {
+            Expectation next = expectations_.back();
+            if (next.in_flight == 0)
+                next.quiet_at = boundary.event;
+            next.in_flight += boundary.begins ? 1 : -1;
+            if (next.in_flight == 0)
+                next.quiet_at = UINT64_MAX;
+            if (boundary.begins)
+                next.operation = boundary.name;
+            expectations_.push_back(std::move(next));
+        }
+    }
     // Only for an oracle that observes.
     [[nodiscard]] const Expectation &expectation(const CrashPoint &point) const
     {
@@ -51,6 +71,10 @@ public:
         const int status = oracle_.outcome(id).status;
         if (status != 0)
             return status == TWO_ANSWERS ? Verdict::FLAKY : Verdict::FAILED;
+        if (referee_)
+            return referee_(point.segment, oracle_.outcome(id).output.number)
+                       ? Verdict::PASS
+                       : Verdict::WRONG_OUTPUT;
         if (!oracle_.observes() || expectation(point).allowed.contains(id))
             return Verdict::PASS;
         return expectation(point).complete ? Verdict::WRONG_OUTPUT : Verdict::UNDECIDED;
@@ -58,6 +82,7 @@ public:
 
 private:
     const Oracle &oracle_;
+    Referee referee_;
     std::vector<Expectation> expectations_;
 };
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "trace.hpp"
+
 namespace crashline
 {
 
@@ -21,6 +23,8 @@ Model::Model(Rules rules, Memory &memory, Sink sink)
 
 void Model::apply(const Event &event)
 {
+    if (event.kind >= FIRST_OPTIONAL_KIND)
+        return;
     if (!event.continues_store())
         complete_store(event.index);
     const uint64_t line = event.offset - event.offset % LINE_BYTES;

@@ -90,6 +90,13 @@ Stop Oracle::stop()
     return stop_;
 }
 
+void Oracle::forgive_hangs()
+{
+    hangs_ = 0;
+    if (stop_ == Stop::HANGS)
+        stop_ = Stop::NOT_STOPPED;
+}
+
 Worker::Totals Oracle::totals() const
 {
     Worker::Totals sum;
@@ -164,20 +171,18 @@ Run Oracle::run_on(Worker &worker, const Crash &crash, bool tracked)
                       tracked ? tracked_timeout_ : settings_.timeout_seconds);
 }
 
-// Valgrind is slower than a CPU and knows fewer instructions and system calls. So a failure under
-// it counts only if it happens natively too; otherwise the native answer stands, for this image
-// alone.
+// Valgrind is slower than a CPU, knows fewer instructions and system calls, and gives every run the
+// same addresses, so that a raw pointer kept in the pool still works. So its answer counts only if
+// a native run agrees; otherwise the native answer stands, for this image alone.
 Run Oracle::run_confirmed(Worker &worker, const Crash &crash)
 {
     Run tracked = run_on(worker, crash, true);
-    if (tracked.status == 0 && tracked.refusal.empty())
-        return tracked;
     Run native = run_on(worker, crash, false);
-    if (native.status == tracked.status && tracked.refusal.empty())
+    if (outcome_of(native) == outcome_of(tracked) && tracked.refusal.empty())
         return tracked;
     if (tracked.refusal.empty() && tracked.status != HUNG && native.status != HUNG &&
-        (run_on(worker, crash, true).status != tracked.status ||
-         run_on(worker, crash, false).status != native.status))
+        (outcome_of(run_on(worker, crash, true)) != outcome_of(tracked) ||
+         outcome_of(run_on(worker, crash, false)) != outcome_of(native)))
         native.status = TWO_ANSWERS;
     native.reads = std::move(tracked.reads);
     return native;
@@ -217,6 +222,7 @@ void Oracle::learn(const Question &question, Result &result)
     if (!question.track)
         return;
     unfollowed_runs_ += !by_reads;
+    reads_seen_ = reads_seen_ || !by_reads || !run.reads.empty();
     // Tracking such an oracle again would only be slower.
     if (run.began_by_reading_everything)
         run.reads.clear();

@@ -9,19 +9,26 @@
 namespace crashline
 {
 
+// What --observe printed, once normalised.
+struct Printed {
+    uint32_t number = 0;   // equal outputs have the same
+    uint64_t line_sum = 0; // of a hash of each line, so that changes to outputs can be added up
+    auto operator<=>(const Printed &) const = default;
+};
+
 struct OracleSettings {
     std::vector<Seat> seats;
     std::string stdin_path;
     double timeout_seconds = 0;
     double time_limit_seconds = 0; // 0 is none
     bool records_recovery = false;
-    // For --observe: numbers each output, equal ones alike. Any thread may call it.
-    std::function<uint32_t(std::string_view)> number_output;
+    // For --observe. Any thread may call it.
+    std::function<Printed(std::string_view)> number_output;
 };
 
 struct Outcome {
     int status = 0;
-    uint32_t output = 0; // only for a status of 0
+    Printed output; // only for a status of 0
     auto operator<=>(const Outcome &) const = default;
 };
 
@@ -73,10 +80,14 @@ public:
     void restore_workers();
 
     Stop stop();
+    // Lets the search go on after the reference images have used up the hangs.
+    void forgive_hangs();
     [[nodiscard]] bool observes() const { return static_cast<bool>(settings_.number_output); }
     [[nodiscard]] Worker::Totals totals() const;
     [[nodiscard]] uint64_t runs() const { return runs_; }
     [[nodiscard]] uint64_t unfollowed_runs() const { return unfollowed_runs_; }
+    // Whether any run read, or may have read, a byte that the workload stored.
+    [[nodiscard]] bool reads_seen() const { return reads_seen_ || !tracks_; }
     [[nodiscard]] size_t native_choice() const { return workers_[0]->native_choice(); }
     [[nodiscard]] const StackTable &recovery_stacks() const { return recovery_stacks_; }
 
@@ -108,6 +119,7 @@ private:
     double deadline_;
     double tracked_timeout_;
     bool tracks_ = false;
+    bool reads_seen_ = false;
     Stop stop_ = Stop::NOT_STOPPED;
     unsigned hangs_ = 0;
     std::atomic<uint64_t> runs_ = 0;
@@ -118,7 +130,7 @@ private:
     std::vector<Outcome> outcomes_;
     std::map<Outcome, OutcomeId> outcome_ids_;
     std::mutex outputs_mutex_;
-    std::unordered_map<Hash, uint32_t, HashHasher> outputs_;
+    std::unordered_map<Hash, Printed, HashHasher> outputs_;
 };
 
 } // namespace crashline

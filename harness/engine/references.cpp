@@ -4,6 +4,7 @@
 // itself is a group too. Inside a group any subset of those in flight may have happened. The image
 // for a subset is the group's first image with those operations' stores, which means something only
 // if none of them overwrites a store of an operation that is left out.
+// Even then one may have used what another did, so the outputs must show them to be independent.
 #include <algorithm>
 #include <deque>
 
@@ -58,6 +59,12 @@ private:
         Expectation expected;
         std::vector<size_t> allowed; // references, like the next two
         size_t before = 0, after = 0;
+        std::vector<size_t> subsets; // allowed if the operations of `group` are independent
+        size_t group = 0;
+    };
+    // References for a subset with both of two more operations, with each, and with neither.
+    struct Square {
+        size_t group, both, one, other, neither;
     };
 
     size_t refer(CrashPoint point);
@@ -69,7 +76,9 @@ private:
     void end_quiet_segment(size_t reference);
     void add_to_group(const Event &store);
     void allow_subsets(const Group::Stage &stage, std::map<Subset, size_t> &built);
+    void add_squares(const std::vector<std::optional<size_t>> &by_choice);
     std::optional<size_t> refer_to(const Subset &subset);
+    [[nodiscard]] std::set<size_t> dependent_groups() const;
 
     const std::vector<Boundary> &boundaries_;
     Timeline &timeline_;
@@ -78,6 +87,7 @@ private:
     size_t segment_ = 0;
     bool pool_exists_ = false;
     std::optional<Group> group_;
+    std::vector<Square> squares_;
     std::deque<std::pair<size_t, CrashPoint>> waiting_;
     std::vector<OutcomeId> outcomes_; // by reference
 };
@@ -219,7 +229,9 @@ void References::allow_subsets(const Group::Stage &stage, std::map<Subset, size_
 {
     Segment &segment = segments_[stage.segment];
     const std::vector<size_t> in_flight(stage.in_flight.begin(), stage.in_flight.end());
-    for (size_t chosen = 0; chosen < size_t{1} << in_flight.size(); chosen++) {
+    std::vector<std::optional<size_t>> by_choice(size_t{1} << in_flight.size());
+    segment.group = group_.value().first_reference;
+    for (size_t chosen = 0; chosen < by_choice.size(); chosen++) {
         Subset subset = stage.done;
         for (size_t i = 0; i < in_flight.size(); i++)
             if (chosen >> i & 1)
@@ -228,10 +240,39 @@ void References::allow_subsets(const Group::Stage &stage, std::map<Subset, size_
             if (const auto reference = refer_to(subset))
                 built[subset] = *reference;
         if (built.contains(subset))
-            segment.allowed.push_back(built[subset]);
+            by_choice[chosen] = segment.subsets.emplace_back(built[subset]);
         else
             segment.expected.complete = false;
     }
+    add_squares(by_choice);
+}
+
+void References::add_squares(const std::vector<std::optional<size_t>> &by_choice)
+{
+    for (size_t both = 0; both < by_choice.size(); both++) {
+        const size_t without_lowest = both & (both - 1);
+        const size_t neither = without_lowest & (without_lowest - 1);
+        const size_t other = both ^ without_lowest ^ neither;
+        if (without_lowest && by_choice[both] && by_choice[without_lowest] && by_choice[other] &&
+            by_choice[neither])
+            squares_.push_back({group_.value().first_reference, by_choice[both].value(),
+                                by_choice[without_lowest].value(), by_choice[other].value(),
+                                by_choice[neither].value()});
+    }
+}
+
+// An independent operation adds and removes the same lines whether or not another has happened.
+std::set<size_t> References::dependent_groups() const
+{
+    const auto sum = [&](size_t reference) {
+        const OutcomeId outcome = outcomes_[reference];
+        return outcome == NO_OUTCOME ? 0 : oracle_.outcome(outcome).output.line_sum;
+    };
+    std::set<size_t> groups;
+    for (const Square &square : squares_)
+        if (sum(square.both) - sum(square.one) != sum(square.other) - sum(square.neither))
+            groups.insert(square.group);
+    return groups;
 }
 
 void References::end_group()
@@ -270,13 +311,21 @@ std::vector<Expectation> References::finish()
     resolve();
 
     std::vector<Expectation> expectations;
+    const bool stopped = oracle_.stop() != Stop::NOT_STOPPED;
+    const std::set<size_t> dependent = dependent_groups();
     for (Segment &segment : segments_) {
         Expectation &expected = segment.expected;
+        if (!segment.subsets.empty() && dependent.contains(segment.group))
+            expected.complete = false;
+        else
+            segment.allowed.insert(segment.allowed.end(), segment.subsets.begin(),
+                                   segment.subsets.end());
         for (const size_t reference : segment.allowed) {
             const OutcomeId outcome = outcomes_[reference];
             if (outcome != NO_OUTCOME && oracle_.outcome(outcome).status == 0)
                 expected.allowed.insert(outcome);
-            else if (!expected.by_prefix && reference != segment.before)
+            else if ((outcome == NO_OUTCOME && stopped) ||
+                     (!expected.by_prefix && reference != segment.before))
                 expected.complete = false;
         }
         expected.before = outcomes_[segment.before];

@@ -7,6 +7,28 @@
 namespace crashline
 {
 
+namespace
+{
+
+// An operation that lacks its end takes all later ones in, and then nothing need be durable. A
+// process that is killed, or a thread that its process leaves behind, has an excuse.
+void refuse_missing_ends(const std::vector<Boundary> &boundaries, const EventReader &reader,
+                         const std::set<uint64_t> &exited)
+{
+    std::map<uint32_t, const Boundary *> last;
+    for (const Boundary &boundary : boundaries)
+        last[boundary.thread] = &boundary;
+    for (const auto &[number, boundary] : last) {
+        const ThreadInfo thread = reader.thread(number);
+        if (boundary->begins && thread.pid == thread.tid && exited.contains(thread.pid))
+            throw Error("the operation " + boundary->name + ", begun at event " +
+                        std::to_string(boundary->event) +
+                        ", had not ended when its process exited. End it on every path.");
+    }
+}
+
+} // namespace
+
 Replay::Replay(const Trace &trace, const std::string &image_path, OracleSettings settings,
                Heartbeat heartbeat)
     : trace_(trace), heartbeat_(std::move(heartbeat)), timeline_(image_path),
@@ -25,9 +47,12 @@ Replay::Survey Replay::take_survey()
     Survey survey{.largest_pool_bytes = timeline_.own().image.size()};
     BoundaryFinder finder;
     bool exists = trace_.pools()[0].existed;
+    std::set<uint64_t> exited;
     EventReader reader(trace_);
     while (const Event *event = reader.next()) {
         finder.add(*event);
+        if (event->kind == CL_DEATH && event->flags == CL_EXITED)
+            exited.insert(reader.thread(event->thread).pid);
         if (event->kind == CL_RESIZE || timeline_.journal_is_long()) {
             heartbeat_();
             timeline_.forget({});
@@ -49,6 +74,8 @@ Replay::Survey Replay::take_survey()
                     "nothing to check. Record a workload that changes the pool.");
     survey.boundaries = finder.take();
     survey.operations = std::ranges::count(survey.boundaries, false, &Boundary::begins);
+    survey.unfinished_operations = survey.boundaries.size() - 2 * survey.operations;
+    refuse_missing_ends(survey.boundaries, reader, exited);
     return survey;
 }
 
@@ -81,19 +108,37 @@ void Replay::rewind()
 void Replay::search(const SearchSettings &settings)
 {
     rewind();
-    if (oracle_.observes()) {
+    if (settings.referee) {
+        judge_.defer_to(settings.referee, survey_.boundaries);
+    } else if (oracle_.observes()) {
         judge_.expect(find_expectations(trace_, survey_.boundaries, timeline_, oracle_));
+        oracle_.forgive_hangs();
         rewind();
     }
     Campaign campaign{settings, timeline_, oracle_, judge_, blame_, coverage_};
     Search search(campaign, settings.depth);
-    walk(search, settings.rules);
-    if (!search.has_formed())
+    walk(search, settings);
+    has_formed_ = search.has_formed();
+    if (oracle_.stop() != Stop::NOT_STOPPED && blame_.causes().empty() && settings.scopes.empty())
+        judge_final_image();
+    if (!has_formed_)
         for (Cause &cause : blame_.causes())
             cause.while_forming = false;
 }
 
-void Replay::walk(Search &search, Rules rules)
+// The probe has run it, so a failure there counts even if the search stopped short of it.
+void Replay::judge_final_image()
+{
+    timeline_.locate(final_);
+    final_.segment = survey_.boundaries.size();
+    const Crash crash{.point = &final_};
+    const OutcomeId outcome = oracle_.insist(crash);
+    Blame::Context context;
+    if (is_failure(judge_(final_, outcome)))
+        blame_.consider(crash, outcome, context);
+}
+
+void Replay::walk(Search &search, const SearchSettings &settings)
 {
     bool exists = trace_.pools()[0].existed;
     bool has_stored = false;
@@ -104,12 +149,15 @@ void Replay::walk(Search &search, Rules rules)
         oracle_.forget_journal();
         events_done_ = events;
     };
-    Model model(rules, timeline_, [&](CrashPoint &&point) {
+    Model model(settings.rules, timeline_, [&](CrashPoint &&point) {
         heartbeat_();
         point.segment = segment;
         point.operations_done = operations_done;
         const uint64_t events = point.events;
-        if (exists && (search.add(std::move(point)) || timeline_.journal_is_long()))
+        const char scope = segment < settings.scopes.size() ? settings.scopes[segment] : 'a';
+        if (scope == 'o')
+            point.lines.clear();
+        if ((exists && scope != 's' && search.add(std::move(point))) || timeline_.journal_is_long())
             examine(events);
     });
 
@@ -121,15 +169,16 @@ void Replay::walk(Search &search, Rules rules)
             heartbeat_();
         has_stored = has_stored || event->kind == CL_STORE;
         if (event->kind == CL_RESIZE) { // P11
-            // A workload that begins by removing the pool has no use for what was in it.
-            exists = exists && (has_stored || event->flags != CL_REMOVED);
+            // A workload that begins by emptying the pool has no use for what was in it.
+            const bool starts_anew = !has_stored && (event->flags != CL_RESIZED || !event->offset);
+            exists = exists && !starts_anew;
             model.crash_before(Moment::of(*event));
             examine(event->index);
             model.truncate(event->offset);
             timeline_.resize(event->offset);
             oracle_.restore_workers();
             exists = event->flags != CL_REMOVED;
-            if (event->flags == CL_CREATED && !has_stored)
+            if (starts_anew)
                 search.pool_created();
         } else if (segment < survey_.boundaries.size() &&
                    survey_.boundaries[segment].event == event->index) {

@@ -23,9 +23,12 @@ public:
     [[nodiscard]] const Coverage &coverage() const { return coverage_; }
     [[nodiscard]] Blame &blame() { return blame_; }
     [[nodiscard]] double fraction_done() const;
+    // Whether a pool that the workload made was seen to recover from durable stores alone.
+    [[nodiscard]] bool has_formed() const { return has_formed_; }
 
     struct Survey {
         uint64_t stores = 0, operations = 0;
+        uint64_t unfinished_operations = 0;
         uint64_t largest_pool_bytes = 0;
         std::set<uint32_t> storing_threads;
         std::vector<Boundary> boundaries;
@@ -36,7 +39,8 @@ public:
 private:
     Survey take_survey();
     void rewind();
-    void walk(Search &search, Rules rules);
+    void walk(Search &search, const SearchSettings &settings);
+    void judge_final_image();
 
     const Trace &trace_;
     Heartbeat heartbeat_;
@@ -48,6 +52,7 @@ private:
     Blame blame_;
     Coverage coverage_;
     uint64_t events_done_ = 0;
+    bool has_formed_ = true;
 };
 
 } // namespace crashline

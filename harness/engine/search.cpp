@@ -221,9 +221,14 @@ void Search::search_recovery(const Crash &crash, std::shared_ptr<const EventList
         if (inner.add(std::move(point)))
             inner.examine();
     });
-    for (size_t i = 0; i < events->size(); i++)
-        model.apply((*events)[i]);
-    model.crash_before({.index = events->size()});
+    size_t done = 0;
+    for (; done < events->size(); done++) {
+        const Event event = (*events)[done];
+        if (campaign_.settings.referee && event.kind == CL_MARKER && event.flags == CL_MARK_END)
+            break;
+        model.apply(event);
+    }
+    model.crash_before({.index = done});
     inner.examine();
 }
 
@@ -238,6 +243,11 @@ bool Search::is_still_forming(const Site &site)
     const Test passes = [&](const Crash &crash) {
         return !is_failure(campaign_.judge(site.point, campaign_.oracle.insist(crash)));
     };
+    // An operation that has returned was owed a pool that recovers.
+    if (site.point.operations_done > 0) {
+        forming_ = false;
+        last_forming_store_.reset();
+    }
     if (forming_ && site.passing) {
         forming_ = false;
         stores_when_formed_ = site.point.stores;
@@ -258,10 +268,16 @@ void Search::conclude(Site &site)
     coverage.total += site.point.state_count();
     coverage.covered += site.covered;
     coverage.total_is_exact = coverage.total_is_exact && site.point.complete();
+    if (!site.exhaustive)
+        coverage.bounded_segments.insert(site.point.segment);
     if (is_still_forming(site)) {
         coverage.forming_failures += site.failures.size();
         return;
     }
+    if (!site.failures.empty())
+        coverage.failing_segments.insert(site.point.segment);
+    if (!campaign_.settings.blames)
+        return;
 
     Blame::Context context{.previous = std::exchange(previous_cause_, std::nullopt)};
     for (const auto &[crash, outcome] : site.failures) {

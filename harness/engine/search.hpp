@@ -15,6 +15,11 @@ struct SearchSettings {
     uint64_t max_states = 0; // at one crash point
     uint64_t seed = 0;
     unsigned depth = 1;
+    // By segment: 's' skips its crash points, and 'o' keeps only their states with nothing lost.
+    std::string scopes;
+    // With one, the oracle's recovery is its first marked operation, and only that is crashed.
+    Referee referee;
+    bool blames = true; // if not, failures are only noted in the Coverage
 };
 
 struct Coverage {
@@ -24,6 +29,7 @@ struct Coverage {
     bool total_is_exact = true;
     uint64_t undecided = 0;        // states that the outputs could not judge
     uint64_t forming_failures = 0; // see Search::pool_created
+    std::set<size_t> bounded_segments, failing_segments;
 };
 
 // What the searches at all depths share.

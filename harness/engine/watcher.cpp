@@ -22,13 +22,14 @@ Watcher::Watcher() : inotify_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC))
         fail_with_errno("watch the crash image (see fs.inotify.max_user_instances)");
 }
 
-// The kernel merges equal events in a row. With each open also reported on the folder none are,
-// so opens can be counted.
+// The kernel merges equal events in a row. With each open and close also reported on the folder
+// none are, so they can be counted.
 void Watcher::watch(const std::string &folder, const std::string &image)
 {
-    image_watch_ = inotify_add_watch(inotify_.get(), image.c_str(), IN_OPEN | WRITING);
+    image_watch_ = inotify_add_watch(inotify_.get(), image.c_str(), IN_OPEN | IN_CLOSE | WRITING);
+    still_open_ = 0;
     if (image_watch_ < 0 ||
-        inotify_add_watch(inotify_.get(), folder.c_str(), IN_OPEN | REARRANGING) < 0)
+        inotify_add_watch(inotify_.get(), folder.c_str(), IN_OPEN | IN_CLOSE | REARRANGING) < 0)
         fail_with_errno("watch the crash image (see fs.inotify.max_user_watches)");
 }
 
@@ -44,10 +45,15 @@ Activity Watcher::activity()
             std::memcpy(&event, &buffer.at(at), sizeof event);
             at += static_cast<ssize_t>(sizeof event + event.len);
             seen.opens += event.wd == image_watch_ && (event.mask & IN_OPEN);
+            still_open_ -= event.wd == image_watch_ && (event.mask & IN_CLOSE);
             seen.may_have_written |= (event.mask & (WRITING | IN_Q_OVERFLOW)) != 0;
             seen.rearranged |= (event.mask & (REARRANGING | IN_Q_OVERFLOW)) != 0;
         }
     }
+    // Only its close tells a writer from a reader, and that can come after the process has been
+    // reaped: whoever is reading its /proc entry keeps its mappings alive.
+    still_open_ += seen.opens;
+    seen.may_have_written |= still_open_ != 0;
     return seen;
 }
 

@@ -23,6 +23,7 @@ public:
 private:
     Descriptor inotify_;
     int image_watch_ = -1;
+    int64_t still_open_ = 0;
 };
 
 } // namespace crashline

@@ -101,14 +101,24 @@ static void access_memory(Addr start, SizeT bytes, Bool write)
     }
 }
 
+/* See CL_REQUEST_READ_MODE. */
+static Bool loads_ignored, stores_counted;
+
+void reads_set_mode(const HChar *name)
+{
+    loads_ignored = VG_(strcmp)(name, "blind") == 0;
+    stores_counted = VG_(strcmp)(name, "counted") == 0;
+}
+
 void reads_load(Addr address, UWord bytes)
 {
-    access_memory(address, bytes, False);
+    if (!loads_ignored)
+        access_memory(address, bytes, False);
 }
 
 void reads_store(Addr address, UWord bytes)
 {
-    access_memory(address, bytes, True);
+    access_memory(address, bytes, !stores_counted);
 }
 
 static SizeT vector_bytes(Addr vector, UWord count)

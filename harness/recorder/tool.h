@@ -168,6 +168,7 @@ void writes_after_syscall(UInt number, const UWord *args, SysRes result);
 
 /* ---- reads.c ---- */
 
+void reads_set_mode(const HChar *name);
 void reads_load(Addr address, UWord bytes);
 void reads_store(Addr address, UWord bytes);
 void reads_forget_private_writes(struct mapping *m);

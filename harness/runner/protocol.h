@@ -29,5 +29,9 @@ struct cl_reply {
 
 /* A Valgrind client request: the fork server is about to fork. */
 #define CL_REQUEST_WARM_UP 0x434c0100UL
+/* Another, for an oracle that asks whether some code changes the image. It copies the image
+ * "blind", runs that code with its stores "counted" as reads of the bytes that they replace,
+ * compares blind, and goes on with "". The answer then rests on tracked bytes alone. */
+#define CL_REQUEST_READ_MODE 0x434c0101UL
 
 #endif

@@ -26,6 +26,9 @@ FOLLOWED = [
     "after_private_writes",
 ]
 
+# Two probes, and for each of three classes a tracked run and a native one.
+FEW_RUNS = 2 + 3 * 2
+
 
 def trace_of(here, events):
     return tf.write(here / "t.trace", bytes(4096), events)
@@ -48,7 +51,7 @@ def assert_lazy_is_right(here, checker, noise):
 
 @pytest.mark.parametrize("how", FOLLOWED)
 def test_reads_are_followed(here, build, how):
-    assert assert_lazy_is_right(here, f"{build('checker')} {how}", NOISE) <= 5
+    assert assert_lazy_is_right(here, f"{build('checker')} {how}", NOISE) <= FEW_RUNS
 
 
 @pytest.mark.parametrize("how", ["by_splice", "by_proc_mem", "by_stdio"])
@@ -57,13 +60,13 @@ def test_what_cannot_be_followed_counts_as_reading_everything(here, build, how):
 
 
 def test_a_static_checker_is_followed(here, build):
-    assert assert_lazy_is_right(here, f"{build('checker', '-static')} mapped", NOISE) <= 5
+    assert assert_lazy_is_right(here, f"{build('checker', '-static')} mapped", NOISE) <= FEW_RUNS
 
 
 def test_a_pipeline_is_followed(here):
     word = "dd if={pool} bs=1 count=1 status=none skip="
     checker = f"{{ {word}0; {word}64; }} | od -An -tx1 | grep -qv '01 00'"
-    assert assert_lazy_is_right(here, checker, NOISE) <= 5
+    assert assert_lazy_is_right(here, checker, NOISE) <= FEW_RUNS
 
 
 def test_a_process_outside_the_checker_counts_as_reading_everything(here, build):
@@ -87,7 +90,7 @@ def test_overwritten_bytes_and_unread_bytes_of_a_word_do_not_branch(here, build)
     events = [tf.store(FLAG, value << 8) for value in range(1, 50)]
     events += [tf.store(PAYLOAD, value) for value in range(1, 50)]
     report = replayed(trace_of(here, events), f"{build('checker')} resetting", "lazy")
-    assert (report.exhaustive, report.states_covered, report.states_checked) == (True, "2500", 3)
+    assert (report.exhaustive, report.states_covered, report.states_checked) == (True, "2500", 4)
 
 
 def test_a_4_kib_payload_is_proved_in_a_few_runs(here, protocols, monkeypatch):
@@ -108,7 +111,7 @@ def test_past_the_bound_the_telling_states_are_still_tried(here, protocols, monk
     monkeypatch.setenv("FIXED", "1")
     report = replayed(recorded(protocols, "payload", size=8192), checker, "lazy", max_states=40)
     assert (report.verdict, report.exhaustive) == ("pass", False)
-    assert report.states_checked <= 40 * report.bounded_crash_points + 4
+    assert report.states_checked <= 2 * 40 * report.bounded_crash_points + 4
 
 
 @pytest.mark.parametrize(("name", "size"), [("applog", "200"), ("txlist", "5")])

@@ -62,6 +62,16 @@ def test_overlapping_operations_that_cannot_be_judged_ask_for_a_checker(observe)
         observe("overlapping", "tangled")
 
 
+def test_an_operation_that_leans_on_another_is_no_reference(observe):
+    with pytest.raises(CrashlineError, match=r"cannot be judged.* --check"):
+        observe("dependent", "correct")
+
+
+def test_an_operation_that_never_ends_is_refused(observe):
+    with pytest.raises(CrashlineError, match=r"operation forgotten, .* had not ended"):
+        observe("unended", "unflushed")
+
+
 def test_chatter_and_order_can_be_ignored(observe, program):
     command = f"echo pid $$; {program} dump {{pool}} | shuf"
     (finding,) = observe("by_header", "correct", "eager", command).findings
@@ -134,7 +144,7 @@ def test_a_missing_tx_add_is_caught_with_no_checker(here, build):
     options += ["--op-function", "map_put", "--observe", f"{example} dump {{pool}}"]
     buggy = crashline("run", *options, "--", example, "buggy", "{pool}")
     assert buggy.status == 1
-    assert {"not-atomic", "not-durable"} <= {finding["kind"] for finding in buggy.findings}
+    assert sorted(finding["kind"] for finding in buggy.findings) == ["not-atomic", "not-durable"]
     assert all(line_of("map", "without TX_ADD") in f["sources"] for f in buggy.findings)
     assert "| -1 = 10" in buggy.out
     fixed = crashline("run", *options, "--require-exhaustive", "--", example, "fixed", "{pool}")

@@ -136,5 +136,33 @@ static int overlapping(const char *path)
     return 0;
 }
 
-MAIN(CASE(dump), CASE(plain), CASE(by_header), CASE(by_pmdk), CASE(unwinding), CASE(partly_inlined),
-     CASE(overlapping))
+static int unended(const char *path)
+{
+    CRASHLINE_OP_BEGIN("forgotten");
+    return by_header(path);
+}
+
+static void *append_second(void *pool)
+{
+    CRASHLINE_OP_BEGIN("append");
+    insert((word *)pool + SLOT, 11);
+    ((word *)pool)[0] = 1; /* also publishes the first slot, which is still empty */
+    persist(pool);
+    CRASHLINE_OP_END();
+    return NULL;
+}
+
+/* The second operation leans on the first, whose bytes it does not overwrite. */
+static int dependent(const char *path)
+{
+    word *pool = map_pool(path);
+    CRASHLINE_OP_BEGIN("append");
+    in_thread(append_second, pool);
+    pool[LINE] = 10;
+    persist(pool + LINE);
+    CRASHLINE_OP_END();
+    return 0;
+}
+
+MAIN(CASE(unended), CASE(dependent), CASE(dump), CASE(plain), CASE(by_header), CASE(by_pmdk),
+     CASE(unwinding), CASE(partly_inlined), CASE(overlapping))

@@ -1,5 +1,7 @@
 """`crashline replay`."""
 
+from pathlib import Path
+
 import typer
 
 from crashline.commands import options
@@ -29,12 +31,13 @@ def replay(
 ) -> None:
     """Check every state that a crash could leave in a recorded trace."""
     from crashline import replaying
+    from crashline.trace import Trace
     from crashline.verdict import attach_trace, deliver
 
     oracle = options.oracle(check, check_lib, observe, ignore_lines, unordered, oracle_stdin)
     settings = Search(search, jobs, timeout, max_states, time_limit, seed, depth, domain, tear)
     if report:
-        check_distinct(report, trace)
+        check_distinct(report, trace, *(Path(pool.path) for pool in Trace(trace).info.pools))
     result = replaying.replay(trace, oracle, settings)
     attach_trace(result, trace)
     raise typer.Exit(deliver(result, report, require_exhaustive=require_exhaustive))
