@@ -32,5 +32,6 @@ set_target_properties(engine PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10
 add_subdirectory(harness/recorder)
 add_subdirectory(harness/runner)
 add_subdirectory(fs-under-test)
+add_subdirectory(harness/driver)
 install(DIRECTORY tla DESTINATION crashline)
 install(DIRECTORY docs/examples DESTINATION crashline)

@@ -11,7 +11,7 @@ files = $(shell find $(1) -type f \( $(2) \) -not -path '*/__pycache__/*')
 C_FILES := $(call files,harness fs-under-test docs tests,-name '*.[ch]' -o -name '*.[ch]pp')
 # Python is installed in place; all else is copied or compiled.
 BUILD_INPUTS := pyproject.toml CMakeLists.txt \
-	$(call files,harness/engine harness/recorder harness/runner docs/examples tla,-true) \
+	$(call files,harness/driver harness/engine harness/recorder harness/runner docs/examples tla,-true) \
 	$(call files,fs-under-test,-true) \
 	$(call files,harness/crashline,-name '*.h')
 

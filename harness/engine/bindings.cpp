@@ -220,7 +220,8 @@ OracleSettings oracle_settings(nb::handle given)
     return settings;
 }
 
-Referee referee_of(const nb::object &accepts)
+// It holds no reference, since the search copies it without the interpreter's lock.
+Referee referee_of(nb::handle accepts)
 {
     if (accepts.is_none())
         return {};

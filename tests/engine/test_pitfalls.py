@@ -49,4 +49,5 @@ def test_a_failing_final_image_counts_though_time_ran_out(program):
 def test_a_checker_that_reads_nothing_gets_a_warning(program):
     trace = recorded(program, "raw_pointer")
     assert "never read" in replayed(trace, "head -c0", "lazy").warnings[0]
-    assert not replayed(trace, f"{program} fail_at_the_end", "lazy").warnings
+    trace = recorded(program, "count_under_lock")
+    assert not replayed(trace, f"{program} follow_pointer", "lazy").warnings

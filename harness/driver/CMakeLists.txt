@@ -1,0 +1,15 @@
+# One program for each library that a campaign can test.
+function(add_driver name library)
+  add_executable(${name} calls.c inspect.c main.c plan.c)
+  target_compile_definitions(${name} PRIVATE _GNU_SOURCE)
+  target_compile_options(${name} PRIVATE -g)
+  target_include_directories(${name} PRIVATE ../crashline/include ../runner
+                             ${PROJECT_SOURCE_DIR}/fs-under-test/include)
+  target_link_libraries(${name} PRIVATE ${library})
+  set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON INSTALL_RPATH $ORIGIN/../simurghfs/lib)
+  install(TARGETS ${name} DESTINATION crashline/libexec)
+endfunction()
+
+add_driver(crashline-fs simurghfs)
+add_driver(crashline-fs-steps simurghfs-steps)
+target_compile_definitions(crashline-fs-steps PRIVATE SIMURGH_STEPS)

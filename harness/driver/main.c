@@ -1,0 +1,30 @@
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "driver.h"
+
+void give_up(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    fputc('\n', stderr);
+    _exit(1);
+}
+
+int main(int argc, char **argv)
+{
+    umask(022);
+    size_t bytes = argc >= 4 ? strtoul(argv[2], NULL, 10) : 0;
+    if (argc == 4 && strcmp(argv[1], "prepare") == 0)
+        return prepare(argv[3], bytes);
+    if (argc == 4 && strcmp(argv[1], "inspect") == 0)
+        return inspect(argv[3], bytes);
+    if (argc == 6 && strcmp(argv[1], "run") == 0)
+        return run_plan(argv[3], bytes, argv[4], argv[5]);
+    give_up("This program is for `crashline fs test` to run.");
+}
