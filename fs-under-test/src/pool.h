@@ -14,8 +14,11 @@
  * claim and a search are reported once their outcome is known. */
 #ifdef SIMURGH_STEPS
 #define STEP(action, subject) (simurgh_step_hook ? simurgh_step_hook(#action, (subject)) : (void)0)
+#define STEP_EITHER(condition, action, other, subject)                                             \
+    ((condition) ? STEP(action, subject) : STEP(other, subject))
 #else
 #define STEP(action, subject) ((void)0)
+#define STEP_EITHER(condition, action, other, subject) ((void)0)
 #endif
 
 /* Plain moves on x86-64, which the compiler may neither split nor reorder. A process can die
@@ -37,6 +40,7 @@ struct pool {
     uint64_t blocks;
     uint64_t root;
     size_t alignment;
+    bool by_page; /* on an ordinary file, where each flush is an msync */
     struct pmem2_map *map;
     pmem2_flush_fn flush;
     pmem2_drain_fn drain;
