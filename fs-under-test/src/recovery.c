@@ -289,7 +289,11 @@ static void sweep_slab(struct marking *m, uint64_t block, enum kind kind)
     uint64_t size = object_bytes(kind), end = (block + 1) * BLOCK_BYTES;
     for (uint64_t object = block * BLOCK_BYTES; object + size <= end; object += size) {
         bool live = is_reached(m, object);
-        STORE(*(uint32_t *)at(v, object), live ? HEAD_VALID : 0);
+        /* A free object's generation may be in doubt too, and no handle is left to go by it. */
+        if (live)
+            STORE(*(uint32_t *)at(v, object), HEAD_VALID);
+        else
+            STORE(*word_at(v, object), 0);
         if (!live)
             slab_hint(v, kind, block);
         else if (kind == INODES || kind == DIRECTORIES)

@@ -11,6 +11,7 @@ import typer
 from crashline.commands.demo import demo
 from crashline.commands.doctor import doctor
 from crashline.commands.fs import fs
+from crashline.commands.fs_test import fs_test
 from crashline.commands.model import model
 from crashline.commands.record import record
 from crashline.commands.replay import replay
@@ -30,6 +31,7 @@ app = typer.Typer(
 )
 for _command in (run, record, replay, repro, show, model, doctor, demo):
     app.command()(_command)
+fs.command("test")(fs_test)
 app.add_typer(fs, name="fs")
 
 

@@ -9,17 +9,17 @@ from pathlib import Path
 
 from crashline.recording import data_bytes, record
 from crashline.replaying import replay
-from crashline.report import Report
+from crashline.report import Finding, Report
 from crashline.scratch import atomic_output, scratch_folder
 from crashline.settings import Oracle, Search, Target
 from crashline.terminal import note
 from crashline.verdict import attach_trace
 
 
-def _keep(trace: Path, report: Report) -> Path:
+def keep(trace: Path, finding: Finding) -> Path:
     """Copies the trace to the current folder, under a name that no other trace has."""
     # Ids are sealed with the trace's checksum.
-    name = f"crashline-{hashlib.sha256(report.findings[0].id.encode()).hexdigest()[:8]}.trace"
+    name = f"crashline-{hashlib.sha256(finding.id.encode()).hexdigest()[:8]}.trace"
     kept = Path(name) if os.access(".", os.W_OK) else Path(tempfile.gettempdir(), name)
     with atomic_output(kept) as partial:
         shutil.copyfile(trace, partial)
@@ -37,6 +37,6 @@ def record_and_replay(
         note(f"Recorded {record(target, trace)}.")
         report = replay(trace, oracle, search)
         if output or report.findings:
-            attach_trace(report, output or _keep(trace, report))
+            attach_trace(report, output or keep(trace, report.findings[0]))
     report.seconds = round(time.monotonic() - began, 3)
     return report

@@ -1,6 +1,7 @@
 """Delivers a replay's report: on the terminal, as JSON and as an exit status."""
 
 import shlex
+from collections.abc import Callable
 from decimal import MAX_EMAX, Context, Decimal, localcontext
 from pathlib import Path
 
@@ -18,11 +19,15 @@ def approximate(digits: str) -> str:
     return f"{int(digits):,}" if len(digits) <= 12 else f"{digits[0]}.{digits[1]}e{len(digits) - 1}"
 
 
+def repro_command(trace: Path, finding: Finding) -> str:
+    argument = f"./{trace}" if str(trace).startswith("-") else str(trace)
+    return shlex.join(["crashline", "repro", argument, finding.id, "-o", "crash.img"])
+
+
 def attach_trace(report: Report, trace: Path) -> None:
     report.trace = str(trace.absolute())
-    argument = f"./{trace}" if str(trace).startswith("-") else str(trace)
     for finding in report.findings:
-        finding.repro = shlex.join(["crashline", "repro", argument, finding.id, "-o", "crash.img"])
+        finding.repro = repro_command(trace, finding)
 
 
 def _print_step(step: Step) -> None:
@@ -35,6 +40,8 @@ def _print_step(step: Step) -> None:
 def _print_finding(number: int, finding: Finding) -> None:
     say(f"Finding {number}: {finding.kind}", style="bold red")
     say(f"  {finding.summary}", style="bold")
+    for index, line in enumerate((finding.workload or "").splitlines()):
+        say(f"  {'' if index else 'workload':<10}{line}")
     steps = finding.steps or []
     for previous, step in zip([None, *steps], steps, strict=False):
         if previous and previous.role == "crash":
@@ -83,11 +90,15 @@ def _coverage(report: Report) -> str:
     )
 
 
-def print_report(report: Report) -> None:
+def print_findings(report: Report) -> None:
     for number, finding in enumerate(report.findings, 1):
         _print_finding(number, finding)
     for warning in report.warnings or []:
         say(f"warning: {warning}", style="yellow")
+
+
+def print_report(report: Report) -> None:
+    print_findings(report)
     if report.findings:
         say(f"FAIL: {counted(len(report.findings), 'finding')}.", style="bold red")
     elif report.exhaustive:
@@ -114,9 +125,15 @@ def print_report(report: Report) -> None:
         say(f"{step} --max-states covers more.", style="dim")
 
 
-def deliver(report: Report, json_path: Path | None, *, require_exhaustive: bool) -> ExitStatus:
+def deliver(
+    report: Report,
+    json_path: Path | None,
+    *,
+    require_exhaustive: bool,
+    printer: Callable[[Report], None] = print_report,
+) -> ExitStatus:
     try:
-        print_report(report)
+        printer(report)
     finally:
         if json_path:
             report.write(json_path)

@@ -85,7 +85,8 @@ FAMILIES = [
     Family(
         "full volume",
         _split(
-            "create bar; mkdir A; mkdir B; append foo 5000; truncate big 4000; unlink big; fallocate foo 0 20000"
+            "create bar; mkdir A; mkdir B; append foo 5000; truncate big 4000; unlink big;"
+            "fallocate foo 0 20000"
         ),
         ("create foo", "create big", "append big 65536"),
         volume_bytes=64 << 10,
@@ -93,7 +94,8 @@ FAMILIES = [
     Family(
         "reuse",
         _split(
-            "truncate foo 10; append bar 5000; write foo 6000 9; truncate foo 8000; unlink foo; remount"
+            "truncate foo 10; append bar 5000; write foo 6000 9; truncate foo 8000;"
+            "unlink foo; remount"
         ),
         ("create foo", "append foo 9000", "create bar"),
     ),
@@ -128,7 +130,7 @@ FAMILIES = [
 ]
 
 
-class _Builder:
+class Builder:
     """A workload so far. Paths that end in a capital letter are directories, and in s a link."""
 
     def __init__(self, calls: tuple[Call, ...] = (), state: State | None = None) -> None:
@@ -170,7 +172,7 @@ class _Builder:
         if node := self.state.find(path):
             self.prepare("rmdir" if node.is_dir else "unlink", path)
 
-    def add_operation(self, call: Call, needs: list[str], *, judged: bool) -> None:
+    def add_operation(self, call: Call, needs: list[str]) -> None:
         if call.paths and call.verb not in ("create", "mkdir", "symlink"):
             self.make(call.paths[0])
         if needs:
@@ -180,7 +182,7 @@ class _Builder:
             (self.empty if call.verb == "rename" else self.remove)(call.paths[-1])
         elif call.verb == "rmdir":
             self.empty(call.paths[0])
-        self.add(replace(call, setup=not judged))
+        self.add(call)
 
 
 @cache
@@ -189,7 +191,7 @@ def _operation(text: str) -> tuple[Call, list[str]]:
     return parse_call(call), needs.split()
 
 
-def _extend(family: Family, start: _Builder, chosen: list[int], left: int) -> Iterator[Workload]:
+def _extend(family: Family, start: Builder, chosen: list[int], left: int) -> Iterator[Workload]:
     if left == 0:
         name = "; ".join(family.operations[index].replace(_LONG, "LONG")[:60] for index in chosen)
         yield Workload(start.calls, family.volume_bytes, f"{family.name}: {name}")
@@ -197,14 +199,14 @@ def _extend(family: Family, start: _Builder, chosen: list[int], left: int) -> It
     for index, text in enumerate(family.operations):
         # What came before has been crashed in the first workload that it began.
         calls = start.calls if index == 0 else tuple(replace(c, setup=True) for c in start.calls)
-        longer = _Builder(calls, start.state)
-        longer.add_operation(*_operation(text), judged=True)
+        longer = Builder(calls, start.state)
+        longer.add_operation(*_operation(text))
         yield from _extend(family, longer, [*chosen, index], left - 1)
 
 
 def sequences(length: int) -> Iterator[Workload]:
     for family in FAMILIES:
-        start = _Builder()
+        start = Builder()
         for line in family.setup:
             start.add(parse_call(f"setup {line}"))
         yield from _extend(family, start, [], 1 if family.alone else length)

@@ -139,8 +139,8 @@ def _describe(path: str, entry: Entry, other: Entry | None) -> str:
 
 def difference(tree: Tree, state: State, label: str) -> str:
     expected = tree_of(state)
-    lines = [
+    old, new = [
         [_describe(path, one[path], other.get(path)) for path in sorted(one)]
         for one, other in ((expected, tree), (tree, expected))
     ]
-    return "\n".join(difflib.unified_diff(*lines, label, "after the crash", n=1, lineterm=""))
+    return "\n".join(difflib.unified_diff(old, new, label, "after the crash", n=1, lineterm=""))

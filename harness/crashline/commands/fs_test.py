@@ -1,0 +1,48 @@
+"""`crashline fs test`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from crashline.commands import options
+from crashline.scratch import check_distinct
+from crashline.settings import Search
+
+
+def fs_test(
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="[WORKLOAD]...", help="Workload files to run.")
+    ] = None,
+    seq: Annotated[
+        int | None,
+        typer.Option("--seq", metavar="N", help="Every sequence of N operations.  [default: 1]"),
+    ] = None,
+    random: Annotated[
+        int | None, typer.Option("--random", metavar="N", help="N longer workloads, by --seed.")
+    ] = None,
+    search: options.Kind = Search.kind,
+    jobs: options.Jobs = None,
+    timeout: options.Timeout = Search.timeout,
+    max_states: Annotated[
+        int | None,
+        typer.Option("--max-states", metavar="N", help="At one crash point.  [default: 128]"),
+    ] = None,
+    seed: options.Seed = Search.seed,
+    depth: options.Depth = Search.depth,
+    domain: options.DomainOption = Search.domain,
+    tear: options.TearOption = Search.tear,
+    require_exhaustive: options.RequireExhaustive = False,
+    report: options.ReportPath = None,
+) -> None:
+    """Crash the file system in many workloads, and hold what recovers to its contract."""
+    from crashline.fs.campaign import Campaign
+    from crashline.fs.choice import Choice, run_choice
+    from crashline.fs.driver import Driver
+    from crashline.fs.verdict import deliver_campaign
+
+    settings = Search(search, jobs, timeout, max_states, None, seed, depth, domain, tear)
+    if report:
+        check_distinct(report, *files or ())
+    result = run_choice(Choice(tuple(files or ()), seq, random), Campaign(Driver(), settings))
+    raise typer.Exit(deliver_campaign(result, report, require_exhaustive=require_exhaustive))

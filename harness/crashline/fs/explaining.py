@@ -1,0 +1,69 @@
+"""From a workload that fails to the smallest one that does, and its findings."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from crashline.fs.batch import check
+from crashline.fs.driver import Driver
+from crashline.fs.workload import Call, Workload
+from crashline.report import Finding
+from crashline.running import keep
+from crashline.scratch import scratch_folder
+from crashline.settings import Search
+from crashline.verdict import repro_command
+
+_ROUNDS_MAX = 20
+_CUTS_PER_ROUND_MAX = 48
+
+
+def ending_at(workload: Workload, number: int) -> Workload:
+    """Up to that call, which is the only one to be crashed."""
+    calls = workload.calls[: number + 1]
+    return replace(workload, calls=tuple(replace(c, setup=n < number) for n, c in enumerate(calls)))
+
+
+def _cuts(calls: tuple[Call, ...], width: int) -> list[tuple[Call, ...]]:
+    """The calls without one stretch of that width. The last always stays."""
+    *before, last = calls
+    return [(*before[:at], *before[at + width :], last) for at in range(0, len(before), width)]
+
+
+def minimise(workload: Workload, failing: Callable[[Sequence[Workload]], list[int]]) -> Workload:
+    """Until no one call can be left out. `failing` gives the places of those that still fail."""
+    width = max(1, len(workload.calls) // _CUTS_PER_ROUND_MAX)
+    for _ in range(_ROUNDS_MAX):
+        *before, last = workload.calls
+        candidates = [replace(workload, calls=calls) for calls in _cuts(workload.calls, width)]
+        places = failing(candidates) if candidates else []
+        if not places and width == 1:
+            break
+        if not places:
+            width //= 2
+            continue
+        # Cuts that work one by one mostly work together.
+        together = [
+            replace(
+                workload, calls=(*(c for n, c in enumerate(before) if n // width not in cut), last)
+            )
+            for cut in (places[:count] for count in range(len(places), 1, -1))
+        ]
+        works = failing(together) if together else []
+        workload = together[works[0]] if works else candidates[places[0]]
+    return workload
+
+
+def explain(workload: Workload, number: int, driver: Driver, search: Search) -> list[Finding]:
+    """`number` is the call that fails. The trace is kept in the current folder."""
+    workload = minimise(
+        ending_at(workload, number), lambda batch: sorted(check(batch, driver, search).failing)
+    )
+    with scratch_folder(workload.volume_bytes) as folder:
+        trace = folder / "trace"
+        findings = check([workload], driver, search, trace=trace).findings
+        crashes = [finding for finding in findings if finding.steps]
+        kept: Path | None = keep(trace, crashes[0]) if crashes else None
+    for finding in findings:
+        finding.workload = str(workload)
+        finding.repro = repro_command(kept, finding) if kept and finding.steps else None
+    return findings
