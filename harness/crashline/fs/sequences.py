@@ -123,7 +123,7 @@ FAMILIES = [
     ),
     Family(
         "large overwrites",
-        _split("write foo 100 4500; punch foo 100 5000"),
+        _split("write foo 3900 400; punch foo 4000 4300"),
         ("create foo", "append foo 9000"),
         alone=True,
     ),
