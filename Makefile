@@ -11,7 +11,7 @@ files = $(shell find $(1) -type f \( $(2) \) -not -path '*/__pycache__/*')
 C_FILES := $(call files,harness fs-under-test docs tests,-name '*.[ch]' -o -name '*.[ch]pp')
 # Python is installed in place; all else is copied or compiled.
 BUILD_INPUTS := pyproject.toml CMakeLists.txt \
-	$(call files,harness/engine harness/recorder harness/runner docs/examples tla,-true) \
+	$(call files,harness/driver harness/engine harness/recorder harness/runner docs/examples tla,-true) \
 	$(call files,fs-under-test,-true) \
 	$(call files,harness/crashline,-name '*.h')
 
@@ -31,6 +31,7 @@ bench: tools
 	$(BIN)/python tests/bench/harness_bench.py $(if $(PMREORDER),--pmreorder '$(PMREORDER)') \
 		$(if $(PMEMCHECK),--pmemcheck '$(PMEMCHECK)')
 	$(BIN)/python tests/bench/fs_bench.py
+	$(BIN)/python tests/bench/lint_bench.py $(if $(PMEMCHECK),--pmemcheck '$(PMEMCHECK)')
 
 lint: tools
 	$(BIN)/ruff check

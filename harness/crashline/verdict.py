@@ -1,6 +1,8 @@
 """Delivers a replay's report: on the terminal, as JSON and as an exit status."""
 
 import shlex
+from collections.abc import Callable
+from decimal import MAX_EMAX, Context, Decimal, localcontext
 from pathlib import Path
 
 from crashline.errors import ExitStatus
@@ -17,11 +19,15 @@ def approximate(digits: str) -> str:
     return f"{int(digits):,}" if len(digits) <= 12 else f"{digits[0]}.{digits[1]}e{len(digits) - 1}"
 
 
+def repro_command(trace: Path, finding: Finding) -> str:
+    argument = f"./{trace}" if str(trace).startswith("-") else str(trace)
+    return shlex.join(["crashline", "repro", argument, finding.id, "-o", "crash.img"])
+
+
 def attach_trace(report: Report, trace: Path) -> None:
     report.trace = str(trace.absolute())
-    argument = f"./{trace}" if str(trace).startswith("-") else str(trace)
     for finding in report.findings:
-        finding.repro = shlex.join(["crashline", "repro", argument, finding.id, "-o", "crash.img"])
+        finding.repro = repro_command(trace, finding)
 
 
 def _print_step(step: Step) -> None:
@@ -34,6 +40,8 @@ def _print_step(step: Step) -> None:
 def _print_finding(number: int, finding: Finding) -> None:
     say(f"Finding {number}: {finding.kind}", style="bold red")
     say(f"  {finding.summary}", style="bold")
+    for index, line in enumerate((finding.workload or "").splitlines()):
+        say(f"  {'' if index else 'workload':<10}{line}")
     steps = finding.steps or []
     for previous, step in zip([None, *steps], steps, strict=False):
         if previous and previous.role == "crash":
@@ -54,6 +62,13 @@ def _print_finding(number: int, finding: Finding) -> None:
     say()
 
 
+def _difference(report: Report) -> str:
+    """`int` refuses to read more than 4,300 digits."""
+    total, covered = report.states_total or "0", report.states_covered or "0"
+    with localcontext(Context(prec=len(total), Emax=MAX_EMAX)):
+        return f"{Decimal(total) - Decimal(covered):f}"
+
+
 def _coverage(report: Report) -> str:
     runs = report.states_checked or 0
     covered = approximate(report.states_covered or "0")
@@ -62,21 +77,28 @@ def _coverage(report: Report) -> str:
         points += f" ({report.recovery_crash_points:,} during recovery)"
     covers = f"{counted(runs, 'run')} cover{'s' * (runs == 1)}"
     if report.exhaustive:
-        return f"Exhaustive: {covers} {covered} states, all that {points} allow."
+        allow = "allows" if report.crash_points == 1 else "allow"
+        return f"Exhaustive: {covers} {covered} states, all that {points} {allow}."
     if not report.crash_points:
         return "The crash states were not searched."
     total = approximate(report.states_total) if report.states_total else "more"
+    if covered == total and "e" in total:
+        covered = f"all but {approximate(_difference(report))}"
     return (
         f"Bounded: {covers} {covered} of {total} states; "
         f"{report.bounded_crash_points:,} of {points} were not fully searched."
     )
 
 
-def print_report(report: Report) -> None:
+def print_findings(report: Report) -> None:
     for number, finding in enumerate(report.findings, 1):
         _print_finding(number, finding)
     for warning in report.warnings or []:
         say(f"warning: {warning}", style="yellow")
+
+
+def print_report(report: Report) -> None:
+    print_findings(report)
     if report.findings:
         say(f"FAIL: {counted(len(report.findings), 'finding')}.", style="bold red")
     elif report.exhaustive:
@@ -89,17 +111,29 @@ def print_report(report: Report) -> None:
         say("PASS, bounded: every crash state that was checked recovers.", style="bold yellow")
     say(_coverage(report))
     scope = f"{report.search} search, domain {report.domain}, tearing by {report.tear}"
+    scope += (
+        f", {counted(report.operations, 'operation')}"
+        if report.operations
+        else ", no operations marked"
+    )
     if (report.threads or 0) > 1:
         scope += f", the one recorded interleaving of {report.threads} threads"
     say(f"({scope}; runner: {report.runner}; {report.seconds:.1f} s)", style="dim")
-    if not report.exhaustive and not report.findings:
+    out_of_time = any("--time-limit" in warning for warning in report.warnings or [])
+    if not (report.exhaustive or report.findings or out_of_time):
         step = "--search lazy or a higher" if report.search == "eager" else "A higher"
         say(f"{step} --max-states covers more.", style="dim")
 
 
-def deliver(report: Report, json_path: Path | None, *, require_exhaustive: bool) -> ExitStatus:
+def deliver(
+    report: Report,
+    json_path: Path | None,
+    *,
+    require_exhaustive: bool,
+    printer: Callable[[Report], None] = print_report,
+) -> ExitStatus:
     try:
-        print_report(report)
+        printer(report)
     finally:
         if json_path:
             report.write(json_path)
