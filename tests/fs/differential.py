@@ -248,8 +248,11 @@ class BothSides(RuleBasedStateMachine):
                 path, new_path, src_dir_fd=folder, dst_dir_fd=new_folder, follow_symlinks=follow
             )
 
-        if os.geteuid() == 0 or not IS_ROOT or not is_hardened("hardlinks"):
-            self.compare("link", call, old, new)
+        identity = os.geteuid(), os.getegid()
+        if is_hardened("hardlinks"):
+            become(0, 0)
+        self.compare("link", call, old, new)
+        become(*identity)
 
     @rule(text=paths, absolute=st.booleans(), place=places)
     def symlink(self, text, absolute, place):
