@@ -12,7 +12,11 @@ from crashline.commands.demo import demo
 from crashline.commands.doctor import doctor
 from crashline.commands.fs import fs
 from crashline.commands.fs_test import fs_test
+from crashline.commands.import_log import import_log
+from crashline.commands.lint import lint
 from crashline.commands.model import model
+from crashline.commands.pmemcheck import CONTEXT, pmemcheck
+from crashline.commands.pmreorder import pmreorder
 from crashline.commands.record import record
 from crashline.commands.replay import replay
 from crashline.commands.repro import repro
@@ -29,8 +33,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (run, record, replay, repro, show, model, doctor, demo):
+for _command in (run, record, replay, repro, show, lint, model, doctor, demo):
     app.command()(_command)
+app.command("import")(import_log)
+app.command(context_settings=CONTEXT)(pmemcheck)
+app.command()(pmreorder)
 fs.command("test")(fs_test)
 app.add_typer(fs, name="fs")
 
@@ -81,8 +88,9 @@ def _fail(message: str) -> NoReturn:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _terminate)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        signal.signal(signal.SIGHUP, _terminate)
+    for number in (signal.SIGHUP, signal.SIGQUIT):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _terminate)
     try:
         app(prog_name="crashline")
     except CrashlineError as error:

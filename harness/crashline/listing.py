@@ -24,6 +24,10 @@ def _details(kind: int, flags: int, offset: int, payload: bytes) -> str:
     if kind in (Kind.MAP, Kind.UNMAP):
         length, address = struct.unpack_from("<QQ", payload)
         return f"{offset:#x} +{length} at {address:#x}"
+    if kind == Kind.ANNOTATION and len(payload) >= 16:
+        length, transaction = struct.unpack_from("<QQ", payload)
+        parts = [f"{offset:#x} +{length}" * bool(length), f"#{transaction}" * bool(transaction)]
+        return " ".join(filter(None, parts))
     if kind == Kind.RESIZE:
         return f"to {counted(offset, 'byte')}"
     if kind == Kind.MARKER and payload:

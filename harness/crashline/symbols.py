@@ -67,9 +67,21 @@ def symbolize(raw_stacks: Sequence[Sequence[tuple[int, bytes, bytes]]]) -> list[
     return [[frame for raw in stack for frame in frames(*raw)] for stack in raw_stacks]
 
 
+def is_library(frame: Frame) -> bool:
+    return _LIBRARY_OBJECT.fullmatch(PurePath(frame.object).name) is not None
+
+
+def unresolved(raw_stack: Iterable[tuple[int, bytes, bytes]]) -> Stack:
+    """Functions and objects alone, which takes no time."""
+    return [
+        Frame(function=function.decode(errors="replace"), object=path.decode(errors="replace"))
+        for _, path, function in raw_stack
+    ]
+
+
 def users_part(stack: Stack) -> Stack:
     """Leaves out PMDK and the system's libraries, unless nothing else is there."""
-    outside = [f for f in stack if not _LIBRARY_OBJECT.fullmatch(PurePath(f.object).name)]
+    outside = [f for f in stack if not is_library(f)]
     with_source = [f for f in outside if f.file and not _LIBRARY_SOURCE.search(f.file)]
     return with_source or outside or stack
 
@@ -83,3 +95,14 @@ def place(frame: Frame) -> str:
 
 def place_and_function(frame: Frame) -> str:
     return f"{place(frame)} in {frame.function}" if frame.file else place(frame)
+
+
+def plain_name(function: str) -> str:
+    """`ns::put`, from a mangled name or one with a return type, parameters or ABI tags."""
+    if function.startswith("_Z"):
+        answer = subprocess.run(["c++filt", function], capture_output=True, text=True)
+        function = answer.stdout.strip() or function
+    name, before = re.sub(r"\(anonymous namespace\)::|\[abi:\w+\]", "", function), ""
+    while name != before:
+        name, before = re.sub(r"<[^<>]*>", "", name), name
+    return name.partition("(")[0].rpartition(" ")[2]

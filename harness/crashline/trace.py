@@ -23,6 +23,7 @@ class Kind(IntEnum):
     DEATH = 8
     MAP = 9
     UNMAP = 10
+    ANNOTATION = 128
 
 
 _NAMES: dict[int, tuple[str, ...]] = {
@@ -34,6 +35,18 @@ _NAMES: dict[int, tuple[str, ...]] = {
     Kind.DEATH: ("exit", "killed"),
     Kind.MAP: ("map",),
     Kind.UNMAP: ("unmap",),
+    Kind.ANNOTATION: (
+        "register",
+        "volatile",
+        "set clean",
+        "tx begin",
+        "tx end",
+        "tx add",
+        "tx remove",
+        "tx join",
+        "tx leave",
+        "tx ignore",
+    ),
 }
 _STORE_NAMES = {1: "non-temporal store", 2: "kernel store", 4: "atomic store"}
 STORE_JOINED = 8
@@ -42,7 +55,7 @@ STORE_JOINED = 8
 def event_name(kind: int, flags: int) -> str:
     if kind == Kind.STORE:
         return _STORE_NAMES.get(flags & ~STORE_JOINED, "store")
-    return _NAMES[kind][flags] if kind in _NAMES else f"event {kind}"
+    return _NAMES[kind][flags] if flags < len(_NAMES.get(kind, ())) else f"event {kind}"
 
 
 class PoolNames(BaseModel):
@@ -56,6 +69,7 @@ class TraceInfo(BaseModel):
     pools: list[PoolNames]
     workload: list[str] = []
     annotations: bool = False
+    imported_from: str | None = None
     frames: list[Frame] = []
     stacks: list[list[NonNegativeInt]] = []
 
@@ -92,7 +106,10 @@ class Trace:
                 f"{path} is corrupt: its symbols cannot be read. Copy or record it again."
             ) from error
 
-    def users_stack(self, number: int) -> Stack:
+    def stack(self, number: int) -> Stack:
         if not 1 <= number <= len(self.info.stacks):
             return []
-        return users_part([self.info.frames[frame] for frame in self.info.stacks[number - 1]])
+        return [self.info.frames[frame] for frame in self.info.stacks[number - 1]]
+
+    def users_stack(self, number: int) -> Stack:
+        return users_part(self.stack(number))

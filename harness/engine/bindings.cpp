@@ -6,64 +6,31 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings.hpp"
 #include "recording.hpp"
 #include "replay.hpp"
 #include "state_id.hpp"
 
-namespace nb = nanobind;
 using namespace nb::literals;
 using namespace crashline;
 
 namespace
 {
 
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
-
-// Paths and programs' output need not be UTF-8, so they cross as bytes.
-std::string text(nb::handle value)
+nb::list frames_of(const StackTable &table, uint32_t number)
 {
-    const auto bytes = nb::cast<nb::bytes>(value);
-    return {bytes.c_str(), bytes.size()};
-}
-
-std::vector<std::string> texts(nb::handle values)
-{
-    std::vector<std::string> result;
-    for (const nb::handle value : values)
-        result.push_back(text(value));
-    return result;
-}
-
-nb::bytes to_bytes(std::string_view value)
-{
-    return nb::bytes(value.data(), value.size());
-}
-
-// Lets Python run its signal handlers, and `also`, ten times a second.
-Heartbeat python_heartbeat(std::function<void()> also = {})
-{
-    return [also = std::move(also), due = std::make_shared<double>(0)] {
-        if (seconds_now() < *due)
-            return;
-        *due = seconds_now() + 0.1;
-        const nb::gil_scoped_acquire locked;
-        if (PyErr_CheckSignals() != 0)
-            throw nb::python_error();
-        if (also)
-            also();
-    };
+    nb::list frames;
+    for (const RawFrame &frame : table.stack(number))
+        frames.append(
+            nb::make_tuple(frame.address, to_bytes(frame.object), to_bytes(frame.function)));
+    return frames;
 }
 
 nb::list stacks_of(const StackTable &table)
 {
     nb::list stacks;
-    for (const std::vector<RawFrame> &stack : table.stacks()) {
-        nb::list frames;
-        for (const RawFrame &frame : stack)
-            frames.append(
-                nb::make_tuple(frame.address, to_bytes(frame.object), to_bytes(frame.function)));
-        stacks.append(frames);
-    }
+    for (uint32_t number = 1; number <= table.size(); number++)
+        stacks.append(frames_of(table, number));
     return stacks;
 }
 
@@ -87,6 +54,7 @@ void bind_trace(nb::module_ &module)
                  new (self) Trace(text(path), python_heartbeat());
              })
         .def_prop_ro("info", [](const Trace &trace) { return to_bytes(trace.info()); })
+        .def_prop_ro("signature", [](const Trace &trace) { return to_bytes(trace.signature()); })
         .def_prop_ro("content_bytes", &Trace::content_bytes)
         .def_prop_ro("pool_bytes",
                      [](const Trace &trace) {
@@ -139,6 +107,10 @@ void bind_recording(nb::module_ &module)
         .def(
             "collect", [](Self &self, int fd, double seconds) { self->collect(fd, seconds); },
             Unlocked())
+        .def(
+            "add_listener", [](Self &self, Listener &listener) { self->add_listener(listener); },
+            nb::keep_alive<1, 2>())
+        .def("stack", [](Self &self, uint32_t number) { return frames_of(self->stacks(), number); })
         .def("stop", [](Self &self) { return to_bytes(self->stop()); })
         .def("verify", [](Self &self) { self->verify(); })
         .def("finish", [](Self &self, const nb::bytes &info) { self->finish(text(info)); })
@@ -338,6 +310,7 @@ NB_MODULE(_engine, module)
     module.attr("VALGRIND_VERSION") = BUILT_FOR_VALGRIND;
     module.attr("HUNG") = HUNG;
     bind_trace(module);
+    bind_pmemcheck(module);
     bind_recording(module);
     bind_causes(module);
     bind_replay(module);

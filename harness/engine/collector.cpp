@@ -31,25 +31,32 @@ bool has_died(uint32_t pid)
 uint32_t StackTable::number_of(std::string_view encoded)
 {
     const std::scoped_lock lock(mutex_);
-    return numbers_.try_emplace(std::string(encoded), numbers_.size() + 1).first->second;
+    const auto [entry, is_new] = numbers_.try_emplace(std::string(encoded), numbers_.size() + 1);
+    if (is_new)
+        encoded_.push_back(entry->first);
+    return entry->second;
 }
 
-std::vector<std::vector<RawFrame>> StackTable::stacks() const
+uint32_t StackTable::size() const
 {
     const std::scoped_lock lock(mutex_);
-    std::vector<std::vector<RawFrame>> stacks(numbers_.size());
-    for (const auto &[encoded, number] : numbers_) {
-        Decoder decoder(bytes_of(encoded));
-        const auto text = [&] {
-            std::string result;
-            while (const uint8_t letter = decoder.byte())
-                result += static_cast<char>(letter);
-            return result;
-        };
-        while (!decoder.done())
-            stacks[number - 1].push_back({decoder.fixed<uint64_t>(), text(), text()});
-    }
-    return stacks;
+    return encoded_.size();
+}
+
+std::vector<RawFrame> StackTable::stack(uint32_t number) const
+{
+    const std::scoped_lock lock(mutex_);
+    Decoder decoder(bytes_of(encoded_.at(number - 1)));
+    const auto text = [&] {
+        std::string result;
+        while (const uint8_t letter = decoder.byte())
+            result += static_cast<char>(letter);
+        return result;
+    };
+    std::vector<RawFrame> frames;
+    while (!decoder.done())
+        frames.push_back({decoder.fixed<uint64_t>(), text(), text()});
+    return frames;
 }
 
 Session::Session(const std::string &path, uint32_t mode, uint64_t tracked_bytes)
@@ -168,7 +175,7 @@ void Collector::recover_from_death()
         return;
     drain();
     const cl_intent intent = std::exchange(session_->intent, {});
-    if (intent.bytes > 0) {
+    if (intent.bytes > 0 && !(session_->mode & CL_MODE_REGISTERED)) {
         const File pool(session_->pool_path, O_RDONLY, "the pool");
         switch_thread(intent.thread);
         std::vector<uint8_t> bytes(CL_PAYLOAD_MAX_BYTES);

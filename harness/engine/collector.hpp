@@ -20,11 +20,13 @@ class StackTable
 {
 public:
     uint32_t number_of(std::string_view encoded);
-    [[nodiscard]] std::vector<std::vector<RawFrame>> stacks() const;
+    [[nodiscard]] uint32_t size() const;
+    [[nodiscard]] std::vector<RawFrame> stack(uint32_t number) const;
 
 private:
     mutable std::mutex mutex_;
     std::map<std::string, uint32_t, std::less<>> numbers_;
+    std::vector<std::string_view> encoded_; // the keys of `numbers_`, in order
 };
 
 class Session

@@ -37,6 +37,22 @@ struct Event {
     }
 };
 
+struct ThreadInfo {
+    uint32_t pid = 0, tid = 0;
+};
+
+// Follows events as they are recorded or read.
+class Listener
+{
+public:
+    Listener() = default;
+    Listener(const Listener &) = delete;
+    Listener &operator=(const Listener &) = delete;
+    virtual ~Listener() = default;
+
+    virtual void take(const Event &event, ThreadInfo thread) = 0;
+};
+
 // Names each store by the index of its first event, so that the pieces of one instruction agree.
 class StoreNumbers
 {

@@ -13,8 +13,11 @@ namespace
 Session open_session(const RecordingSettings &settings)
 {
     Session session(settings.session_path,
-                    CL_MODE_RECORD | (settings.annotations ? CL_MODE_ANNOTATIONS : 0));
+                    CL_MODE_RECORD | (settings.annotations ? CL_MODE_ANNOTATIONS : 0) |
+                        (settings.pool_path.empty() ? CL_MODE_REGISTERED : 0));
     session.follow(settings.pool_path);
+    if (settings.pool_path.empty())
+        session->pool_bytes = UINT64_MAX;
     session.restart(true);
     for (const std::string &name : settings.op_functions) {
         if (session->op_function_count == CL_OP_FUNCTIONS_MAX ||
@@ -31,11 +34,12 @@ Session open_session(const RecordingSettings &settings)
 Recording::Recording(const RecordingSettings &settings, Heartbeat heartbeat)
     : pool_path_(settings.pool_path), heartbeat_(std::move(heartbeat)),
       session_(open_session(settings)), image_(settings.image_path, "a scratch copy of the pool"),
-      writer_(settings.trace_path, settings.trace_label,
-              {session_->pool_exists != 0, session_->pool_bytes}),
       collector_(session_, stacks_,
                  [this](const Event &event, ThreadInfo thread) { add(event, thread); })
 {
+    if (!settings.trace_path.empty())
+        writer_.emplace(settings.trace_path, settings.trace_label,
+                        PoolInfo{session_->pool_exists != 0, session_->pool_bytes});
     if (session_->pool_exists)
         copy_initial_image();
 }
@@ -44,22 +48,11 @@ void Recording::copy_initial_image()
 {
     const File pool(pool_path_, O_RDONLY, "the pool " + pool_path_);
     image_.resize(session_->pool_bytes);
-    std::vector<uint8_t> buffer(256 * PAGE_BYTES);
-    for (const Extent &extent : pool.extents()) {
-        const uint64_t end = std::min(extent.end, image_.size());
-        for (uint64_t at = extent.start; at < end; at += buffer.size()) {
-            heartbeat_();
-            const size_t got =
-                pool.read_at(at, std::span(buffer).first(std::min(buffer.size(), end - at)));
-            for (size_t done = 0; done < got; done += PAGE_BYTES) {
-                const Bytes page = Bytes(buffer).subspan(done, std::min(PAGE_BYTES, got - done));
-                if (!is_zero(page)) {
-                    image_.write(at + done, page);
-                    writer_.add_data(at + done, page);
-                }
-            }
-        }
-    }
+    each_data_page(pool, image_.size(), heartbeat_, [&](uint64_t offset, Bytes page) {
+        image_.write(offset, page);
+        if (writer_)
+            writer_->add_data(offset, page);
+    });
 }
 
 void Recording::add(const Event &event, ThreadInfo thread)
@@ -75,8 +68,12 @@ void Recording::add(const Event &event, ThreadInfo thread)
     } else if (event.kind == CL_MARKER && event.flags != CL_MARK_TEXT) {
         open_operations_ += event.flags == CL_MARK_BEGIN ? 1 : -1;
     }
-    apply(event, image_);
-    writer_.add_event(event, thread);
+    if (!pool_path_.empty())
+        apply(event, image_);
+    if (writer_)
+        writer_->add_event(event, thread);
+    for (Listener *listener : listeners_)
+        listener->take(event, thread);
 }
 
 void Recording::collect(int fd, double seconds)

@@ -9,8 +9,8 @@ namespace crashline
 {
 
 struct RecordingSettings {
-    std::string pool_path;
-    std::string trace_path, trace_label;
+    std::string pool_path;                // if empty, the program registers what is persistent
+    std::string trace_path, trace_label;  // if empty, only listeners get the events
     std::string session_path, image_path; // scratch files
     std::vector<std::string> op_functions;
     bool annotations = false;
@@ -22,6 +22,7 @@ public:
     // Copies the pool as it is now into the trace.
     Recording(const RecordingSettings &settings, Heartbeat heartbeat);
 
+    void add_listener(Listener &listener) { listeners_.push_back(&listener); }
     // Collects events for about that long, or until `fd` is readable.
     void collect(int fd, double seconds);
     // Once the workload has ended: takes the last events, and returns what the tool refused, if
@@ -29,7 +30,11 @@ public:
     std::string stop();
     // Throws unless the initial image and the events add up to the pool as it now is.
     void verify() const;
-    void finish(std::string_view info) { writer_.finish(info); }
+    void finish(std::string_view info)
+    {
+        if (writer_)
+            writer_->finish(info);
+    }
 
     [[nodiscard]] const StackTable &stacks() const { return stacks_; }
     [[nodiscard]] std::vector<bool> op_functions_entered() const;
@@ -48,7 +53,8 @@ private:
     Heartbeat heartbeat_;
     Session session_;
     Image image_;
-    TraceWriter writer_;
+    std::optional<TraceWriter> writer_;
+    std::vector<Listener *> listeners_;
     StackTable stacks_;
     Collector collector_;
     Tally tally_;

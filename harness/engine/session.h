@@ -19,12 +19,21 @@ enum {
     CL_SLOTS_MAX = 1 << 18,
     CL_TOUCHES_MAX = 1 << 24,
     CL_WARM_MAX = 1 << 16,
+    CL_SPANS_MAX = 16384,
 };
 
-/* What the tool instruments for; fixed for the life of a session. */
-enum { CL_MODE_RECORD = 1, CL_MODE_TRACK = 2, CL_MODE_ANNOTATIONS = 4 };
+/* Under CL_MODE_REGISTERED each file, and each process's other memory, has this many offsets. */
+#define CL_SPAN_BYTES (1ULL << 48)
 
-/* Up to CL_UNMAP these are the event kinds of spec/trace-format.md. */
+/* What the tool instruments for; fixed for the life of a session. */
+enum {
+    CL_MODE_RECORD = 1,
+    CL_MODE_TRACK = 2,
+    CL_MODE_ANNOTATIONS = 4,
+    CL_MODE_REGISTERED = 8, /* there is no pool: follow the ranges that the program registers */
+};
+
+/* CL_ANNOTATION and those up to CL_UNMAP are the event kinds of spec/trace-format.md. */
 enum cl_kind {
     CL_STORE = 1,
     CL_FLUSH = 2,
@@ -38,6 +47,12 @@ enum cl_kind {
     CL_UNMAP = 10,
     CL_STACK = 100,      /* per frame: 8-byte address, object path, NUL, function name, NUL */
     CL_THREAD_END = 101, /* the kernel may now reuse the thread's id */
+    /* These four come only under CL_MODE_REGISTERED. */
+    CL_BASE = 102,       /* its offset is what turns later offsets into addresses */
+    CL_LOG_RECORD = 103, /* text for the store log */
+    CL_MESSAGE = 104,    /* a line for the report */
+    CL_REPORT_NOW = 105,
+    CL_ANNOTATION = 128,
 };
 
 /* Each kind's flags, as in spec/trace-format.md. */
@@ -48,6 +63,20 @@ enum { CL_MSYNC, CL_FSYNC, CL_SYNC_WRITE };
 enum { CL_RESIZED, CL_CREATED, CL_REMOVED };
 enum { CL_MARK_TEXT, CL_MARK_BEGIN, CL_MARK_END };
 enum { CL_EXITED, CL_KILLED };
+enum {
+    CL_REGISTERED,
+    CL_VOLATILE,
+    CL_SET_CLEAN,
+    CL_TX_BEGIN,
+    CL_TX_END,
+    CL_TX_ADD,
+    CL_TX_REMOVE,
+    CL_TX_JOIN,
+    CL_TX_LEAVE,
+    CL_TX_IGNORE,
+    CL_CLAIMED_FLUSH = 254, /* these two come only under CL_MODE_REGISTERED */
+    CL_CLAIMED_FENCE = 255,
+};
 
 /* One entry of the ring, followed by its payload padded to 8 bytes. SYNC has a length as its
  * payload, and MAP and UNMAP a length and an address. THREAD has `pid << 32 | tid` as its offset.
@@ -94,10 +123,15 @@ struct cl_session {
     uint32_t pool_generation; /* counts removals: older mappings show another file */
     uint32_t stack_count;
     uint64_t last_thread;
+    uint64_t last_base;
     struct cl_intent intent;
+    uint32_t span_count;
     __attribute__((aligned(64))) uint64_t head;
     __attribute__((aligned(64))) uint64_t tail;
     __attribute__((aligned(64))) uint8_t ring[CL_RING_BYTES];
+    struct {
+        uint64_t device, inode;
+    } spans[CL_SPANS_MAX]; /* guarded by the lock too */
 };
 
 /* One bit per byte, so one array element per word, of a page that differs between crash states. */

@@ -24,9 +24,9 @@ struct PoolInfo {
     uint64_t bytes = 0;
 };
 
-struct ThreadInfo {
-    uint32_t pid = 0, tid = 0;
-};
+// Visits the pages among a file's first `bytes` that are not all zeros.
+void each_data_page(const File &file, uint64_t bytes, const Heartbeat &heartbeat,
+                    const std::function<void(uint64_t offset, Bytes page)> &visit);
 
 class TraceWriter
 {
@@ -67,6 +67,8 @@ public:
     // The uncompressed size of the initial images and the events.
     [[nodiscard]] uint64_t content_bytes() const { return content_bytes_; }
 
+    // The first bytes of the initial image, by which libraries know their pools.
+    [[nodiscard]] std::string signature() const;
     // Makes `image` the initial image. Refuses a trace of several pools.
     void load_initial(Image &image, const Heartbeat &heartbeat) const;
 

@@ -119,6 +119,22 @@ void Trace::unpack(const Chunk &chunk, std::vector<uint8_t> &out) const
         damaged(chunk.position, "a chunk does not decompress");
 }
 
+std::string Trace::signature() const
+{
+    if (data_.empty())
+        return {};
+    std::vector<uint8_t> raw;
+    unpack(data_[0], raw);
+    try {
+        Decoder decoder(raw);
+        if (decoder.done() || decoder.number() != 0 || decoder.number() != 0)
+            return {};
+        return std::string(text_of(decoder.sized()).substr(0, WORD_BYTES));
+    } catch (const Malformed &error) {
+        damaged(data_[0].position, error.what());
+    }
+}
+
 void Trace::load_initial(Image &image, const Heartbeat &heartbeat) const
 {
     if (pools_.size() > 1)
@@ -205,6 +221,9 @@ void EventReader::check_event()
 {
     // The largest flags value of each kind, or -1 where there is no such kind.
     static constexpr std::array<int, 11> FLAGS_MAX = {-1, 15, 2, 2, 2, 2, -1, 2, 1, 0, 0};
+    if (event_.kind == CL_ANNOTATION && event_.flags <= CL_TX_IGNORE)
+        require(event_.payload.size() >= 16 && event_.payload_word(0) <= UINT64_MAX - event_.offset,
+                "an annotation has no valid range");
     if (event_.kind >= FIRST_OPTIONAL_KIND)
         return;
     if (event_.kind >= FLAGS_MAX.size() || event_.flags > FLAGS_MAX[event_.kind])

@@ -21,6 +21,25 @@ uint64_t chunk_checksum(Bytes header, Bytes stored, uint64_t previous)
     return XXH3_64bits_withSeed(stored.data(), stored.size(), seed);
 }
 
+void each_data_page(const File &file, uint64_t bytes, const Heartbeat &heartbeat,
+                    const std::function<void(uint64_t offset, Bytes page)> &visit)
+{
+    std::vector<uint8_t> buffer(256 * PAGE_BYTES);
+    for (const Extent &extent : file.extents()) {
+        const uint64_t end = std::min(extent.end, bytes);
+        for (uint64_t at = extent.start; at < end; at += buffer.size()) {
+            heartbeat();
+            const size_t got =
+                file.read_at(at, std::span(buffer).first(std::min(buffer.size(), end - at)));
+            for (size_t done = 0; done < got; done += PAGE_BYTES) {
+                const Bytes page = Bytes(buffer).subspan(done, std::min(PAGE_BYTES, got - done));
+                if (!is_zero(page))
+                    visit(at + done, page);
+            }
+        }
+    }
+}
+
 TraceWriter::TraceWriter(const std::string &path, const std::string &label, PoolInfo pool)
     : file_(path, O_WRONLY | O_CREAT | O_TRUNC, label)
 {

@@ -4,6 +4,8 @@
 
 enum { SPINS_BEFORE_YIELD = 200, YIELDS_BEFORE_SLEEP = 20, SLEEP_NANOSECONDS = 100000 };
 
+ULong log_base;
+
 static UInt pid;
 static UInt lock_depth;
 static ULong known_tail; /* a lower bound, so that the engine's cache line is seldom fetched */
@@ -87,7 +89,23 @@ void log_event(UInt kind, UInt flags, UInt stack, ULong offset, const void *payl
     log_lock();
     if (session->last_thread != thread)
         append((struct cl_record){.kind = CL_THREAD, .offset = thread}, NULL);
+    if (follows_registrations() && session->last_base != log_base) {
+        append((struct cl_record){.kind = CL_BASE, .offset = log_base}, NULL);
+        session->last_base = log_base;
+    }
     append((struct cl_record){kind, flags, bytes, stack, offset}, payload);
     session->last_thread = kind == CL_THREAD_END ? 0 : thread;
     log_unlock();
+}
+
+void log_text(UInt kind, const HChar *format, ...)
+{
+    static HChar text[2 * CL_PATH_BYTES];
+    if (!follows_registrations())
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    VG_(vsnprintf)(text, sizeof text, format, arguments);
+    va_end(arguments);
+    log_event(kind, 0, 0, 0, text, VG_(strlen)(text));
 }

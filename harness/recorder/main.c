@@ -147,11 +147,18 @@ static void after_mremap(const UWord *args, Addr moved_to)
 static void after_mmap(const UWord *args, Addr address)
 {
     mapping_remove(address, args[1]);
+    ranges_after_mmap(address, VG_PGROUNDUP(args[1]));
     if (args[3] & VKI_MAP_ANONYMOUS)
         return;
     Bool shared = (args[3] & VKI_MAP_SHARED) != 0;
     if ((shared || tracking) && is_pool_fd((Int)args[4]))
         mapping_add(address, args[1], args[5], shared);
+}
+
+static void after_munmap(const UWord *args)
+{
+    mapping_remove(args[0], args[1]);
+    ranges_after_munmap(args[0], args[1]);
 }
 
 static void after_syscall(ThreadId tid, UInt number, UWord *args, UInt count, SysRes result)
@@ -165,7 +172,7 @@ static void after_syscall(ThreadId tid, UInt number, UWord *args, UInt count, Sy
         else if (number == __NR_mremap)
             after_mremap(args, sr_Res(result));
         else if (number == __NR_munmap)
-            mapping_remove(args[0], args[1]);
+            after_munmap(args);
     }
     if (tracking)
         reads_after_syscall(number, args, result);

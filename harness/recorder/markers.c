@@ -3,15 +3,12 @@
 #include "tool.h"
 
 #include "pub_tool_clreq.h"
-#include "pub_tool_rangemap.h"
 
 #include "crashline.h"
 #include "protocol.h"
 
 enum {
-    PMDK_REGISTER_MAPPING = 0x50430000,
-    PMDK_REMOVE_MAPPING = 0x50430002,
-    PMDK_CHECK_MAPPING = 0x50430003,
+    PMDK_FIRST_REQUEST = 0x50430000,
     PMDK_EMIT_LOG = 0x5043001e,
     PMDK_LAST_REQUEST = 0x5043001f,
     MARKER_MAX_BYTES = 256,
@@ -32,14 +29,35 @@ static void end_operation(UInt stack)
         log_event(CL_MARKER, CL_MARK_END, stack, 0, NULL, 0);
 }
 
-/* `put` also names `put(int)` and the compiler's copies such as `put.constprop.0`, but not
- * `put.cold`, which is the middle of a call. */
+/* `put` also names `put(int)`, `put[abi:cxx11]`, `void put<int>`, `put` in an unnamed namespace and
+ * the compiler's copies such as `put.constprop.0`, but not `put.cold`, which is the middle of a
+ * call. harness/crashline/recording.py has the same rule. */
 static Bool names(const HChar *wanted, const HChar *symbol)
 {
+    static const HChar unnamed[] = "(anonymous namespace)::";
     SizeT bytes = VG_(strlen)(wanted);
-    if (VG_(strncmp)(wanted, symbol, bytes) != 0 || VG_(strstr)(symbol + bytes, ".cold"))
+    if (VG_(strstr)(symbol, ".cold"))
         return False;
-    return symbol[bytes] == 0 || VG_(strchr)("(.@", symbol[bytes]) != NULL;
+    for (const HChar *at = symbol; *at; at++) {
+        if (VG_STREQN(bytes, wanted, at) && (!at[bytes] || VG_(strchr)("(.@[<", at[bytes]))) {
+            /* What follows must not be a member or a lambda of it. */
+            const HChar *rest = at + bytes;
+            return !VG_(strstr)(rest, ")::{") &&
+                   !(*rest == '<' && VG_(strstr)(rest, ">::") &&
+                     VG_(strstr)(rest, ">::") < VG_(strchr)(rest, '('));
+        }
+        if (VG_STREQN(sizeof unnamed - 1, unnamed, at)) {
+            at += sizeof unnamed - 2;
+            continue;
+        }
+        /* A template's name comes after its return type. */
+        const HChar *space = VG_(strchr)(at, ' ');
+        const HChar *arguments = VG_(strchr)(at, '(');
+        if (!space || !arguments || arguments < space)
+            return False;
+        at = space;
+    }
+    return False;
 }
 
 Int op_function_at(Addr ip)
@@ -89,26 +107,6 @@ static const HChar *client_text(Addr address)
     return text;
 }
 
-/* PMDK turns its annotations on when a range that it has registered is reported back to it. */
-static UWord answer_pmdk(const UWord *args)
-{
-    static RangeMap *registered;
-    if (!registered)
-        registered = VG_(newRangeMap)(VG_(malloc), "crashline.registered", VG_(free), 0);
-    UWord last = args[1] + args[2] - 1;
-    if (args[2] == 0 || last < args[1])
-        return 0;
-    if (args[0] == PMDK_REGISTER_MAPPING || args[0] == PMDK_REMOVE_MAPPING)
-        VG_(bindRangeMap)(registered, args[1], last, args[0] == PMDK_REGISTER_MAPPING);
-    if (args[0] != PMDK_CHECK_MAPPING)
-        return 0;
-    UWord low;
-    UWord high;
-    UWord inside;
-    VG_(lookupRangeMap)(&low, &high, &inside, registered, args[1]);
-    return high >= last ? inside : 2;
-}
-
 Bool handle_request(ThreadId tid, UWord *args, UWord *answer)
 {
     become(tid);
@@ -127,9 +125,9 @@ Bool handle_request(ThreadId tid, UWord *args, UWord *answer)
         const HChar *text = client_text(args[1]);
         if (session->recording)
             log_event(CL_MARKER, CL_MARK_TEXT, stack_here(), 0, text, VG_(strlen)(text));
-    } else if (args[0] >= PMDK_REGISTER_MAPPING && args[0] <= PMDK_LAST_REQUEST &&
+    } else if (args[0] >= PMDK_FIRST_REQUEST && args[0] <= PMDK_LAST_REQUEST &&
                (session->mode & CL_MODE_ANNOTATIONS)) {
-        *answer = answer_pmdk(args);
+        *answer = answer_pmemcheck(args[0] - PMDK_FIRST_REQUEST, args + 1);
     } else {
         return False;
     }

@@ -56,7 +56,8 @@ static void log_stack(UInt stack, const Addr *ips, UInt count)
         const HChar *function;
         if (!VG_(get_fnname)(epoch, ips[i], &function))
             function = "";
-        if (i > 0 && VG_(get_fnname_kind)(function) == Vg_FnNameBelowMain)
+        if (i > 0 && (VG_(get_fnname_kind)(function) == Vg_FnNameBelowMain ||
+                      VG_STREQ(function, "(below main)")))
             break;
         Addr address = ips[i] - (object ? VG_(DebugInfo_get_text_bias)(object) : 0);
         VG_(memcpy)(payload + used, &address, 8);

@@ -28,6 +28,7 @@ static void drop_lock(void)
 static void await_fence(void)
 {
     self.awaits_fence = 1;
+    self.has_flushed = True;
     if (!session->fence_awaited)
         session->fence_awaited = 1;
 }
@@ -46,8 +47,16 @@ static UInt log_stored(Addr start, Addr stop, UInt flags, UInt stack)
         ULong end = min_of(offset_in(m, part_end), session->pool_bytes);
         for (Addr from = at; offset < end;) {
             SizeT bytes = min_of(end - offset, CL_PAYLOAD_MAX_BYTES - offset % 8);
-            log_event(CL_STORE, flags & 0xff, stack, offset, (const void *)from, bytes);
-            flags |= CL_STORE_JOINED;
+            Bool persistent =
+                !(session->mode & CL_MODE_ANNOTATIONS) || ranges_store_is_persistent(from, &bytes);
+            if (persistent || !follows_registrations()) {
+                const ULong range[] = {bytes, 0};
+                if (!persistent)
+                    log_event(CL_ANNOTATION, CL_VOLATILE, 0, offset, range, sizeof range);
+                log_event(CL_STORE, flags & 0xff, stack, logged_offset(m, from), (const void *)from,
+                          bytes);
+                flags |= CL_STORE_JOINED;
+            }
             from += bytes;
             offset += bytes;
         }
@@ -173,9 +182,20 @@ void flush_line(Addr address, UWord kind, Addr ip)
     const struct mapping *m = mapping_within(address, address + 1);
     if (!m || !m->shared || !session->recording)
         return;
-    log_event(CL_FLUSH, kind, stack_at(ip), VG_ROUNDDN(offset_in(m, address), 64), NULL, 0);
+    log_event(CL_FLUSH, kind, stack_at(ip), VG_ROUNDDN(logged_offset(m, address), 64), NULL, 0);
     if (kind != CL_CLFLUSH)
         await_fence();
+}
+
+/* The linter does not count on a lock that the C library takes for its own ends, so it needs to see
+ * the locked instructions that follow as well. */
+static Bool is_in_c_library(Addr ip)
+{
+    const DebugInfo *object = VG_(find_DebugInfo)(VG_(current_DiEpoch)(), ip);
+    const HChar *name = object ? VG_(DebugInfo_get_soname)(object) : NULL;
+    return name && (VG_STREQN(7, name, "libc.so") || VG_STREQN(8, name, "ld-linux") ||
+                    VG_STREQN(10, name, "libpthread") || VG_STREQN(9, name, "libstdc++") ||
+                    VG_STREQN(7, name, "libpmem"));
 }
 
 /* Locked instructions are everywhere, so generated code reports only those that have something to
@@ -185,5 +205,6 @@ void fence(UWord kind, Addr ip)
     Bool completes = self.awaits_fence && session->fence_awaited;
     if (session->recording && (completes || (kind != CL_LOCKED && mapping_ever_made())))
         log_event(CL_FENCE, kind, stack_at(ip), 0, NULL, 0);
-    self.awaits_fence = 0;
+    self.has_flushed = self.has_flushed && kind == CL_LOCKED && !tracking && is_in_c_library(ip);
+    self.awaits_fence = self.has_flushed;
 }

@@ -78,6 +78,7 @@ struct thread {
     ULong id; /* pid << 32 | tid, or 0 until first needed */
     UInt op_depth;
     UInt syscall;
+    Bool has_flushed; /* it awaits a fence for what it is known to have done */
     Bool holds_lock_for_signal;
     Bool mmap_rewritten;
     UWord mmap_address, mmap_flags; /* the program's own, while mmap runs with ours */
@@ -93,6 +94,11 @@ extern ThreadId self_tid;
 void become(ThreadId tid);
 void refuse(const HChar *format, ...) PRINTF_CHECK(1, 2);
 
+static inline Bool follows_registrations(void)
+{
+    return (session->mode & CL_MODE_REGISTERED) != 0;
+}
+
 /* ---- log.c ---- */
 
 void log_reset_process(void);
@@ -100,6 +106,9 @@ ULong log_thread_id(void);
 void log_lock(void); /* nests */
 void log_unlock(void);
 void log_event(UInt kind, UInt flags, UInt stack, ULong offset, const void *payload, SizeT bytes);
+/* Only under CL_MODE_REGISTERED. */
+void log_text(UInt kind, const HChar *format, ...) PRINTF_CHECK(2, 3);
+extern ULong log_base; /* of the next event: its address less its offset */
 
 /* ---- stacks.c ---- */
 
@@ -127,10 +136,10 @@ void mapping_remove(Addr start, SizeT bytes);
 Bool mapping_ever_made(void);
 Bool is_pool_fd(Int fd);
 
-/* Runs the body for each part [at, part_end) of [start, stop) that one mapping `m` holds. */
+/* Runs the body for each part [at, part_end) of [first, stop) that one mapping `m` holds. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): `at` and `part_end` are declared here */
-#define FOR_EACH_MAPPED_PART(m, at, part_end, start, stop)                                         \
-    for (Addr at = (start), part_end = 0;                                                          \
+#define FOR_EACH_MAPPED_PART(m, at, part_end, first, stop)                                         \
+    for (Addr at = (first), part_end = 0;                                                          \
          (at) < (stop) && ((m) = mapping_within(at, stop)) != NULL &&                              \
          ((at) = max_of(at, (m)->start), (part_end) = min_of(stop, (m)->end), True);               \
          (at) = (part_end))
@@ -140,6 +149,30 @@ static inline ULong offset_in(const struct mapping *m, Addr address)
 {
     return m->offset + (address - m->start);
 }
+
+/* The same, for the event that is logged next. */
+static inline ULong logged_offset(const struct mapping *m, Addr address)
+{
+    log_base = m->start - m->offset;
+    return offset_in(m, address);
+}
+
+/* ---- ranges.c ---- */
+
+void ranges_register(Addr start, SizeT bytes);
+void ranges_withdraw(Addr start, SizeT bytes);
+UWord ranges_check(Addr start, SizeT bytes);
+/* Shortens `bytes` to those for which the answer holds. */
+Bool ranges_store_is_persistent(Addr start, SizeT *bytes);
+/* The first offset of that file's span, or 0 if it has none. */
+ULong ranges_span_of(ULong device, ULong inode, Bool add);
+void ranges_after_mmap(Addr start, SizeT bytes);
+void ranges_after_munmap(Addr start, SizeT bytes);
+void ranges_print(void);
+
+/* ---- requests.c ---- */
+
+UWord answer_pmemcheck(UWord request, const UWord *args);
 
 /* ---- placement.c ---- */
 

@@ -55,6 +55,8 @@ static Int pool_reader(void)
     fd = VG_(fd_open)(session->pool_path, VKI_O_RDONLY, 0);
     if (fd >= 0)
         fd = VG_(safe_fd)(fd);
+    if (fd >= 0 && tracking) /* the kernel counts this open too */
+        __atomic_add_fetch(&tracking->opens, 1, __ATOMIC_RELAXED);
     return fd;
 }
 
@@ -127,10 +129,25 @@ static void after_call_on_pages(UInt number, Addr start, SizeT bytes)
     Addr stop = start + VG_PGROUNDUP(bytes);
     FOR_EACH_MAPPED_PART (m, at, part_end, start, stop) {
         if (m->shared && number == __NR_msync)
-            log_sync(CL_MSYNC, offset_in(m, at), part_end - at);
+            log_sync(CL_MSYNC, logged_offset(m, at), part_end - at);
         else if (m->shared)
             log_file_write(offset_in(m, at), part_end - at, False);
     }
+}
+
+/* A store log speaks of addresses, so each of the file's mappings is named as well. */
+static void after_fsync_of_any_file(Int fd)
+{
+    struct vg_stat status;
+    ULong span = VG_(fstat)(fd, &status) == 0 ? ranges_span_of(status.dev, status.ino, False) : 0;
+    if (!span)
+        return;
+    const struct mapping *m;
+    FOR_EACH_MAPPED_PART (m, at, part_end, 0, ~(Addr)0) {
+        if (m->offset - span < CL_SPAN_BYTES)
+            log_sync(CL_MSYNC, logged_offset(m, at), part_end - at);
+    }
+    log_sync(CL_FSYNC, span, CL_SPAN_BYTES);
 }
 
 /* The kernel finishes these at a moment that no system call shows. */
@@ -220,7 +237,9 @@ void writes_after_syscall(UInt number, const UWord *args, SysRes result)
         break;
     case __NR_fsync:
     case __NR_fdatasync:
-        if (is_pool_fd((Int)args[0]))
+        if (follows_registrations())
+            after_fsync_of_any_file((Int)args[0]);
+        else if (is_pool_fd((Int)args[0]))
             log_sync(CL_FSYNC, 0, session->pool_bytes);
         break;
     case __NR_open:

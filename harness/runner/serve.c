@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -26,9 +27,41 @@ void send_reply(enum cl_reply_kind kind, int status)
         _exit(0);
 }
 
-void accept_request(void)
+/* `crashline pmreorder` sets this to all of a log's markers, and makes each an operation. A run
+ * sees those that have been passed. */
+static void show_markers(int64_t count)
+{
+    static const char *all;
+    static char *passed;
+    char **entry = environment_entry("PMREORDER_MARKERS");
+    if (!entry)
+        return;
+    if (!all) {
+        all = *entry;
+        passed = strdup(all);
+    }
+    if (!passed)
+        _exit(1);
+    const char *end = strchr(all, '=');
+    for (int64_t left = count; left > 0 && *end; left--)
+        end = strchrnul(end + 1, '|');
+    snprintf(passed, end - all + 1 + (count == 0), "%s", all);
+    *entry = passed;
+}
+
+static void show_operations(int64_t count)
 {
     static char setting[64];
+    char **entry = environment_entry(OPERATIONS_DONE_VARIABLE);
+    if (entry) {
+        snprintf(setting, sizeof setting, OPERATIONS_DONE_VARIABLE "=%" PRId64, count);
+        *entry = setting;
+    }
+    show_markers(count);
+}
+
+void accept_request(void)
+{
     struct cl_request request;
     ssize_t bytes;
     do
@@ -36,17 +69,14 @@ void accept_request(void)
     while (bytes < 0 && errno == EINTR);
     if (bytes != sizeof request)
         _exit(0);
-    char **entry = environment_entry(OPERATIONS_DONE_VARIABLE);
-    if (entry) {
-        snprintf(setting, sizeof setting, OPERATIONS_DONE_VARIABLE "=%" PRId64,
-                 request.operations_done);
-        *entry = setting;
-    }
+    show_operations(request.operations_done);
     lseek(STDIN_FILENO, 0, SEEK_SET);
 }
 
 void announce(bool suitable)
 {
+    /* The in-process loop puts memory back as it is now, and the variables must survive that. */
+    show_operations(0);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     send_reply(suitable ? CL_READY : CL_UNSUITABLE, 0);
     if (!suitable)

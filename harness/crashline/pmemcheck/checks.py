@@ -1,0 +1,165 @@
+"""The engine's linear pass, and which of its notes are the program's own affair."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cache
+from itertools import takewhile
+from pathlib import PurePath
+from typing import NamedTuple
+
+from crashline import _engine
+from crashline.symbols import Stack, is_library, unresolved
+
+_POOL_LIBRARY = re.compile(r"libpmem(obj|log|blk|pool)\b")
+_PRIMITIVE = re.compile(r"pmemobj_x?(persist|flush|drain)(@.*)?")
+_LOCK_CALL = re.compile(
+    r"_*(pthread_(mutex|spin|rwlock|cond|barrier)|sem|mtx|pmemobj_\w+lock)[\w@.]*"
+)
+
+
+class Fault(IntEnum):
+    """As in harness/engine/lint.hpp."""
+
+    MISSING_FLUSH = 0
+    MISSING_FENCE = 1
+    OUTSIDE_TRANSACTION = 2
+    OVERLAPPING_TRANSACTIONS = 3
+    OPEN_TRANSACTION = 4
+    REDUNDANT_FLUSH = 5
+    NEEDLESS_FLUSH = 6
+    OVERWRITTEN_STORE = 7
+    NEEDLESS_FENCE = 8
+
+    @property
+    def kind(self) -> str:
+        return self.name.lower().replace("_", "-")
+
+    @property
+    def costs_only_time(self) -> bool:
+        return self >= Fault.REDUNDANT_FLUSH
+
+
+class Note(NamedTuple):
+    """See harness/engine/lint.hpp. A stack is innermost first, with the libraries' frames."""
+
+    fault: Fault
+    stack: Stack
+    earlier_stack: Stack
+    address: int
+    size: int
+    flushed: bool = False
+    routine: bool = False
+    transaction: int = 0
+    nesting: int = 0
+    earlier_address: int = 0
+    earlier_size: int = 0
+    earlier_transaction: int = 0
+    times: int = 1
+    total_size: int = 0
+
+
+class Totals(NamedTuple):
+    stores: int
+    flushes: int
+    fences: int
+    transactions: int
+    registrations: int
+    excused_bytes: int
+    signature: bytes
+
+
+def _library_part(stack: Stack) -> Stack:
+    return list(takewhile(is_library, stack))
+
+
+def is_deliberate_lock(stack: Stack) -> bool:
+    """The locks inside exit, printf or malloc are fences too (P6), but nobody relies on them."""
+    inside = _library_part(stack)
+    if inside:
+        called_by_program = len(inside) < len(stack)
+        is_atomic = PurePath(inside[-1].object).name.startswith("libatomic")
+        return called_by_program and (is_atomic or bool(_LOCK_CALL.fullmatch(inside[-1].function)))
+    # A static program has the C library inside it, where only exit is known by its name.
+    names = [frame.function for frame in stack]
+    return not ("__run_exit_handlers" in names and names[0].startswith("_"))
+
+
+def uses_pool_library(stack: Stack) -> bool:
+    return any(_POOL_LIBRARY.match(PurePath(frame.object).name) for frame in stack)
+
+
+def _is_pool_librarys_own(stack: Stack) -> bool:
+    inside = _library_part(stack)
+    return uses_pool_library(inside) and not _PRIMITIVE.fullmatch(inside[-1].function)
+
+
+def _is_beyond_the_program(note: Note) -> bool:
+    """Time that a library wastes by itself is nothing that its caller can put right."""
+    if not note.fault.costs_only_time:
+        return False
+    inside = _library_part(note.stack)
+    if inside and (
+        note.routine or (note.fault is Fault.NEEDLESS_FENCE and "libpmem" not in inside[0].object)
+    ):
+        return True
+    return _is_pool_librarys_own(note.stack) or (
+        note.fault is Fault.OVERWRITTEN_STORE and _is_pool_librarys_own(note.earlier_stack)
+    )
+
+
+@dataclass
+class Checks:
+    """One pass. The fields are those of LintSettings in harness/engine/lint.hpp."""
+
+    caches_survive: bool = False
+    transactions_only: bool = False
+    as_pmemcheck: bool = False
+    ignores_instructions: bool = False
+    clflush_needs_fence: bool = False
+    aligns_claims: bool = False
+    rewrite_window: int = 0
+    listed_max: int = 0
+    on_message: Callable[[bytes], None] = lambda _: None
+    on_report_request: Callable[[], None] = lambda: None
+
+    def __post_init__(self) -> None:
+        self._native = _engine.Linter(self)
+        self._stack: Callable[[int], Stack] = lambda _: []
+
+    def is_deliberate(self, stack: int) -> bool:
+        return stack == 0 or is_deliberate_lock(self._stack(stack))
+
+    def listen_to(self, recording: _engine.Recording) -> None:
+        self._stack = lambda number: unresolved(recording.stack(number))
+        recording.add_listener(self._native)
+
+    def read(self, trace: _engine.Trace, stack: Callable[[int], Stack]) -> None:
+        self._stack = stack
+        self._native.read(trace)
+
+    @property
+    def totals(self) -> Totals:
+        return Totals(*self._native.totals())
+
+    def notes(self, stacks: Sequence[Stack]) -> tuple[list[Note], list[Note]]:
+        """The faults summed by their stacks, and the first `listed_max` of each kind singly."""
+        numbers: dict[object, int] = {}
+        places = [numbers.setdefault(tuple(stack), len(numbers)) for stack in ([], *stacks)]
+
+        @cache
+        def stack(number: int) -> Stack:
+            return stacks[number - 1] if 1 <= number <= len(stacks) else []
+
+        summed, listed = (
+            [
+                note
+                for fault, first, earlier, *rest in raw
+                if not _is_beyond_the_program(
+                    note := Note(Fault(fault), stack(first), stack(earlier), *rest)
+                )
+            ]
+            for raw in self._native.notes(places)
+        )
+        return summed, listed

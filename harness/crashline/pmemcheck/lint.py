@@ -1,0 +1,213 @@
+"""Lints a workload or a trace, and makes the report."""
+
+import hashlib
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import dropwhile
+from pathlib import Path
+
+from crashline.errors import CrashlineError
+from crashline.findings import fingerprint
+from crashline.pmemcheck.checks import Checks, Fault, Note, uses_pool_library
+from crashline.pmemcheck.suppressions import Suppression
+from crashline.recording import capture
+from crashline.report import Finding, Frame, Report, Step
+from crashline.settings import Domain, Target
+from crashline.symbols import Stack, place, users_part
+from crashline.terminal import counted
+from crashline.trace import Trace
+
+_CALL_PATHS_MAX = 4
+_POOL_SIGNATURES = (b"PMEMOBJ\0", b"PMEMLOG\0", b"PMEMBLK\0")
+# A program flushes and fences through a few helpers, whose own line would say nothing.
+_WRAPPER = re.compile(r"flush|fence|persist|drain|clwb|barrier", re.IGNORECASE)
+
+# What is counted, the summary, and what the earlier stack is.
+_TEXTS = {
+    Fault.MISSING_FLUSH: (
+        "range",
+        "The store at {} is never flushed, so a crash can lose it at any later time.",
+        "",
+    ),
+    Fault.MISSING_FENCE: (
+        "range",
+        "The store at {} is flushed or non-temporal, but no fence of that thread follows.",
+        "the flush",
+    ),
+    Fault.OUTSIDE_TRANSACTION: (
+        "store",
+        "The store at {} is to a range that was not added to a transaction, so it is not undone.",
+        "the transaction began",
+    ),
+    Fault.OVERLAPPING_TRANSACTIONS: (
+        "time",
+        "The range added at {} also belongs to another open transaction.",
+        "the other transaction added it",
+    ),
+    Fault.OPEN_TRANSACTION: ("transaction", "The transaction begun at {} never ends.", ""),
+    Fault.REDUNDANT_FLUSH: (
+        "time",
+        "The flush at {} repeats one that is still waiting for its fence.",
+        "the store",
+    ),
+    Fault.NEEDLESS_FLUSH: ("time", "The flush at {} has no store to write back.", ""),
+    Fault.OVERWRITTEN_STORE: (
+        "time",
+        "The store at {} overwrites one that is not durable yet.",
+        "the overwritten store",
+    ),
+    Fault.NEEDLESS_FENCE: ("time", "The fence at {} has no flush to complete.", ""),
+}
+
+
+def _blamed(stack: Stack, is_flush_or_fence: bool) -> Stack:
+    stack = users_part(stack)
+    if is_flush_or_fence:
+        return list(dropwhile(lambda frame: _WRAPPER.search(frame.function), stack)) or stack
+    return stack
+
+
+def _stacks(note: Note) -> tuple[Stack, Stack]:
+    flushes = note.fault in (Fault.REDUNDANT_FLUSH, Fault.NEEDLESS_FLUSH, Fault.NEEDLESS_FENCE)
+    return (
+        _blamed(note.stack, flushes),
+        _blamed(note.earlier_stack, note.fault is Fault.MISSING_FENCE),
+    )
+
+
+def _extent(note: Note) -> str:
+    text = counted(note.times, _TEXTS[note.fault][0])
+    if not note.size:
+        return text
+    first = f"{counted(note.size, 'byte')} at {note.address:#x}"
+    return first if note.times == 1 else f"{text}, the first of {first}"
+
+
+def _finding(notes: list[Note], reason: str | None) -> Finding:
+    """The notes are of one fault at one source line."""
+    fault = notes[0].fault
+    _, summary, earlier_text = _TEXTS[fault]
+    paths: dict[tuple[Frame, ...], Note] = {}
+    for note in sorted(notes, key=lambda note: -note.times):
+        known = paths.setdefault(key := tuple(_stacks(note)[0]), note)
+        if known is not note:
+            paths[key] = known._replace(times=known.times + note.times)
+    steps = []
+    for note in list(paths.values())[:_CALL_PATHS_MAX]:
+        stack, earlier = _stacks(note)
+        steps.append(Step(role="here", text=_extent(note), stack=stack))
+        if earlier:
+            steps.append(Step(role="earlier", text=earlier_text, stack=earlier))
+    blamed = steps[0].stack[:1]
+    where = place(blamed[0]) if blamed else f"offset {notes[0].address:#x}"
+    digest = hashlib.sha256(ascii((fault.kind, where, [f.function for f in blamed])).encode())
+    return Finding(
+        id=f"lint-{digest.hexdigest()[:12]}",
+        fingerprint=fingerprint(fault.kind, blamed),
+        kind=fault.kind,
+        summary=summary.format(where),
+        sources=[where] if blamed else [],
+        steps=steps,
+        count=sum(note.times for note in notes),
+        reason=reason,
+    )
+
+
+def report_of(
+    notes: Iterable[Note], suppressions: Sequence[Suppression] = (), *, strict: bool = False
+) -> Report:
+    """One finding for each kind of fault at each source line."""
+    groups: dict[tuple[object, ...], list[Note]] = defaultdict(list)
+    unused = dict.fromkeys(suppressions)
+    for note in notes:
+        rules = [rule for rule in suppressions if rule.covers(note)]
+        for rule in rules:
+            unused.pop(rule, None)
+        key = (rules[0].reason if rules else "", note.fault, *_stacks(note)[0][:1])
+        groups[key].append(note)
+    findings: list[Finding] = []
+    advice: list[Finding] = []
+    suppressed: list[Finding] = []
+    for (reason, *_), group in groups.items():
+        finding = _finding(group, str(reason) or None)
+        if reason:
+            suppressed.append(finding)
+        else:
+            (advice if group[0].fault.costs_only_time and not strict else findings).append(finding)
+    advice.sort(key=lambda finding: -(finding.count or 0))
+    return Report(
+        verdict="fail" if findings else "pass",
+        seconds=0,
+        findings=findings,
+        advice=advice or None,
+        suppressed=suppressed or None,
+        warnings=[f"The suppression of {rule} matched nothing." for rule in unused] or None,
+    )
+
+
+def _refuse_unannotated(trace: Trace | None, stacks: list[Stack], checks: Checks) -> None:
+    """These libraries keep volatile data in the pool, which only their annotations tell apart."""
+    signatures = (checks.totals.signature, trace.native.signature if trace else b"")
+    if checks.totals.registrations or not (
+        any(map(uses_pool_library, stacks)) or set(signatures) & set(_POOL_SIGNATURES)
+    ):
+        return
+    if trace and trace.info.imported_from:
+        step = "A store log holds none: run `crashline lint --pool FILE -- PROGRAM` instead."
+    elif trace and not trace.info.annotations:
+        step = "Record it again with --annotations."
+    else:
+        step = "This PMDK makes none: use one built with Valgrind support, such as Debian's."
+    raise CrashlineError(
+        "the pool is one of libpmemobj, libpmemlog or libpmemblk, whose volatile data cannot be "
+        f"told from a missing flush without their annotations. {step}"
+    )
+
+
+def lint(
+    source: Target | Path,
+    *,
+    suppressions: Sequence[Suppression] = (),
+    strict: bool = False,
+    transactions_only: bool = False,
+    domain: Domain = Domain.ADR,
+    output: Path | None = None,
+) -> Report:
+    """Lints a trace, or a workload as it runs; then `output` keeps its trace. Prints nothing."""
+    began = time.monotonic()
+    checks = Checks(caches_survive=domain is Domain.EADR, transactions_only=transactions_only)
+    trace = None
+    if isinstance(source, Target):
+        stacks, _ = capture(replace(source, annotations=True), output, checks.listen_to)
+    else:
+        trace, output = Trace(source), source
+        if len(trace.info.pools) > 1:
+            raise CrashlineError(f"{source} has several pools. Upgrade crashline.")
+        stacks = [trace.stack(number + 1) for number in range(len(trace.info.stacks))]
+        checks.read(trace.native, trace.stack)
+    totals = checks.totals
+    if totals.stores == 0:
+        raise CrashlineError(
+            "the trace holds no store to the pool, so there is nothing to check. "
+            "Record a workload that changes the pool."
+        )
+    _refuse_unannotated(trace, stacks, checks)
+
+    report = report_of(checks.notes(stacks)[0], suppressions, strict=strict)
+    warnings = report.warnings or []
+    if trace and trace.info.imported_from:
+        warnings.append(
+            "A store log shows no transactions, threads or msync, and shows a non-temporal store "
+            "as an ordinary one. Lint the program itself to have them checked."
+        )
+    elif trace and not trace.info.annotations:
+        warnings.append("The trace was recorded without --annotations, so has no transactions.")
+    report.warnings = warnings or None
+    report.stores = totals.stores
+    report.domain = domain.value
+    report.trace = str(output.absolute()) if output else None
+    report.seconds = round(time.monotonic() - began, 3)
+    return report

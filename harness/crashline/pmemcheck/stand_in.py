@@ -1,0 +1,228 @@
+"""Stands in for `valgrind --tool=pmemcheck`, or drives a real one."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import IO
+
+from crashline import _engine
+from crashline.errors import CrashlineError, ExitStatus
+from crashline.pmemcheck.checks import Checks, Fault, Note
+from crashline.pmemcheck.flags import Invocation
+from crashline.pmemcheck.lint import report_of
+from crashline.pmemcheck.lint_output import deliver_lint
+from crashline.pmemcheck.text_report import frame_text, parse_report, report_lines
+from crashline.processes import describe_status, program_environment, run_supervised
+from crashline.recording import run_recorded, valgrind_log
+from crashline.scratch import check_writable, scratch_folder
+from crashline.symbols import Stack, symbolize
+from crashline.terminal import inert, note
+from crashline.valgrind import SESSION_NAME, find_valgrind
+
+_LISTED_MAX = 10_000
+_LOG_BYTES_GUESS = 8 << 30
+
+
+def _users_environment() -> list[str]:
+    """A prefix that takes back the settings for PMDK which our other commands add."""
+    added = program_environment().keys() - os.environ.keys()
+    return ["env", *(f"--unset={name}" for name in sorted(added))] if added else []
+
+
+def _shell_status(status: int) -> int:
+    return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+
+@contextmanager
+def _open_log(call: Invocation) -> Iterator[IO[bytes]]:
+    name = call.log_path(os.getpid())
+    try:
+        log = Path(name).open("wb") if name else os.fdopen(os.dup(call.flags.log_fd), "wb")  # noqa: SIM115
+    except OSError as error:
+        raise CrashlineError(
+            f"cannot write {name or 'to --log-fd'}: {error.strerror}. Choose another --log-file."
+        ) from error
+    with log:
+        yield log
+
+
+class _Run:
+    """Our checks on one program, with everything that pmemcheck would print."""
+
+    def __init__(self, call: Invocation, recording: _engine.Recording, log: IO[bytes]) -> None:
+        self._flags = flags = call.flags
+        self._recording = recording
+        self._log = log
+        self._addresses: dict[object, int] = {}
+        self.checks = Checks(
+            transactions_only=flags.tx_only,
+            as_pmemcheck=True,
+            ignores_instructions=not flags.isa_rec,
+            clflush_needs_fence=flags.expect_fence_after_clflush,
+            aligns_claims=flags.flush_align,
+            rewrite_window=flags.indiff,
+            listed_max=_LISTED_MAX,
+            on_message=lambda text: self.say(text.decode(errors="replace")),
+            on_report_request=lambda: self.print_report(*self.notes(self.stacks())),
+        )
+        self.checks.listen_to(recording)
+
+    def say(self, *lines: str) -> None:
+        self._log.write("".join(f"=={os.getpid()}== {inert(line)}\n" for line in lines).encode())
+        self._log.flush()
+
+    def stacks(self) -> list[Stack]:
+        raw_stacks = self._recording.stacks()
+        distinct = list({raw for stack in raw_stacks for raw in stack})
+        frames = dict(zip(distinct, symbolize([[raw] for raw in distinct]), strict=True))
+        self._addresses = {frame: raw[0] for raw in sorted(distinct) for frame in frames[raw]}
+        return [[frame for raw in stack for frame in frames[raw]] for stack in raw_stacks]
+
+    def _frames(self, stack: Stack, depth: int) -> list[str]:
+        return [frame_text(self._addresses[frame], frame) for frame in stack[:depth]]
+
+    def notes(self, stacks: list[Stack]) -> tuple[list[Note], list[Note]]:
+        wanted = {fault for fault in Fault if not fault.costs_only_time}
+        if self._flags.flush_check:
+            wanted |= {Fault.REDUNDANT_FLUSH, Fault.NEEDLESS_FLUSH}
+        if self._flags.mult_stores:
+            wanted.add(Fault.OVERWRITTEN_STORE)
+        summed, listed = self.checks.notes(stacks)
+        return [n for n in summed if n.fault in wanted], [n for n in listed if n.fault in wanted]
+
+    def print_report(self, summed: list[Note], listed: list[Note]) -> None:
+        depth = self._flags.num_callers
+        self.say(*report_lines(summed, listed, lambda stack: self._frames(stack, depth)))
+        if self._flags.error_summary:
+            self.say(f"ERROR SUMMARY: {sum(each.times for each in summed)} errors")
+
+    def print_store_log(self, writer: _engine.StoreLogWriter, stacks: list[Stack]) -> None:
+        depth = self._flags.log_stores_stacktraces_depth
+        # pmreorder splits at these, as in C++'s `operator|`.
+        plain = str.maketrans("|;\n", "!, ")
+        frames = [
+            "".join(f";{text.translate(plain)}" for text in self._frames(stack, depth))
+            for stack in stacks
+        ]
+        self._log.write(f"=={os.getpid()}== START".encode())
+        writer.replay([text.encode(errors="replace") for text in frames], self._log.write)
+        self._log.write(b"|STOP\n")
+        self._log.flush()
+
+
+def _run_ours(call: Invocation) -> tuple[int, list[Note], int]:
+    """Returns the wait status, the notes and how many stores were checked."""
+    flags = call.flags
+    find_valgrind()
+    with (
+        _open_log(call) as log,
+        scratch_folder(_LOG_BYTES_GUESS * flags.log_stores) as scratch,
+        closing(
+            _engine.Recording(
+                pool=b"",
+                trace=b"",
+                trace_label=b"",
+                session=os.fsencode(scratch / SESSION_NAME),
+                image=os.fsencode(scratch / "image"),
+                op_functions=[],
+                annotations=True,
+            )
+        ) as recording,
+    ):
+        run = _Run(call, recording, log)
+        writer = None
+        if flags.log_stores:
+            writer = _engine.StoreLogWriter(
+                os.fsencode(scratch / "stores"),
+                flags.log_stores_stacktraces,
+                not flags.isa_rec,
+                flags.expect_fence_after_clflush,
+            )
+            recording.add_listener(writer)
+        if not call.quiet:
+            run.say("crashline, in place of pmemcheck", f"Command: {' '.join(call.program)}", "")
+        command = ["--trace-children=no", *call.for_valgrind, "--", *call.program]
+        status = run_recorded(command, recording, scratch, _users_environment())
+        if os.WIFSIGNALED(status):
+            note(f"The program {describe_status(status)}.{valgrind_log(scratch)}")
+        stacks = run.stacks()
+        if writer:
+            run.print_store_log(writer, stacks)
+        summed, listed = run.notes(stacks)
+        if flags.print_summary:
+            run.print_report(summed, listed)
+        return status, summed, run.checks.totals.stores
+
+
+def _run_real(call: Invocation) -> tuple[int, list[Note]]:
+    valgrind = shutil.which(call.flags.valgrind)
+    if not valgrind:
+        raise CrashlineError(
+            f"--valgrind {call.flags.valgrind} is not an executable file. Check its path."
+        )
+    if call.flags.log_stores and not call.flags.log_file:
+        raise CrashlineError("with --valgrind, the store log needs a place. Add --log-file=FILE.")
+    with scratch_folder(_LOG_BYTES_GUESS * call.flags.log_stores) as scratch:
+        ours = ["--print-summary=yes", "--error-summary=yes", f"--log-file={scratch}/log-%p"]
+        command = [valgrind, "--tool=pmemcheck", *call.given, *ours, *call.program]
+        status = run_supervised([*_users_environment(), *command], options=["wait-all"])
+        logs = sorted(scratch.glob("log-*"), key=lambda path: int(path.name[4:]))
+        if call.flags.log_file:
+            with _open_log(call) as copy:
+                for path in logs:
+                    with path.open("rb") as log:
+                        shutil.copyfileobj(log, copy)
+        notes = []
+        for path in logs or [Path(os.devnull)]:
+            with path.open(errors="replace") as text:
+                found = parse_report(iter(lambda: text.readline(1 << 20), ""))
+            # A child that goes on to exec leaves no report.
+            if found is None and (path in logs[:1] or not logs or status != 0):
+                raise CrashlineError(
+                    f"{valgrind} {describe_status(status)} with no whole report. Check that it has "
+                    f"the pmemcheck tool, or leave out --valgrind.{valgrind_log(scratch)}"
+                )
+            notes += found or []
+    return status, notes
+
+
+def run_pmemcheck(call: Invocation) -> int:
+    """Returns the exit status."""
+    began, flags = time.monotonic(), call.flags
+    json_path = Path(flags.report) if flags.report else None
+    if json_path:
+        check_writable(json_path)
+    if not shutil.which(call.program[0]):
+        raise CrashlineError(
+            f"the program {call.program[0]} is not an executable file. Check its path and its mode."
+        )
+    stores = None
+    if flags.valgrind:
+        status, notes = _run_real(call)
+    else:
+        status, notes, stores = _run_ours(call)
+    report = report_of(notes, strict=True)
+    report.stores, report.seconds = stores, round(time.monotonic() - began, 3)
+
+    if status != 0 and not notes and (json_path or flags.valgrind):
+        raise CrashlineError(
+            f"the program {describe_status(status)}, so there is no verdict. "
+            "Make it succeed by itself first."
+        )
+    if stores == 0:
+        message = (
+            "the program stored to no registered range, so nothing was checked. Map the pool with "
+            "PMDK, add --trace-children=yes if a script starts it, or use `crashline lint --pool`."
+        )
+        if status == 0 and (flags.error_exitcode or json_path):
+            raise CrashlineError(message)
+        note(f"crashline: warning: {message}", style="yellow")
+    if flags.valgrind:
+        failed = deliver_lint(report, json_path) is ExitStatus.FINDINGS
+        return (flags.error_exitcode or ExitStatus.FINDINGS) if failed else ExitStatus.PASS
+    if json_path:
+        report.write(json_path)
+    return flags.error_exitcode if notes and flags.error_exitcode else _shell_status(status)

@@ -1,0 +1,164 @@
+// The checks that need no oracle, in one pass over the events.
+#pragma once
+
+#include <array>
+#include <map>
+#include <unordered_map>
+
+#include "event.hpp"
+
+namespace crashline
+{
+
+enum class Fault : uint8_t {
+    MISSING_FLUSH,
+    MISSING_FENCE,
+    OUTSIDE_TRANSACTION,
+    OVERLAPPING_TRANSACTIONS,
+    OPEN_TRANSACTION,
+    REDUNDANT_FLUSH,
+    NEEDLESS_FLUSH,
+    OVERWRITTEN_STORE,
+    NEEDLESS_FENCE,
+};
+
+// One occurrence of a fault, or the first of several at the same stacks.
+struct Note {
+    Fault fault;
+    uint32_t stack = 0;
+    uint32_t earlier_stack = 0; // the flush, store or transaction that it goes with
+    uint64_t address = 0;       // an offset in the pool, if there is one
+    uint64_t bytes = 0;
+    bool flushed = false; // the earlier store was
+    bool routine = false; // in a library: a store of the same bytes again, or a flush only claimed
+    uint64_t transaction = 0, nesting = 0;
+    uint64_t earlier_address = 0, earlier_bytes = 0, earlier_transaction = 0;
+    uint64_t count = 1, total_bytes = 0;
+};
+
+struct LintSettings {
+    bool caches_survive = false; // P9
+    bool transactions_only = false;
+    // The rest serve pmemcheck's flags.
+    bool as_pmemcheck = false; // believe claimed flushes and fences, and count by store
+    bool ignores_instructions = false;
+    bool clflush_needs_fence = false;
+    bool aligns_claims = false;
+    uint64_t rewrite_window = 0; // an identical store fewer events later is excused
+    uint64_t listed_max = 0;     // how many occurrences of each fault to keep singly
+    // Whether the program meant the locked instruction at that stack as a fence.
+    std::function<bool(uint32_t stack)> is_deliberate;
+    // Gets CL_MESSAGE and CL_REPORT_NOW.
+    std::function<void(const Event &)> on_request;
+};
+
+// Ranges that do not overlap, each with the stack that added it.
+class Ranges
+{
+public:
+    struct Range {
+        uint64_t start, end;
+        uint32_t stack;
+    };
+
+    void add(Range range);
+    void remove(uint64_t start, uint64_t end);
+    // The lowest one that overlaps [start, end), or null.
+    [[nodiscard]] const Range *within(uint64_t start, uint64_t end) const;
+
+private:
+    std::map<uint64_t, Range> by_end_;
+};
+
+class Linter final : public Listener
+{
+public:
+    explicit Linter(LintSettings settings) : settings_(std::move(settings)) {}
+
+    void take(const Event &event, ThreadInfo thread) override;
+
+    struct Totals {
+        uint64_t stores = 0, flushes = 0, fences = 0, transactions = 0;
+        uint64_t registrations = 0, excused_bytes = 0;
+        std::string signature; // what was last stored at the start of the pool
+    };
+    [[nodiscard]] const Totals &totals() const { return totals_; }
+
+    struct Notes {
+        std::vector<Note> summed, listed;
+    };
+    // What would be wrong if the program ended now. Neighbouring stores that are not durable count
+    // as one if `places`, by stack, is the same for them.
+    [[nodiscard]] Notes notes(const std::vector<uint32_t> &places) const;
+
+private:
+    // The bytes of one line that a store was the last to write, while they are not durable.
+    struct Piece {
+        uint64_t bytes; // a bit for each
+        uint64_t event;
+        uint32_t stack;
+        uint32_t flusher = 0, flush_stack = 0; // the thread, or 0 while it is dirty
+    };
+    struct Line {
+        std::vector<Piece> pieces;
+        uint64_t address = 0;
+        std::array<uint8_t, LINE_BYTES> content;
+    };
+    using Lines = std::unordered_map<uint64_t, Line>;
+    // What a thread's next fence makes durable in one line.
+    struct Promise {
+        uint64_t line, bytes, last_event;
+    };
+    using TransactionId = std::pair<uint32_t, uint64_t>; // the process's, and its own
+    struct Transaction {
+        uint32_t stack = 0;
+        uint64_t nesting = 0;
+        Ranges ranges;
+        std::vector<uint32_t> threads; // all that have ever been in it
+    };
+    struct Thread {
+        std::vector<Promise> promises;
+        std::vector<TransactionId> transactions;
+        bool has_flushed = false; // since its last fence instruction
+        bool next_is_volatile = false;
+    };
+    struct Ledger {
+        std::map<std::tuple<Fault, uint32_t, uint32_t, bool>, Note> summed;
+        std::vector<Note> listed;
+        std::array<uint64_t, static_cast<size_t>(Fault::NEEDLESS_FENCE) + 1> counts{};
+        void add(const Note &note, uint64_t listed_max);
+    };
+
+    void store(const Event &event, Thread &thread);
+    void overwrite(Line &line, uint64_t bytes, const uint8_t *content, const Event &event);
+    void flush(const Event &event, uint64_t start, uint64_t end, Thread &thread);
+    bool flush_line(const Event &event, uint64_t offset, uint64_t bytes, Thread &thread);
+    void fence(const Event &event, Thread &thread);
+    void complete(Thread &thread);
+    void settle(const Promise &promise);
+    void forget(uint64_t start, uint64_t end);
+    void resize(const Event &event);
+    void annotation(const Event &event, Thread &thread, uint32_t pid);
+    void transaction(const Event &event, Thread &thread, TransactionId id);
+    void check_transactions(const Event &event, const Thread &thread);
+    void add_pending(Ledger &ledger, const std::vector<uint32_t> &places) const;
+    void note(const Note &note) { ledger_.add(note, settings_.listed_max); }
+    Line *find(uint64_t offset);
+    Line &find_or_add(uint64_t offset);
+    template <class Visit> void each_pending(uint64_t start, uint64_t end, const Visit &visit);
+
+    LintSettings settings_;
+    Totals totals_;
+    Ledger ledger_;
+    Lines lines_;
+    std::vector<Lines::node_type> spare_lines_;
+    Line *recent_ = nullptr;
+    uint64_t recent_offset_ = 0;
+    std::vector<Thread> threads_;
+    std::map<TransactionId, Transaction> transactions_;
+    Ranges ignored_; // by the checks on transactions
+    std::unordered_map<uint32_t, bool> deliberate_;
+    uint64_t base_ = 0;
+};
+
+} // namespace crashline

@@ -1,0 +1,112 @@
+// pmemcheck's store log: reading one into a trace, and writing one for pmreorder.
+#pragma once
+
+#include <optional>
+
+#include "lint.hpp"
+#include "trace.hpp"
+
+namespace crashline
+{
+
+struct ImportSettings {
+    std::string log_label;
+    std::string image_path; // if empty, the log is only surveyed
+    std::string trace_path, trace_label;
+    std::string only_file; // as the log names it; if empty, there must be stores to just one
+    bool markers_are_operations = false;
+};
+
+class LogImporter
+{
+public:
+    LogImporter(ImportSettings settings, const Heartbeat &heartbeat);
+
+    // Takes records, each ended by `|`. `position` is that of the first byte in the log.
+    void feed(std::string_view text, uint64_t position);
+    // Throws if the last record was left unfinished.
+    void check_whole() const;
+    void finish(std::string_view info)
+    {
+        if (writer_)
+            writer_->finish(info);
+    }
+
+    struct Marker {
+        std::string text;
+        bool follows_barrier; // a fence completed a flush since the marker before
+    };
+    struct Findings {
+        uint64_t stores = 0, flushes = 0, fences = 0;
+        uint64_t stray_stores = 0;       // to memory of no file
+        bool may_lack_offset = false;    // some were to a part of the file, said to start at 0
+        std::vector<std::string> files;  // those with stores, in order
+        std::vector<std::string> stacks; // as text
+        std::vector<Marker> markers;     // only if they are operations
+    };
+    [[nodiscard]] const Findings &found() const { return found_; }
+
+private:
+    struct Registration {
+        std::string path;
+        uint64_t base; // an address less its offset
+        bool is_doubtful;
+        std::optional<bool> is_wanted; // known from its first store on
+    };
+    struct Hasher : std::hash<std::string_view> {
+        using is_transparent = void;
+    };
+
+    // These return false for the start of a record that has a `|` in a name.
+    bool record(std::string_view text);
+    bool store(std::string_view fields);
+    bool register_file(std::string_view fields);
+    void flush(std::string_view fields);
+    void flush_lines(uint64_t start, uint64_t end);
+    void marker(std::string_view text);
+    bool wants(Registration &registration);
+    uint32_t stack_number(std::string_view frames);
+    void emit(Event &&event);
+
+    ImportSettings settings_;
+    std::optional<TraceWriter> writer_;
+    uint64_t pool_bytes_ = POOL_MAX_BYTES;
+    Findings found_;
+    Ranges mapped_; // each with the number of its registration for a stack
+    std::vector<Registration> registrations_;
+    std::map<std::tuple<std::string, uint64_t, bool>, uint32_t> registration_numbers_;
+    std::unordered_map<std::string, uint32_t, Hasher, std::equal_to<>> stack_numbers_;
+    uint64_t stack_bytes_ = 0;
+    Mapping dirty_; // a bit for each line that was stored to since its last flush
+    std::string unfinished_;
+    uint64_t position_ = 0; // of the record in hand
+    bool has_flushed_ = false, had_barrier_ = false;
+};
+
+// Stacks are known only after the run, so the records wait in a scratch file until then.
+class StoreLogWriter final : public Listener
+{
+public:
+    StoreLogWriter(const std::string &scratch_path, bool with_stacks, bool ignores_instructions,
+                   bool clflush_needs_fence);
+
+    void take(const Event &event, ThreadInfo thread) override;
+    // Hands over the records in blocks, with `frames[stack - 1]` after each store.
+    void replay(const std::vector<std::string> &frames,
+                const std::function<void(std::string_view)> &write);
+
+private:
+    void put_store(const Event &event);
+    void put_flush(uint64_t address, uint64_t bytes);
+    void put_number(uint64_t value);
+    void spill();
+
+    File file_;
+    bool with_stacks_, ignores_instructions_, clflush_needs_fence_;
+    std::string block_;
+    std::vector<size_t> block_sizes_;
+    uint64_t spilled_bytes_ = 0;
+    uint64_t base_ = 0;
+};
+
+} // namespace crashline

@@ -1,0 +1,18 @@
+"""libsimurghfs lints clean, apart from the words that its recovery rebuilds."""
+
+from pathlib import Path
+
+from crashline.fs.driver import RESET, Driver
+from crashline.fs.sequences import sequences
+from crashline.fs.workload import DEFAULT_VOLUME_BYTES
+from crashline.pmemcheck.lint import lint
+from crashline.pmemcheck.suppressions import load_suppressions
+from lint.common import found
+
+
+def test_every_workload_of_one_operation(here):
+    accepted = load_suppressions(Path(__file__).with_name("simurghfs.toml"))
+    workloads = [each for each in sequences(1) if each.volume_bytes == DEFAULT_VOLUME_BYTES]
+    calls = [call for workload in workloads for call in (RESET, *workload.calls)]
+    report = lint(Driver().target(calls, DEFAULT_VOLUME_BYTES, here), suppressions=accepted)
+    assert found(report.findings) == [] and report.stores > 1000
