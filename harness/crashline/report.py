@@ -27,6 +27,45 @@ class Step(BaseModel):
     text: str
     stack: list[Frame]
     in_recovery: bool = False
+    event: int | None = None
+    offset: int | None = None
+
+
+class Event(BaseModel):
+    """One row of a timeline: an event of the trace, or `count` like ones in a row."""
+
+    index: int
+    kind: Literal["store", "flush", "fence", "sync", "marker"]
+    name: str
+    thread: int
+    offset: int | None = None
+    size: int | None = None
+    fate: Literal["lost", "torn", "survived", "persisted"] | None = None
+    frame: Frame | None = None
+    count: int = 1
+    omitted_before: int = 0
+
+
+class Timeline(BaseModel):
+    """What happened to some cache lines. Events from the index `crash` on never took place."""
+
+    lines: list[int]
+    events: list[Event]
+    crash: int
+    omitted_lines: int = 0
+
+
+class ModelStep(BaseModel):
+    action: str
+    actor: str | None = None
+    changes: list[str]
+
+
+class Behaviour(BaseModel):
+    """A counterexample from TLC. `ending` says how it goes on, and what is not shown."""
+
+    steps: list[ModelStep]
+    ending: list[str] = []
 
 
 class Finding(BaseModel):
@@ -44,6 +83,8 @@ class Finding(BaseModel):
     count: int | None = None
     reason: str | None = None
     workload: str | None = None
+    timeline: Timeline | None = None
+    counterexample: Behaviour | None = None
 
 
 class ModelResult(BaseModel):
@@ -51,6 +92,18 @@ class ModelResult(BaseModel):
     expected: Literal["holds", "violated"]
     outcome: Literal["holds", "violated"]
     distinct_states: int
+    counterexample: Behaviour | None = None
+
+
+class Check(BaseModel):
+    """One of a gate's checks. `problems` says why it has not `passed`."""
+
+    name: str
+    kind: str
+    expected: str
+    passed: bool
+    problems: list[str] = []
+    report: "Report"
 
 
 class Report(BaseModel):
@@ -86,9 +139,13 @@ class Report(BaseModel):
     workloads: int | None = None
     bounded_workloads: list[str] | None = None
     failing_workloads: int | None = None
+    checks: list[Check] | None = None
 
     def write(self, path: Path) -> None:
         """Writes the report atomically, leaving out the fields that do not apply."""
         fields = self.model_dump(by_alias=True, exclude_none=True)
         with atomic_output(path) as partial:
             partial.write_text(json.dumps(fields, indent=2) + "\n")
+
+
+Check.model_rebuild()
