@@ -134,6 +134,7 @@ class Report(BaseModel):
     warnings: list[str] | None = None
     models: list[ModelResult] | None = None
     stores: int | None = None
+    excused_bytes: int | None = None
     advice: list[Finding] | None = None
     suppressed: list[Finding] | None = None
     workloads: int | None = None
