@@ -21,16 +21,23 @@ file(GLOB preload_sources CONFIGURE_DEPENDS preload/*.c)
 add_library(simurghfs-core OBJECT ${library_sources})
 add_library(simurghfs SHARED $<TARGET_OBJECTS:simurghfs-core>)
 
-add_library(simurghfs-preload MODULE ${preload_sources} $<TARGET_OBJECTS:simurghfs-core>)
+add_library(simurghfs-layer OBJECT ${preload_sources})
+target_compile_options(simurghfs-layer PRIVATE $<$<C_COMPILER_ID:GNU>:-Wno-missing-attributes>)
+add_library(simurghfs-preload MODULE $<TARGET_OBJECTS:simurghfs-layer>
+            $<TARGET_OBJECTS:simurghfs-core>)
 target_link_libraries(simurghfs-preload PRIVATE ${CMAKE_DL_LIBS})
-target_compile_options(simurghfs-preload PRIVATE $<$<C_COMPILER_ID:GNU>:-Wno-missing-attributes>)
 
-# The same code with its steps visible, for tests.
-add_library(simurghfs-steps SHARED ${library_sources})
-target_compile_definitions(simurghfs-steps PRIVATE SIMURGH_STEPS)
-set_target_properties(simurghfs-steps PROPERTIES EXPORT_COMPILE_COMMANDS OFF
+# The test build: the same code with its steps visible and its faults to choose from.
+add_library(simurghfs-steps-core OBJECT ${library_sources})
+target_compile_definitions(simurghfs-steps-core PRIVATE SIMURGH_STEPS)
+add_library(simurghfs-steps SHARED $<TARGET_OBJECTS:simurghfs-steps-core>)
+add_library(simurghfs-preload-steps MODULE $<TARGET_OBJECTS:simurghfs-layer>
+            $<TARGET_OBJECTS:simurghfs-steps-core>)
+target_link_libraries(simurghfs-preload-steps PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(simurghfs-steps-core simurghfs-steps PROPERTIES EXPORT_COMPILE_COMMANDS OFF
                       INTERPROCEDURAL_OPTIMIZATION OFF)
 
-install(TARGETS simurghfs simurghfs-preload simurghfs-steps DESTINATION crashline/simurghfs/lib)
+install(TARGETS simurghfs simurghfs-preload simurghfs-steps simurghfs-preload-steps
+        DESTINATION crashline/simurghfs/lib)
 install(FILES include/simurghfs.h DESTINATION crashline/simurghfs/include)
 install(FILES simurghfs.pc DESTINATION crashline/simurghfs/lib/pkgconfig)

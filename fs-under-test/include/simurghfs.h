@@ -161,6 +161,13 @@ void simurgh_closedir(struct simurgh_stream *stream);
 /* Only in libsimurghfs-steps: called before each protocol step with the name of its action in
  * tla/, and the offset of the object, word or lock that it works on. */
 extern void (*simurgh_step_hook)(const char *action, uint64_t subject);
+
+/* Seeds one of the faults of docs/faults.md in this process and its later children, in place of
+ * any other. NULL or "" means none, and an unknown name gives EINVAL. At the start the fault is the
+ * one that the environment variable SIMURGH_FAULT names. */
+int simurgh_set_fault(const char *name);
+/* NULL after the last. */
+const char *simurgh_fault_name(unsigned index);
 #endif
 
 #pragma GCC visibility pop

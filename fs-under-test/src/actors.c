@@ -4,6 +4,8 @@
  * EOWNERDEAD to exactly one thread, only after the kernel has seen the holder exit, and to the next
  * one if that helper dies too. A holder that is slow or stopped gives EBUSY for ever.
  */
+#include <linux/futex.h>
+
 #include "volume.h"
 
 #define FAST_THREAD_LOCAL static _Thread_local __attribute__((tls_model("initial-exec")))
@@ -51,6 +53,8 @@ static void help(struct simurgh *v, struct actor *dead)
         commit(v, dead);
     else
         STEP(Retract, dead->id);
+    if (FAULT(without_owner))
+        memset(dead->job.objects, 0, sizeof dead->job.objects);
     actor_clean_up(v, dead);
     STEP(Help_Done, dead->id);
 }
@@ -68,8 +72,13 @@ static bool claim(struct simurgh *v, struct actor *actor)
 void actor_help_if_dead(struct simurgh *v, uint32_t id)
 {
     struct actor *actor = &v->shared->actors[id - 1];
+    if (FAULT(without_claim) && LOAD(actor->alive.__data.__lock) & FUTEX_OWNER_DIED) {
+        STEP(Timeout_Claim, id);
+        help(v, actor);
+        return;
+    }
     int result = pthread_mutex_trylock(&actor->alive);
-    if (result == EOWNERDEAD) {
+    if (result == EOWNERDEAD || (FAULT(without_death_test) && result == EBUSY)) {
         STEP(Timeout_Claim, id);
         help(v, actor);
     }

@@ -43,6 +43,8 @@ uint64_t lock_await(struct simurgh *v, const uint64_t *lock)
         uint64_t word = LOAD(*lock);
         if (!(word & LOCK_HOLDER))
             return word;
+        if (FAULT(stale_lock_stamp))
+            faulty_rob_unstamped(lock, word);
         wait_for(v, &waiting, word & LOCK_HOLDER);
     }
 }
@@ -61,6 +63,8 @@ void lock_take(struct simurgh *v, struct actor *self, uint64_t key)
         lock_watch(v, lock_at(v, key));
         STEP(Lock, key);
     } while (!lock_try(self, lock_at(v, key)));
+    if (FAULT(stale_lock_stamp))
+        faulty_stamp_lock(self, lock_at(v, key));
 }
 
 void lock_release_all(struct simurgh *v, struct actor *self)

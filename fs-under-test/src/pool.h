@@ -5,6 +5,7 @@
 #include <libpmem2.h>
 #include <stdbool.h>
 
+#include "faults.h"
 #include "format.h"
 #include "simurghfs.h"
 

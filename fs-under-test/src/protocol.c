@@ -32,16 +32,32 @@ static bool is_directory(const struct simurgh *v, uint64_t inode)
     return inode && kind_of(v, inode) == DIRECTORIES;
 }
 
+static bool crosses(const struct request *request)
+{
+    return request->change == RENAME && request->from && request->to &&
+           request->from->dir.inode != request->to->dir.inode;
+}
+
+static uint64_t name_key(const struct simurgh *v, const struct place *place)
+{
+    return row_key(v, place->dir.inode, first_row(place->name.hash));
+}
+
+static uint64_t log_key(const struct simurgh *v, uint64_t dir)
+{
+    return key_of(v, &((struct directory_shadow *)shadow_of(v, dir))->log);
+}
+
 static void first_keys(const struct simurgh *v, const struct request *request, struct keys *keys)
 {
     const struct place *from = request->from, *to = request->to;
     keys->count = 0;
     if (from)
-        add_key(keys, row_key(v, from->dir.inode, first_row(from->name.hash)));
-    if (to)
-        add_key(keys, row_key(v, to->dir.inode, first_row(to->name.hash)));
-    if (request->change == RENAME && from && to && from->dir.inode != to->dir.inode)
-        add_key(keys, key_of(v, &((struct directory_shadow *)shadow_of(v, from->dir.inode))->log));
+        add_key(keys, name_key(v, from));
+    if (to && !(FAULT(without_target_lock) && request->change == RENAME))
+        add_key(keys, name_key(v, to));
+    if (crosses(request) && !FAULT(without_log_lock))
+        add_key(keys, log_key(v, from->dir.inode));
 }
 
 /* The locks that only the search shows to be needed: Lacking in the model. */
@@ -50,12 +66,13 @@ static void add_lacking(const struct simurgh *v, const struct job *job, struct k
     uint64_t loser = job->objects[LOSER];
     uint64_t counted = job->change == LINK ? job->objects[INODE] : loser;
     bool source_is_dir = is_directory(v, job->objects[INODE]);
-    if (counted && !is_directory(v, counted))
+    if (counted && !is_directory(v, counted) && !FAULT(without_inode_lock))
         add_key(keys, file_key(v, counted));
-    if (is_directory(v, loser) && (job->change == RMDIR || source_is_dir))
+    if (is_directory(v, loser) && (job->change == RMDIR || source_is_dir) &&
+        !FAULT(without_victim_rows))
         for (unsigned row = 0; row < ROWS; row++)
             add_key(keys, row_key(v, loser, row));
-    if (moves(job) && source_is_dir)
+    if (moves(job) && source_is_dir && !FAULT(without_tree_lock))
         add_key(keys, TREE_KEY);
 }
 
@@ -65,6 +82,12 @@ static int lock_and_search(struct simurgh *v, struct actor *self, const struct r
 {
     struct keys keys;
     first_keys(v, request, &keys);
+    if (FAULT(without_lock_order) && crosses(request)) {
+        lock_take(v, self, name_key(v, request->from));
+        lock_take(v, self, name_key(v, request->to));
+        lock_take(v, self, log_key(v, request->from->dir.inode));
+        memcpy(self->held, keys.sorted, keys.count * sizeof *keys.sorted);
+    }
     for (;;) {
         while (self->held_count < keys.count)
             lock_take(v, self, keys.sorted[self->held_count]);
@@ -161,6 +184,8 @@ static bool prepare(struct simurgh *v, struct actor *self, const struct request 
 {
     struct job *job = &self->job;
     const uint64_t *objects = job->objects;
+    if (FAULT(without_row_links))
+        faulty_remember_links(v, job);
     if (job->change == CREATE && !new_inode(v, self, request))
         return false;
     if (!new_entry(v, self, &request->to->name))
@@ -190,6 +215,8 @@ static bool prepare(struct simurgh *v, struct actor *self, const struct request 
 
 static void set_word(struct simurgh *v, uint64_t offset, uint64_t value)
 {
+    if (FAULT(without_redo) && LOAD(*word_at(v, offset)) == value)
+        return;
     STORE(*word_at(v, offset), value);
     pm_flush(&v->pool, at(v, offset), sizeof value);
 }
@@ -202,7 +229,8 @@ static void drop_victim(struct simurgh *v, struct actor *self)
     object_invalidate(v, self, job->objects[VICTIM]);
     if (job->links > 0 || job->pinned) {
         STEP(Delete3_DropLink, loser);
-        STORE(inode_at(v, loser)->links, job->links);
+        struct inode *inode = inode_at(v, loser);
+        STORE(inode->links, FAULT(link_dropped_twice) ? inode->links - 1 : job->links);
     } else {
         STEP(Delete3_InvalidateInode, loser);
         object_invalidate(v, self, loser);
@@ -219,14 +247,31 @@ void finish_rename(struct simurgh *v, uint64_t from, uint64_t to, uint64_t slot)
     pm_fence(&v->pool);
 }
 
+static void commit_removal(struct simurgh *v, struct actor *self)
+{
+    const struct job *job = &self->job;
+    if (FAULT(without_slot_first)) {
+        drop_victim(v, self);
+        object_release(v, job->objects[VICTIM]);
+    }
+    STEP(Delete5_ClearSlot, job->from);
+    set_word(v, job->from, 0);
+    pm_fence(&v->pool);
+    if (!FAULT(without_slot_first))
+        drop_victim(v, self);
+    if (FAULT(empty_block_freed))
+        faulty_free_empty_blocks(v, self);
+}
+
 static void commit_rename(struct simurgh *v, struct actor *self, uint64_t slot)
 {
     const struct job *job = &self->job;
     /* Recovery allocates nothing, so the new slot must exist before the mark does. */
     if (job->tail)
         pm_fence(&v->pool);
+    uint64_t mark = moves(job) ? SLOT_MOVE : FAULT(without_slot_mark) ? 0 : SLOT_RENAME;
     STEP(Rename5_RedirectSlot, job->from);
-    set_word(v, job->from, slot | (moves(job) ? SLOT_MOVE : SLOT_RENAME));
+    set_word(v, job->from, slot | mark);
     pm_fence(&v->pool);
     finish_rename(v, job->from, job->to, slot);
     if (moves(job) && is_directory(v, job->objects[INODE])) {
@@ -260,15 +305,14 @@ void commit(struct simurgh *v, struct actor *self)
     uint64_t slot = job->tag | job->objects[NEW_ENTRY];
     stamp_all(v, job);
     if (job->change == UNLINK || job->change == RMDIR) {
-        STEP(Delete5_ClearSlot, job->from);
-        set_word(v, job->from, 0);
-        pm_fence(&v->pool);
-        drop_victim(v, self);
+        commit_removal(v, self);
         return;
     }
     dir_note_inode(v, job->to, job->objects[INODE]);
     if (job->tail) {
         STEP(Create4_LinkBlock, job->tail);
+        if (FAULT(without_row_links))
+            faulty_restore_links(v, job);
         set_word(v, job->tail, job->objects[NEW_BLOCK]);
     }
     if (job->change == RENAME) {

@@ -142,12 +142,13 @@ static int mark_slot(struct marking *m, uint64_t dir, const uint64_t *slot, cons
     struct name name = name_of(entry->name, entry->length);
     uint64_t hash = name.hash;
     bool belongs = *slot >> SLOT_TAG_SHIFT == (uint16_t)hash;
-    if (belongs && *slot & SLOT_MARKS) {
+    bool marked = belongs && *slot & SLOT_MARKS;
+    for (int level = 0; level < levels; level++)
+        belongs &= next_row(&hash) == rows[level];
+    if (marked || (FAULT(without_slot_mark) && !belongs)) {
         int error = push(m, &m->renames, dir);
         return error ? error : push(m, &m->renames, position);
     }
-    for (int level = 0; level < levels; level++)
-        belongs &= next_row(&hash) == rows[level];
     if (!belongs || !reach(m, *slot & SLOT_ENTRY))
         return corrupt(m, "a name is in a slot where it does not belong", position);
     /* The search ends here at the latest, so it meets only slots that have been checked. */
@@ -337,7 +338,7 @@ int recover(struct simurgh *v, struct simurgh_cause *cause)
     if (!m.reached)
         return refuse(cause, ENOMEM, "there is not enough memory to recover it");
     int error = check_slab_table(&m);
-    if (!error) {
+    if (!error && !FAULT(without_recovery_flush)) {
         /* The last user may have died with the power on, leaving stores that only the cache holds.
          * An entry is durable before anything points to it. */
         STEP(Recover_FlushRows, 0);

@@ -139,7 +139,7 @@ void object_zero(struct simurgh *v, uint64_t object, enum kind kind)
     memset(word_at(v, object) + 1, 0, object_bytes(kind) - sizeof(uint64_t));
 }
 
-static void release(struct simurgh *v, uint64_t object)
+void object_release(struct simurgh *v, uint64_t object)
 {
     enum kind kind = kind_of(v, object);
     STEP(Free_Zero, object);
@@ -153,7 +153,7 @@ static void release_scrap(struct simurgh *v, struct actor *self)
 {
     if (owns(v, self, self->scrap)) {
         STORE(*word_at(v, self->scrap_link), 0);
-        release(v, self->scrap);
+        object_release(v, self->scrap);
     }
     STORE(self->scrap, 0);
 }
@@ -189,7 +189,7 @@ void objects_free_owned(struct simurgh *v, struct actor *self)
                 release_hash_blocks(v, self, at(v, object));
             else if (has_contents && kind_of(v, object) == INODES && inode_at(v, object)->map)
                 map_remove(v, self, at(v, object), 0, UINT64_MAX);
-            release(v, object);
+            object_release(v, object);
         }
         STORE(self->job.objects[role], 0);
     }

@@ -211,6 +211,7 @@ bool object_allocate(struct simurgh *v, struct actor *self, enum kind kind, enum
 void object_zero(struct simurgh *v, uint64_t object, enum kind kind);
 void object_clear_dirty(struct simurgh *v, uint64_t object);
 void object_invalidate(struct simurgh *v, const struct actor *self, uint64_t object);
+void object_release(struct simurgh *v, uint64_t object);
 void objects_free_owned(struct simurgh *v, struct actor *self);
 
 /* directory.c */

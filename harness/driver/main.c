@@ -19,6 +19,15 @@ void give_up(const char *format, ...)
 int main(int argc, char **argv)
 {
     umask(022);
+#ifdef SIMURGH_STEPS
+    static const char option[] = "--fault=";
+    if (argc > 1 && strncmp(argv[1], option, strlen(option)) == 0) {
+        if (simurgh_set_fault(argv[1] + strlen(option)) != 0)
+            give_up("The library has no such fault: %s.", argv[1]);
+        argc--;
+        argv++;
+    }
+#endif
     size_t bytes = argc >= 4 ? strtoul(argv[2], NULL, 10) : 0;
     if (argc == 4 && strcmp(argv[1], "prepare") == 0)
         return prepare(argv[3], bytes);

@@ -1,0 +1,68 @@
+/* The longer parts of seeded faults. The release build has none of this. */
+#include "volume.h"
+
+#ifdef SIMURGH_STEPS
+
+/* The top bit of the version stands for a timestamp that is still the last holder's. */
+#define LOCK_UNSTAMPED (1UL << 63)
+
+void faulty_stamp_lock(const struct actor *self, uint64_t *lock)
+{
+    uint64_t word = LOAD(*lock);
+    if ((word & LOCK_HOLDER) != self->id || !SWAP_IF(*lock, word, word | LOCK_UNSTAMPED))
+        return;
+    STEP(Lock_SetStamp, self->id);
+    (void)SWAP_IF(*lock, word | LOCK_UNSTAMPED, word);
+}
+
+void faulty_rob_unstamped(const uint64_t *lock, uint64_t word)
+{
+    if (word & LOCK_UNSTAMPED)
+        (void)SWAP_IF(*(uint64_t *)lock, word, word & ~(LOCK_UNSTAMPED | LOCK_HOLDER));
+}
+
+/* The format gives each row a link. Reading them all and storing them all makes them one field. */
+static _Thread_local struct {
+    uint64_t tail;
+    uint64_t links[ROWS];
+} remembered;
+
+static struct directory *block_of_tail(const struct simurgh *v, uint64_t tail)
+{
+    return at(v, tail - tail % sizeof(struct directory));
+}
+
+void faulty_remember_links(const struct simurgh *v, const struct job *job)
+{
+    remembered.tail = job->tail;
+    for (int row = 0; job->tail && row < ROWS; row++)
+        remembered.links[row] = LOAD(block_of_tail(v, job->tail)->rows[row].next);
+}
+
+void faulty_restore_links(struct simurgh *v, const struct job *job)
+{
+    struct row *rows = block_of_tail(v, job->tail)->rows;
+    for (int row = 0; remembered.tail == job->tail && row < ROWS; row++)
+        if (LOAD(rows[row].next) != remembered.links[row])
+            STORE(rows[row].next, remembered.links[row]);
+    remembered.tail = 0;
+}
+
+/* Delete's step 6, under the lock of one row for the blocks of all. */
+void faulty_free_empty_blocks(struct simurgh *v, struct actor *self)
+{
+    struct directory *dir = at(v, self->job.dir);
+    for (struct row *row = dir->rows; row < dir->rows + ROWS; row++) {
+        uint64_t block = LOAD(row->next);
+        if (!block || !dir_is_empty(v, block))
+            continue;
+        STEP(Delete6_UnlinkBlock, block);
+        STORE(row->next, 0);
+        v->pool.flush(&row->next, sizeof row->next);
+        v->pool.drain();
+        object_invalidate(v, self, block);
+        object_release(v, block);
+    }
+}
+
+#endif
