@@ -1,13 +1,15 @@
 """libsimurghfs lints clean, apart from the words that its recovery rebuilds."""
 
+import subprocess
 from pathlib import Path
 
 from crashline.fs.driver import RESET, Driver
 from crashline.fs.sequences import sequences
 from crashline.fs.workload import DEFAULT_VOLUME_BYTES
-from crashline.pmemcheck.lint import lint
+from crashline.pmemcheck.lint import lint, report_of
 from crashline.pmemcheck.suppressions import load_suppressions
-from lint.common import found
+from crashline.shell import fill_arguments, fill_script
+from lint.common import PMEMCHECK, found, real_notes
 
 
 def test_every_workload_of_one_operation(here):
@@ -16,3 +18,9 @@ def test_every_workload_of_one_operation(here):
     calls = [call for workload in workloads for call in (RESET, *workload.calls)]
     report = lint(Driver().target(calls, DEFAULT_VOLUME_BYTES, here), suppressions=accepted)
     assert found(report.findings) == [] and report.stores > 1000
+    assert report.warnings is None, "a suppression is no longer needed"
+    if PMEMCHECK:
+        target = Driver().target(calls, DEFAULT_VOLUME_BYTES, here)
+        subprocess.run(fill_script(target.setup, target.pool), shell=True, check=True)
+        real = report_of(real_notes(*fill_arguments(target.workload, target.pool)), accepted)
+        assert found(real.findings) == [] and real.suppressed

@@ -1,14 +1,10 @@
 """The cases in which pmemcheck or pmreorder differ from x86, as docs/migration.md lists them."""
 
-import os
-import re
 import struct
-import subprocess
-from pathlib import Path
 
 import pytest
 
-from lint.common import at, found, linted
+from lint.common import PMEMCHECK, at, found, linted, real_notes
 from support import tracefile as tf
 from support.harness import events_of, images_seen, new_pool
 
@@ -51,15 +47,6 @@ IMAGES = {
 }
 
 
-def real_errors(*command):
-    """pmemcheck's count for the first process, or None."""
-    environment = os.environ | {"PMEM_IS_PMEM_FORCE": "1", "PMEM2_FORCE_GRANULARITY": "CACHE_LINE"}
-    tool = [os.environ["PMEMCHECK"], "--tool=pmemcheck", "--log-file=real.log"]
-    subprocess.run([*tool, *command], env=environment, timeout=600)
-    counts = re.findall(r"ERROR SUMMARY: (\d+)", Path("real.log").read_text())
-    return int(counts[-1]) if counts else None
-
-
 @pytest.mark.parametrize("case", ROWS)
 def test_row(here, program, checks, case):
     faults, pmemcheck_errors = ROWS[case]
@@ -71,5 +58,6 @@ def test_row(here, program, checks, case):
         assert {tuple(struct.unpack_from("<Q", i, o)[0] for o in offsets) for i in images} == pairs
     if case == "pmem2_offset":
         assert [store.offset for store in events_of(here / "t.trace", tf.STORE)] == [4104]
-    if os.environ.get("PMEMCHECK"):
-        assert real_errors(program("gaps"), new_pool(8192), case) == pmemcheck_errors
+    if PMEMCHECK:
+        notes = real_notes(program("gaps"), new_pool(8192), case)
+        assert (None if notes is None else len(notes)) == pmemcheck_errors

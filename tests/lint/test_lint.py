@@ -13,7 +13,7 @@ from crashline.pmemcheck.lint import lint
 from crashline.pmemcheck.suppressions import Suppression, load_suppressions
 from crashline.recording import record
 from crashline.settings import Domain, Target
-from lint.common import at, found, linted, with_report
+from lint.common import PMEMCHECK, at, found, linted, real_notes, with_report
 from support import tracefile as tf
 from support.harness import crashline, new_pool
 
@@ -112,6 +112,9 @@ def test_bad_suppressions_are_refused(here, text, phrase):
 def test_correct_pmdk_programs_are_clean(here, program, library):
     report = linted(program("pmdk"), f"with_{library}", size=None)
     assert report.findings == [] and report.stores > 100
+    assert bool(report.excused_bytes) == (library == "libpmemobj")
+    if PMEMCHECK:
+        assert real_notes(program("pmdk"), "other.pool", f"with_{library}") == []
 
 
 def test_libpmemobj_needs_annotations_and_shows_a_forgotten_range(here, program):

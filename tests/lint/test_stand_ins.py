@@ -12,7 +12,7 @@ from crashline.pmemcheck.engines import parse_marker_engines, scopes_between
 from crashline.pmemcheck.flags import parse_command_line
 from crashline.pmemcheck.lint import report_of
 from crashline.pmemcheck.text_report import parse_report
-from lint.common import LOGGED_POOL, LOGS, at, fixture, found, with_report
+from lint.common import LOGGED_POOL, LOGS, PMEMCHECK, at, fixture, found, with_report
 from support.harness import crashline, logged, new_pool
 
 FORCED = {"PMEM_IS_PMEM_FORCE": "1"}
@@ -54,10 +54,8 @@ def test_all_seven_diagnostics_in_pmemchecks_form(here, program):
     assert [int(c.split(": ")[1].split()[0]) for c in counts(text)] == [2, 16, 1, 1, 1, 3, 3, 3, 14]
     findings = found(report_of(parse_report(text.splitlines())).findings)
     assert len(findings) == 5 and all(line == at("faults", kind) for kind, line in findings)
-    if os.environ.get("PMEMCHECK"):
-        driven = with_report(
-            "pmemcheck", "--valgrind", os.environ["PMEMCHECK"], "--log-file=r", *command
-        )
+    if PMEMCHECK:
+        driven = with_report("pmemcheck", "--valgrind", PMEMCHECK, "--log-file=r", *command)
         assert counts(Path("r").read_text()) == counts(text)
         assert driven.status == 1 and len(driven.findings) == 8
 
@@ -113,6 +111,7 @@ def test_a_real_report_becomes_findings(here):
     lines = {f["kind"]: f["sources"][0].removeprefix("gaps.c:") for f in result.findings}
     assert result.status == 1 and len(lines) == 8
     assert (lines["missing-fence"], lines["overlapping-transactions"]) == ("75", "80")
+    assert "whether it saw any store" in result.out
     assert parse_report(fixture("diagnostics.report").decode().splitlines()[:-1]) is None
 
 

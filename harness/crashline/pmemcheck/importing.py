@@ -22,7 +22,8 @@ _COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 
 LIMITS = (
     "A store log does not show threads, non-temporal stores, which records were one wide store, "
-    "or what system calls wrote. Some crash states are missing for that; "
+    "or what system calls wrote, and it hides a missing drain unless it was made with "
+    "--expect-fence-after-clflush=yes. Some crash states are missing for that; "
     "`crashline record` sees them all."
 )
 

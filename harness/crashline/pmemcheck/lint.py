@@ -207,6 +207,7 @@ def lint(
         warnings.append("The trace was recorded without --annotations, so has no transactions.")
     report.warnings = warnings or None
     report.stores = totals.stores
+    report.excused_bytes = totals.excused_bytes or None
     report.domain = domain.value
     report.trace = str(output.absolute()) if output else None
     report.seconds = round(time.monotonic() - began, 3)

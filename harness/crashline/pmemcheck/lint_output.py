@@ -45,6 +45,9 @@ def print_lint_report(report: Report, file: TextIO | None = None) -> None:
         *([f"{len(report.suppressed):,} suppressed"] if report.suppressed else []),
     ]
     scope = "" if report.stores is None else f" in {counted(report.stores, 'store')}"
+    if report.excused_bytes:
+        excused = counted(report.excused_bytes, "stored byte")
+        say(f"Not checked: {excused} that the program declared volatile or clean.", file=file)
     if report.findings:
         say(f"FAIL{scope}: {', '.join(counts)}.", style="bold red", file=file)
     else:

@@ -21,6 +21,10 @@ from crashline.verdict import attach_trace
 
 _MARKERS_VARIABLE = "PMREORDER_MARKERS"
 _MARKERS_MAX_BYTES = 120_000  # Linux passes no string of 128 KiB to a program
+_ONE_BY_ONE = (
+    "Each file was crashed by itself, with the others as they were at the start, so the order of "
+    "stores between files was not checked."
+)
 
 
 @contextmanager
@@ -85,7 +89,8 @@ def check_log(
             with log.open("rb") as source, (scratch / "log").open("wb") as copy:
                 shutil.copyfileobj(source, copy)
             log = scratch / "log"
-        for file in survey_log(log).files:
+        files = survey_log(log).files
+        for file in files:
             report = _check_file(log, os.fsdecode(file), oracle, search, default, engines)
             if report and total and not report.findings:
                 _add(report, total)
@@ -97,6 +102,9 @@ def check_log(
             "the engine is NoReorderNoCheck throughout, so nothing would be checked. "
             "Give -r ReorderFull, or with -x name a marker that the log has."
         )
+    if len(files) > 1:
+        total.exhaustive = False
+        total.warnings = [*(total.warnings or []), _ONE_BY_ONE]
     total.seconds = round(time.monotonic() - began, 3)
     return total
 

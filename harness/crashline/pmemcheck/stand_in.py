@@ -24,6 +24,10 @@ from crashline.valgrind import SESSION_NAME, find_valgrind
 
 _LISTED_MAX = 10_000
 _LOG_BYTES_GUESS = 8 << 30
+_REAL_LIMITS = (
+    "These are pmemcheck's results. It does not say whether it saw any store, and it passes a "
+    "missing drain and what system calls write. Without --valgrind those are checked."
+)
 
 
 def _users_environment() -> list[str]:
@@ -221,6 +225,7 @@ def run_pmemcheck(call: Invocation) -> int:
             raise CrashlineError(message)
         note(f"crashline: warning: {message}", style="yellow")
     if flags.valgrind:
+        report.warnings = [_REAL_LIMITS]
         failed = deliver_lint(report, json_path) is ExitStatus.FINDINGS
         return (flags.error_exitcode or ExitStatus.FINDINGS) if failed else ExitStatus.PASS
     if json_path:
