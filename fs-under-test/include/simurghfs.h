@@ -162,12 +162,14 @@ void simurgh_closedir(struct simurgh_stream *stream);
  * tla/, and the offset of the object, word or lock that it works on. */
 extern void (*simurgh_step_hook)(const char *action, uint64_t subject);
 
-/* Seeds one of the faults of docs/faults.md in this process and its later children, in place of
- * any other. NULL or "" means none, and an unknown name gives EINVAL. At the start the fault is the
- * one that the environment variable SIMURGH_FAULT names. */
-int simurgh_set_fault(const char *name);
-/* NULL after the last. */
+/* Seeds faults of docs/faults.md in this process and its later children, in place of any others.
+ * Commas part the names, and NULL or "" means none. An unknown name, or a second "drop-", gives
+ * EINVAL. At the start they are those of the environment variable SIMURGH_FAULT. */
+int simurgh_set_fault(const char *names);
+/* NULL after the last. The names that start with "drop-" each leave out one flush or fence. */
 const char *simurgh_fault_name(unsigned index);
+/* For one of those, the place in the source, such as "data.c:74". Otherwise "". */
+const char *simurgh_fault_place(unsigned index);
 #endif
 
 #pragma GCC visibility pop

@@ -153,6 +153,8 @@ ssize_t data_write(struct simurgh *v, struct actor *self, struct inode *inode, c
 {
     begin_change(v, inode);
     zero_in_block(v, inode, inode->size, offset);
+    if (FAULT(size_before_data) && offset + size > inode->size)
+        end_change(v, inode, offset + size);
     uint64_t done = 0;
     for (uint64_t part = 1; part && done < size; done += part) {
         char *to = byte_at(v, inode, offset + done);
@@ -173,7 +175,10 @@ void data_truncate(struct simurgh *v, struct actor *self, struct inode *inode, u
 {
     bool shrinks = size < inode->size;
     begin_change(v, inode);
-    zero_in_block(v, inode, inode->size, size);
+    if (FAULT(truncate_frees_first))
+        map_remove(v, self, inode, blocks_for(size), UINT64_MAX);
+    if (!FAULT(truncate_shows_tail))
+        zero_in_block(v, inode, inode->size, size);
     end_change(v, inode, size);
     if (shrinks)
         trim(v, self, inode);
@@ -199,7 +204,8 @@ int data_allocate(struct simurgh *v, struct actor *self, struct inode *inode, ui
             trim(v, self, inode);
             return -ENOSPC;
         }
-        map_run(v, words, count, self->loose.first * BLOCK_BYTES | MAP_UNWRITTEN);
+        uint64_t unwritten = FAULT(fallocate_shows_stale) ? 0 : MAP_UNWRITTEN;
+        map_run(v, words, count, self->loose.first * BLOCK_BYTES | unwritten);
         if (index * BLOCK_BYTES < inode->size)
             pm_fence(&v->pool);
         blocks_keep(self);

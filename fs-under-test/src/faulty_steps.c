@@ -3,6 +3,29 @@
 
 #ifdef SIMURGH_STEPS
 
+/* Here the verbs are in brackets, which keeps them out of the list of those that can be dropped. */
+
+void faulty_set_word(const struct pool *pool, uint64_t offset, uint64_t value)
+{
+    STORE(*(uint64_t *)(pool->base + offset), value);
+    (pm_persist)(pool, pool->base + offset, sizeof value);
+}
+
+void faulty_copy(const struct pool *pool, char *to, const char *from, uint64_t size)
+{
+    uint64_t front = MIN(-(uintptr_t)to % LINE_BYTES, size);
+    uint64_t whole = (size - front) / LINE_BYTES * LINE_BYTES;
+    memcpy(to, from, front);
+    pool->copy(to + front, from + front, whole, PMEM2_F_MEM_NONTEMPORAL | PMEM2_F_MEM_NODRAIN);
+    memcpy(to + front + whole, from + front + whole, size - front - whole);
+}
+
+void faulty_flush_row(const struct pool *pool, uint64_t block, uint64_t slot)
+{
+    (pm_flush)(pool, pool->base + block, LINE_BYTES);
+    (pm_flush)(pool, pool->base + slot, LINE_BYTES);
+}
+
 /* The top bit of the version stands for a timestamp that is still the last holder's. */
 #define LOCK_UNSTAMPED (1UL << 63)
 
@@ -57,9 +80,7 @@ void faulty_free_empty_blocks(struct simurgh *v, struct actor *self)
         if (!block || !dir_is_empty(v, block))
             continue;
         STEP(Delete6_UnlinkBlock, block);
-        STORE(row->next, 0);
-        v->pool.flush(&row->next, sizeof row->next);
-        v->pool.drain();
+        faulty_set_word(&v->pool, offset_of(v, &row->next), 0);
         object_invalidate(v, self, block);
         object_release(v, block);
     }

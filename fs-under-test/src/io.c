@@ -69,6 +69,8 @@ static ssize_t write_file(struct simurgh *v, struct file *file, const char *buff
     uint64_t start = appends                 ? inode->size
                      : offset == AT_POSITION ? LOAD(file->position)
                                              : (uint64_t)offset;
+    if (FAULT(append_at_stale_end) && appends && file->position)
+        start = file->position;
     result = start >= MAX_FILE_BYTES
                  ? -EFBIG
                  : data_write(v, self, inode, buffer, MIN(size, MAX_FILE_BYTES - start), start);

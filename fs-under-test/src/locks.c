@@ -27,6 +27,7 @@ void wait_for(struct simurgh *v, struct waiting *waiting, uint32_t holder)
         STEP(Lock_Timeout, holder);
         actor_help_if_dead(v, holder);
     }
+    STEP(Lock_Wait, holder);
     if (waiting->rounds < SPIN_ROUNDS + YIELD_ROUNDS) {
         sched_yield();
         return;

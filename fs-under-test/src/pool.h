@@ -10,14 +10,18 @@
 #include "simurghfs.h"
 
 /* Goes before a step of the protocol. Names that start with Data_, Blocks_, Slab_, Inode_ or Pin_
- * are of parts that tla/ leaves out, and Lock_Timeout is a waiter about to ask whether the holder
- * is dead. All others are actions of tla/Hardened.tla. A Lock that loses a race comes again; a
- * claim and a search are reported once their outcome is known. */
+ * are of parts that tla/ leaves out, Lock_Timeout is a waiter about to ask whether the holder
+ * is dead, and Lock_Wait one about to give up its core. All others are actions of tla/Hardened.tla.
+ * A Lock that loses a race comes again; a claim and a search are reported once their outcome is
+ * known. */
 #ifdef SIMURGH_STEPS
 #define STEP(action, subject) (simurgh_step_hook ? simurgh_step_hook(#action, (subject)) : (void)0)
 #define STEP_EITHER(condition, action, other, subject)                                             \
     ((condition) ? STEP(action, subject) : STEP(other, subject))
+/* The layer that tla/ models, which the conformance check calls directly. */
+#define MODELLED __attribute__((visibility("default")))
 #else
+#define MODELLED
 #define STEP(action, subject) ((void)0)
 #define STEP_EITHER(condition, action, other, subject) ((void)0)
 #endif
@@ -69,11 +73,20 @@ static inline void pm_persist(const struct pool *pool, const void *start, size_t
     pm_fence(pool);
 }
 
+#ifdef SIMURGH_STEPS
+#define pm_flush(pool, start, size) (DROPPED("flush") ? (void)0 : pm_flush(pool, start, size))
+#define pm_fence(pool) (DROPPED("fence") ? (void)0 : pm_fence(pool))
+#define pm_persist(pool, start, size) (pm_flush(pool, start, size), pm_fence(pool))
+#endif
+
 /* Non-temporal stores, with unaligned ends flushed. Durable at the next fence. */
 static inline void pm_copy(const struct pool *pool, void *to, const void *from, size_t size)
 {
     STEP(Data_Copy, (char *)to - pool->base);
-    pool->copy(to, from, size, PMEM2_F_MEM_NONTEMPORAL | PMEM2_F_MEM_NODRAIN);
+    if (FAULT(copy_leaves_ends))
+        faulty_copy(pool, to, from, size);
+    else
+        pool->copy(to, from, size, PMEM2_F_MEM_NONTEMPORAL | PMEM2_F_MEM_NODRAIN);
 }
 
 static inline void pm_zero(const struct pool *pool, void *start, size_t size)

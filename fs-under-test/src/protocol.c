@@ -126,6 +126,8 @@ static int decide(struct simurgh *v, struct job *job)
         job->links = inode_at(v, job->objects[INODE])->links + 1;
     if (loser) {
         job->links = inode_at(v, loser)->links - 1;
+        if (FAULT(rename_frees_linked) && job->change == RENAME)
+            job->links = 0;
         job->pinned = job->links == 0 && pin_outlives(v, loser);
     }
     return 0;
@@ -198,7 +200,10 @@ static bool prepare(struct simurgh *v, struct actor *self, const struct request 
         object_zero(v, objects[NEW_BLOCK], HASH_BLOCKS);
         struct directory *block = at(v, objects[NEW_BLOCK]);
         job->to = offset_of(v, block->rows[new_row].slots);
-        pm_flush(&v->pool, block, sizeof *block);
+        if (FAULT(hash_block_in_part))
+            faulty_flush_row(&v->pool, objects[NEW_BLOCK], job->to);
+        else
+            pm_flush(&v->pool, block, sizeof *block);
     }
     if (moves(job)) {
         struct directory *dir = at(v, job->dir);
@@ -208,8 +213,8 @@ static bool prepare(struct simurgh *v, struct actor *self, const struct request 
     }
     if (job->change == CREATE)
         pm_flush(&v->pool, at(v, objects[INODE]), object_bytes(kind_of(v, objects[INODE])));
-    pm_persist(&v->pool, at(v, objects[NEW_ENTRY]),
-               offsetof(struct entry, name) + request->to->name.length);
+    size_t entry_bytes = offsetof(struct entry, name) + request->to->name.length;
+    pm_persist(&v->pool, at(v, objects[NEW_ENTRY]), FAULT(long_name_in_part) ? 1 : entry_bytes);
     return true;
 }
 
@@ -269,9 +274,12 @@ static void commit_rename(struct simurgh *v, struct actor *self, uint64_t slot)
     /* Recovery allocates nothing, so the new slot must exist before the mark does. */
     if (job->tail)
         pm_fence(&v->pool);
+    if (FAULT(rename_unlinks_target) && job->objects[VICTIM])
+        faulty_set_word(&v->pool, job->to, 0);
     uint64_t mark = moves(job) ? SLOT_MOVE : FAULT(without_slot_mark) ? 0 : SLOT_RENAME;
     STEP(Rename5_RedirectSlot, job->from);
-    set_word(v, job->from, slot | mark);
+    if (!FAULT(rename_sets_first))
+        set_word(v, job->from, FAULT(rename_clears_first) ? 0 : slot | mark);
     pm_fence(&v->pool);
     finish_rename(v, job->from, job->to, slot);
     if (moves(job) && is_directory(v, job->objects[INODE])) {

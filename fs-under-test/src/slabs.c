@@ -185,6 +185,8 @@ void objects_free_owned(struct simurgh *v, struct actor *self)
                 object_invalidate(v, self, object);
             }
             bool has_contents = role != INODE || self->job.initialised;
+            if (FAULT(unlink_leaks_blocks) && role == LOSER)
+                has_contents = false;
             if (has_contents && kind_of(v, object) == DIRECTORIES)
                 release_hash_blocks(v, self, at(v, object));
             else if (has_contents && kind_of(v, object) == INODES && inode_at(v, object)->map)

@@ -187,7 +187,7 @@ void actor_end(struct actor *self);
 void actor_clean_up(struct simurgh *v, struct actor *self);
 void actor_help_if_dead(struct simurgh *v, uint32_t id);
 /* Cleans up after all dead threads and processes. */
-void reap(struct simurgh *v);
+MODELLED void reap(struct simurgh *v);
 
 /* blocks.c */
 
@@ -261,7 +261,8 @@ struct search dir_search(const struct simurgh *v, uint64_t dir, const struct nam
                          uint64_t except_slot);
 /* Speeds up later searches that end at this slot. */
 void dir_note_inode(struct simurgh *v, uint64_t slot, uint64_t inode);
-int dir_lookup(struct simurgh *v, struct handle dir, const struct name *name, struct found *found);
+MODELLED int dir_lookup(struct simurgh *v, struct handle dir, const struct name *name,
+                        struct found *found);
 int dir_parent(const struct simurgh *v, struct handle dir, struct handle *parent);
 bool dir_is_empty(const struct simurgh *v, uint64_t dir);
 bool dir_is_within(const struct simurgh *v, uint64_t dir, uint64_t ancestor);
@@ -314,7 +315,7 @@ struct request {
 
 /* Fills in the job, and returns the verdict: 0, NOTHING_TO_DO or an error. */
 int survey(struct simurgh *v, const struct request *request, struct job *job, unsigned *new_row);
-int change_directory(struct simurgh *v, const struct request *request);
+MODELLED int change_directory(struct simurgh *v, const struct request *request);
 void commit(struct simurgh *v, struct actor *self);
 void finish_rename(struct simurgh *v, uint64_t from, uint64_t to, uint64_t slot);
 
