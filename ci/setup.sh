@@ -9,7 +9,7 @@ packages=(
     ninja-build pkg-config python3-dev python3-venv valgrind
 )
 if [ "${1:-}" = test ]; then
-    packages+=(chromium default-jre-headless git libpmem-dev strace)
+    packages+=(chromium default-jre-headless e2fsprogs git libpmem-dev qemu-system-x86 strace)
 fi
 
 if ! command -v dpkg-query >/dev/null; then

@@ -22,6 +22,7 @@ from crashline.commands.replay import replay
 from crashline.commands.repro import repro
 from crashline.commands.run import run
 from crashline.commands.show import show
+from crashline.commands.vm import vm
 from crashline.errors import CrashlineError, ExitStatus
 from crashline.paths import bundled
 from crashline.terminal import note, say
@@ -40,6 +41,7 @@ app.command(context_settings=CONTEXT)(pmemcheck)
 app.command()(pmreorder)
 fs.command("test")(fs_test)
 app.add_typer(fs, name="fs")
+app.add_typer(vm, name="vm")
 
 
 def _print_version(wanted: bool) -> None:

@@ -5,9 +5,11 @@ import re
 import shutil
 import struct
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from crashline import medium
 from crashline.errors import CrashlineError
 from crashline.paths import bundled
 from crashline.processes import program_environment, runner
@@ -52,7 +54,7 @@ class _Launch:
     settings: tuple[str, ...] = ()
 
 
-def _is_dynamic(program: str) -> bool:
+def is_dynamic(program: str) -> bool:
     """Whether it is an x86-64 ELF program that will load a preloaded library."""
     try:
         with Path(program).open("rb") as file:
@@ -82,7 +84,7 @@ def _command_launches(script: str, tool: list[str] | None) -> tuple[list[_Launch
     spawn = _Launch("spawn", [runner(), "spawn", *words])
     bind_now = "LD_BIND_NOW=1"
     native = [spawn]
-    if program and _is_dynamic(program):
+    if program and is_dynamic(program):
         native.insert(0, _Launch("fork server", words, ("CRASHLINE_SERVE=natively", bind_now)))
     if tool is None:
         return native, []
@@ -141,11 +143,12 @@ class Workplace:
                     "Check the file, and the free space in TMPDIR."
                 ) from error
 
-    def seat(self, number: int) -> Seat:
+    def seat(self, number: int, lifetime: ExitStack) -> Seat:
         home = self._scratch / f"worker-{number:02}"
         home.mkdir()
         name = re.sub(r"[^\w.-]", "_", Path(self._pool.path).name, flags=re.ASCII)[-100:]
-        image = home / "image" / (name.strip(".") or "pool")
+        place = lifetime.enter_context(medium.current.place(home, name.strip(".") or "pool"))
+        image = place.path
         session = home / SESSION_NAME
         tool = tool_command(session) if self._tracks else None
 
@@ -157,7 +160,7 @@ class Workplace:
             native, tracked = _command_launches(fill_script(script, str(image)), tool)
         self.native_names = [launch.name for launch in native]
         return Seat(
-            folder=os.fsencode(image.parent),
+            folder=os.fsencode(place.folder),
             image=os.fsencode(image),
             session=os.fsencode(session),
             native=[self._supervised(launch, image) for launch in native],
@@ -169,7 +172,8 @@ class Workplace:
         preloads = f"{os.environ.get('LD_PRELOAD', '')} {self._preload}".strip()
         command = [runner(), "supervise", str(_LIFELINE_FD), "oracle"]
         # The preloaded library redirects the pool's path; this does so for static programs too.
-        if os.path.isfile(self._pool.path):  # noqa: PTH113 (Path.is_file may raise)
+        pool = Path(self._pool.path)
+        if os.path.isfile(pool) or medium.is_dax_device(pool):  # noqa: PTH113 (is_file may raise)
             command += ["bind", str(image), self._pool.path]
         for setting in (f"LD_PRELOAD={preloads}", *launch.settings):
             command += ["env", setting]

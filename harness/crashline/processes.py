@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 
+from crashline import medium
 from crashline.paths import bundled
 
 # PMDK takes an ordinary file for persistent memory only when told to.
@@ -15,7 +16,7 @@ _PMDK_DEFAULTS = {"PMEM_IS_PMEM_FORCE": "1", "PMEM2_FORCE_GRANULARITY": "CACHE_L
 
 
 def program_environment() -> dict[str, str]:
-    return _PMDK_DEFAULTS | dict(os.environ)
+    return ({} if medium.current.is_persistent_memory else _PMDK_DEFAULTS) | dict(os.environ)
 
 
 def runner() -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
 
-from crashline import _engine
+from crashline import _engine, medium
 from crashline.errors import CrashlineError
 from crashline.processes import describe_status, run_supervised
 from crashline.scratch import atomic_output, scratch_folder
@@ -30,7 +30,7 @@ def data_bytes(pool: Path) -> int:
 
 
 def _check_pool(pool: Path) -> None:
-    if pool.exists() and not pool.is_file():
+    if pool.exists() and not pool.is_file() and not medium.is_dax_device(pool):
         raise CrashlineError(f"the pool {pool} is not a regular file. Name the file to be mapped.")
 
 
@@ -111,7 +111,7 @@ def _run_workload(command: list[str], recording: _engine.Recording, scratch: Pat
         )
 
 
-def _prepare(target: Target) -> tuple[Path, list[str]]:
+def prepare(target: Target) -> tuple[Path, list[str]]:
     """Runs the set-up, and returns the pool and the workload's command line."""
     find_valgrind()
     pool = Path(target.pool).absolute()
@@ -133,7 +133,7 @@ def capture(
     on_start: Callable[[_engine.Recording], None] = lambda _: None,
 ) -> tuple[list[Stack], _engine.Tally]:
     """Without `output` there is no trace, and the events go only to `on_start`'s listeners."""
-    pool, command = _prepare(target)
+    pool, command = prepare(target)
     with (
         atomic_output(output, streams=False) if output else nullcontext("") as partial,
         scratch_folder(data_bytes(pool)) as scratch,
@@ -163,8 +163,10 @@ def capture(
         stacks = symbolize(recording.stacks())
         _check_operations(target, recording, stacks)
         if output:
+            path, given = target.on_host or (str(pool.resolve()), target.pool)
             info = TraceInfo(
-                pools=[PoolNames(path=str(pool.resolve()), given=target.pool)],
+                pools=[PoolNames(path=path, given=given)],
+                recorded_on=medium.current.name,
                 workload=command,
                 annotations=target.annotations,
             )

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import time
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 
-from crashline import _engine
+from crashline import _engine, medium
 from crashline.errors import CrashlineError
 from crashline.findings import Narrator, describe_outcome, flaky_finding, quoted_output
 from crashline.oracle import EngineSettings, Workplace
@@ -201,10 +201,11 @@ def replay(
         nullcontext(on_progress or (lambda *_: None))
         if quiet or on_progress
         else progress("Checking crash states") as show,
+        ExitStack() as seats,
     ):
         workplace = Workplace(oracle, trace.info.pools[0], scratch, tracks=_needs_valgrind(search))
         settings = EngineSettings(
-            seats=[workplace.seat(number) for number in range(search.workers)],
+            seats=[workplace.seat(number, seats) for number in range(search.workers)],
             stdin=os.fsencode(workplace.stdin),
             timeout=search.timeout,
             time_limit=search.time_limit or 0,
@@ -264,6 +265,8 @@ def replay(
         search_seconds=round(search_seconds, 3),
         oracle_seconds=round(summary["oracle_seconds"], 3),
         runner="in process" if in_process else workplace.native_names[summary["native_choice"]],
+        recorded_on=trace.info.recorded_on or "host",
+        checked_on=medium.current.name or "host",
         findings=findings,
         warnings=warnings or None,
     )

@@ -129,6 +129,8 @@ class Report(BaseModel):
     search_seconds: float | None = None
     oracle_seconds: float | None = None
     runner: str | None = None
+    recorded_on: str | None = None
+    checked_on: str | None = None
     trace: str | None = None
     findings: list[Finding] = []
     warnings: list[str] | None = None

@@ -17,10 +17,13 @@ from crashline.verdict import attach_trace
 
 
 def keep(trace: Path, finding: Finding) -> Path:
-    """Copies the trace to the current folder, under a name that no other trace has."""
+    """Copies the trace to CRASHLINE_TRACES or the current folder, under a name of its own."""
     # Ids are sealed with the trace's checksum.
     name = f"crashline-{hashlib.sha256(finding.id.encode()).hexdigest()[:8]}.trace"
     kept = Path(name) if os.access(".", os.W_OK) else Path(tempfile.gettempdir(), name)
+    if folder := os.environ.get("CRASHLINE_TRACES"):
+        kept = Path(folder, name)
+        kept.parent.mkdir(parents=True, exist_ok=True)
     with atomic_output(kept) as partial:
         shutil.copyfile(trace, partial)
     return kept

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from crashline import medium
 from crashline.errors import CrashlineError
 
 _MEMORY = Path("/dev/shm")
@@ -45,7 +46,7 @@ def _base(needed_bytes: int, executable: bool) -> Path:
 @contextmanager
 def scratch_folder(needed_bytes: int = 0, *, executable: bool = False) -> Iterator[Path]:
     """A private folder, removed on the way out."""
-    base = _base(needed_bytes, executable)
+    base = medium.current.scratch or _base(needed_bytes, executable)
     folder = base / f"crashline-{secrets.token_hex(6)}"
     try:
         try:

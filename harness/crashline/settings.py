@@ -1,4 +1,4 @@
-"""What the user asked for: the three groups of options, checked."""
+"""What the user asked for: the groups of options, checked."""
 
 import math
 import os
@@ -12,6 +12,8 @@ from crashline.errors import CrashlineError
 JOBS_MAX = 64
 DEPTH_MAX = 4
 MAX_STATES_MAX = 10**12
+POOL_BYTES_MAX = 8 << 30
+"""In a guest."""
 
 
 class SearchKind(str, Enum):
@@ -29,9 +31,33 @@ class Tear(str, Enum):
     LINE = "line"
 
 
+class On(str, Enum):
+    HOST = "host"
+    QEMU = "qemu"
+
+
+class Nvdimm(str, Enum):
+    FSDAX = "fsdax"
+    DEVDAX = "devdax"
+
+    @property
+    def label(self) -> str:
+        """What traces and reports call a guest in this mode."""
+        return f"qemu {self.value}"
+
+
 def _require(holds: object, message: str) -> None:
     if not holds:
         raise CrashlineError(message)
+
+
+def parse_size(text: str) -> int:
+    """`64M`, `1GiB` or `65536`, in bytes. Units are powers of 1024."""
+    match = re.fullmatch(r"([0-9]{1,20}) ?(?:([KMGT])(?:i?B)?|B)?", text.strip(), re.I | re.A)
+    size = int(match[1]) << 10 * " KMGT".index((match[2] or " ").upper()) if match else 0
+    if not 0 < size < 1 << 63:
+        raise CrashlineError(f"'{text}' is not a size. Give one such as 64M or 2G.")
+    return size
 
 
 @dataclass(frozen=True)
@@ -41,6 +67,8 @@ class Target:
     setup: str | None = None
     op_functions: tuple[str, ...] = ()
     annotations: bool = False
+    on_host: tuple[str, str] | None = None
+    """In a guest, `pool` is on the NVDIMM. These are its real path on the host, and as given."""
 
     def __post_init__(self) -> None:
         _require(self.pool, "--pool is empty. Name the file that the workload maps.")
@@ -119,3 +147,17 @@ class Search:
     def states_per_point(self, kind: SearchKind) -> int:
         """The lazy search reaches its bound at few crash points, so it can afford a higher one."""
         return self.max_states or (4096 if kind is SearchKind.LAZY else 1024)
+
+
+@dataclass(frozen=True)
+class Guest:
+    nvdimm: Nvdimm = Nvdimm.FSDAX
+    kernel: Path | None = None
+    nvdimm_bytes: int | None = None
+    """The room for one pool. By default it follows from the pool's size."""
+
+    def __post_init__(self) -> None:
+        _require(
+            self.nvdimm_bytes is None or 0 < self.nvdimm_bytes <= POOL_BYTES_MAX,
+            f"--nvdimm-size is out of range. Give up to {POOL_BYTES_MAX >> 30}G.",
+        )

@@ -70,6 +70,7 @@ class TraceInfo(BaseModel):
     workload: list[str] = []
     annotations: bool = False
     imported_from: str | None = None
+    recorded_on: str | None = None
     frames: list[Frame] = []
     stacks: list[list[NonNegativeInt]] = []
 

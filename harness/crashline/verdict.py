@@ -90,11 +90,21 @@ def _coverage(report: Report) -> str:
     )
 
 
+def _print_places(report: Report) -> None:
+    places = [report.recorded_on or "host", report.checked_on or "host"]
+    if places != ["host", "host"]:
+        recorded, checked = (
+            "on the host" if place == "host" else f"in a guest ({place})" for place in places
+        )
+        say(f"Recorded {recorded}; checked {checked}.")
+
+
 def print_findings(report: Report) -> None:
     for number, finding in enumerate(report.findings, 1):
         _print_finding(number, finding)
     for warning in report.warnings or []:
         say(f"warning: {warning}", style="yellow")
+    _print_places(report)
 
 
 def print_report(report: Report) -> None:

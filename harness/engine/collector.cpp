@@ -92,7 +92,7 @@ void Session::follow(const std::string &pool_path) const
     (*this)->pool_exists = stat(pool_path.c_str(), &status) == 0;
     (*this)->pool_device = status.st_dev;
     (*this)->pool_inode = status.st_ino;
-    (*this)->pool_bytes = status.st_size;
+    (*this)->pool_bytes = size_of(status);
 }
 
 void Session::restart(bool recording) const

@@ -108,7 +108,8 @@ void Image::become(const Image &model)
         present_.data()[page / 8] = 0;
     pages_.clear();
     for (const Extent &extent : file_.extents())
-        for (uint64_t page = extent.start / PAGE_BYTES; page * PAGE_BYTES < extent.end; page++)
+        for (uint64_t page = extent.start / PAGE_BYTES;
+             page * PAGE_BYTES < std::min(extent.end, size_); page++)
             mark_present(page);
 
     for (const uint64_t page : pages_) {

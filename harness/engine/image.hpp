@@ -1,4 +1,4 @@
-// A pool's contents in a sparse scratch file.
+// A pool's contents in a sparse scratch file, or on a DAX device.
 #pragma once
 
 #include <array>

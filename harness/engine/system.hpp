@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <sys/stat.h>
 #include <utility>
 #include <vector>
 
@@ -59,6 +61,11 @@ struct Extent {
     uint64_t start, end;
 };
 
+// A file's size, or a DAX device's, which stat does not give.
+uint64_t size_of(const struct stat &status);
+
+// A DAX device can only be mapped, so that is how it is read and written here. It keeps its size:
+// resizing it leaves zeros past the new end.
 class File
 {
 public:
@@ -67,6 +74,7 @@ public:
 
     [[nodiscard]] int fd() const { return fd_.get(); }
     [[nodiscard]] const std::string &label() const { return label_; }
+    [[nodiscard]] bool is_device() const { return !device_.empty(); }
     [[nodiscard]] uint64_t size() const;
     void resize(uint64_t bytes) const;
     void write_at(uint64_t offset, Bytes bytes) const;
@@ -76,8 +84,13 @@ public:
     [[nodiscard]] std::vector<Extent> extents() const;
 
 private:
+    void map_if_device(int flags);
+    void check_device_holds(uint64_t bytes) const;
+
     std::string label_;
     Descriptor fd_;
+    std::span<uint8_t> device_;
+    std::shared_ptr<void> device_mapping_;
 };
 
 // A shared writable mapping of a whole file, or zeroed private memory that costs nothing until

@@ -47,8 +47,10 @@ void Worker::make_image()
     native_.server.reset();
     tracked_.server.reset();
     cursor_.reset();
-    fs::remove_all(seat_.folder);
-    fs::create_directory(seat_.folder);
+    if (!fs::is_character_file(fs::symlink_status(seat_.image_path))) {
+        fs::remove_all(seat_.folder);
+        fs::create_directory(seat_.folder);
+    }
     cursor_ = std::make_unique<Cursor>(Image(seat_.image_path, "a crash image"));
     fchmod(cursor_->image.file().fd(), S_IRUSR | S_IWUSR);
     watcher_.watch(seat_.folder, seat_.image_path);
@@ -76,7 +78,7 @@ void Worker::clean_up(const Activity &activity, const std::vector<Patch> &undo)
     } else if (activity.rearranged) {
         fchmod(cursor_->image.file().fd(), S_IRUSR | S_IWUSR);
         for (const fs::directory_entry &entry : fs::directory_iterator(seat_.folder))
-            if (entry.path() != seat_.image_path)
+            if (entry.path() != seat_.image_path && !cursor_->image.file().is_device())
                 fs::remove_all(entry.path());
     }
     if (activity.rearranged || activity.may_have_written)

@@ -10,7 +10,7 @@ namespace crashline
 {
 
 struct Seat {
-    std::string folder; // holds the image and nothing else
+    std::string folder; // holds the image and nothing else; for a DAX device, its node
     std::string image_path, session_path;
     // Ways to start a server, fastest first. The last must suit any oracle.
     std::vector<Command> native, tracked;

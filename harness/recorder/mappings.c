@@ -94,7 +94,7 @@ Bool mapping_ever_made(void)
 Bool is_pool_fd(Int fd)
 {
     struct vg_stat status;
-    if (VG_(fstat)(fd, &status) != 0 || !VKI_S_ISREG(status.mode))
+    if (VG_(fstat)(fd, &status) != 0 || !(VKI_S_ISREG(status.mode) || VKI_S_ISCHR(status.mode)))
         return False;
     /* Another process may have created the pool a moment ago, and not have logged it yet. */
     if (!session->pool_exists && session->recording)

@@ -49,12 +49,28 @@ static Addr choose_address(Addr hint, SizeT bytes)
     return bytes >= HUGE_BYTES ? first_gap(HIGH_START, bytes) : 0;
 }
 
+/* Whether the kernel will grant MAP_SYNC by itself. */
+static Bool is_dax(Int fd)
+{
+    enum { EMPTY_PATH_FLAG = 0x1000, DAX_ATTRIBUTE = 0x200000 };
+    struct vki_statx status = {0};
+    Long result;
+    register UWord mask __asm__("r10") = 0;
+    register struct vki_statx *out __asm__("r8") = &status;
+    __asm__ volatile("syscall"
+                     : "=a"(result)
+                     : "a"(__NR_statx), "D"(fd), "S"(""), "d"(EMPTY_PATH_FLAG), "r"(mask), "r"(out)
+                     : "rcx", "r11", "memory");
+    return result == 0 && (status.stx_attributes & DAX_ATTRIBUTE);
+}
+
 void placement_before_mmap(void)
 {
     Addr address = self.mmap_address = get_register(GUEST(RDI));
     UWord flags = self.mmap_flags = get_register(GUEST(R10));
+    Int fd = (Int)get_register(GUEST(R8));
     if ((flags & MAP_TYPE_MASK) == MAP_SHARED_VALIDATE_TYPE && (flags & MAP_SYNC_FLAG) &&
-        is_pool_fd((Int)get_register(GUEST(R8))))
+        is_pool_fd(fd) && !is_dax(fd))
         flags &= ~(UWord)MAP_SYNC_FLAG;
     Addr chosen = flags & VKI_MAP_FIXED ? 0 : choose_address(address, get_register(GUEST(RSI)));
     if (chosen) {

@@ -35,7 +35,7 @@ void pool_refresh(Bool may_be_moved_in)
         session->pool_inode = status.ino;
         session->pool_bytes = status.size;
         log_event(CL_RESIZE, CL_CREATED, stack_here(), status.size, NULL, 0);
-    } else if (exists && (ULong)status.size != session->pool_bytes) {
+    } else if (exists && !VKI_S_ISCHR(status.mode) && (ULong)status.size != session->pool_bytes) {
         session->pool_bytes = status.size;
         log_event(CL_RESIZE, CL_RESIZED, stack_here(), status.size, NULL, 0);
     }

@@ -74,7 +74,8 @@ static const char *at(int folder, const char *path)
         configure();
     const char *volatile maybe_null = path; /* the headers promise otherwise; callers do not */
     int saved = errno;
-    bool redirected = maybe_null && image && pool && pool_as_given && leads_to_pool(folder, path);
+    bool redirected = maybe_null && image && pool && pool_as_given && strcmp(path, image) != 0 &&
+                      leads_to_pool(folder, path);
     errno = saved;
     return redirected ? image : path;
 }
@@ -150,6 +151,13 @@ REDIRECT(int, renameat, (int d, path_t p, int e, path_t q), d, at(d, p), e, at(e
 REDIRECT(int, renameat2, (int d, path_t p, int e, path_t q, unsigned f), d, at(d, p), e, at(e, q), f)
 /* clang-format on */
 
+static bool is_dax(int fd)
+{
+    struct statx status;
+    return statx(fd, "", AT_EMPTY_PATH, 0, &status) == 0 &&
+           (status.stx_attributes & STATX_ATTR_DAX);
+}
+
 static int granting_sync(int flags, int fd)
 {
     struct stat mapped;
@@ -157,7 +165,7 @@ static int granting_sync(int flags, int fd)
     bool on_image = (flags & MAP_SYNC) && image && fstat(fd, &mapped) == 0 &&
                     stat(image, &ours) == 0 && mapped.st_dev == ours.st_dev &&
                     mapped.st_ino == ours.st_ino;
-    return on_image ? flags & ~MAP_SYNC : flags;
+    return on_image && !is_dax(fd) ? flags & ~MAP_SYNC : flags;
 }
 
 /* clang-format off */

@@ -7,7 +7,7 @@ import typer
 
 from crashline.commands import options
 from crashline.scratch import check_distinct
-from crashline.settings import Search
+from crashline.settings import On, Search
 
 
 def fs_test(
@@ -34,6 +34,10 @@ def fs_test(
     tear: options.TearOption = Search.tear,
     require_exhaustive: options.RequireExhaustive = False,
     report: options.ReportPath = None,
+    on: options.OnOption = On.HOST,
+    nvdimm: options.NvdimmOption = None,
+    nvdimm_size: options.NvdimmSize = None,
+    kernel: options.Kernel = None,
 ) -> None:
     """Crash the file system in many workloads, and hold what recovers to its contract."""
     from crashline.fs.campaign import Campaign
@@ -44,5 +48,11 @@ def fs_test(
     settings = Search(search, jobs, timeout, max_states, None, seed, depth, domain, tear)
     if report:
         check_distinct(report, *files or ())
-    result = run_choice(Choice(tuple(files or ()), seq, random), Campaign(Driver(), settings))
+    choice, campaign = Choice(tuple(files or ()), seq, random), Campaign(Driver(), settings)
+    if guest := options.guest(on, nvdimm, nvdimm_size, kernel):
+        from crashline.fs.guest import run_in_guest
+
+        result = run_in_guest(choice, campaign, guest)
+    else:
+        result = run_choice(choice, campaign)
     raise typer.Exit(deliver_campaign(result, report, require_exhaustive=require_exhaustive))

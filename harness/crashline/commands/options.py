@@ -6,7 +6,17 @@ from typing import Annotated
 from typer import Argument, Option
 
 from crashline.errors import CrashlineError
-from crashline.settings import Domain, Oracle, SearchKind, Target, Tear
+from crashline.settings import (
+    Domain,
+    Guest,
+    Nvdimm,
+    On,
+    Oracle,
+    SearchKind,
+    Target,
+    Tear,
+    parse_size,
+)
 
 Workload = Annotated[
     list[str] | None,
@@ -79,6 +89,28 @@ RequireExhaustive = Annotated[
 ReportPath = Annotated[
     Path | None, Option("--report", metavar="FILE", help="Write the result as JSON.")
 ]
+
+OnOption = Annotated[On, Option("--on", help="qemu is a Linux guest with an emulated NVDIMM.")]
+NvdimmOption = Annotated[
+    Nvdimm | None, Option("--nvdimm", help="The guest's kind of DAX.  [default: fsdax]")
+]
+NvdimmSize = Annotated[
+    str | None,
+    Option("--nvdimm-size", metavar="SIZE", help="Room for one pool.  [default: to fit it]"),
+]
+Kernel = Annotated[
+    Path | None,
+    Option("--kernel", metavar="FILE", help="The guest's.  [default: the distribution's]"),
+]
+
+
+def guest(on: On, nvdimm: Nvdimm | None, size: str | None, kernel: Path | None) -> Guest | None:
+    if on is On.QEMU:
+        return Guest(nvdimm or Nvdimm.FSDAX, kernel, None if size is None else parse_size(size))
+    for flag, value in (("--nvdimm", nvdimm), ("--nvdimm-size", size), ("--kernel", kernel)):
+        if value is not None:
+            raise CrashlineError(f"{flag} applies to a guest. Add --on qemu.")
+    return None
 
 
 def once(flag: str, values: list[str] | None) -> str | None:

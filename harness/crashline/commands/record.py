@@ -7,6 +7,7 @@ import typer
 
 from crashline.commands import options
 from crashline.scratch import check_distinct
+from crashline.settings import On
 from crashline.terminal import note
 
 
@@ -17,10 +18,20 @@ def record(
     setup: options.Setup = None,
     op_function: options.OpFunction = None,
     annotations: options.Annotations = False,
+    on: options.OnOption = On.HOST,
+    nvdimm: options.NvdimmOption = None,
+    nvdimm_size: options.NvdimmSize = None,
+    kernel: options.Kernel = None,
 ) -> None:
     """Record a workload's stores, flushes and fences in a trace."""
     from crashline import recording
 
     target = options.target(pool, workload, setup, op_function, annotations)
     check_distinct(output, Path(target.pool))
-    note(f"Recorded {recording.record(target, output)} in {output}.")
+    if guest := options.guest(on, nvdimm, nvdimm_size, kernel):
+        from crashline.vm import api
+
+        told = api.record(target, output, guest)
+    else:
+        told = recording.record(target, output)
+    note(f"Recorded {told} in {output}.")

@@ -6,7 +6,7 @@ import typer
 
 from crashline.commands import options
 from crashline.scratch import check_distinct
-from crashline.settings import Search
+from crashline.settings import On, Search
 
 
 def replay(
@@ -28,6 +28,10 @@ def replay(
     tear: options.TearOption = Search.tear,
     require_exhaustive: options.RequireExhaustive = False,
     report: options.ReportPath = None,
+    on: options.OnOption = On.HOST,
+    nvdimm: options.NvdimmOption = None,
+    nvdimm_size: options.NvdimmSize = None,
+    kernel: options.Kernel = None,
 ) -> None:
     """Check every state that a crash could leave in a recorded trace."""
     from crashline import replaying
@@ -38,6 +42,11 @@ def replay(
     settings = Search(search, jobs, timeout, max_states, time_limit, seed, depth, domain, tear)
     if report:
         check_distinct(report, trace, *(Path(pool.path) for pool in Trace(trace).info.pools))
-    result = replaying.replay(trace, oracle, settings)
+    if guest := options.guest(on, nvdimm, nvdimm_size, kernel):
+        from crashline.vm import api
+
+        result = api.replay(trace, oracle, settings, guest)
+    else:
+        result = replaying.replay(trace, oracle, settings)
     attach_trace(result, trace)
     raise typer.Exit(deliver(result, report, require_exhaustive=require_exhaustive))

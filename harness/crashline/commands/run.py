@@ -7,7 +7,7 @@ import typer
 
 from crashline.commands import options
 from crashline.scratch import check_distinct
-from crashline.settings import Search
+from crashline.settings import On, Search
 
 
 def run(
@@ -42,6 +42,10 @@ def run(
             help="Keep the trace here.  [default: in this folder, if there are findings]",
         ),
     ] = None,
+    on: options.OnOption = On.HOST,
+    nvdimm: options.NvdimmOption = None,
+    nvdimm_size: options.NvdimmSize = None,
+    kernel: options.Kernel = None,
 ) -> None:
     """Record a workload, then check every state that a crash could leave."""
     from crashline.running import record_and_replay
@@ -54,5 +58,10 @@ def run(
         check_distinct(output, Path(target.pool))
     if report:
         check_distinct(report, Path(target.pool), *([output] if output else []))
-    result = record_and_replay(target, oracle, settings, output)
+    if guest := options.guest(on, nvdimm, nvdimm_size, kernel):
+        from crashline.vm import api
+
+        result = api.run(target, oracle, settings, guest, output)
+    else:
+        result = record_and_replay(target, oracle, settings, output)
     raise typer.Exit(deliver(result, report, require_exhaustive=require_exhaustive))

@@ -4,12 +4,14 @@ Starting Valgrind costs more than a workload does, and an answer about one workl
 serves the next one's too.
 """
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
 
+from crashline import medium
 from crashline.errors import CrashlineError
 from crashline.findings import fingerprint
 from crashline.fs.driver import RESET, Driver, seeded
@@ -21,7 +23,7 @@ from crashline.referee import Referee
 from crashline.replaying import replay
 from crashline.report import Finding, Frame, Report
 from crashline.scratch import scratch_folder
-from crashline.settings import Search
+from crashline.settings import Search, Target
 from crashline.terminal import Progress
 
 
@@ -122,6 +124,18 @@ def read_count(digits: str) -> int:
     return int(Decimal(digits))
 
 
+def _record(target: Target, trace: Path) -> None:
+    """In a guest, the volume is on the NVDIMM."""
+    if not medium.current.is_persistent_memory:
+        record(target, trace)
+        return
+    with medium.current.place(Path(), "volume") as place:
+        if not place.path.exists():
+            place.folder.mkdir()
+            shutil.copyfile(target.pool, place.path)
+        record(replace(target, pool=str(place.path), on_host=(target.pool, target.pool)), trace)
+
+
 def check(
     workloads: Sequence[Workload],
     driver: Driver,
@@ -131,6 +145,8 @@ def check(
     on_progress: Progress | None = None,
 ) -> Outcome:
     """All must have volumes of one size. Only with a `trace` to write are failures explained."""
+    if driver.elsewhere:
+        return driver.elsewhere(workloads, driver, search, trace, on_progress)
     volume_bytes = workloads[0].volume_bytes
     plan = [
         (place, number, call)
@@ -144,7 +160,7 @@ def check(
         target = driver.target((call for _, _, call in plan), volume_bytes, folder)
         path = trace or folder / "trace"
         try:
-            record(target, path)
+            _record(target, path)
         except CrashlineError:
             done = len((folder / "results").read_text().split())
             if done in (0, len(plan)):

@@ -2,13 +2,17 @@
 
 import os
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from crashline.fs.workload import Call
 from crashline.paths import bundled
 from crashline.settings import Oracle, Target
+
+if TYPE_CHECKING:
+    from crashline.fs.batch import Outcome
 
 RESET = Call("reset", setup=True)
 """Starts a workload on the empty volume."""
@@ -38,6 +42,8 @@ def encode(call: Call, seed: int) -> bytes:
 class Driver:
     fault: str | None = None
     """With one, the test build of the library is used. Only the library looks at it."""
+    elsewhere: "Callable[..., Outcome] | None" = None
+    """Takes the place of `batch.check`, to make that call in a guest."""
 
     def command(self, action: str, volume_bytes: int) -> list[str]:
         if self.fault is None:

@@ -3,7 +3,6 @@
 import ctypes
 import errno
 import os
-import re
 import signal
 import threading
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from crashline.errors import CrashlineError
 from crashline.paths import bundled
+from crashline.settings import parse_size as parse_size
 
 MAX_PROBLEMS_KEPT = 100
 _CAUSE_BYTES = 256
@@ -91,15 +91,6 @@ def _call(function: str, action: str, pool: Path, *arguments: object) -> None:
     if result < 0:
         step = _NEXT_STEPS.get(-result, "Put that right and try again.")
         raise CrashlineError(f"cannot {action} {pool}: {os.fsdecode(cause.value)}. {step}")
-
-
-def parse_size(text: str) -> int:
-    """`64M`, `1GiB` or `65536`, in bytes. Units are powers of 1024."""
-    match = re.fullmatch(r"([0-9]{1,20}) ?(?:([KMGT])(?:i?B)?|B)?", text.strip(), re.I | re.A)
-    size = int(match[1]) << 10 * " KMGT".index((match[2] or " ").upper()) if match else 0
-    if not 0 < size < 1 << 63:
-        raise CrashlineError(f"'{text}' is not a size. Give one such as 64M or 2G.")
-    return size
 
 
 def mkfs(pool: Path, size_bytes: int = 0, *, overwrite: bool = False) -> None:

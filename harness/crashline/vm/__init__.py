@@ -1,0 +1,1 @@
+"""Recording and replaying in a QEMU guest with an emulated NVDIMM. `api` is the way in."""

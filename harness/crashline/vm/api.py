@@ -1,0 +1,158 @@
+"""Record, replay and run in a guest.
+
+`where` is a Guest to boot for the call, or a Machine that is running.
+"""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from functools import partial
+from pathlib import Path
+
+from crashline import _engine, recording, running
+from crashline.errors import CrashlineError
+from crashline.report import Report
+from crashline.scratch import atomic_output, check_writable, scratch_folder
+from crashline.settings import Guest, Oracle, Search, Target
+from crashline.terminal import note, progress
+from crashline.trace import Kind, Trace
+from crashline.verdict import attach_trace
+from crashline.vm import inside, pools
+from crashline.vm.machine import Machine, booted
+from crashline.vm.nvdimm import check_fits, plan_layout
+from crashline.vm.qemu import find_qemu
+
+Where = Guest | Machine
+
+# Any other setting is refused until the guest is taught to carry it, so that none is ever ignored.
+_CARRIED: dict[type, tuple[str, ...]] = {
+    Target: ("pool", "workload", "setup", "op_functions", "annotations"),
+    Oracle: ("check", "check_lib", "observe", "ignore_lines", "unordered", "stdin"),
+    Search: (
+        *("kind", "jobs", "timeout", "max_states", "time_limit", "seed"),
+        *("depth", "domain", "tear", "scopes"),
+    ),
+}
+
+
+def check_carried(*settings: Target | Oracle | Search) -> None:
+    for group in settings:
+        for field in fields(group):
+            if field.name in _CARRIED[type(group)] or getattr(group, field.name) == field.default:
+                continue
+            option = field.metadata.get("option") or "--" + field.name.replace("_", "-")
+            raise CrashlineError(f"{option} does not work in a guest. Leave out --on qemu.")
+
+
+@contextmanager
+def machine_for(
+    where: Where, pool_bytes: int, workers: int, data_bytes: int = 0
+) -> Iterator[Machine]:
+    """A machine with room for that many pools of that size, of which so much is data."""
+    if isinstance(where, Guest):
+        with booted(where, plan_layout(where, pool_bytes, workers), data_bytes) as machine:
+            yield machine
+    else:
+        check_fits(pool_bytes, where.layout.room_bytes)
+        where.adopt_environment()
+        yield where
+
+
+def suited(search: Search, machine: Machine) -> Search:
+    jobs = min(search.workers, machine.layout.pools)
+    return replace(search, jobs=jobs, timeout=search.timeout * machine.slowdown)
+
+
+@contextmanager
+def _after_setup(target: Target, where: Where, workers: int) -> Iterator[Machine]:
+    """The set-up runs on the host: it decides the pool's size, and so the NVDIMM's."""
+    find_qemu()
+    pool, _ = recording.prepare(target)
+    size = pool.stat().st_size if pool.exists() else 0
+    with machine_for(where, size, workers, recording.data_bytes(pool)) as machine:
+        yield machine
+
+
+def _record_in(machine: Machine, target: Target, output: Path) -> str:
+    pool = Path(target.pool).resolve()
+    with (
+        machine.shared_file() as before,
+        machine.shared_file() as after,
+        machine.shared_file() as trace,
+    ):
+        if existed := pool.exists():
+            pools.pack(pool, before.on_host)
+        contents = before.in_guest if existed else None
+        try:
+            told = machine.call(
+                inside.record, target, pool, contents, after.in_guest, trace.in_guest
+            )
+        finally:
+            if after.on_host.exists():
+                pools.unpack(after.on_host, pool)
+        with atomic_output(output, streams=False) as partial_output:
+            shutil.copyfile(trace.on_host, partial_output)
+    return told
+
+
+def _replay_in(machine: Machine, path: Path, oracle: Oracle, search: Search) -> Report:
+    with machine.shared_file() as trace, machine.shared_file() as stdin:
+        shutil.copyfile(path, trace.on_host)
+        if oracle.stdin:
+            with oracle.stdin.open("rb") as source, stdin.on_host.open("wb") as copy:
+                shutil.copyfileobj(source, copy)
+        job = partial(inside.replay, trace.in_guest, replace(oracle, stdin=None))
+        with progress("Checking crash states") as show:
+            settings = suited(search, machine)
+            return machine.call(job, oracle.stdin and stdin.in_guest, settings, on_progress=show)
+
+
+def _largest_pool_bytes(trace: Trace) -> int:
+    events = _engine.EventReader(trace.native)
+    sizes = [offset for _, kind, *_, offset, _ in events if kind == Kind.RESIZE]
+    return max([trace.native.pool_bytes[0] or 0, *sizes])
+
+
+def record(target: Target, output: Path, where: Where) -> str:
+    """Returns what was recorded, in words."""
+    check_carried(target)
+    check_writable(output)
+    with _after_setup(target, where, 1) as machine:
+        return _record_in(machine, target, output)
+
+
+def replay(path: Path, oracle: Oracle, search: Search, where: Where) -> Report:
+    check_carried(oracle, search)
+    began = time.monotonic()
+    trace = Trace(path)
+    if len(trace.info.pools) > 1:
+        raise CrashlineError(
+            f"{path} has several pools, and a guest takes one. Leave out --on qemu."
+        )
+    size = _largest_pool_bytes(trace)
+    with machine_for(where, size, search.workers, trace.native.content_bytes) as machine:
+        report = _replay_in(machine, path, oracle, search)
+    report.seconds = round(time.monotonic() - began, 3)
+    return report
+
+
+def run(
+    target: Target, oracle: Oracle, search: Search, where: Where, output: Path | None = None
+) -> Report:
+    """Without `output`, the trace is kept only if there are findings."""
+    check_carried(target, oracle, search)
+    began = time.monotonic()
+    with (
+        _after_setup(target, where, search.workers) as machine,
+        scratch_folder(recording.data_bytes(Path(target.pool))) as scratch,
+    ):
+        trace = output or scratch / "trace"
+        note("Recording the workload...")
+        note(f"Recorded {_record_in(machine, target, trace)}.")
+        report = _replay_in(machine, trace, oracle, search)
+        if output or report.findings:
+            attach_trace(report, output or running.keep(trace, report.findings[0]))
+    report.seconds = round(time.monotonic() - began, 3)
+    return report

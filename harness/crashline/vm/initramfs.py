@@ -1,0 +1,52 @@
+"""Packs the guest's first file system. qemu/init says what it does with the contents."""
+
+import os
+import shlex
+import stat
+import sys
+from pathlib import Path
+
+from crashline.paths import bundled
+from crashline.settings import Nvdimm
+from crashline.vm.nvdimm import Layout
+
+_AGENT = "import sys; from crashline.vm.agent import main; main(*sys.argv[1:])"
+_INHERITED = ("HOME", "LANG", "LD_LIBRARY_PATH", "PATH")
+
+
+def _entry(number: int, name: str, mode: int, data: bytes, device: tuple[int, int]) -> bytes:
+    """One member of a cpio archive in the `newc` format."""
+    fields = (number, mode, 0, 0, 1, 0, len(data), 0, 0, *device, len(name) + 1, 0)
+    head = ("070701" + "".join(f"{field:08x}" for field in fields) + name + "\0").encode()
+    return head + bytes(-len(head) % 4) + data + bytes(-len(data) % 4)
+
+
+def _settings(layout: Layout) -> bytes:
+    # What Python needs to start. Each job brings the whole environment with it.
+    names = [n for n in os.environ if n.startswith(("PYTHON", "LC_")) or n in _INHERITED]
+    variables = [f"{name}={os.environ[name]}" for name in names]
+    agent = [sys.executable, "-c", _AGENT, layout.mode.value, str(int(layout.has_ledger))]
+    first = int(layout.mode is Nvdimm.FSDAX)
+    lines = [
+        f"nvdimm={layout.mode.value}",
+        f"devices='{' '.join(map(str, range(first, len(layout.namespaces))))}'",
+        shlex.join(["set", "--", "/usr/bin/env", "-i", *variables, *agent]),
+    ]
+    return os.fsencode("\n".join(lines) + "\n")
+
+
+def write_initramfs(path: Path, kernel: Path, busybox: Path, layout: Layout) -> None:
+    modules = [*kernel.glob("*.all.ko"), *kernel.glob(f"*.{layout.mode.value}.ko")]
+    files = {
+        "init": bundled("qemu/init").read_bytes(),
+        "settings": _settings(layout),
+        "bin/busybox": busybox.read_bytes(),
+        **{f"modules/{module.name}": module.read_bytes() for module in modules},
+    }
+    members = [
+        *((name, stat.S_IFDIR | 0o755, b"", (0, 0)) for name in ("bin", "dev", "modules")),
+        ("dev/console", stat.S_IFCHR | 0o600, b"", (5, 1)),
+        *((name, stat.S_IFREG | 0o755, data, (0, 0)) for name, data in files.items()),
+        ("TRAILER!!!", 0, b"", (0, 0)),
+    ]
+    path.write_bytes(b"".join(_entry(number, *member) for number, member in enumerate(members, 1)))

@@ -1,0 +1,122 @@
+"""What runs in the guest. Imports are slow there, so each function makes its own."""
+
+import itertools
+import os
+import queue
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from crashline import medium
+from crashline.errors import CrashlineError
+from crashline.settings import Nvdimm, Oracle, Search, Target
+from crashline.terminal import Progress
+from crashline.vm import agent, pools
+
+if TYPE_CHECKING:
+    from crashline.report import Report
+
+_OURS = Path("/run/crashline")
+EXCHANGE = _OURS / "exchange"
+FILE_SYSTEM = _OURS / "pmem"
+
+
+def devices() -> list[medium.Place]:
+    """In the order of QEMU's command line."""
+
+    def address(folder: Path) -> int:
+        return int(Path(f"/sys/bus/nd/devices/region{folder.name}/resource").read_text(), 16)
+
+    folders = sorted((_OURS / "dax").iterdir(), key=address)
+    return [medium.Place(Path(f"/dev/dax{folder.name}.0"), folder) for folder in folders]
+
+
+class _Nvdimm(medium.Medium):
+    is_persistent_memory = True
+    scratch = _OURS / "scratch"
+
+    def __init__(self, mode: Nvdimm, ledgers: int) -> None:
+        self.name = mode.label
+        self._mode = mode
+        self._numbers = itertools.count()
+        self._free: queue.LifoQueue[medium.Place] = queue.LifoQueue()
+        for device in devices()[::-1][ledgers:]:
+            self._free.put(device)
+
+    @contextmanager
+    def place(self, scratch: Path, name: str) -> Iterator[medium.Place]:
+        if self._mode is Nvdimm.FSDAX:
+            folder = FILE_SYSTEM / f"{next(self._numbers):04}"
+            try:
+                yield medium.Place(folder / name, folder)
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+            return
+        try:
+            device = self._free.get_nowait()
+        except queue.Empty:
+            raise CrashlineError("every DAX device is in use. Use fewer --jobs.") from None
+        try:
+            yield device
+        finally:
+            self._free.put(device)
+
+
+def adopt_nvdimm(mode: str, ledgers: int) -> None:
+    medium.current = _Nvdimm(Nvdimm(mode), ledgers)
+
+
+def enter(folder: Path, environment: dict[str, str]) -> None:
+    os.environ.clear()
+    os.environ.update(environment)
+    os.chdir(folder)
+
+
+@contextmanager
+def placed_pool(original: Path | None, contents: Path | None) -> Iterator[Path]:
+    """The pool on the NVDIMM. Its path on the host, which has no links in it, leads there too."""
+    name = re.sub(r"[^\w.-]", "_", original.name, flags=re.ASCII) if original else "pool"
+    with medium.current.place(Path(), name) as place:
+        place.folder.mkdir(exist_ok=True)
+        if contents:
+            pools.unpack(contents, place.path)
+        elif place.path.exists():
+            pools.blank(place.path, 0)
+        if not original:
+            yield place.path
+            return
+        original.parent.mkdir(parents=True, exist_ok=True)
+        original.unlink(missing_ok=True)
+        original.symlink_to(place.path)
+        try:
+            yield place.path
+        finally:
+            # A replay shows each checker its crash image at this path.
+            original.unlink(missing_ok=True)
+            original.touch()
+
+
+def record(target: Target, original: Path, before: Path | None, after: Path, trace: Path) -> str:
+    """`before` and `after` are parcels. There is no `after` if no pool is left."""
+    from crashline import recording
+
+    with placed_pool(original, before) as pool, agent.host_input():
+        try:
+            names = (str(original), target.pool)
+            placed = replace(target, pool=str(pool), setup=None, on_host=names)
+            return recording.record(placed, trace)
+        finally:
+            if pool.exists():
+                pools.pack(pool, after)
+
+
+def replay(
+    trace: Path, oracle: Oracle, stdin: Path | None, search: Search, *, on_progress: Progress
+) -> "Report":
+    from crashline import replaying
+
+    return replaying.replay(trace, replace(oracle, stdin=stdin), search, on_progress=on_progress)

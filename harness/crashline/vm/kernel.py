@@ -1,0 +1,246 @@
+"""Finds a kernel and a busybox for the guest, and caches the parts that it needs."""
+
+import fcntl
+import gzip
+import hashlib
+import lzma
+import os
+import re
+import shutil
+import struct
+import subprocess
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from crashline.errors import CrashlineError
+from crashline.oracle import is_dynamic
+from crashline.terminal import note
+
+# A module that is not there is taken to be built in; the guest's init says so if it is not.
+_MODULES = (
+    *("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"),
+    *("nd_pmem", "dax_pmem", "device_dax", "nfit"),
+)
+_FSDAX_MODULES = ("crc32c_generic", "ext4")
+_METAPACKAGES = ("linux-image-amd64", "linux-image-generic")
+_KERNEL_PACKAGE = re.compile(r"linux-(image|modules|binary)(-[a-z]+)*-\d\S*")
+_KERNEL_MEMBER = re.compile(
+    r".*/vmlinuz[^/]*|.*/kernel/(fs|lib|crypto|net/9p|drivers/(acpi|char|dax|nvdimm|virtio))/.*"
+)
+_PVH_NOTE = re.compile(rb"\x04\0\0\0[\x04\x08]\0\0\0\x12\0\0\0Xen\0")
+_KERNEL_BYTES_MAX = 1 << 30
+_CACHE_FORMAT = 1
+
+
+def cache_folder() -> Path:
+    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(base, "crashline", f"guest-{_CACHE_FORMAT}").absolute()
+
+
+def _cached(name: str, fill: Callable[[Path, Path], None]) -> Path:
+    """`fill` takes the folder to fill and another to work in. A folder appears whole or never."""
+    folder = cache_folder() / name
+    if folder.exists():
+        return folder
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with (folder.parent / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not folder.exists():
+                with tempfile.TemporaryDirectory(dir=folder.parent) as work:
+                    partial = Path(work, "partial")
+                    partial.mkdir()
+                    fill(partial, Path(work))
+                    partial.rename(folder)
+    except OSError as error:
+        raise CrashlineError(
+            f"cannot assemble the guest in {folder.parent}: {error}. "
+            "Point XDG_CACHE_HOME at a folder with 500 MB free."
+        ) from error
+    return folder
+
+
+def _apt(*command: str, folder: Path | None = None) -> subprocess.CompletedProcess[str]:
+    if not shutil.which(command[0]):
+        return subprocess.CompletedProcess(command, 127, "", f"{command[0]} is not on PATH")
+    return subprocess.run(
+        command,
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env=os.environ | {"LC_ALL": "C"},
+    )
+
+
+def _download(packages: list[str], work: Path, what: str, advice: str) -> list[Path]:
+    note(f"Downloading {', '.join(packages)} for the guest; this happens once...")
+    done = _apt("apt-get", "download", *packages, folder=work)
+    if done.returncode != 0:
+        said = "".join(done.stderr.strip().splitlines()[-1:])
+        raise CrashlineError(
+            f"there is no {what} for the guest, and it cannot be downloaded ({said}). {advice}"
+        )
+    return sorted(work.glob("*.deb"))
+
+
+def _unpack(packages: Iterable[Path], wanted: re.Pattern[str], work: Path) -> Path:
+    """Puts the wanted files of these packages side by side in one folder."""
+    folder = work / "unpacked"
+    folder.mkdir()
+    for package in packages:
+        command = ["dpkg-deb", "--fsys-tarfile", str(package)]
+        try:
+            with (
+                subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as deb,
+                tarfile.open(fileobj=deb.stdout, mode="r|", bufsize=1 << 16) as archive,
+            ):
+                for member in archive:
+                    if member.isfile() and wanted.fullmatch(member.name):
+                        file = archive.extractfile(member)
+                        assert file
+                        (folder / Path(member.name).name).write_bytes(file.read())
+        except (tarfile.TarError, FileNotFoundError) as error:
+            raise CrashlineError(
+                f"dpkg-deb cannot unpack {package}: {error}. Give --kernel a whole kernel image."
+            ) from error
+    return folder
+
+
+def _module_files(folder: Path) -> dict[str, Path]:
+    return {path.name.partition(".")[0].replace("-", "_"): path for path in folder.rglob("*.ko*")}
+
+
+def _read_module(path: Path) -> bytes:
+    if path.suffix == ".zst":
+        return subprocess.run(["zstd", "-dcq", path], stdout=subprocess.PIPE).stdout
+    data = path.read_bytes()
+    if path.suffix == ".xz":
+        return lzma.decompress(data)
+    return gzip.decompress(data) if path.suffix == ".gz" else data
+
+
+def _copy_modules(source: Path, folder: Path) -> None:
+    """Their names sort in the order of loading."""
+    files = _module_files(source)
+    count = 0
+
+    def add(name: str, group: str) -> None:
+        nonlocal count
+        if path := files.pop(name.replace("-", "_"), None):
+            data = _read_module(path)
+            needs = re.search(rb"\0depends=([\w,-]*)\0", data)
+            for other in needs[1].decode().split(",") if needs else ():
+                add(other, group)
+            count += 1
+            (folder / f"{count:03}-{name}.{group}.ko").write_bytes(data)
+
+    for names, group in ((_MODULES, "all"), (_FSDAX_MODULES, "fsdax")):
+        for name in names:
+            add(name, group)
+
+
+def _is_bzimage(image: bytes) -> bool:
+    return image[0x202:0x206] == b"HdrS" and len(image) > 0x250
+
+
+def _release(image: bytes) -> str:
+    if _is_bzimage(image):
+        start = 0x200 + int.from_bytes(image[0x20E:0x210], "little")
+        found = re.match(rb"([\w.+~-]+) ", image[start : start + 256])
+    else:
+        found = re.search(rb"Linux version (\d[\w.+~-]+) ", image)
+    return found[1].decode() if found else "unknown"
+
+
+def _quick_to_boot(image: bytes) -> bytes:
+    """The kernel inside a bzImage, if QEMU can enter it: unpacking it emulated takes seconds."""
+    if not _is_bzimage(image):
+        return image
+    offset, length = struct.unpack_from("<II", image, 0x248)
+    payload = image[(image[0x1F1] + 1) * 512 + offset :][:length]
+    try:
+        if payload.startswith(b"\x1f\x8b"):
+            inner = zlib.decompressobj(31).decompress(payload, _KERNEL_BYTES_MAX)
+        else:
+            inner = lzma.LZMADecompressor().decompress(payload, _KERNEL_BYTES_MAX)
+    except (lzma.LZMAError, zlib.error):
+        return image
+    return inner if _PVH_NOTE.search(inner) else image
+
+
+def _fill_from_image(path: Path, folder: Path, modules: Path | None = None) -> None:
+    image = path.read_bytes()
+    if not _is_bzimage(image) and not image.startswith(b"\x7fELF"):
+        raise CrashlineError(
+            f"{path} is not a Linux kernel. Give --kernel a bzImage, a vmlinux or a kernel's .deb."
+        )
+    (folder / "kernel").write_bytes(_quick_to_boot(image))
+    roots = (path.parent, path.parent.parent, path.parent.parent / "usr", Path("/"))
+    places = (root / "lib/modules" / _release(image) for root in roots)
+    if modules := modules or next((place for place in places if place.is_dir()), None):
+        _copy_modules(modules, folder)
+
+
+def _fill_from_packages(packages: list[Path], folder: Path, work: Path) -> None:
+    unpacked = _unpack(packages, _KERNEL_MEMBER, work)
+    image = next(unpacked.glob("vmlinuz*"), None)
+    if not image:
+        raise CrashlineError(f"{packages[0]} holds no kernel. Give --kernel a package that does.")
+    _fill_from_image(image, folder, unpacked)
+
+
+def _fill_from_distribution(folder: Path, work: Path) -> None:
+    for image in sorted(Path("/boot").glob("vmlinuz-*"), reverse=True):
+        modules = Path("/lib/modules", image.name.removeprefix("vmlinuz-"))
+        if os.access(image, os.R_OK) and {"9p", "nfit"} <= _module_files(modules).keys():
+            _fill_from_image(image, folder, modules)
+            return
+    advice = "Run `sudo apt-get update`, or name a kernel with --kernel."
+    for metapackage in _METAPACKAGES:
+        listed = _apt("apt-cache", "depends", "--important", "--recurse", metapackage).stdout
+        # Alternatives that conflict with the signed kernel are listed too.
+        names = [n for n in listed.splitlines() if _KERNEL_PACKAGE.fullmatch(n)]
+        if names := [name for name in names if "unsigned" not in name]:
+            _fill_from_packages(_download(names, work, "kernel", advice), folder, work)
+            return
+    raise CrashlineError(f"there is no kernel for the guest, and apt knows of none. {advice}")
+
+
+def find_kernel(given: Path | None) -> Path:
+    """A folder with `kernel` and its modules, each named `*.all.ko` or `*.fsdax.ko`."""
+    if given is None:
+        return _cached("kernel", _fill_from_distribution)
+    path = given.resolve()
+    if not path.is_file() or not os.access(path, os.R_OK):
+        raise CrashlineError(f"--kernel: there is no readable file {given}. Check the path.")
+    status = path.stat()
+    if status.st_size > _KERNEL_BYTES_MAX:
+        raise CrashlineError(f"--kernel {given} is larger than 1 GiB. Give its bzImage.")
+
+    def fill(folder: Path, work: Path) -> None:
+        if path.suffix == ".deb":
+            _fill_from_packages([path], folder, work)
+        else:
+            _fill_from_image(path, folder)
+
+    key = hashlib.sha256(f"{path!r} {status.st_size} {status.st_mtime_ns}".encode()).hexdigest()
+    return _cached(f"kernel-{key[:16]}", fill)
+
+
+def find_busybox() -> Path:
+    """Installing busybox-static would rebuild the host's initramfs, so it is only unpacked."""
+
+    def fill(folder: Path, work: Path) -> None:
+        installed = shutil.which("busybox")
+        if not installed or is_dynamic(installed):
+            advice = "Run `sudo apt-get update`, or put a statically linked busybox on PATH."
+            packages = _download(["busybox-static"], work, "busybox", advice)
+            installed = str(_unpack(packages, re.compile(r".*/bin/busybox"), work) / "busybox")
+        shutil.copyfile(installed, folder / "busybox")
+
+    return _cached("busybox", fill) / "busybox"
