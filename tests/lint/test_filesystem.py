@@ -6,9 +6,10 @@ from pathlib import Path
 from crashline.fs.driver import RESET, Driver
 from crashline.fs.sequences import sequences
 from crashline.fs.workload import DEFAULT_VOLUME_BYTES
-from crashline.pmemcheck.lint import lint, report_of
+from crashline.pmemcheck.lint import lint
 from crashline.pmemcheck.suppressions import load_suppressions
 from crashline.shell import fill_arguments, fill_script
+from crashline.symbols import place
 from lint.common import PMEMCHECK, found, real_notes
 
 
@@ -22,5 +23,8 @@ def test_every_workload_of_one_operation(here):
     if PMEMCHECK:
         target = Driver().target(calls, DEFAULT_VOLUME_BYTES, here)
         subprocess.run(fill_script(target.setup, target.pool), shell=True, check=True)
-        real = report_of(real_notes(*fill_arguments(target.workload, target.pool)), accepted)
-        assert found(real.findings) == [] and real.suppressed
+        # By line, since pmemcheck cannot name the functions that the linker inlined.
+        ours = {line for finding in report.suppressed for line in finding.sources}
+        notes = real_notes(*fill_arguments(target.workload, target.pool))
+        theirs = [ours & set(map(place, note.stack)) for note in notes]
+        assert all(theirs) and set().union(*theirs) == ours
