@@ -1,14 +1,15 @@
 /* A hash map in a libpmemobj pool, tested with no checker: it only has to print itself.
  *
  *   map create POOL    an empty map
- *   map buggy POOL     some puts, with a bug
- *   map fixed POOL     the same puts, corrected
+ *   map buggy POOL     some puts, with a bug; or those that follow, as in "put 1 10 put 5 50"
+ *   map fixed POOL     the same, corrected
  *   map dump POOL      recovers the pool and prints its contents
  *
  *   cc -O1 -g map.c -o map -lpmemobj
  */
 #include <libpmemobj.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -63,8 +64,8 @@ static void dump(const struct map *map)
 
 int main(int argc, char **argv)
 {
-    if (argc != 3) {
-        fputs("usage: map create|buggy|fixed|dump POOL\n", stderr);
+    if (argc < 3 || argc % 3 != 0) {
+        fputs("usage: map create|buggy|fixed|dump POOL [put KEY VALUE]...\n", stderr);
         return 2;
     }
     const char *command = argv[1];
@@ -83,7 +84,10 @@ int main(int argc, char **argv)
 
     struct map *map = pmemobj_direct(pmemobj_root(pool, sizeof *map));
     with_bug = strcmp(command, "buggy") == 0;
-    if (with_bug || strcmp(command, "fixed") == 0) {
+    if (argc > 3) {
+        for (int i = 3; i < argc; i += 3)
+            map_put(pool, map, labs(strtol(argv[i + 1], NULL, 10)), strtol(argv[i + 2], NULL, 10));
+    } else if (with_bug || strcmp(command, "fixed") == 0) {
         map_put(pool, map, 1, 10);
         map_put(pool, map, 5, 50);
         map_put(pool, map, 1, 11);

@@ -1,1 +1,21 @@
-"""Crash-consistency testing for unmodified persistent-memory programs."""
+"""Crash-consistency testing for unmodified persistent-memory programs. See docs/python.md."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from crashline.api import record, replay, run
+    from crashline.errors import CrashlineError
+    from crashline.report import Finding, Report
+
+__all__ = ["CrashlineError", "Finding", "Report", "record", "replay", "run"]
+
+# Imported on first use: the command line and every pytest run import this package.
+_HOMES = {"CrashlineError": "errors", "Finding": "report", "Report": "report"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'crashline' has no attribute {name!r}")
+        return getattr(import_module(f"crashline.{_HOMES.get(name, 'api')}"), name)

@@ -1,0 +1,1 @@
+"""`crashline gate`: named checks from a file, held against a baseline."""

@@ -1,0 +1,117 @@
+"""The committed file of accepted findings, and of the checks that were exhaustive."""
+
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from crashline.errors import CrashlineError
+from crashline.commands.keys import Key
+from crashline.scratch import atomic_output
+from crashline.toml_file import read_text, read_toml, refuse_unknown_keys
+
+VERSION = 1
+_HEADING = f"""\
+# What `crashline gate` accepts and what it holds each check to. Commit this file.
+version = {VERSION}
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Accepted:
+    """Excuses one finding. Two with one fingerprint need an entry each."""
+
+    check: str
+    fingerprint: str
+    summary: str
+    reason: str
+
+
+@dataclass
+class Baseline:
+    accepted: list[Accepted] = field(default_factory=list)
+    exhaustive: dict[str, list[str]] = field(default_factory=dict)
+    """For each check that was exhaustive, the workloads of a campaign that were not."""
+    failing_workloads: dict[str, int] = field(default_factory=dict)
+    """A campaign explains only its first few failures, so accepted ones could hide the rest."""
+
+
+def _accepted(entry: object, where: str) -> Accepted:
+    if not isinstance(entry, dict):
+        raise CrashlineError(f"{where}is not a table. Start each with [[accepted]].")
+    refuse_unknown_keys(entry, Accepted.__annotations__, where)
+    texts = {key: Key(str).words(value, where + key)[0].strip() for key, value in entry.items()}
+    for key in ("check", "fingerprint", "reason"):
+        if not texts.get(key):
+            raise CrashlineError(f"{where}{key} is missing or empty. Give it.")
+    return Accepted(**{"summary": ""} | texts)
+
+
+def _exceptions(value: object, where: str) -> list[str]:
+    if value is True:
+        return []
+    if not isinstance(value, dict):
+        raise CrashlineError(f"{where} is neither true nor {{except = [...]}}. Give one, or no line.")
+    refuse_unknown_keys(value, ["except"], f"{where}.")
+    return Key(str, repeats=True).words(value.get("except", []), f"{where}.except")
+
+
+def load_baseline(path: Path) -> Baseline:
+    document = read_toml(path) if path.exists() else {}
+    version = document.get("version", VERSION)
+    if Key(int).words(version, f"{path}: version") != [str(VERSION)]:
+        raise CrashlineError(
+            f"{path} has version {version}, and this release reads {VERSION}. Upgrade crashline."
+        )
+    refuse_unknown_keys(document, ["version", *Baseline.__annotations__], f"{path}: ")
+    entries = document.get("accepted", [])
+    exhaustive, failing = (document.get(key, {}) for key in ("exhaustive", "failing_workloads"))
+    if not (isinstance(entries, list) and isinstance(exhaustive, dict) and isinstance(failing, dict)):
+        raise CrashlineError(
+            f"{path} has a wrong heading. Write [[accepted]], [exhaustive] and [failing_workloads]."
+        )
+    for name, count in failing.items():
+        Key(int).words(count, f"{path}: failing_workloads.{name}")
+    return Baseline(
+        [_accepted(entry, f"{path}: accepted entry {n}: ") for n, entry in enumerate(entries, 1)],
+        {name: _exceptions(v, f"{path}: exhaustive.{name}") for name, v in exhaustive.items()},
+        failing,
+    )
+
+
+def _writable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _written(value: int | list[str]) -> object:
+    if isinstance(value, int):
+        return value
+    listing = tomlkit.inline_table()
+    listing["except"] = tomlkit.item(list(map(_writable, value))).multiline(True)
+    return listing if value else True
+
+
+def update_baseline(path: Path, old: Baseline, stale: Collection[Accepted], new: Baseline) -> None:
+    """Edits the file that `old` was read from, so that its comments stay. `new` has the entries to
+    add, and the two tables as they are to be."""
+    text = read_text(path) if path.exists() else _HEADING
+    document: Any = tomlkit.parse(text.replace("\r\n", "\n"))
+    document.setdefault("version", VERSION)
+    for key in ("exhaustive", "failing_workloads"):
+        before, after = getattr(old, key), getattr(new, key)
+        for name in before.keys() - after.keys():
+            del document[key][name]
+        for name, value in after.items():
+            if value != before.get(name):
+                document.setdefault(key, tomlkit.table())[name] = _written(value)
+    for number in reversed(range(len(old.accepted))):
+        if old.accepted[number] in stale:
+            del document["accepted"][number]
+    for entry in new.accepted:
+        fields = {key: _writable(value) for key, value in asdict(entry).items()}
+        document.setdefault("accepted", tomlkit.aot()).append(fields)
+    with atomic_output(path) as partial:
+        newline = "\r\n" if "\r\n" in text else "\n"
+        partial.write_text(tomlkit.dumps(document), encoding="utf-8", newline=newline)

@@ -1,0 +1,201 @@
+"""Runs the checks, tells what became of each, and updates the baseline if asked to."""
+
+import subprocess
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from crashline import report as schema
+from crashline.errors import CrashlineError
+from crashline.gate.baseline import Accepted, Baseline, load_baseline, update_baseline
+from crashline.gate.config import Check, Config, Expect
+from crashline.gate.judging import Judgement, judge
+from crashline.launching import Launch, tail
+from crashline.report import Report
+from crashline.terminal import counted, note, say
+from crashline.verdict import approximate
+
+
+def _build(config: Config, script: str) -> None:
+    note("Building...")
+    status, printed = Launch(config.path.parent).program(["/bin/sh", "-ec", script])
+    if status != 0:
+        raise CrashlineError(
+            f"{config.path}: build ended with status {status}. Make it succeed.{tail(printed)}"
+        )
+
+
+def _run_check(config: Config, check: Check, traces: Path) -> tuple[Report, str]:
+    where = f"{config.path}: the check {check.name}"
+    keeping = {"CRASHLINE_TRACES": str(traces.absolute())}
+    launch = Launch(config.path.parent, check.budget, environment=keeping)
+    try:
+        return launch.judging(check.options, check.operands)
+    except subprocess.TimeoutExpired:
+        raise CrashlineError(
+            f"{where} did not end within its budget of {check.budget:g} s. "
+            "Raise `budget`, or bound the search."
+        ) from None
+    except CrashlineError as error:
+        raise CrashlineError(f"{where} has no verdict: {error}") from None
+
+
+def _covered(report: Report) -> str:
+    if report.models is not None:
+        return f"{counted(len(report.models), 'model')}, within their bounds"
+    if report.bounded_workloads is not None:
+        whole = (report.workloads or 0) - len(report.bounded_workloads)
+        return f"exhaustive for {whole:,} of {counted(report.workloads or 0, 'workload')}"
+    if report.states_covered is not None:
+        extent = "exhaustive" if report.exhaustive else "bounded"
+        return f"{extent}, {approximate(report.states_covered)} states"
+    if report.stores is not None:
+        return counted(report.stores, "store")
+    return counted(report.workloads or 0, "run")
+
+
+def _print(judgement: Judgement, printed: str, width: int) -> None:
+    check, report, problems = judgement.check, judgement.report, judgement.problems
+    facts = [_covered(report)]
+    if check.expect is Expect.FAIL and not problems:
+        facts = [f"caught, with {counted(len(report.findings), 'finding')}"]
+    if judgement.accepted:
+        facts.append(counted(len(judgement.accepted), "accepted finding"))
+    say(
+        f"{'FAIL' if problems else 'ok  '}  {check.name:{width}}  {check.kind.value:7} "
+        f"{report.seconds:6.1f} s  {'; '.join(facts)}",
+        style="bold red" if problems else None,
+    )
+    for line in printed.splitlines() if problems else []:
+        say(f"      | {line}".rstrip())
+    for problem in problems:
+        say(f"      {problem}", style="red")
+
+
+def _judge_all(
+    config: Config, checks: Sequence[Check], baseline: Baseline, traces: Path
+) -> list[Judgement]:
+    judgements = []
+    width = max(len(check.name) for check in checks)
+    for check in checks:
+        folder = traces / check.name
+        _discard_traces(folder)
+        report, printed = _run_check(config, check, folder)
+        judgements.append(judge(check, report, baseline))
+        _print(judgements[-1], printed, width)
+        if not (judgements[-1].problems or judgements[-1].accepted):
+            _discard_traces(folder)
+            if report.trace and not Path(report.trace).exists():
+                report.trace = None
+                for finding in report.findings:
+                    finding.repro = None
+    return judgements
+
+
+def _discard_traces(folder: Path) -> None:
+    for trace in folder.glob("crashline-*.trace"):
+        trace.unlink()
+    with suppress(OSError):
+        folder.rmdir()
+        folder.parent.rmdir()
+
+
+def _warnings(
+    config: Config, baseline: Baseline, judgements: Sequence[Judgement], stale: Sequence[Accepted]
+) -> list[str]:
+    names = {check.name for check in config.checks}
+    texts = [
+        f"stale in {config.baseline}: {entry.check} has no finding {entry.fingerprint} any more."
+        for entry in stale
+    ]
+    texts += [
+        f"stale in {config.baseline}: there is no check {name} to be exhaustive."
+        for name in baseline.exhaustive
+        if name not in names
+    ]
+    unheld = [
+        each.check.name
+        for each in judgements
+        if each.exhaustive_but is not None and each.check.name not in baseline.exhaustive
+    ]
+    if unheld:
+        texts.append(f"Nothing holds {', '.join(unheld)} to being exhaustive: run --update-baseline.")
+    return texts
+
+
+def _accept(
+    config: Config,
+    baseline: Baseline,
+    judgements: Sequence[Judgement],
+    stale: Sequence[Accepted],
+    reason: str,
+) -> None:
+    names = {check.name for check in config.checks}
+    held = {name: but for name, but in baseline.exhaustive.items() if name in names}
+    failing = {name: count for name, count in baseline.failing_workloads.items() if name in names}
+    new = []
+    for each in judgements:
+        held.pop(each.check.name, None)
+        failing.pop(each.check.name, None)
+        if each.check.expect is Expect.PASS and each.report.failing_workloads:
+            failing[each.check.name] = each.report.failing_workloads
+        if each.exhaustive_but is not None:
+            held[each.check.name] = each.exhaustive_but
+        new += [Accepted(each.check.name, f.fingerprint, f.summary, reason) for f in each.new]
+    update_baseline(config.baseline, baseline, stale, Baseline(new, held, failing))
+    say(
+        f"Updated {config.baseline}: {counted(len(new), 'finding')} accepted, {len(stale):,} "
+        f"stale removed, {counted(len(held), 'check')} held to being exhaustive."
+    )
+
+
+def _stale(config: Config, baseline: Baseline, judgements: Sequence[Judgement]) -> list[Accepted]:
+    names = {check.name for check in config.checks}
+    orphans = [entry for entry in baseline.accepted if entry.check not in names]
+    return [entry for each in judgements for entry in each.stale] + orphans
+
+
+def gate(config: Config, names: Sequence[str], traces: Path, accept_for: str | None) -> Report:
+    """With `accept_for`, the baseline is updated, and that is the reason for what it accepts."""
+    began = time.monotonic()
+    checks = config.chosen(names)
+    baseline = load_baseline(config.baseline)
+    if config.build:
+        _build(config, config.build)
+    judgements = _judge_all(config, checks, baseline, traces)
+    if accept_for is not None:
+        _accept(config, baseline, judgements, _stale(config, baseline, judgements), accept_for)
+        baseline = load_baseline(config.baseline)
+        judgements = [judge(each.check, each.report, baseline) for each in judgements]
+    warnings = _warnings(config, baseline, judgements, _stale(config, baseline, judgements))
+    return Report(
+        verdict="fail" if any(each.problems for each in judgements) else "pass",
+        seconds=round(time.monotonic() - began, 3),
+        findings=[finding for each in judgements for finding in each.new],
+        suppressed=[finding for each in judgements for finding in each.accepted] or None,
+        warnings=warnings or None,
+        checks=[
+            schema.Check(
+                name=each.check.name,
+                kind=each.check.kind.value,
+                expected=each.check.expect.value,
+                passed=not each.problems,
+                problems=each.problems,
+                report=each.report,
+            )
+            for each in judgements
+        ],
+    )
+
+
+def print_verdict(report: Report) -> None:
+    for warning in report.warnings or []:
+        say(f"warning: {warning}", style="yellow")
+    checks = report.checks or []
+    if failed := [check.name for check in checks if not check.passed]:
+        say(f"FAIL: {len(failed):,} of {counted(len(checks), 'check')}: {', '.join(failed)}.", style="bold red")
+        if report.findings:
+            say("Fix the new findings, or accept them with --update-baseline --reason TEXT.")
+    else:
+        say(f"PASS: {counted(len(checks), 'check')} as expected, in {report.seconds:.0f} s.", style="bold green")

@@ -1,0 +1,89 @@
+"""Holds one check's report against what is expected of it and against the baseline."""
+
+from dataclasses import dataclass, field
+
+from crashline.gate.baseline import Accepted, Baseline
+from crashline.gate.config import Check, Expect
+from crashline.report import Finding, Report
+from crashline.terminal import counted
+
+_NAMES_MAX = 3
+
+
+@dataclass
+class Judgement:
+    check: Check
+    report: Report
+    new: list[Finding] = field(default_factory=list)
+    accepted: list[Finding] = field(default_factory=list)
+    stale: list[Accepted] = field(default_factory=list)
+    worse: list[str] = field(default_factory=list)
+    """Other ways in which it falls short of the baseline."""
+    unmet: list[str] = field(default_factory=list)
+    """What the configuration demands, and so no baseline can excuse."""
+
+    @property
+    def problems(self) -> list[str]:
+        new = [f"new finding {finding.fingerprint}: {finding.summary}" for finding in self.new]
+        return [*new, *self.worse, *self.unmet]
+
+    @property
+    def exhaustive_but(self) -> list[str] | None:
+        """What a baseline would hold this check to from now on, if anything."""
+        report, bounded = self.report, self.report.bounded_workloads or []
+        partly = 0 < len(bounded) < (report.workloads or 0)
+        return bounded if self.check.expect is Expect.PASS and (report.exhaustive or partly) else None
+
+
+def _is_named(finding: Finding, name: str) -> bool:
+    files = [source.rpartition(":")[0] for source in finding.sources]
+    return name in (finding.kind, finding.fingerprint, *finding.sources, *files)
+
+
+def _escape(check: Check, report: Report) -> str | None:
+    if not report.findings:
+        return "this known-bad case is no longer caught"
+    if check.finding and not any(_is_named(each, check.finding) for each in report.findings):
+        return f"this known-bad case is no longer caught: no finding names {check.finding}"
+    return None
+
+
+def _lost_coverage(report: Report, exceptions: list[str]) -> str | None:
+    if report.exhaustive:
+        return None
+    if not report.bounded_workloads:
+        return "this check was exhaustive and no longer is"
+    excepted = set(exceptions)
+    lost = [name for name in report.bounded_workloads if name not in excepted]
+    if not lost:
+        return None
+    names = "; ".join(lost[:_NAMES_MAX]) + "; ..." * (len(lost) > _NAMES_MAX)
+    return f"this check was exhaustive and no longer is, for {counted(len(lost), 'workload')}: {names}"
+
+
+def judge(check: Check, report: Report, baseline: Baseline) -> Judgement:
+    result = Judgement(check, report, stale=[e for e in baseline.accepted if e.check == check.name])
+    if "--require-exhaustive" in check.options and not report.exhaustive:
+        result.unmet.append("require-exhaustive was not met")
+    if check.expect is Expect.FAIL:
+        result.unmet += filter(None, [_escape(check, report)])
+        return result
+    for finding in report.findings:
+        entry = next((e for e in result.stale if e.fingerprint == finding.fingerprint), None)
+        if entry:
+            result.stale.remove(entry)
+            result.accepted.append(finding.model_copy(update={"reason": entry.reason}))
+        else:
+            result.new.append(finding)
+    if check.name in baseline.exhaustive:
+        result.worse += filter(None, [_lost_coverage(report, baseline.exhaustive[check.name])])
+    if result.accepted and not result.new:
+        failing, before = report.failing_workloads or 0, baseline.failing_workloads.get(check.name, 0)
+        if failing > before:
+            result.worse.append(f"new findings: {failing:,} workloads fail, and {before:,} did")
+        if report.unexplained_states:
+            result.unmet.append(
+                f"{counted(report.unexplained_states, 'failing state')} were not traced to a cause, "
+                "so the accepted findings may hide new ones. Use a smaller workload"
+            )
+    return result
