@@ -1,7 +1,7 @@
 """Crash-tests map.c with generated workloads.
 
-    pytest test_map.py              passes
-    MAP=buggy pytest test_map.py    fails, shrunk to a single put
+pytest test_map.py              passes
+MAP=buggy pytest test_map.py    fails, shrunk to a single put
 """
 
 import os

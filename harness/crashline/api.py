@@ -45,7 +45,7 @@ class RecordOptions(_Anywhere, total=False):
     annotations: bool
 
 
-class ReplayOptions(_Anywhere, total=False):
+class _SearchOptions(_Anywhere, total=False):
     check: Command | None
     check_lib: str | None
     observe: Command | None
@@ -63,7 +63,12 @@ class ReplayOptions(_Anywhere, total=False):
     tear: Literal["word", "line"]
 
 
-class RunOptions(RecordOptions, ReplayOptions, total=False):
+class ReplayOptions(_SearchOptions, total=False):
+    scheduler: str | None
+    upload: StrPath | Sequence[StrPath]
+
+
+class RunOptions(RecordOptions, _SearchOptions, total=False):
     pass
 
 

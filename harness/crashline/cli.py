@@ -12,8 +12,10 @@ from crashline.commands.demo import demo
 from crashline.commands.doctor import doctor
 from crashline.commands.fs import fs
 from crashline.commands.fs_test import fs_test
+from crashline.commands.gate import gate
 from crashline.commands.import_log import import_log
 from crashline.commands.lint import lint
+from crashline.commands.merge import merge
 from crashline.commands.model import model
 from crashline.commands.pmemcheck import CONTEXT, pmemcheck
 from crashline.commands.pmreorder import pmreorder
@@ -34,7 +36,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (run, record, replay, repro, show, lint, model, doctor, demo):
+for _command in (run, record, replay, repro, show, lint, model, gate, merge, doctor, demo):
     app.command()(_command)
 app.command("import")(import_log)
 app.command(context_settings=CONTEXT)(pmemcheck)

@@ -70,7 +70,9 @@ class Launch:
 
     def command(self, options: Sequence[str], operands: Sequence[str]) -> str:
         """Returns what it printed, or raises its error."""
-        status, printed = self.program([*python_calling("crashline.cli"), *options, "--", *operands])
+        status, printed = self.program(
+            [*python_calling("crashline.cli"), *options, "--", *operands]
+        )
         if status in _VERDICTS:
             return printed
         before, has_error, error = printed.rpartition(_ERROR_PREFIX)

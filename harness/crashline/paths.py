@@ -1,5 +1,6 @@
-"""Where the files that come with the package are."""
+"""Where the files that come with the package are, and where it keeps its own."""
 
+import os
 from pathlib import Path
 
 import crashline
@@ -14,3 +15,7 @@ def bundled(name: str) -> Path:
         if path.exists():
             return path
     raise CrashlineError(f"this installation lacks its bundled '{name}'. Install crashline again.")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "crashline").absolute()

@@ -61,7 +61,10 @@ class Crashline:
         return _passed(*replay_and_tell(trace, options), require_exhaustive)
 
     def _keeping(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        return {**options, "env": {"CRASHLINE_TRACES": str(self.traces), **(options.get("env") or {})}}
+        return {
+            **options,
+            "env": {"CRASHLINE_TRACES": str(self.traces), **(options.get("env") or {})},
+        }
 
 
 def _passed(report: Report, printed: str, require_exhaustive: bool) -> Report:

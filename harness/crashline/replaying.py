@@ -13,7 +13,7 @@ from crashline.findings import Narrator, describe_outcome, flaky_finding, quoted
 from crashline.oracle import EngineSettings, Workplace
 from crashline.outputs import Outputs
 from crashline.referee import Referee
-from crashline.report import Finding, Report
+from crashline.report import Explained, Finding, Report, Shard
 from crashline.scratch import scratch_folder
 from crashline.settings import Domain, Oracle, Search, SearchKind, Tear
 from crashline.symbols import symbolize
@@ -96,6 +96,7 @@ def _search(
         assert referee is not None and outputs is not None
         return referee.objection(segment, outputs.text(number)) is None
 
+    number, count = search.part or (1, 1)
     engine.search(
         caches_survive=search.domain is Domain.EADR,
         tears_by_line=search.tear is Tear.LINE,
@@ -105,6 +106,8 @@ def _search(
         scopes=search.scopes,
         accepts=accepts if referee else None,
         blames=referee is None or referee.blames,
+        part=number - 1,
+        parts=count,
     )
     return obstacle
 
@@ -183,6 +186,13 @@ def _warnings(summary: _engine.Summary, forming: int, outputs: Outputs | None) -
     return [text for applies, text in candidates if applies]
 
 
+def _shard(search: Search, exhaustive: bool, explained: list[Explained]) -> Shard | None:
+    if search.part is None:
+        return None
+    number, count = search.part
+    return Shard(number=number, count=count, work="", exhaustive=exhaustive, explained=explained)
+
+
 def replay(
     path: Path,
     oracle: Oracle,
@@ -231,11 +241,14 @@ def replay(
             recovery_stacks = engine.recovery_stacks() if causes else []
 
     narrator = Narrator(trace, symbolize(recovery_stacks), outputs, search.timeout, referee)
-    findings += narrator.findings([cause for cause in causes if not cause.while_forming])
+    explained = [Explained(keys=[each.kind], rank=[], findings=[each]) for each in findings]
+    searched = not findings
+    explained += narrator.explained([cause for cause in causes if not cause.while_forming])
+    findings = [finding for each in explained for finding in each.findings]
     if referee:
         referee.failing, referee.bounded = summary["failing_segments"], summary["bounded_segments"]
     failed = bool(findings or (referee and referee.failing))
-    if not failed:
+    if not failed and (summary["crash_points"] or not search.part):
         _refuse_empty_pass(summary, outputs)
     forming = summary["forming_failures"] + sum(c.failing_states for c in causes if c.while_forming)
     warnings = _warnings(summary, forming, outputs)
@@ -244,10 +257,12 @@ def replay(
             f"The checker's reads cannot be tracked, so the search was eager: {obstacle}."
         )
     in_process = summary["runs_without_fork"] * 2 > summary["runs"]
+    whole = searched and summary["bounded_points"] == summary["undecided"] == 0
     return Report(
         verdict="fail" if failed else "pass",
-        exhaustive=summary["crash_points"] > 0
-        and summary["bounded_points"] == summary["undecided"] == 0,
+        exhaustive=whole and summary["crash_points"] > 0 and not search.part,
+        shard=_shard(search, whole, explained),
+        unexplained_states=summary["unanalysed"] or None,
         crash_points=summary["crash_points"],
         bounded_crash_points=summary["bounded_points"],
         recovery_crash_points=summary["recovery_points"] if search.depth > 1 else None,

@@ -95,6 +95,28 @@ class ModelResult(BaseModel):
     counterexample: Behaviour | None = None
 
 
+class Explained(BaseModel):
+    """What `merge` needs to tell one failure from another, and to choose among their findings."""
+
+    keys: list[str]
+    """Failures that share one are the same."""
+    rank: list[int]
+    """The lowest is told."""
+    continues: bool = False
+    """The image was bad already, so this may be the aftermath of an earlier shard's failure."""
+    findings: list[Finding]
+
+
+class Shard(BaseModel):
+    """`work` is a digest of the whole run. `exhaustive` is of this shard alone."""
+
+    number: int
+    count: int
+    work: str
+    exhaustive: bool
+    explained: list[Explained]
+
+
 class Check(BaseModel):
     """One of a gate's checks. `problems` says why it has not `passed`."""
 
@@ -142,6 +164,8 @@ class Report(BaseModel):
     workloads: int | None = None
     bounded_workloads: list[str] | None = None
     failing_workloads: int | None = None
+    unexplained_states: int | None = None
+    shard: Shard | None = None
     checks: list[Check] | None = None
 
     def write(self, path: Path) -> None:

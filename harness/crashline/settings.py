@@ -122,6 +122,8 @@ class Search:
     tear: Tear = Tear.WORD
     scopes: str = ""
     """See SearchSettings in harness/engine/search.hpp."""
+    part: tuple[int, int] | None = None
+    """Only that stretch of the trace, counting from 1, of so many."""
 
     def __post_init__(self) -> None:
         for flag, count, low, high in (

@@ -143,7 +143,14 @@ def deliver(
     printer: Callable[[Report], None] = print_report,
 ) -> ExitStatus:
     try:
-        printer(report)
+        shard = report.shard
+        printer(report.model_copy(update={"exhaustive": shard.exhaustive}) if shard else report)
+        if shard:
+            say(
+                f"That is of shard {shard.number}/{shard.count} alone. "
+                "`crashline merge` gives the verdict on all.",
+                style="bold yellow",
+            )
     finally:
         if json_path:
             report.write(json_path)

@@ -274,19 +274,21 @@ void bind_replay(nb::module_ &module)
             "search",
             [](Self &self, bool caches_survive, bool tears_by_line, uint64_t max_states,
                uint64_t seed, unsigned depth, const std::string &scopes, const nb::object &accepts,
-               bool blames) {
+               bool blames, uint64_t part, uint64_t parts) {
                 const SearchSettings settings{{caches_survive, tears_by_line},
                                               max_states,
                                               seed,
                                               depth,
                                               scopes,
                                               referee_of(accepts),
-                                              blames};
+                                              blames,
+                                              part,
+                                              parts};
                 const nb::gil_scoped_release unlocked;
                 self->search(settings);
             },
             "caches_survive"_a, "tears_by_line"_a, "max_states"_a, "seed"_a, "depth"_a, "scopes"_a,
-            "accepts"_a.none(), "blames"_a)
+            "accepts"_a.none(), "blames"_a, "part"_a, "parts"_a)
         .def("final_id", [](Self &self) { return self->final_id(); })
         .def("summary", [](Self &self) { return summary_of(*self.operator->()); })
         .def("causes", [](Self &self) { return self->blame().causes(); })

@@ -157,12 +157,21 @@ void Replay::walk(Search &search, const SearchSettings &settings)
         const char scope = segment < settings.scopes.size() ? settings.scopes[segment] : 'a';
         if (scope == 'o')
             point.lines.clear();
-        if ((exists && scope != 's' && search.add(std::move(point))) || timeline_.journal_is_long())
+        const bool ours = events * settings.parts / (trace_.event_count() + 1) == settings.part;
+        if ((exists && ours && scope != 's' && search.add(std::move(point))) ||
+            timeline_.journal_is_long())
             examine(events);
     });
 
-    if (trace_.pools()[0].bytes == 0)
+    const auto pool_created = [&] {
+        // Where its formatting ends is known only to the search that began with it.
+        if (settings.parts > 1)
+            throw Error("the workload creates its pool, and such a trace cannot be divided. "
+                        "Create the pool with --setup, or replay the trace in one piece.");
         search.pool_created();
+    };
+    if (trace_.pools()[0].bytes == 0)
+        pool_created();
     EventReader reader(trace_);
     while (const Event *event = reader.next()) {
         if (event->index % 4096 == 0)
@@ -179,7 +188,7 @@ void Replay::walk(Search &search, const SearchSettings &settings)
             oracle_.restore_workers();
             exists = event->flags != CL_REMOVED;
             if (starts_anew)
-                search.pool_created();
+                pool_created();
         } else if (segment < survey_.boundaries.size() &&
                    survey_.boundaries[segment].event == event->index) {
             model.crash_before(Moment::of(*event));

@@ -20,6 +20,8 @@ struct SearchSettings {
     // With one, the oracle's recovery is its first marked operation, and only that is crashed.
     Referee referee;
     bool blames = true; // if not, failures are only noted in the Coverage
+    // The events are cut into equal stretches, and only the crash points of one are searched.
+    uint64_t part = 0, parts = 1;
 };
 
 struct Coverage {

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from crashline.errors import CrashlineError
-from crashline.findings import group_by_keys
+from crashline.grouping import group_by_keys
 from crashline.report import Explained, Finding, Report, Shard
 
 _REPORT_MAX_BYTES = 256 << 20
@@ -128,5 +128,5 @@ def merge_replays(parts: Sequence[Report]) -> Report:
                 causes.append(cause.model_copy(update={"keys": earlier.keys, "rank": [9, 9]}))
             else:
                 causes.append(cause.model_copy(update={"continues": False}))
-    groups = group_by_keys(causes, lambda cause: set(cause.keys))
+    groups = group_by_keys(causes, lambda cause: cause.keys)
     return add_up(parts, [_joined(group) for group in groups])

@@ -44,7 +44,10 @@ def spread(
         (scheduler and shard, "--scheduler and --shard both divide the work. Give one."),
         (result and in_guest, "a guest takes neither --scheduler nor --shard. Leave out --on."),
         (shard and not has_report, "a shard's result is its report. Add --report FILE."),
-        (shard and require_exhaustive, "a shard is never the whole. Give --require-exhaustive to `crashline merge`."),
+        (
+            shard and require_exhaustive,
+            "a shard is never the whole. Give --require-exhaustive to `crashline merge`.",
+        ),
     ):
         if refused:
             raise CrashlineError(message)

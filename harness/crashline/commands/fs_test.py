@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from crashline.commands import options
+from crashline.errors import CrashlineError
 from crashline.scratch import check_distinct
 from crashline.settings import On, Search
 
@@ -38,21 +39,38 @@ def fs_test(
     nvdimm: options.NvdimmOption = None,
     nvdimm_size: options.NvdimmSize = None,
     kernel: options.Kernel = None,
+    scheduler: options.Scheduler = None,
+    shard: options.ShardOption = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from where this campaign was stopped.")
+    ] = False,
 ) -> None:
     """Crash the file system in many workloads, and hold what recovers to its contract."""
+    from crashline.cluster.spread import spread
     from crashline.fs.campaign import Campaign
-    from crashline.fs.choice import Choice, run_choice
+    from crashline.fs.choice import Choice
     from crashline.fs.driver import Driver
+    from crashline.fs.spreading import run_spread
     from crashline.fs.verdict import deliver_campaign
 
     settings = Search(search, jobs, timeout, max_states, None, seed, depth, domain, tear)
     if report:
         check_distinct(report, *files or ())
     choice, campaign = Choice(tuple(files or ()), seq, random), Campaign(Driver(), settings)
-    if guest := options.guest(on, nvdimm, nvdimm_size, kernel):
+    guest = options.guest(on, nvdimm, nvdimm_size, kernel)
+    division = spread(
+        scheduler,
+        shard,
+        has_report=bool(report),
+        require_exhaustive=require_exhaustive,
+        in_guest=bool(guest),
+    )
+    if guest and resume:
+        raise CrashlineError("--resume does not work in a guest. Leave out --on qemu.")
+    if guest:
         from crashline.fs.guest import run_in_guest
 
         result = run_in_guest(choice, campaign, guest)
     else:
-        result = run_choice(choice, campaign)
+        result = run_spread(choice, campaign, division, resume=resume)
     raise typer.Exit(deliver_campaign(result, report, require_exhaustive=require_exhaustive))

@@ -89,6 +89,12 @@ RequireExhaustive = Annotated[
 ReportPath = Annotated[
     Path | None, Option("--report", metavar="FILE", help="Write the result as JSON.")
 ]
+Scheduler = Annotated[
+    str | None, Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+]
+ShardOption = Annotated[
+    str | None, Option("--shard", metavar="I/N", help="Do only that share, for `crashline merge`.")
+]
 
 OnOption = Annotated[On, Option("--on", help="qemu is a Linux guest with an emulated NVDIMM.")]
 NvdimmOption = Annotated[

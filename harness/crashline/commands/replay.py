@@ -1,10 +1,12 @@
 """`crashline replay`."""
 
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
 from crashline.commands import options
+from crashline.errors import CrashlineError
 from crashline.scratch import check_distinct
 from crashline.settings import On, Search
 
@@ -32,9 +34,16 @@ def replay(
     nvdimm: options.NvdimmOption = None,
     nvdimm_size: options.NvdimmSize = None,
     kernel: options.Kernel = None,
+    scheduler: options.Scheduler = None,
+    upload: Annotated[
+        list[Path] | None,
+        typer.Option("--upload", metavar="FILE", help="Send this to the workers. May repeat."),
+    ] = None,
+    shard: options.ShardOption = None,
 ) -> None:
     """Check every state that a crash could leave in a recorded trace."""
     from crashline import replaying
+    from crashline.cluster.spread import spread
     from crashline.trace import Trace
     from crashline.verdict import attach_trace, deliver
 
@@ -42,7 +51,21 @@ def replay(
     settings = Search(search, jobs, timeout, max_states, time_limit, seed, depth, domain, tear)
     if report:
         check_distinct(report, trace, *(Path(pool.path) for pool in Trace(trace).info.pools))
-    if guest := options.guest(on, nvdimm, nvdimm_size, kernel):
+    guest = options.guest(on, nvdimm, nvdimm_size, kernel)
+    division = spread(
+        scheduler,
+        shard,
+        has_report=bool(report),
+        require_exhaustive=require_exhaustive,
+        in_guest=bool(guest),
+    )
+    if upload and not scheduler:
+        raise CrashlineError("--upload sends files to a cluster. Add --scheduler.")
+    if division:
+        from crashline.cluster.replays import replay_spread
+
+        result = replay_spread(trace, oracle, settings, division, upload or [])
+    elif guest:
         from crashline.vm import api
 
         result = api.replay(trace, oracle, settings, guest)

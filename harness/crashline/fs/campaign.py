@@ -13,7 +13,7 @@ from crashline.fs.batch import Outcome, check
 from crashline.fs.driver import Driver
 from crashline.fs.explaining import explain
 from crashline.fs.workload import Workload
-from crashline.report import Finding, Report
+from crashline.report import Explained, Finding, Report
 from crashline.settings import Search
 from crashline.terminal import counted, progress
 
@@ -91,21 +91,37 @@ def check_all(
     return [outcomes[place] for place in range(len(batches))]
 
 
-def _findings(failing: list[tuple[Workload, int]], campaign: Campaign) -> list[Finding]:
-    """Of the shortest failing workload for each of a few kinds of call."""
-    by_verb: dict[str, tuple[Workload, int]] = {}
-    for workload, number in sorted(failing, key=lambda pair: pair[1]):
-        by_verb.setdefault(workload.calls[number].verb, (workload, number))
-    findings: dict[str, Finding] = {}
+def _first_few(failures: Sequence[Explained]) -> list[Explained]:
+    """The one that fails soonest for each of a few kinds of call."""
+    by_verb: dict[tuple[str, ...], Explained] = {}
+    for each in sorted(failures, key=lambda each: each.rank):
+        by_verb.setdefault(tuple(each.keys), each)
+    return list(by_verb.values())[:_EXPLAINED_MAX]
+
+
+def explanations(failing: list[tuple[Workload, int]], campaign: Campaign) -> list[Explained]:
+    """A failure that is among the first few of all is also among those of its shard."""
+    if not failing:
+        return []
+    all_failures = [Explained(keys=[w.calls[n].verb], rank=[n], findings=[]) for w, n in failing]
+    source = {id(each): pair for each, pair in zip(all_failures, failing, strict=True)}
+    chosen = _first_few(all_failures)
     with progress("Shrinking the workloads that fail"):
-        for workload, number in list(by_verb.values())[:_EXPLAINED_MAX]:
-            for finding in explain(workload, number, campaign.driver, campaign.batch_search):
-                findings.setdefault(finding.fingerprint, finding)
-    if not findings:
+        for each in chosen:
+            each.findings = explain(*source[id(each)], campaign.driver, campaign.batch_search)
+    if not any(each.findings for each in chosen):
         raise CrashlineError(
             f"the workload '{failing[0][0].name}' failed in its batch but not by itself, so the "
             "library's behaviour varies. Run it again with a longer --timeout."
         )
+    return [each for each in chosen if each.findings]
+
+
+def findings_of(explained: Sequence[Explained]) -> list[Finding]:
+    findings: dict[str, Finding] = {}
+    for each in _first_few(explained):
+        for finding in each.findings:
+            findings.setdefault(finding.fingerprint, finding)
     return list(findings.values())
 
 
@@ -118,17 +134,16 @@ def failures(batches: Sequence[Batch], outcomes: Sequence[Outcome]) -> list[tupl
 def summarise(
     batches: Sequence[Batch],
     outcomes: Sequence[Outcome],
-    failing: list[tuple[Workload, int]],
+    findings: list[Finding],
     campaign: Campaign,
     began: float,
 ) -> Report:
-    """The findings come from `failing`: the failures, or smaller workloads that fail too."""
     pairs = zip(batches, outcomes, strict=True)
     bounded = [batch[place].name for batch, done in pairs for place in done.bounded]
     search = campaign.search
     return Report(
-        findings=_findings(failing, campaign) if failing else [],
-        verdict="fail" if failing else "pass",
+        findings=findings,
+        verdict="fail" if findings else "pass",
         exhaustive=not bounded,
         workloads=sum(map(len, batches)),
         bounded_workloads=bounded,

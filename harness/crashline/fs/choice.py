@@ -13,7 +13,9 @@ from crashline.fs.campaign import (
     Executor,
     batches_of,
     check_all,
+    explanations,
     failures,
+    findings_of,
     on_all_cores,
     summarise,
 )
@@ -56,18 +58,22 @@ class Choice:
         return loaded
 
 
-def _shrunk(
-    count: int, batches: Sequence[Batch], outcomes: Sequence[Outcome], campaign: Campaign
+def shrunk_failures(
+    choice: Choice, batches: Sequence[Batch], outcomes: Sequence[Outcome], campaign: Campaign
 ) -> list[tuple[Workload, int]]:
+    """The failures, and for random workloads smaller ones that fail too."""
+    failing = failures(batches, outcomes)
+    if not (failing and choice.random):
+        return failing
     from crashline.fs import strategies
 
     def failing_call(workload: Workload) -> int | None:
         return check([workload], campaign.driver, campaign.batch_search).failing.get(0)
 
     known: dict[Workload, int | None] = {workload: None for batch in batches for workload in batch}
-    known.update(failures(batches, outcomes))
+    known.update(failing)
     return strategies.shrink(
-        strategies.workloads(), count, campaign.search.seed, known, failing_call
+        strategies.workloads(), choice.random, campaign.search.seed, known, failing_call
     )
 
 
@@ -75,7 +81,5 @@ def run_choice(choice: Choice, campaign: Campaign, executor: Executor = on_all_c
     began = time.monotonic()
     batches = batches_of(choice.workloads(campaign.search.seed))
     outcomes = check_all(batches, campaign, executor)
-    failing = failures(batches, outcomes)
-    if failing and choice.random:
-        failing = _shrunk(choice.random, batches, outcomes, campaign)
-    return summarise(batches, outcomes, failing, campaign, began)
+    explained = explanations(shrunk_failures(choice, batches, outcomes, campaign), campaign)
+    return summarise(batches, outcomes, findings_of(explained), campaign, began)

@@ -51,6 +51,11 @@ class Driver:
         program = str(bundled("libexec/crashline-fs-steps"))
         return [program, f"--fault={self.fault}", action, str(volume_bytes)]
 
+    def files(self) -> list[Path]:
+        """The build that is tested."""
+        library = "libsimurghfs.so" if self.fault is None else "libsimurghfs-steps.so"
+        return [Path(self.command("", 0)[0]), bundled(f"simurghfs/lib/{library}")]
+
     def target(self, calls: Iterable[Call], volume_bytes: int, folder: Path) -> Target:
         """Writes the plan in `folder`, where `results` will be."""
         (folder / "plan").write_bytes(b"".join(encode(*pair) for pair in seeded(calls)))

@@ -60,7 +60,11 @@ class Journal:
             saved = self._saved() if resume else {}
             if resume:
                 done = counted(sum(len(batches[place]) for place in saved), "workload")
-                note(f"Resuming after {done}." if saved else "No progress was saved for this campaign and build.")
+                note(
+                    f"Resuming after {done}."
+                    if saved
+                    else "No progress was saved for this campaign and build."
+                )
             yield from saved.items()
             left = [place for place in range(len(batches)) if place not in saved]
             for n, outcome in executor([batches[p] for p in left], campaign) if left else ():

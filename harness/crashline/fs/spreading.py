@@ -46,7 +46,9 @@ def _on_cluster(
     search = replace(campaign.batch_search, jobs=campaign.search.jobs or 1)
     driver, build = campaign.driver, digest(*campaign.driver.files())
     with connected(address) as cluster:
-        yield from cluster.run([partial(_job, batch, driver, search, build) for batch in batches], {})
+        yield from cluster.run(
+            [partial(_job, batch, driver, search, build) for batch in batches], {}
+        )
 
 
 def _share(batches: list[Batch], number: int, count: int) -> list[Batch]:
@@ -78,7 +80,11 @@ def run_spread(choice: Choice, campaign: Campaign, spread: Spread, *, resume: bo
     if spread.shard:
         number, count = spread.shard
         report.shard = Shard(
-            number=number, count=count, work=work, exhaustive=bool(report.exhaustive), explained=explained
+            number=number,
+            count=count,
+            work=work,
+            exhaustive=bool(report.exhaustive),
+            explained=explained,
         )
         report.exhaustive = False
     journal.discard()

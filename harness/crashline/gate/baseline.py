@@ -7,8 +7,8 @@ from typing import Any
 
 import tomlkit
 
-from crashline.errors import CrashlineError
 from crashline.commands.keys import Key
+from crashline.errors import CrashlineError
 from crashline.scratch import atomic_output
 from crashline.toml_file import read_text, read_toml, refuse_unknown_keys
 
@@ -53,7 +53,9 @@ def _exceptions(value: object, where: str) -> list[str]:
     if value is True:
         return []
     if not isinstance(value, dict):
-        raise CrashlineError(f"{where} is neither true nor {{except = [...]}}. Give one, or no line.")
+        raise CrashlineError(
+            f"{where} is neither true nor {{except = [...]}}. Give one, or no line."
+        )
     refuse_unknown_keys(value, ["except"], f"{where}.")
     return Key(str, repeats=True).words(value.get("except", []), f"{where}.except")
 
@@ -68,7 +70,9 @@ def load_baseline(path: Path) -> Baseline:
     refuse_unknown_keys(document, ["version", *Baseline.__annotations__], f"{path}: ")
     entries = document.get("accepted", [])
     exhaustive, failing = (document.get(key, {}) for key in ("exhaustive", "failing_workloads"))
-    if not (isinstance(entries, list) and isinstance(exhaustive, dict) and isinstance(failing, dict)):
+    if not (
+        isinstance(entries, list) and isinstance(exhaustive, dict) and isinstance(failing, dict)
+    ):
         raise CrashlineError(
             f"{path} has a wrong heading. Write [[accepted]], [exhaustive] and [failing_workloads]."
         )

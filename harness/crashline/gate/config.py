@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from crashline.commands.fs_test import fs_test
+from crashline.commands.keys import Key, arguments, options_of
 from crashline.commands.lint import lint
 from crashline.commands.model import model
 from crashline.commands.replay import replay
 from crashline.commands.run import run
 from crashline.errors import CrashlineError
-from crashline.commands.keys import Key, arguments, options_of
 from crashline.toml_file import nearest, read_toml, refuse_unknown_keys
 
 _NAME = re.compile(r"\w[\w.+-]{0,99}")

@@ -120,7 +120,9 @@ def _warnings(
         if each.exhaustive_but is not None and each.check.name not in baseline.exhaustive
     ]
     if unheld:
-        texts.append(f"Nothing holds {', '.join(unheld)} to being exhaustive: run --update-baseline.")
+        texts.append(
+            f"Nothing holds {', '.join(unheld)} to being exhaustive: run --update-baseline."
+        )
     return texts
 
 
@@ -194,8 +196,14 @@ def print_verdict(report: Report) -> None:
         say(f"warning: {warning}", style="yellow")
     checks = report.checks or []
     if failed := [check.name for check in checks if not check.passed]:
-        say(f"FAIL: {len(failed):,} of {counted(len(checks), 'check')}: {', '.join(failed)}.", style="bold red")
+        say(
+            f"FAIL: {len(failed):,} of {counted(len(checks), 'check')}: {', '.join(failed)}.",
+            style="bold red",
+        )
         if report.findings:
             say("Fix the new findings, or accept them with --update-baseline --reason TEXT.")
     else:
-        say(f"PASS: {counted(len(checks), 'check')} as expected, in {report.seconds:.0f} s.", style="bold green")
+        say(
+            f"PASS: {counted(len(checks), 'check')} as expected, in {report.seconds:.0f} s.",
+            style="bold green",
+        )

@@ -32,7 +32,9 @@ class Judgement:
         """What a baseline would hold this check to from now on, if anything."""
         report, bounded = self.report, self.report.bounded_workloads or []
         partly = 0 < len(bounded) < (report.workloads or 0)
-        return bounded if self.check.expect is Expect.PASS and (report.exhaustive or partly) else None
+        return (
+            bounded if self.check.expect is Expect.PASS and (report.exhaustive or partly) else None
+        )
 
 
 def _is_named(finding: Finding, name: str) -> bool:
@@ -58,7 +60,9 @@ def _lost_coverage(report: Report, exceptions: list[str]) -> str | None:
     if not lost:
         return None
     names = "; ".join(lost[:_NAMES_MAX]) + "; ..." * (len(lost) > _NAMES_MAX)
-    return f"this check was exhaustive and no longer is, for {counted(len(lost), 'workload')}: {names}"
+    return (
+        f"this check was exhaustive and no longer is, for {counted(len(lost), 'workload')}: {names}"
+    )
 
 
 def judge(check: Check, report: Report, baseline: Baseline) -> Judgement:
@@ -78,7 +82,10 @@ def judge(check: Check, report: Report, baseline: Baseline) -> Judgement:
     if check.name in baseline.exhaustive:
         result.worse += filter(None, [_lost_coverage(report, baseline.exhaustive[check.name])])
     if result.accepted and not result.new:
-        failing, before = report.failing_workloads or 0, baseline.failing_workloads.get(check.name, 0)
+        failing, before = (
+            report.failing_workloads or 0,
+            baseline.failing_workloads.get(check.name, 0),
+        )
         if failing > before:
             result.worse.append(f"new findings: {failing:,} workloads fail, and {before:,} did")
         if report.unexplained_states:
