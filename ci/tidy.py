@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 BUILD = Path("build")
-# For examples and test programs, which CMake does not build, and the engine, which it builds in batches.
+# For what CMake does not build file by file: examples, test programs and the engine.
 STANDALONE_FLAGS = [
     "-D_GNU_SOURCE",
     "-Iharness/crashline/include",

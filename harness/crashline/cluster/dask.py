@@ -56,7 +56,7 @@ def connected(address: str) -> Iterator[Cluster]:
         from distributed import Client, KilledWorker
     except ImportError:
         raise CrashlineError(
-            "--scheduler needs Dask. Install crashline with its extra, as in `pip install '.[dask]'`."
+            "--scheduler needs Dask. Install crashline with that extra: `pip install '.[dask]'`."
         ) from None
     # It logs each failure with a traceback, besides raising it.
     logging.getLogger("distributed").setLevel(logging.CRITICAL)

@@ -31,7 +31,7 @@ def work(job: bytes, files: Mapping[str, bytes], folder: Path | None, version: s
     machine has that, and otherwise in the scratch folder's `work`."""
     if version != installed_version():
         raise CrashlineError(
-            f"a worker has crashline {installed_version()}, and this is {version}. Install the same."
+            f"a worker has crashline {installed_version()}, not {version}. Install the same."
         )
     process = subprocess.Popen(
         python_calling(__name__),

@@ -23,7 +23,7 @@ def _seal(data: bytes) -> bytes:
 
 
 class Journal:
-    """One line a batch, each with a checksum. `work` is a digest of all that the outcomes rest on."""
+    """A line with a checksum for each batch. `work` is a digest of all that they rest on."""
 
     def __init__(self, work: str) -> None:
         self._path: Path | None = cache_folder() / "progress" / work

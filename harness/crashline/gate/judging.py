@@ -90,7 +90,7 @@ def judge(check: Check, report: Report, baseline: Baseline) -> Judgement:
             result.worse.append(f"new findings: {failing:,} workloads fail, and {before:,} did")
         if report.unexplained_states:
             result.unmet.append(
-                f"{counted(report.unexplained_states, 'failing state')} were not traced to a cause, "
-                "so the accepted findings may hide new ones. Use a smaller workload"
+                f"{counted(report.unexplained_states, 'failing state')} were not traced to a "
+                "cause, so the accepted findings may hide new ones. Use a smaller workload"
             )
     return result
