@@ -243,7 +243,8 @@ def replay(
     narrator = Narrator(trace, symbolize(recovery_stacks), outputs, search.timeout, referee)
     explained = [Explained(keys=[each.kind], rank=[], findings=[each]) for each in findings]
     searched = not findings
-    explained += narrator.explained([cause for cause in causes if not cause.while_forming])
+    told = narrator.findings([cause for cause in causes if not cause.while_forming])
+    explained += [Explained(keys=[each.fingerprint], rank=[], findings=[each]) for each in told]
     findings = [finding for each in explained for finding in each.findings]
     if referee:
         referee.failing, referee.bounded = summary["failing_segments"], summary["bounded_segments"]

@@ -19,7 +19,7 @@ version = {VERSION}
 """
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Accepted:
     """Excuses one finding. Two with one fingerprint need an entry each."""
 
@@ -111,7 +111,7 @@ def update_baseline(path: Path, old: Baseline, stale: Collection[Accepted], new:
             if value != before.get(name):
                 document.setdefault(key, tomlkit.table())[name] = _written(value)
     for number in reversed(range(len(old.accepted))):
-        if old.accepted[number] in stale:
+        if any(old.accepted[number] is entry for entry in stale):
             del document["accepted"][number]
     for entry in new.accepted:
         fields = {key: _writable(value) for key, value in asdict(entry).items()}
