@@ -73,7 +73,20 @@ static inline void pm_persist(const struct pool *pool, const void *start, size_t
     pm_fence(pool);
 }
 
+static inline void pm_set_word(const struct pool *pool, uint64_t offset, uint64_t value)
+{
+    uint64_t *word = (uint64_t *)(pool->base + offset);
+    if (FAULT(without_redo) && LOAD(*word) == value)
+        return;
+    STORE(*word, value);
+    pm_flush(pool, word, sizeof value);
+}
+
+/* In the test build, each use of these can be dropped. */
 #ifdef SIMURGH_STEPS
+#define pm_set_word(pool, offset, value)                                                           \
+    (DROPPED("flush") ? STORE(*(uint64_t *)((pool)->base + (offset)), value)                       \
+                      : pm_set_word(pool, offset, value))
 #define pm_flush(pool, start, size) (DROPPED("flush") ? (void)0 : pm_flush(pool, start, size))
 #define pm_fence(pool) (DROPPED("fence") ? (void)0 : pm_fence(pool))
 #define pm_persist(pool, start, size) (pm_flush(pool, start, size), pm_fence(pool))

@@ -218,14 +218,6 @@ static bool prepare(struct simurgh *v, struct actor *self, const struct request 
     return true;
 }
 
-static void set_word(struct simurgh *v, uint64_t offset, uint64_t value)
-{
-    if (FAULT(without_redo) && LOAD(*word_at(v, offset)) == value)
-        return;
-    STORE(*word_at(v, offset), value);
-    pm_flush(&v->pool, at(v, offset), sizeof value);
-}
-
 static void drop_victim(struct simurgh *v, struct actor *self)
 {
     const struct job *job = &self->job;
@@ -245,10 +237,10 @@ static void drop_victim(struct simurgh *v, struct actor *self)
 void finish_rename(struct simurgh *v, uint64_t from, uint64_t to, uint64_t slot)
 {
     STEP(Rename7_SetSlot, to);
-    set_word(v, to, slot);
+    pm_set_word(&v->pool, to, slot);
     pm_fence(&v->pool);
     STEP(Rename8_ClearSlot, from);
-    set_word(v, from, 0);
+    pm_set_word(&v->pool, from, 0);
     pm_fence(&v->pool);
 }
 
@@ -260,7 +252,7 @@ static void commit_removal(struct simurgh *v, struct actor *self)
         object_release(v, job->objects[VICTIM]);
     }
     STEP(Delete5_ClearSlot, job->from);
-    set_word(v, job->from, 0);
+    pm_set_word(&v->pool, job->from, 0);
     pm_fence(&v->pool);
     if (!FAULT(without_slot_first))
         drop_victim(v, self);
@@ -279,7 +271,7 @@ static void commit_rename(struct simurgh *v, struct actor *self, uint64_t slot)
     uint64_t mark = moves(job) ? SLOT_MOVE : FAULT(without_slot_mark) ? 0 : SLOT_RENAME;
     STEP(Rename5_RedirectSlot, job->from);
     if (!FAULT(rename_sets_first))
-        set_word(v, job->from, FAULT(rename_clears_first) ? 0 : slot | mark);
+        pm_set_word(&v->pool, job->from, FAULT(rename_clears_first) ? 0 : slot | mark);
     pm_fence(&v->pool);
     finish_rename(v, job->from, job->to, slot);
     if (moves(job) && is_directory(v, job->objects[INODE])) {
@@ -321,13 +313,13 @@ void commit(struct simurgh *v, struct actor *self)
         STEP(Create4_LinkBlock, job->tail);
         if (FAULT(without_row_links))
             faulty_restore_links(v, job);
-        set_word(v, job->tail, job->objects[NEW_BLOCK]);
+        pm_set_word(&v->pool, job->tail, job->objects[NEW_BLOCK]);
     }
     if (job->change == RENAME) {
         commit_rename(v, self, slot);
     } else {
         STEP(Create5_SetSlot, job->to);
-        set_word(v, job->to, slot);
+        pm_set_word(&v->pool, job->to, slot);
         pm_fence(&v->pool);
     }
     if (job->change == LINK) {

@@ -13,8 +13,8 @@ from crashline.scratch import scratch_folder
 from crashline.settings import Search
 from crashline.verdict import repro_command
 
-_ROUNDS_MAX = 20
-_CUTS_PER_ROUND_MAX = 48
+_ROUNDS_MAX = 40
+_WIDEST_CUTS = 4
 
 
 def ending_at(workload: Workload, number: int) -> Workload:
@@ -31,9 +31,11 @@ def _cuts(calls: tuple[Call, ...], width: int) -> list[tuple[Call, ...]]:
 
 def minimise(workload: Workload, failing: Callable[[Sequence[Workload]], list[int]]) -> Workload:
     """Until no one call can be left out. `failing` gives the places of those that still fail."""
-    width = max(1, len(workload.calls) // _CUTS_PER_ROUND_MAX)
+    width = len(workload.calls)
     for _ in range(_ROUNDS_MAX):
         *before, last = workload.calls
+        # Wide cuts first: a round costs the length of the workload for each cut that it tries.
+        width = max(1, min(width, len(before) // _WIDEST_CUTS))
         candidates = [replace(workload, calls=calls) for calls in _cuts(workload.calls, width)]
         places = failing(candidates) if candidates else []
         if not places and width == 1:
@@ -46,7 +48,7 @@ def minimise(workload: Workload, failing: Callable[[Sequence[Workload]], list[in
             replace(
                 workload, calls=(*(c for n, c in enumerate(before) if n // width not in cut), last)
             )
-            for cut in (places[:count] for count in range(len(places), 1, -1))
+            for cut in (places[: len(places) >> n] for n in range(len(places).bit_length() - 1))
         ]
         works = failing(together) if together else []
         workload = together[works[0]] if works else candidates[places[0]]

@@ -67,7 +67,7 @@ FAMILIES = [
         _split(
             "append @1 1024; truncate @2 10; write @2 5000 9; unlink foo; close @1; rename bar foo"
         ),
-        ("create foo", "append foo 1", "open foo @1", "open foo @2"),
+        ("create foo", "open foo @1", "open foo @2", "append @1 1"),
     ),
     Family(
         "full row",
@@ -121,6 +121,7 @@ FAMILIES = [
         ("create foo", "append foo 9", "truncate foo 9000", "create bar", "fallocate bar 0 5000"),
         alone=True,
     ),
+    Family("sparse", ["write foo 5000 9"], ("create foo", "truncate foo 2M"), alone=True),
     Family(
         "large overwrites",
         _split("write foo 3900 400; punch foo 4000 4300"),
