@@ -11,7 +11,8 @@ from crashline._engine import Shape, Verdict
 from crashline.outputs import Outputs
 from crashline.processes import describe_status
 from crashline.referee import Referee
-from crashline.report import Finding, Frame, Step
+from crashline.report import Finding, Frame, Step, Timeline
+from crashline.reports.timeline import timelines
 from crashline.symbols import Stack, place, users_part
 from crashline.terminal import counted
 from crashline.trace import Kind, Trace, event_name
@@ -125,6 +126,11 @@ def _group(stories: list[_Story]) -> list[list[_Story]]:
     return [members for _, members in groups]
 
 
+def _clearest(group: list[_Story]) -> _Story:
+    order = [Shape.REORDERED, Shape.OUTLIVED, Shape.IN_ORDER, Shape.ALREADY_BAD]
+    return min(group, key=lambda s: (s.cause.verdict is Verdict.FAILED, order.index(s.cause.shape)))
+
+
 def _shared_frames(one: Stack, other: Stack) -> int:
     """How many innermost frames two stacks share before they part: a helper that both call."""
     return next((i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), 0)
@@ -150,6 +156,13 @@ def _moment_text(moment: _engine.Moment, in_recovery: bool) -> str:
     return f"before this {event_name(moment.kind, moment.flags)} completed"
 
 
+def _event_and_offset(about: _engine.StoreNote | _engine.Moment) -> tuple[int | None, int | None]:
+    if isinstance(about, _engine.StoreNote):
+        return about.store, about.offset
+    has_offset = about.kind in (Kind.STORE, Kind.FLUSH, Kind.SYNC)
+    return about.index if about.kind else None, about.offset if has_offset else None
+
+
 class Narrator:
     def __init__(
         self,
@@ -166,7 +179,9 @@ class Narrator:
         self._referee = referee
 
     def findings(self, causes: list[_engine.Cause]) -> list[Finding]:
-        return [self._finding(group) for group in _group([self._story(c) for c in causes])]
+        groups = _group([self._story(cause) for cause in causes])
+        drawn = timelines(self._trace, [_clearest(group).cause for group in groups])
+        return [self._finding(*pair) for pair in zip(groups, drawn, strict=True)]
 
     def _stack(self, number: int, in_recovery: bool) -> Stack:
         if not in_recovery:
@@ -185,11 +200,8 @@ class Narrator:
             self._stack(cause.last_durable.stack, in_recovery),
         )
 
-    def _finding(self, group: list[_Story]) -> Finding:
-        order = [Shape.REORDERED, Shape.OUTLIVED, Shape.IN_ORDER, Shape.ALREADY_BAD]
-        story = min(
-            group, key=lambda s: (s.cause.verdict is Verdict.FAILED, order.index(s.cause.shape))
-        )
+    def _finding(self, group: list[_Story], timeline: Timeline) -> Finding:
+        story = _clearest(group)
         cause = story.cause
         kind = _kind(cause)
         if kind == FLAKY:
@@ -216,34 +228,43 @@ class Narrator:
             output=quoted_output(b"" if observed else cause.stdout, cause.stderr) or None,
             diff=self._diff(cause, kind) if observed else None,
             failing_states=sum(member.cause.failing_states for member in group),
+            timeline=timeline,
         )
 
     def _steps(self, story: _Story) -> list[Step]:
         steps: list[Step] = []
 
-        def add(role: Literal["lost", "survived", "crash"], text: str, stack: Stack) -> None:
+        def add(
+            role: Literal["lost", "survived", "crash"],
+            text: str,
+            stack: Stack,
+            about: _engine.StoreNote | _engine.Moment,
+        ) -> None:
             alike = [s for s in steps if (s.role, s.in_recovery) == (role, in_recovery)]
             is_new = len(alike) < _STEPS_PER_ROLE_MAX and all(s.stack != stack for s in alike)
             if role == "crash" or is_new:
-                steps.append(Step(role=role, text=text, stack=stack, in_recovery=in_recovery))
+                step = Step(role=role, text=text, stack=stack, in_recovery=in_recovery)
+                step.event, step.offset = _event_and_offset(about)
+                steps.append(step)
 
         cause = story.cause
         for depth, level in enumerate(cause.levels):
             in_recovery = depth > 0
             if depth + 1 < len(cause.levels):
                 for note in level.lost:
-                    add("lost", _store_text(note), self._stack(note.stack, in_recovery))
+                    add("lost", _store_text(note), self._stack(note.stack, in_recovery), note)
             else:
                 if cause.survivor and cause.shape is Shape.IN_ORDER:
-                    add("survived", _store_text(cause.survivor), story.survivor)
+                    add("survived", _store_text(cause.survivor), story.survivor, cause.survivor)
                 if cause.shape is Shape.ALREADY_BAD and story.last_durable and not story.lost:
-                    add("survived", "the last store to become durable", story.last_durable)
+                    text = "the last store to become durable"
+                    add("survived", text, story.last_durable, cause.last_durable)
                 for note, stack in story.lost:
-                    add("lost", _store_text(note), stack)
+                    add("lost", _store_text(note), stack, note)
                 if cause.survivor and cause.shape is not Shape.IN_ORDER:
-                    add("survived", _store_text(cause.survivor), story.survivor)
+                    add("survived", _store_text(cause.survivor), story.survivor, cause.survivor)
             crash_stack = self._stack(level.before.stack, in_recovery)
-            add("crash", _moment_text(level.before, in_recovery), crash_stack)
+            add("crash", _moment_text(level.before, in_recovery), crash_stack, level.before)
         return steps
 
     def _summary(self, story: _Story, kind: str) -> str:

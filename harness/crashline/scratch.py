@@ -18,6 +18,7 @@ _MEMORY = Path("/dev/shm")
 _HEADROOM_BYTES = 256 << 20
 # Scratch paths go into LD_PRELOAD and Valgrind options, which have no way to quote.
 _PLAIN_PATH = re.compile(r"[\w./+@=,-]+", re.ASCII)
+_stand_ins: dict[Path, list[Path]] = {}
 
 
 @contextmanager
@@ -77,10 +78,24 @@ def check_writable(path: Path) -> None:
 
 def check_distinct(output: Path, *inputs: Path) -> None:
     """Refuses an output that would replace one of the command's other files."""
-    check_writable(output)
-    for other in inputs:
-        if output.resolve() == other.resolve():
-            raise CrashlineError(f"writing {output} would replace {other}. Choose another path.")
+    for written in _stand_ins.get(output, [output]):
+        check_writable(written)
+        for other in inputs:
+            if any(written.resolve() == each.resolve() for each in _stand_ins.get(other, [other])):
+                raise CrashlineError(
+                    f"writing {written} would replace {other}. Choose another path."
+                )
+
+
+@contextmanager
+def standing_for(outputs: list[Path]) -> Iterator[Path]:
+    """A scratch path from which `outputs` will be made. `check_distinct` checks them for it."""
+    with scratch_folder() as folder:
+        _stand_ins[path := folder / "output"] = outputs
+        try:
+            yield path
+        finally:
+            del _stand_ins[path]
 
 
 def _is_special(path: Path) -> bool:

@@ -1,10 +1,11 @@
-"""Prints a counterexample as numbered steps that show only what changed."""
+"""Tells a counterexample as numbered steps that show only what changed."""
 
 from collections.abc import Iterator
 
 from crashline.model.catalogue import Display
 from crashline.model.output import Counterexample
 from crashline.model.values import Function, Sequence, SetOf, State, Value, field_name, show
+from crashline.report import Behaviour, ModelStep
 
 _MAX_INITIAL_CHARACTERS = 200
 
@@ -49,10 +50,11 @@ def changes(path: str, old: Value, new: Value) -> Iterator[str]:
             yield from changes(inner, before[key], after[key])
 
 
-def _actor(display: Display, old: State, new: State) -> str:
-    before, after = (_pairs(state.get(display.actor or "", "")) or {} for state in (old, new))
+def _actor(display: Display, old: State, new: State) -> str | None:
+    """PlusCal, and most who write by hand, keep each process's place in `pc`."""
+    before, after = (_pairs(state.get(display.actor or "pc", "")) or {} for state in (old, new))
     moved = [key for key in after if before.get(key) != after[key]]
-    return f" ({field_name(moved[0]) or show(moved[0])})" if len(moved) == 1 else ""
+    return (field_name(moved[0]) or show(moved[0])) if len(moved) == 1 else None
 
 
 def _initial(state: State, everything: bool) -> Iterator[str]:
@@ -63,32 +65,42 @@ def _initial(state: State, everything: bool) -> Iterator[str]:
         yield f"{name} = {text}"
 
 
-def render(trace: Counterexample, display: Display, everything: bool = False) -> list[str]:
+def behaviour(trace: Counterexample, display: Display, everything: bool = False) -> Behaviour:
     """With `everything`, no variable is hidden and no value is shortened."""
     if not trace.steps:
-        return ["      TLC did not report the steps that lead there."]
+        return Behaviour(steps=[], ending=["TLC did not report the steps that lead there."])
     hidden = () if everything else display.hidden
-    lines: list[str] = []
+    steps: list[ModelStep] = []
     previous: State = {}
-    for number, step in enumerate(trace.steps, 1):
+    for step in trace.steps:
         shown = {name: value for name, value in step.state.items() if name not in hidden}
-        if number == 1:
-            title, details = step.action, list(_initial(shown, everything))
+        actor = None
+        if not steps:
+            details = list(_initial(shown, everything))
         else:
-            title = step.action
-            if title not in display.actorless:
-                title += _actor(display, previous, step.state)
+            if step.action not in display.actorless:
+                actor = _actor(display, previous, step.state)
             details = [
                 line
                 for name in sorted(shown)
                 for line in changes(name, previous.get(name, "(none)"), shown[name])
             ]
-        lines += [f"{number:4}. {title}", *(f"        {detail}" for detail in details)]
+        steps.append(ModelStep(action=step.action, actor=actor, changes=details))
         previous = step.state
+    ending = []
     if trace.loops_to == len(trace.steps) - 1:
-        lines.append("      Then nothing changes any more.")
+        ending.append("Then nothing changes any more.")
     elif trace.loops_to is not None:
-        lines.append(f"      Then back to step {trace.loops_to + 1}, for ever.")
+        ending.append(f"Then back to step {trace.loops_to + 1}, for ever.")
     if hidden:
-        lines.append(f"      Not shown: {', '.join(hidden)}. --all-variables shows them.")
-    return lines
+        ending.append(f"Not shown: {', '.join(hidden)}. --all-variables shows them.")
+    return Behaviour(steps=steps, ending=ending)
+
+
+def render(trace: Counterexample, display: Display, everything: bool = False) -> list[str]:
+    told = behaviour(trace, display, everything)
+    lines = []
+    for number, step in enumerate(told.steps, 1):
+        lines.append(f"{number:4}. {step.action}" + (f" ({step.actor})" if step.actor else ""))
+        lines += [f"        {change}" for change in step.changes]
+    return lines + [f"      {sentence}" for sentence in told.ending]

@@ -22,16 +22,19 @@ def fired_actions(graph: Path) -> frozenset[str]:
         return frozenset(match[1].decode() for line in lines if (match := _EDGE.match(line)))
 
 
-def _definitions(module: Path) -> dict[str, str]:
-    definitions: dict[str, str] = {}
+def modules_of(module: Path) -> list[Path]:
+    """The module, then those in its folder that it extends."""
     modules = [module]
     for path in modules:
-        text = without_comments(read_source(path))
-        definitions.update(_DEFINITION.findall(text))
-        for names in _EXTENDS.findall(text):
+        for names in _EXTENDS.findall(without_comments(read_source(path))):
             extended = (path.with_name(f"{name.strip()}.tla") for name in names.split(","))
             modules += [other for other in extended if other.exists() and other not in modules]
-    return definitions
+    return modules
+
+
+def _definitions(module: Path) -> dict[str, str]:
+    texts = (without_comments(read_source(path)) for path in modules_of(module))
+    return {name: body for text in texts for name, body in _DEFINITION.findall(text)}
 
 
 def declared_actions(module: Path) -> frozenset[str]:

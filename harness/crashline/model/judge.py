@@ -1,14 +1,16 @@
 """Compares what TLC found with what was expected, and words the result."""
 
 import hashlib
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from crashline.model.catalogue import Model
-from crashline.model.counterexample import render
-from crashline.model.coverage import declared_actions
+from crashline.model.config import read_source
+from crashline.model.counterexample import behaviour, render
+from crashline.model.coverage import declared_actions, modules_of
 from crashline.model.tlc import Run
-from crashline.report import Finding, ModelResult
+from crashline.report import Behaviour, Finding, Frame, ModelResult, Step
 from crashline.terminal import counted
 
 
@@ -48,17 +50,38 @@ def describe(run: Run) -> str:
     return f"{found}, but {run.model.violates} should be violated"
 
 
+def _counterexample(run: Run) -> Behaviour | None:
+    violated = run.verdict.violated
+    return behaviour(run.verdict.counterexample, run.model.display) if violated else None
+
+
+def _definition(module: Path, name: str) -> Step:
+    """Where the module or one that it extends defines a property; or else the module's top."""
+    for path in modules_of(module):
+        text = read_source(path)
+        if match := re.search(rf"^{re.escape(name)} *==", text, re.MULTILINE):
+            line = text.count("\n", 0, match.start()) + 1
+            frame = Frame(function=name, object="", file=str(path.absolute()), line=line)
+            return Step(role="here", text="the property", stack=[frame])
+    frame = Frame(function=module.stem, object="", file=str(module.absolute()), line=1)
+    return Step(role="here", text="the module", stack=[frame])
+
+
 def run_finding(run: Run) -> Finding | None:
     if as_expected(run):
         return None
     steps = "\n".join(render(run.verdict.counterexample, run.model.display))
-    return _finding(
+    finding = _finding(
         "model-violated" if run.verdict.violated else "model-not-violated",
         run.model.name,
         f"{run.model.name} {describe(run)}",
         run.model.module,
         steps if run.verdict.violated else None,
     )
+    name = run.verdict.violated or run.model.violates or ""
+    finding.steps = [_definition(run.model.module, name)]
+    finding.counterexample = _counterexample(run)
+    return finding
 
 
 def model_result(run: Run) -> ModelResult:
@@ -67,6 +90,7 @@ def model_result(run: Run) -> ModelResult:
         expected=run.model.expected,
         outcome=run.verdict.outcome,
         distinct_states=run.verdict.distinct_states,
+        counterexample=_counterexample(run) if as_expected(run) else None,
     )
 
 

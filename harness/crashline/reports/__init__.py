@@ -1,0 +1,1 @@
+"""A report as an HTML page, as JUnit XML and as SARIF."""
