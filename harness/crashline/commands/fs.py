@@ -72,6 +72,21 @@ def fsck(pool: Pool, report: options.ReportPath = None) -> None:
     raise typer.Exit(ExitStatus.PASS if census.clean else ExitStatus.FINDINGS)
 
 
+@fs.command()
+def faults(
+    drops: Annotated[
+        bool, typer.Option("--drops", help="List those that drop one flush or fence instead.")
+    ] = False,
+) -> None:
+    """List the faults that `fs test --fault` can seed."""
+    from crashline.fs import faults as catalogue
+
+    listed = catalogue.drops() if drops else list(catalogue.FAULTS.values())
+    width = max(len(fault.name) for fault in listed)
+    for fault in listed:
+        say(f"{fault.name:<{width}}  {fault.about}")
+
+
 @fs.command("exec")
 def exec_(
     pool: Pool,

@@ -22,6 +22,12 @@ def fs_test(
     random: Annotated[
         int | None, typer.Option("--random", metavar="N", help="N longer workloads, by --seed.")
     ] = None,
+    fault: Annotated[
+        str | None,
+        typer.Option(
+            "--fault", metavar="NAME", help="Seed one of `fs faults`, and pick workloads for it."
+        ),
+    ] = None,
     search: options.Kind = Search.kind,
     jobs: options.Jobs = None,
     timeout: options.Timeout = Search.timeout,
@@ -47,16 +53,21 @@ def fs_test(
 ) -> None:
     """Crash the file system in many workloads, and hold what recovers to its contract."""
     from crashline.cluster.spread import spread
+    from crashline.fs import faults
     from crashline.fs.campaign import Campaign
     from crashline.fs.choice import Choice
     from crashline.fs.driver import Driver
     from crashline.fs.spreading import run_spread
     from crashline.fs.verdict import deliver_campaign
 
+    choice = Choice(tuple(files or ()), seq, random)
+    seeded = None if fault is None else faults.find(fault)
+    if seeded and choice == Choice():
+        choice, depth = Choice(picked=tuple(seeded.workloads())), max(depth, seeded.depth)
     settings = Search(search, jobs, timeout, max_states, None, seed, depth, domain, tear)
     if report:
         check_distinct(report, *files or ())
-    choice, campaign = Choice(tuple(files or ()), seq, random), Campaign(Driver(), settings)
+    campaign = Campaign(Driver(fault), settings)
     guest = options.guest(on, nvdimm, nvdimm_size, kernel)
     division = spread(
         scheduler,

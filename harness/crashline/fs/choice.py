@@ -33,6 +33,8 @@ class Choice:
     files: tuple[Path, ...] = ()
     seq: int | None = None
     random: int | None = None
+    picked: tuple[Workload, ...] = ()
+    """Those that reach a seeded fault."""
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.files, self.seq is not None, self.random is not None))) > 1:
@@ -45,6 +47,8 @@ class Choice:
                 raise CrashlineError(f"{flag} {count} is out of range. Give 1 to {most}.")
 
     def workloads(self, seed: int) -> list[Workload]:
+        if self.picked:
+            return list(self.picked)
         if self.random:
             from crashline.fs import strategies
 
