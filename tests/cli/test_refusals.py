@@ -3,12 +3,11 @@
 import os
 import signal
 import subprocess
-import time
 
 import pytest
 
 from support import tracefile as tf
-from support.harness import CRASHLINE, crashline, new_pool, processes_mentioning
+from support.harness import CRASHLINE, crashline, new_pool, processes_mentioning, wait_until
 
 WRITER = ["sh", "-c", "printf x 1<>{pool}"]
 
@@ -122,13 +121,6 @@ def test_a_full_disk(here, full):
             result = crashline("repro", "t", result.findings[0]["id"], "-o", small / "i", **options)
     result.refused("No space left on device", "Free some space")
     assert result.out == ""
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 STUBBORN = "trap '' INT TERM; setsid sleep 1000 & touch started; sleep 1000"

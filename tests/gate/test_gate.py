@@ -1,6 +1,8 @@
 """What turns the gate red, and what leaves it green."""
 
+import os
 import shutil
+import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -10,7 +12,7 @@ from crashline.gate.baseline import Accepted, Baseline, load_baseline
 from crashline.gate.config import Check, Expect, Kind
 from crashline.gate.judging import judge
 from crashline.report import Finding, Report
-from support.harness import ROOT, crashline, processes_mentioning
+from support.harness import CRASHLINE, ROOT, crashline, processes_mentioning
 
 BASELINE = Path("crashline-baseline.toml")
 
@@ -163,3 +165,15 @@ def test_a_baseline_of_version_1_opens_whole():
         {"log": [], "campaign": ["write foo 0 4096"]},
         {"campaign": 2},
     )
+
+
+def test_the_github_action_runs_the_gate_and_names_its_reports(project, here):
+    configure()
+    Path("crashline.toml").rename("my checks.toml")
+    settings = {"CONFIG": "my checks.toml", "RUNNER_TEMP": str(here), "GITHUB_OUTPUT": "outputs"}
+    settings["PATH"] = f"{Path(CRASHLINE).parent}:{os.environ['PATH']}"
+    script = ROOT / ".github/actions/gate/run.sh"
+    assert subprocess.run(["bash", script], env=os.environ | settings).returncode == 1
+    reports = Path(Path("outputs").read_text().strip().removeprefix("reports="))
+    assert "record.c" in (reports / "gate.sarif").read_text()
+    assert (reports / "gate.html").exists() and list(reports.glob("traces/record/*.trace"))

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -120,3 +121,12 @@ def processes_mentioning(text):
         except OSError:
             continue
     return [pid for pid in found if pid != os.getpid()]
+
+
+def wait_until(condition):
+    """Returns its first true value."""
+    deadline = time.monotonic() + 300
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return value

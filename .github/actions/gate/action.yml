@@ -1,0 +1,39 @@
+name: crashline gate
+description: Installs crashline, runs the checks of crashline.toml, and publishes the reports.
+
+inputs:
+  config:
+    description: The file of checks.
+    default: crashline.toml
+  annotate:
+    description: Whether to annotate the lines at fault. This needs the permission security-events write.
+    default: "true"
+  artifact:
+    description: The name of the artifact that holds the reports and traces.
+    default: crashline
+
+runs:
+  using: composite
+  steps:
+    - name: Install crashline
+      shell: bash
+      run: bash "$GITHUB_ACTION_PATH/install.sh"
+
+    - name: Run the gate
+      id: gate
+      shell: bash
+      env:
+        CONFIG: ${{ inputs.config }}
+      run: bash "$GITHUB_ACTION_PATH/run.sh"
+
+    - uses: actions/upload-artifact@v4
+      if: ${{ !cancelled() && steps.gate.outputs.reports }}
+      with:
+        name: ${{ inputs.artifact }}
+        path: ${{ steps.gate.outputs.reports }}
+
+    - uses: github/codeql-action/upload-sarif@v3
+      if: ${{ !cancelled() && steps.gate.outputs.reports && inputs.annotate == 'true' }}
+      with:
+        sarif_file: ${{ steps.gate.outputs.reports }}/gate.sarif
+        category: ${{ inputs.artifact }}
