@@ -8,10 +8,11 @@ from typing import Literal
 
 from crashline import _engine
 from crashline._engine import Shape, Verdict
+from crashline.grouping import group_by_keys
 from crashline.outputs import Outputs
 from crashline.processes import describe_status
 from crashline.referee import Referee
-from crashline.report import Finding, Frame, Step, Timeline
+from crashline.report import Explained, Finding, Frame, Step, Timeline
 from crashline.reports.timeline import timelines
 from crashline.symbols import Stack, place, users_part
 from crashline.terminal import counted
@@ -101,34 +102,22 @@ class _Story:
         return [stack[0] for stack in stacks or [self.last_durable] if stack]
 
     @property
+    def rank(self) -> list[int]:
+        """The lowest tells its bug most clearly."""
+        order = [Shape.REORDERED, Shape.OUTLIVED, Shape.IN_ORDER, Shape.ALREADY_BAD]
+        return [int(self.cause.verdict is Verdict.FAILED), order.index(self.cause.shape)]
+
+    @property
     def keys(self) -> set[Hashable]:
+        """Causes that share a line at fault are one bug."""
         # One bug may give a wrong output in one state, and kill the checker in the next.
         kind = _kind(self.cause) if _kind(self.cause) in ("not-durable", FLAKY) else ""
         depth = len(self.cause.levels)
         return {(kind, depth, frame) for frame in self.culprits} or {(kind, depth)}
 
 
-def _group(stories: list[_Story]) -> list[list[_Story]]:
-    """Causes that share a line at fault are one bug."""
-    groups: list[tuple[set[Hashable], list[_Story]]] = []
-    for story in stories:
-        keys = story.keys
-        related = [group for group in groups if group[0] & keys]
-        if not related:
-            groups.append((keys, [story]))
-            continue
-        related[0][0].update(keys)
-        related[0][1].append(story)
-        for other in related[1:]:
-            related[0][0].update(other[0])
-            related[0][1].extend(other[1])
-        groups = [group for group in groups if not any(group is gone for gone in related[1:])]
-    return [members for _, members in groups]
-
-
 def _clearest(group: list[_Story]) -> _Story:
-    order = [Shape.REORDERED, Shape.OUTLIVED, Shape.IN_ORDER, Shape.ALREADY_BAD]
-    return min(group, key=lambda s: (s.cause.verdict is Verdict.FAILED, order.index(s.cause.shape)))
+    return min(group, key=lambda story: story.rank)
 
 
 def _shared_frames(one: Stack, other: Stack) -> int:
@@ -179,9 +168,21 @@ class Narrator:
         self._referee = referee
 
     def findings(self, causes: list[_engine.Cause]) -> list[Finding]:
-        groups = _group([self._story(cause) for cause in causes])
+        return [finding for each in self.explained(causes) for finding in each.findings]
+
+    def explained(self, causes: list[_engine.Cause]) -> list[Explained]:
+        """One finding for each bug."""
+        groups = group_by_keys(map(self._story, causes), lambda story: story.keys)
         drawn = timelines(self._trace, [_clearest(group).cause for group in groups])
-        return [self._finding(*pair) for pair in zip(groups, drawn, strict=True)]
+        return [
+            Explained(
+                keys=sorted({ascii(key) for story in group for key in story.keys}),
+                rank=_clearest(group).rank,
+                continues=all(story.cause.shape is Shape.ALREADY_BAD for story in group),
+                findings=[self._finding(group, timeline)],
+            )
+            for group, timeline in zip(groups, drawn, strict=True)
+        ]
 
     def _stack(self, number: int, in_recovery: bool) -> Stack:
         if not in_recovery:
