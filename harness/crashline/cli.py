@@ -19,8 +19,10 @@ from crashline.commands.merge import merge
 from crashline.commands.model import model
 from crashline.commands.pmemcheck import CONTEXT, pmemcheck
 from crashline.commands.pmreorder import pmreorder
+from crashline.commands.profile import profile
 from crashline.commands.record import record
 from crashline.commands.replay import replay
+from crashline.commands.report import add_formats, convert
 from crashline.commands.repro import repro
 from crashline.commands.run import run
 from crashline.commands.show import show
@@ -41,9 +43,12 @@ for _command in (run, record, replay, repro, show, lint, model, gate, merge, doc
 app.command("import")(import_log)
 app.command(context_settings=CONTEXT)(pmemcheck)
 app.command()(pmreorder)
+app.command()(profile)
+app.command("report")(convert)
 fs.command("test")(fs_test)
 app.add_typer(fs, name="fs")
 app.add_typer(vm, name="vm")
+add_formats(app)
 
 
 def _print_version(wanted: bool) -> None:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from crashline.profiling.results import Profile
 from crashline.scratch import atomic_output
 
 
@@ -167,6 +168,7 @@ class Report(BaseModel):
     unexplained_states: int | None = None
     shard: Shard | None = None
     checks: list[Check] | None = None
+    profiles: list[Profile] | None = None
 
     def write(self, path: Path) -> None:
         """Writes the report atomically, leaving out the fields that do not apply."""

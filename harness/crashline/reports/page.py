@@ -11,6 +11,7 @@ from typing import NamedTuple
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from crashline.profiling import results as profiling
 from crashline.report import Behaviour, Check, Event, Finding, Report
 from crashline.reports.sources import Sources
 from crashline.reports.text import covered, not_covered
@@ -87,6 +88,7 @@ def html_page(results: Sequence[tuple[str, Report]]) -> str:
         "not_covered": not_covered,
         "place": place,
         "place_and_function": place_and_function,
+        "profiling": profiling,
         "touches": _touches,
     }
     sections = _sections(results)

@@ -54,6 +54,7 @@ def not_covered(report: Report) -> list[str]:
             "the search reached its bound.",
         ),
         (bounded, f"Some states of {counted(len(bounded), 'workload')}, for want of budget."),
+        (report.shard, "The work of the other shards; crashline merge adds them up."),
         (report.crash_points == 0, "The crash states were not searched."),
         (searched and report.depth == 1, "Crashes during recovery; --depth 2 covers them."),
         (searched and report.tear == "line", "Stores that tear within a cache line."),

@@ -1,0 +1,1 @@
+"""What a program asks of the kernel, from the logs of strace."""
