@@ -167,6 +167,7 @@ class Report(BaseModel):
     failing_workloads: int | None = None
     unexplained_states: int | None = None
     shard: Shard | None = None
+    coverage: dict[str, int] | None = None
     checks: list[Check] | None = None
     profiles: list[Profile] | None = None
 

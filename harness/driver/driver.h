@@ -42,11 +42,15 @@ long perform(struct user *user, const struct call *call);
 /* Reads a whole file of calls. The last has no verb. */
 struct call *read_plan(const char *path);
 char *map_pool(const char *pool, size_t bytes);
+void restore(char *start, const char *empty, size_t bytes);
 int prepare(const char *pool, size_t bytes);
 int run_plan(const char *pool, size_t bytes, const char *plan, const char *results);
 
 /* inspect.c */
 
 int inspect(const char *pool, size_t bytes);
+/* The same for a volume that stays in use, so that no recovery covers up what a helper left.
+ * Returns the text. With `only_looks` it changes and checks nothing. */
+char *inspect_in_use(struct user *user, size_t bytes, bool only_looks, size_t *length);
 
 #endif

@@ -3,11 +3,13 @@
  * It knows nothing of the workload. What it prints is for harness/crashline/fs/trees.py to judge;
  * what is wrong whatever the workload was, it reports itself and exits with 1.
  */
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
 
 #include "crashline.h"
@@ -124,17 +126,36 @@ static void complain(void *when, int is_damage, const char *text)
 }
 
 /* fsck works out the free space from the pool alone, and the library from its DRAM. */
-static void unmount_and_check(struct user *user, const char *when)
+static void check(const char *pool, uint64_t believed, const char *when)
 {
-    uint64_t believed = free_blocks(user->volume);
-    user_unmount(user);
     struct simurgh_census census;
     struct simurgh_cause cause;
-    if (simurgh_fsck(user->pool, complain, (void *)when, &census, &cause) != 0)
+    if (simurgh_fsck(pool, complain, (void *)when, &census, &cause) != 0)
         give_up("%s, fsck refuses the volume: %s.", when, cause.text);
     if (census.free_blocks != believed)
         give_up("%s, the allocator has %lu free blocks and fsck %lu.", when, believed,
                 census.free_blocks);
+}
+
+static void unmount_and_check(struct user *user, const char *when)
+{
+    uint64_t believed = free_blocks(user->volume);
+    user_unmount(user);
+    check(user->pool, believed, when);
+}
+
+/* fsck refuses a volume that is in use. Asking for the free space cleans up after the dead. */
+static void check_a_copy(struct user *user, size_t bytes, const char *when)
+{
+    uint64_t believed = free_blocks(user->volume);
+    char copy[PATH_MAX];
+    snprintf(copy, sizeof copy, "%s.copy", user->pool);
+    int from = open(user->pool, O_RDONLY), to = open(copy, O_WRONLY | O_CREAT, 0600);
+    if (from < 0 || to < 0 || sendfile(to, from, NULL, bytes) != (ssize_t)bytes)
+        give_up("The pool cannot be copied: %s.", strerror(errno));
+    close(from);
+    close(to);
+    check(copy, believed, when);
 }
 
 static void recover_again(struct user *user, size_t bytes)
@@ -168,33 +189,61 @@ static void create_in_every_directory(struct simurgh *v)
     }
 }
 
+static void print_tree(struct simurgh *v, char **text, size_t *length)
+{
+    out = open_memstream(text, length);
+    if (!out)
+        give_up("There is no memory for the tree.");
+    names[0].path = ".";
+    name_count = 1;
+    for (size_t i = 0; i < name_count; i++)
+        print_name(v, &names[i]);
+}
+
+static void use_and_empty(struct simurgh *v)
+{
+    create_in_every_directory(v);
+    for (size_t i = name_count; --i > 0;) {
+        int flags = names[i].is_directory ? AT_REMOVEDIR : 0;
+        must(simurgh_unlink(v, AT_FDCWD, names[i].path, flags), "removing", names[i].path);
+    }
+}
+
+/* Slabs go back to the allocator only in recovery (C19). */
+static uint64_t used_when_mounted_anew(struct user *user, size_t bytes)
+{
+    unmount_and_check(user, "With everything deleted");
+    user_mount(user, user->pool);
+    return bytes / BLOCK_BYTES - free_blocks(user->volume);
+}
+
 int inspect(const char *pool, size_t bytes)
 {
     char *text = NULL;
     size_t length = 0;
-    out = open_memstream(&text, &length);
-    if (!out)
-        give_up("There is no memory for the tree.");
     struct user user;
     CRASHLINE_OP_BEGIN("recovery");
     user_mount(&user, pool);
     CRASHLINE_OP_END();
-    names[name_count++].path = ".";
-    for (size_t i = 0; i < name_count; i++)
-        print_name(user.volume, &names[i]);
+    print_tree(user.volume, &text, &length);
     unmount_and_check(&user, "After recovery");
 
     recover_again(&user, bytes);
-    create_in_every_directory(user.volume);
-    for (size_t i = name_count; --i > 0;) {
-        int flags = names[i].is_directory ? AT_REMOVEDIR : 0;
-        must(simurgh_unlink(user.volume, AT_FDCWD, names[i].path, flags), "removing",
-             names[i].path);
-    }
-    /* Slabs go back to the allocator only in recovery (C19). */
-    user_unmount(&user);
-    user_mount(&user, pool);
-    fprintf(out, "used %lu\n", bytes / BLOCK_BYTES - free_blocks(user.volume));
+    use_and_empty(user.volume);
+    fprintf(out, "used %lu\n", used_when_mounted_anew(&user, bytes));
     fclose(out);
     return fwrite(text, 1, length, stdout) != length;
+}
+
+char *inspect_in_use(struct user *user, size_t bytes, bool only_looks, size_t *length)
+{
+    static char *text;
+    print_tree(user->volume, &text, length);
+    if (!only_looks) {
+        check_a_copy(user, bytes, "When the others have finished");
+        use_and_empty(user->volume);
+    }
+    fprintf(out, "used %lu\n", only_looks ? 0 : used_when_mounted_anew(user, bytes));
+    fclose(out);
+    return text;
 }

@@ -74,7 +74,7 @@ int prepare(const char *pool, size_t bytes)
 }
 
 /* Leaves no store of the last workload undecided. A DAX device has no msync. */
-static void restore(char *start, const char *empty, size_t bytes)
+void restore(char *start, const char *empty, size_t bytes)
 {
     for (size_t at = 0; at < bytes; at += LINE_BYTES)
         if (memcmp(start + at, empty + at, LINE_BYTES) != 0)

@@ -1,5 +1,6 @@
 """`crashline fs test`."""
 
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,11 @@ from crashline.commands import options
 from crashline.errors import CrashlineError
 from crashline.scratch import check_distinct
 from crashline.settings import On, Search
+
+
+class Crash(str, Enum):
+    POWER = "power"
+    PROCESS = "process"
 
 
 def fs_test(
@@ -26,6 +32,12 @@ def fs_test(
         str | None,
         typer.Option(
             "--fault", metavar="NAME", help="Seed one of `fs faults`, and pick workloads for it."
+        ),
+    ] = None,
+    crash: Annotated[
+        Crash | None,
+        typer.Option(
+            "--crash", help="Fail the power, or kill and stop processes.  [default: power]"
         ),
     ] = None,
     search: options.Kind = Search.kind,
@@ -64,11 +76,24 @@ def fs_test(
     seeded = None if fault is None else faults.find(fault)
     if seeded and choice == Choice():
         choice, depth = Choice(picked=tuple(seeded.workloads())), max(depth, seeded.depth)
+        if seeded.script and crash is Crash.POWER:
+            raise CrashlineError(f"{fault} shows only among processes. Leave out --crash power.")
+        crash = Crash.PROCESS if seeded.script else crash
     settings = Search(search, jobs, timeout, max_states, None, seed, depth, domain, tear)
     if report:
         check_distinct(report, *files or ())
     campaign = Campaign(Driver(fault), settings)
     guest = options.guest(on, nvdimm, nvdimm_size, kernel)
+    if crash is Crash.PROCESS:
+        from crashline.fs.process.campaign import run_processes
+        from crashline.fs.process.scenarios import chosen
+        from crashline.fs.process.verdict import deliver_processes
+
+        given = {"--on qemu": guest, "--scheduler": scheduler, "--shard": shard, "--resume": resume}
+        for flag in filter(given.get, given):
+            raise CrashlineError(f"{flag} does not work with --crash process. Leave it out.")
+        result = run_processes(chosen(choice), campaign)
+        raise typer.Exit(deliver_processes(result, report, require_exhaustive=require_exhaustive))
     division = spread(
         scheduler,
         shard,

@@ -1,0 +1,110 @@
+"""Runs every schedule of one workload with the power on."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from crashline.errors import CrashlineError
+from crashline.fs.campaign import Campaign
+from crashline.fs.process.cast import Cast
+from crashline.fs.process.conductor import Conductor, Line, Venue, conducting
+from crashline.fs.process.histories import Judge
+from crashline.fs.process.judging import Objection, objection
+from crashline.fs.process.schedules import Kind, Schedule, actions_of, helper_schedules
+
+STEPS_MAX = 1000
+
+_BEFORE_POWER_FAILS = (Kind.STOP, Kind.DEATH_AWAITED, Kind.LAST_DEATH)
+
+
+@dataclass(frozen=True)
+class Failure:
+    schedule: Schedule
+    log: list[Line]
+    objection: Objection
+
+
+@dataclass
+class Exploration:
+    cast: Cast
+    runs: Counter[Kind] = field(default_factory=Counter)
+    helped: int = 0
+    """Runs in which one process finished for another."""
+    waited: int = 0
+    """Runs in which one timed out on a stopped one."""
+    failure: Failure | None = None
+    """The first; no more schedules are tried then."""
+    for_power: list[Schedule] = field(default_factory=list)
+    power_judge: Judge = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.power_judge = Judge(self.cast, power_fails=True)
+
+
+class _FailedError(Exception):
+    pass
+
+
+class _Explorer:
+    def __init__(self, cast: Cast, conductor: Conductor, heartbeat: Callable[[], None]) -> None:
+        self.found = Exploration(cast)
+        self._cast = cast
+        self._conductor = conductor
+        self._heartbeat = heartbeat
+        self._judge = Judge(cast)
+        self._judge.short_writes = self.found.power_judge.short_writes
+        self._passed: set[tuple[Line, ...]] = set()
+
+    def run(self, schedule: Schedule) -> list[Line]:
+        self._heartbeat()
+        log = self._conductor.obey(schedule.commands(self._cast))
+        actions = {line.action for line in log}
+        self.found.runs[schedule.kind] += 1
+        self.found.helped += "Help_Done" in actions
+        self.found.waited += schedule.kind is Kind.STOP and "Lock_Timeout" in actions
+        outward = tuple(line for line in log if line.kind != "step")
+        if outward not in self._passed:
+            if wrong := objection(outward, self._cast, self._judge):
+                self.found.failure = Failure(schedule, log, wrong)
+                raise _FailedError
+            self._passed.add(outward)
+        return log
+
+    def disturb(self, victim: int) -> None:
+        *actions, _idle = actions_of(self.run(Schedule(Kind.UNDISTURBED, victim)), victim)
+        if len(actions) > STEPS_MAX:
+            raise CrashlineError(
+                f"process {victim} of {self._cast.workload.name} takes {len(actions):,} steps, and "
+                f"the limit is {STEPS_MAX:,}. Use fewer or smaller calls."
+            )
+        # Stops come first, since they show the judge how far each write gets on a full volume.
+        for kind in (Kind.STOP, Kind.DEATH, Kind.DEATH_AWAITED):
+            for steps in range(1, len(actions)):
+                log = self.run(schedule := Schedule(kind, victim, steps))
+                at_fence = actions[steps] == "Fence"
+                if kind is Kind.DEATH_AWAITED and (at_fence or len(self._cast.processes) > 2):
+                    for further in helper_schedules(self._cast, schedule, log):
+                        self.run(further)
+        # Just before a fence the most is stored and not yet durable.
+        for steps in (n for n, action in enumerate(actions) if action == "Fence"):
+            self.run(Schedule(Kind.LAST_DEATH, victim, steps))
+            self.found.for_power += (Schedule(kind, victim, steps) for kind in _BEFORE_POWER_FAILS)
+
+
+def venue_of(cast: Cast, campaign: Campaign) -> Venue:
+    volume_bytes = cast.workload.volume_bytes
+    return Venue(campaign.driver.fault, volume_bytes, cast.plan, campaign.search.timeout)
+
+
+def explore(
+    cast: Cast, campaign: Campaign, heartbeat: Callable[[], None] = lambda: None
+) -> Exploration:
+    """`heartbeat` may raise to stop it."""
+    with conducting(venue_of(cast, campaign)) as conductor:
+        explorer = _Explorer(cast, conductor, heartbeat)
+        try:
+            for victim in cast.victims:
+                explorer.disturb(victim)
+        except _FailedError:
+            pass
+    return explorer.found

@@ -1,0 +1,143 @@
+"""Power failures after a death or during a stop: schedules run under the recorder, and the engine
+tries the crash states of every point from then on."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+
+from crashline.errors import CrashlineError
+from crashline.fs.campaign import Campaign
+from crashline.fs.process.cast import Cast
+from crashline.fs.process.conductor import MARK_CALLS, Line, Venue, recorded
+from crashline.fs.process.histories import Judge, Possibilities
+from crashline.fs.process.judging import differences, history_of, mishap, most_in_root
+from crashline.fs.process.schedules import Schedule
+from crashline.fs.trees import parse_output, space_objection
+from crashline.referee import Referee
+from crashline.replaying import replay
+from crashline.report import Report
+from crashline.terminal import Progress
+
+_DISTURBED, _SEEN, _OVER = 1, 2, 3
+
+Trial = tuple[Cast, Schedule]
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """From one mark to the next. With no `possibilities` it is not crashed."""
+
+    trial: int
+    judge: Judge
+    possibilities: Possibilities | None
+
+
+@dataclass
+class Outcome:
+    report: Report
+    failing: list[int] = field(default_factory=list)
+    bounded: list[int] = field(default_factory=list)
+    """Both are places in the list of trials."""
+
+
+class _Contract(Referee):
+    """A mark is an empty operation, so segment 2N follows mark N."""
+
+    def __init__(self, trials: Sequence[Trial], stretches: list[_Stretch], *, blames: bool) -> None:
+        super().__init__(blames=blames)
+        self._trials = trials
+        self._stretches = stretches
+        self._parse = lru_cache(256)(parse_output)
+
+    @property
+    def scopes(self) -> str:
+        return "s" + "".join("sa" if it.possibilities else "ss" for it in self._stretches)
+
+    def stretch(self, segment: int) -> _Stretch:
+        return self._stretches[(segment - 1) // 2]
+
+    def objection(self, segment: int, output: bytes) -> str | None:
+        stretch, recovered = self.stretch(segment), self._parse(output)
+        assert stretch.possibilities
+        if not stretch.judge.may_recover(stretch.possibilities, recovered.tree):
+            return differences(recovered.tree, stretch.possibilities)
+        cast, _ = self._trials[stretch.trial]
+        return space_objection(recovered, cast.workload.volume_bytes, most_in_root(cast))
+
+
+def _commands(trials: Sequence[Trial], casts: Sequence[Cast]) -> Iterator[str]:
+    firsts, total = {}, 0
+    for cast in casts:
+        firsts[cast] = total
+        total += len(cast.workload.calls)
+        yield from ("new", f"rehearse {firsts[cast]} {len(cast.workload.calls)}")
+    yield MARK_CALLS
+    for cast, schedule in trials:
+        yield from schedule.opening(cast, firsts[cast])
+        yield f"mark {_DISTURBED}"
+        yield from schedule.moves(cast, firsts[cast])
+        yield from schedule.ending(cast, "look")
+        yield from (f"mark {_SEEN}", f"mark {_OVER}")
+    # The oracle is first tried on the final image, and that had better not be at fault.
+    yield "new"
+
+
+def _stretches(trial: int, log: Sequence[Line], judge: Judge) -> Iterator[_Stretch]:
+    history = history_of(log)
+    stages = judge.follow(history)
+    if mishap(log) or not stages[-1].worlds:
+        raise CrashlineError(
+            "a schedule that passed by itself fails under the recorder, so the library's behaviour "
+            "varies. Run it again with a longer --timeout."
+        )
+    events, judged = 0, False
+    for line in log:
+        now = stages[events := events + (line.kind in ("call", "return"))]
+        if line.kind == "mark":
+            judged = line.numbers[0] != _OVER
+        if line == Line("mark", (_SEEN,)) and not judge.may_lose_bytes(now):
+            (output,) = (line.text for line in log if line.kind == "tree")
+            now = judge.showing(now, parse_output(output).tree)
+        if line.kind in ("call", "return", "mark"):
+            yield _Stretch(trial, judge, now if judged else None)
+
+
+def check(
+    trials: Sequence[Trial],
+    judges: dict[Cast, Judge],
+    campaign: Campaign,
+    folder: Path,
+    *,
+    blames: bool = False,
+    on_progress: Progress | None = None,
+) -> Outcome:
+    """All must have volumes of one size, and have passed with the power on. The trace is left in
+    the folder."""
+    casts = list(dict.fromkeys(cast for cast, _ in trials))
+    volume_bytes, search = casts[0].workload.volume_bytes, campaign.batch_search
+    plan = b"".join(cast.plan for cast in casts)
+    venue = Venue(campaign.driver.fault, volume_bytes, plan, search.timeout)
+    log = recorded(venue, list(_commands(trials, casts)), folder)
+    ends = [place + 1 for place, line in enumerate(log) if line == Line("mark", (_OVER,))]
+    stretches = [
+        stretch
+        for trial, ((cast, _), start, end) in enumerate(zip(trials, [0, *ends], ends, strict=False))
+        for stretch in _stretches(trial, log[start:end], judges[cast])
+    ]
+    contract = _Contract(trials, stretches, blames=blames)
+    report = replay(
+        folder / "trace",
+        campaign.driver.oracle(volume_bytes),
+        replace(search, scopes=contract.scopes),
+        quiet=True,
+        referee=contract,
+        on_progress=on_progress,
+    )
+    if report.verdict == "fail" and not contract.failing:
+        raise CrashlineError("the oracle is unsteady on an empty volume. Run `crashline doctor`.")
+    failing, bounded = (
+        sorted({contract.stretch(segment).trial for segment in segments})
+        for segments in (contract.failing, contract.bounded)
+    )
+    return Outcome(report, failing, bounded)

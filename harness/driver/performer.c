@@ -1,0 +1,180 @@
+/* One of the conductor's processes. */
+#include <dlfcn.h>
+#include <linux/futex.h>
+#include <sched.h>
+
+#include "conductor.h"
+#include "crashline.h"
+#include "volume.h"
+
+/* The first look at a lock comes before the timeout, and the second after it. */
+enum { WAITS_BEFORE_BLOCKED = 2, WATCHED_MAX = SEATS * (MAX_HELD + 1) };
+
+static struct seat *seat;
+static int baton;
+static struct user user;
+static uintptr_t library_base;
+static pid_t own_id;
+static int waits;
+
+/* Nobody else is running, so there is nobody to yield to but other programs. */
+int sched_yield(void)
+{
+    return 0;
+}
+
+struct holdings {
+    int count;
+    const uint64_t *locks[WATCHED_MAX];
+    uint64_t holders[WATCHED_MAX];
+};
+
+static void note_holding(struct holdings *holdings, const uint64_t *lock, uint32_t id)
+{
+    if ((*lock & LOCK_HOLDER) == id && holdings->count < WATCHED_MAX) {
+        holdings->locks[holdings->count] = lock;
+        holdings->holders[holdings->count++] = id;
+    }
+}
+
+/* The locks of our own call, and those of the dead that we have claimed. */
+static void find_holdings(const struct simurgh *v, struct holdings *holdings)
+{
+    for (uint32_t i = 0; i < v->shared->actor_count; i++) {
+        const struct actor *actor = &v->shared->actors[i];
+        if ((actor->alive.__data.__lock & FUTEX_TID_MASK) != own_id)
+            continue;
+        for (uint32_t k = 0; k < actor->held_count; k++)
+            note_holding(holdings, lock_at(v, actor->held[k]), actor->id);
+        if (actor->segment)
+            note_holding(holdings, &v->shared->segments[actor->segment - 1].lock, actor->id);
+    }
+}
+
+/* Each held lock's key, and the holder that its word names. */
+static void tell_locks(const struct simurgh *v)
+{
+    fputs("locks", stage.log);
+    for (uint32_t i = 0; v && i < v->shared->actor_count; i++) {
+        const struct actor *actor = &v->shared->actors[i];
+        for (uint32_t k = 0; k < actor->held_count; k++) {
+            uint64_t holder = *lock_at(v, actor->held[k]) & LOCK_HOLDER;
+            if (holder)
+                fprintf(stage.log, " %lu %lu", actor->held[k], holder);
+        }
+    }
+    fputc('\n', stage.log);
+}
+
+static void await_baton(void)
+{
+    char byte;
+    if (read(baton, &byte, 1) != 1)
+        _exit(0);
+    if (stage.marks == MARK_STEPS)
+        CRASHLINE_OP_BEGIN("step");
+    waits = 0;
+}
+
+/* Whatever the others do meanwhile, a live process keeps its locks (C14). */
+static void park(void)
+{
+    struct holdings holdings;
+    holdings.count = 0;
+    if (user.volume)
+        find_holdings(user.volume, &holdings);
+    if (stage.marks == MARK_STEPS) {
+        CRASHLINE_OP_END();
+        tell_locks(user.volume);
+    }
+    fflush(stage.log);
+    if (write(baton, "", 1) != 1)
+        _exit(0);
+    await_baton();
+    for (int i = 0; i < holdings.count; i++) {
+        if ((*holdings.locks[i] & LOCK_HOLDER) != holdings.holders[i]) {
+            tell("robbed %d", seat->number);
+            break;
+        }
+    }
+}
+
+static void step_from(const char *action, uint64_t subject, uintptr_t place)
+{
+    bool is_wait = strcmp(action, "Lock_Wait") == 0;
+    if (!is_wait && strcmp(action, "Lock_Timeout") != 0) {
+        waits = 0;
+        seat->progress++;
+    }
+    waits += is_wait;
+    if (seat->logs_steps)
+        tell("step %d %s %lu %lu", seat->number, action, subject, place);
+    while (seat->budget == 0 || waits >= WAITS_BEFORE_BLOCKED)
+        park();
+    seat->budget--;
+}
+
+static void hook(const char *action, uint64_t subject)
+{
+    step_from(action, subject, (uintptr_t)__builtin_return_address(0) - 1 - library_base);
+}
+
+void reach_step(const char *action, uint64_t subject)
+{
+    step_from(action, subject, 0);
+}
+
+static void observe(bool only_looks)
+{
+    for (long number = 1; number <= DESCRIPTORS_MAX; number++)
+        perform(&user, &(struct call){.verb = "close", .path = "", .descriptor = number});
+    perform(&user, &(struct call){.verb = "su", .path = ""});
+    size_t length = 0;
+    const char *text = inspect_in_use(&user, stage.bytes, only_looks, &length);
+    tell("tree %zu", length);
+    fwrite(text, 1, length, stage.log);
+}
+
+static void do_task(void)
+{
+    char task[TASK_BYTES];
+    memcpy(task, seat->task, sizeof task);
+    seat->task[0] = '\0';
+    if (strcmp(task, "look\n") == 0 || strcmp(task, "inspect\n") == 0)
+        observe(task[0] == 'l');
+    else
+        perform_modelled(user.volume, task);
+}
+
+void perform_part(struct seat *own_seat, int own_baton)
+{
+    Dl_info library;
+    seat = own_seat;
+    baton = own_baton;
+    own_id = getpid();
+    library_base = dladdr(simurgh_fault_name(0), &library) ? (uintptr_t)library.dli_fbase : 0;
+    simurgh_step_hook = hook;
+    await_baton();
+    user_mount(&user, stage.pool);
+    if (stage.marks == MARK_STEPS)
+        tell("layout %lu %zu", key_of(user.volume, (uint64_t *)user.volume->shadows), TREE_KEY);
+    for (long i = 0; i < seat->call_count; i++) {
+        reach_step("Begin", i);
+        mark();
+        tell("call %d %ld", seat->number, i);
+        long result = perform(&user, &seat->calls[i]);
+        mark();
+        tell("return %d %ld %ld", seat->number, i, result);
+    }
+    for (;;) {
+        if (seat->task[0]) {
+            do_task();
+            continue;
+        }
+        seat->idle = true;
+        seat->progress++;
+        if (seat->logs_steps)
+            tell("step %d Idle 0 0", seat->number);
+        park();
+    }
+}
