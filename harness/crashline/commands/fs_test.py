@@ -28,6 +28,13 @@ def fs_test(
     random: Annotated[
         int | None, typer.Option("--random", metavar="N", help="N longer workloads, by --seed.")
     ] = None,
+    weights: Annotated[
+        Path | None,
+        typer.Option("--weights", metavar="FILE", help="Their mix of calls, from `profile`."),
+    ] = None,
+    applications: Annotated[
+        bool, typer.Option("--applications", help="What git, tar and SQLite really do.")
+    ] = False,
     fault: Annotated[
         str | None,
         typer.Option(
@@ -67,12 +74,16 @@ def fs_test(
     from crashline.cluster.spread import spread
     from crashline.fs import faults
     from crashline.fs.campaign import Campaign
-    from crashline.fs.choice import Choice
+    from crashline.fs.choice import Choice, application_workloads
     from crashline.fs.driver import Driver
     from crashline.fs.spreading import run_spread
     from crashline.fs.verdict import deliver_campaign
+    from crashline.fs.weights import load_weights
 
-    choice = Choice(tuple(files or ()), seq, random)
+    picked = application_workloads() if applications else ()
+    choice = Choice(
+        tuple(files or ()), seq, random, picked, load_weights(weights) if weights else None
+    )
     seeded = None if fault is None else faults.find(fault)
     if seeded and choice == Choice():
         choice, depth = Choice(picked=tuple(seeded.workloads())), max(depth, seeded.depth)
@@ -81,7 +92,7 @@ def fs_test(
         crash = Crash.PROCESS if seeded.script else crash
     settings = Search(search, jobs, timeout, max_states, None, seed, depth, domain, tear)
     if report:
-        check_distinct(report, *files or ())
+        check_distinct(report, *files or (), *([weights] if weights else []))
     campaign = Campaign(Driver(fault), settings)
     guest = options.guest(on, nvdimm, nvdimm_size, kernel)
     if crash is Crash.PROCESS:
@@ -90,6 +101,7 @@ def fs_test(
         from crashline.fs.process.verdict import deliver_processes
 
         given = {"--on qemu": guest, "--scheduler": scheduler, "--shard": shard, "--resume": resume}
+        given |= {"--weights": bool(weights), "--applications": applications}
         for flag in filter(given.get, given):
             raise CrashlineError(f"{flag} does not work with --crash process. Leave it out.")
         result = run_processes(chosen(choice), campaign)

@@ -1,9 +1,10 @@
 """Which workloads a campaign runs: files, all sequences of some length, or random ones."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from crashline.errors import CrashlineError
 from crashline.fs.batch import Outcome, check
@@ -21,9 +22,19 @@ from crashline.fs.campaign import (
 )
 from crashline.fs.sequences import SEQ_MAX, sequences
 from crashline.fs.workload import Workload, load
+from crashline.paths import bundled
 from crashline.report import Report
 
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
 RANDOM_MAX = 100_000
+
+
+def application_workloads() -> tuple[Workload, ...]:
+    """What `crashline profile` made of real programs."""
+    paths = sorted(bundled("fs/applications").glob("*.workload"))
+    return tuple(replace(load(path), name=path.stem) for path in paths)
 
 
 @dataclass(frozen=True)
@@ -34,11 +45,17 @@ class Choice:
     seq: int | None = None
     random: int | None = None
     picked: tuple[Workload, ...] = ()
-    """Those that reach a seeded fault."""
+    """Those that reach a seeded fault, or those of `applications`."""
+    weights: Mapping[str, int] | None = None
+    """For the random ones."""
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.files, self.seq is not None, self.random is not None))) > 1:
             raise CrashlineError("give just one of workload files, --seq and --random.")
+        if self.picked and (self.files or self.seq is not None or self.random is not None):
+            raise CrashlineError("--applications are the workloads. Leave out the other choice.")
+        if self.weights and self.random is None:
+            raise CrashlineError("--weights steers random workloads. Add --random N.")
         for flag, count, most in (
             ("--seq", self.seq, SEQ_MAX),
             ("--random", self.random, RANDOM_MAX),
@@ -46,13 +63,18 @@ class Choice:
             if count is not None and not 1 <= count <= most:
                 raise CrashlineError(f"{flag} {count} is out of range. Give 1 to {most}.")
 
+    def strategy(self) -> "SearchStrategy[Workload]":
+        from crashline.fs import strategies
+
+        return strategies.workloads(weights=self.weights or strategies.DEFAULT_WEIGHTS)
+
     def workloads(self, seed: int) -> list[Workload]:
         if self.picked:
             return list(self.picked)
         if self.random:
             from crashline.fs import strategies
 
-            return strategies.examples(strategies.workloads(), self.random, seed)
+            return strategies.examples(self.strategy(), self.random, seed)
         if not self.files:
             return list(sequences(self.seq or 1))
         loaded = [load(path) for path in self.files]
@@ -77,7 +99,7 @@ def shrunk_failures(
     known: dict[Workload, int | None] = {workload: None for batch in batches for workload in batch}
     known.update(failing)
     return strategies.shrink(
-        strategies.workloads(), choice.random, campaign.search.seed, known, failing_call
+        choice.strategy(), choice.random, campaign.search.seed, known, failing_call
     )
 
 

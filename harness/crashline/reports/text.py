@@ -33,6 +33,7 @@ def covered(report: Report) -> list[str]:
         facts.append(f"{counted(report.recovery_crash_points, 'crash point')} within recovery.")
     if report.workloads is not None:
         facts.append(f"{counted(report.workloads, 'workload')}.")
+    facts += [f"{label.capitalize()}: {n:,}." for label, n in (report.coverage or {}).items()]
     if report.operations:
         facts.append(f"{counted(report.operations, 'marked operation')}.")
     if report.stores is not None:
@@ -54,8 +55,12 @@ def not_covered(report: Report) -> list[str]:
             "the search reached its bound.",
         ),
         (bounded, f"Some states of {counted(len(bounded), 'workload')}, for want of budget."),
+        (
+            "schedules" in (report.coverage or {}),
+            "Interleavings of the processes beyond those schedules.",
+        ),
         (report.shard, "The work of the other shards; crashline merge adds them up."),
-        (report.crash_points == 0, "The crash states were not searched."),
+        (report.crash_points == 0 and not report.coverage, "The crash states were not searched."),
         (searched and report.depth == 1, "Crashes during recovery; --depth 2 covers them."),
         (searched and report.tear == "line", "Stores that tear within a cache line."),
         (report.domain == "eadr", "Platforms that lose their caches in a power failure."),
