@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -80,6 +81,15 @@ def test_a_bug_and_its_twin_in_a_repository(here, monkeypatch):
 
     assert crashline("run", "--pool", new_pool(), *run, env={"FIXED": "1"}).status == 0
     assert (cases(), results()) == ({"crashline run": None}, [])
+
+
+def test_the_stand_in_for_pmemcheck_among_valgrinds_flags(here, build):
+    subprocess.run([bank := build("bank", "-lpmemobj"), "create", "pool"], check=True)
+    flags = ("-q", "--junit", "r.xml", "--isa-rec=yes", "--sarif=r.sarif")
+    result = crashline("pmemcheck", *flags, bank, "buggy", "pool")
+    assert result.status == 0, result
+    kinds = [failure.type for failure in cases().values()]
+    assert kinds == [each.rule_id for each in results()] == ["outside-transaction"]
 
 
 def test_an_unmet_requirement_is_a_failing_case(here, checks):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from crashline.profiling.results import Profile, Usage
 from crashline.report import (
     Behaviour,
     Check,
@@ -87,6 +88,24 @@ def test_a_counterexample_has_a_lane_for_each_process(here, visit):
     assert page.inner_text(".guilty").startswith("Alone ==")
 
 
+def test_two_profiles_are_charted_side_by_side(here, visit):
+    futex = "futex(0x1, FUTEX_WAIT, 0, NULL) = 0 <0.003000>\n"
+    Path("native").write_text('unlink("a") = 0 <0.000010>\n' * 3 + futex)
+    Path("volume").write_text(futex)
+    assert (
+        crashline("profile", "--from", "native", "--beside", "volume", "--html", "r.html").status
+        == 0
+    )
+    page = visit("r.html")
+    assert [row.split() for row in page.locator(".comparison tbody tr").all_inner_texts()] == [
+        ["unlink", "metadata", "3", "0", "vanished"],
+        ["futex", "synchronization", "1", "1", "remains"],
+    ]
+    metadata = page.locator(".classes .metadata").first
+    assert metadata.locator(".bar small").all_inner_texts() == ["75.0%", "1.0%", "33.3%"]
+    assert metadata.locator("i").first.get_attribute("title") == "under 16 us: 3 calls"
+
+
 def every_field(text, file):
     frame = Frame(function=text, object=text, file=str(file), line=1)
     events = [Event(index=0, kind="marker", name=text, thread=1, frame=frame)]
@@ -104,9 +123,12 @@ def every_field(text, file):
     )
     lists = {name: [finding] for name in ("findings", "advice", "suppressed")}
     lists |= {"warnings": [text], "bounded_workloads": [text], "models": [model]}
-    inner = Report(verdict="fail", seconds=0, trace=text, **lists)
+    inner = Report(verdict="fail", seconds=0, trace=text, coverage={text: 1}, **lists)
     check = Check(name=text, kind=text, expected=text, passed=False, problems=[text], report=inner)
-    return inner.model_copy(update={"checks": [check]})
+    usage = Usage(name=text, part_of=text, calls=1, seconds=1, awake_seconds=1, histogram=[1])
+    usages = {"total": usage, "classes": [usage], "calls": [usage]}
+    profile = Profile(name=text, command=[text], sleep_threshold=0, **usages)
+    return inner.model_copy(update={"checks": [check], "profiles": [profile, profile]})
 
 
 def test_text_stays_text(here, visit):

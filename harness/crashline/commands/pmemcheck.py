@@ -4,12 +4,19 @@ from typing import Annotated
 
 import typer
 
+from crashline.commands import options
+
 # Valgrind's flags are not Click's kind: they take their values after `=` alone.
 CONTEXT = {"ignore_unknown_options": True, "allow_interspersed_args": False}
 
 
 def pmemcheck(
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[FLAGS] PROGRAM...")] = None,
+    report: options.ReportPath = None,
+    valgrind: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="Run a real pmemcheck, and show its report as findings."),
+    ] = None,
 ) -> None:
     """Stand in for `valgrind --tool=pmemcheck`, on stock Valgrind.
 
@@ -20,10 +27,10 @@ def pmemcheck(
     Numbers:          --indiff=N --log-stores-stacktraces-depth=N
     Valgrind's:       -q --log-file=FILE --log-fd=N --error-exitcode=N
                       --num-callers=N --trace-children=yes
-    crashline's:      --report FILE    write the result as JSON
-                      --valgrind PATH  run a real pmemcheck, and show its report as findings
     """
     from crashline.pmemcheck.flags import parse_command_line
     from crashline.pmemcheck.stand_in import run_pmemcheck
 
-    raise typer.Exit(run_pmemcheck(parse_command_line(arguments or [])))
+    given = {"--report": report, "--valgrind": valgrind}
+    ours = [f"{flag}={value}" for flag, value in given.items() if value is not None]
+    raise typer.Exit(run_pmemcheck(parse_command_line([*ours, *(arguments or [])])))

@@ -56,7 +56,7 @@ def _publish(
         with atomic_output(json_path) as partial:
             partial.write_bytes(written.read_bytes())
     report = read_report(written)
-    if status == ExitStatus.NOT_EXHAUSTIVE:
+    if status == ExitStatus.NOT_EXHAUSTIVE and report.verdict == "pass":
         report.verdict = "fail"
         report.warnings = ["--require-exhaustive was not met.", *(report.warnings or [])]
     write_reports([(name, report)], **formats)

@@ -75,7 +75,7 @@ def sarif_json(results: Sequence[tuple[str, Report]]) -> str:
     ]
     scopes = [
         {"name": inert(name), "verdict": report.verdict}
-        | {"covered": covered(report), "notCovered": not_covered(report)}
+        | {"covered": [*map(inert, covered(report))], "notCovered": not_covered(report)}
         for name, report in results
     ]
     run = {

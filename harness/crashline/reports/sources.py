@@ -21,7 +21,8 @@ _CONTEXT_LINES = 2
 def guilty_steps(finding: Finding) -> list[Step]:
     """The step that is most to blame comes first."""
     steps = finding.steps or []
-    return sorted(steps, key=lambda step: (step.role == "crash", not step.in_recovery))
+    ranks = {"here": 1, "earlier": 1, "crash": 2}
+    return sorted(steps, key=lambda step: (ranks.get(step.role, 0), not step.in_recovery))
 
 
 def _is_file(path: Path) -> bool:

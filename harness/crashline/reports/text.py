@@ -27,13 +27,15 @@ def covered(report: Report) -> list[str]:
             f"{'Exhaustive' if report.exhaustive else 'Bounded'}: "
             f"{states} crash states at "
             f"{counted(report.crash_points, 'crash point')}, in "
-            f"{counted(report.states_checked or 0, 'run')} of the oracle."
+            f"{counted(report.states_checked or 0, 'oracle run')}."
         )
     if report.recovery_crash_points:
         facts.append(f"{counted(report.recovery_crash_points, 'crash point')} within recovery.")
     if report.workloads is not None:
         facts.append(f"{counted(report.workloads, 'workload')}.")
-    facts += [f"{label.capitalize()}: {n:,}." for label, n in (report.coverage or {}).items()]
+    if report.coverage:
+        counts = "; ".join(f"{label}: {count:,}" for label, count in report.coverage.items())
+        facts.append(f"{counts[0].upper()}{counts[1:]}.")
     if report.operations:
         facts.append(f"{counted(report.operations, 'marked operation')}.")
     if report.stores is not None:
