@@ -14,6 +14,7 @@ from crashline.fs.process.schedules import Kind, Schedule, actions_of, helper_sc
 
 STEPS_MAX = 1000
 
+_STOPS = (Kind.STOP, Kind.LATE_STOP)
 _BEFORE_POWER_FAILS = (Kind.STOP, Kind.DEATH_AWAITED, Kind.LAST_DEATH)
 
 
@@ -53,6 +54,7 @@ class _Explorer:
         self._heartbeat = heartbeat
         self._judge = Judge(cast)
         self._judge.short_writes = self.found.power_judge.short_writes
+        self._actions: dict[int, list[str]] = {}
         self._passed: set[tuple[Line, ...]] = set()
 
     def run(self, schedule: Schedule) -> list[Line]:
@@ -61,7 +63,7 @@ class _Explorer:
         actions = {line.action for line in log}
         self.found.runs[schedule.kind] += 1
         self.found.helped += "Help_Done" in actions
-        self.found.waited += schedule.kind is Kind.STOP and "Lock_Timeout" in actions
+        self.found.waited += schedule.kind in _STOPS and "Lock_Timeout" in actions
         outward = tuple(line for line in log if line.kind != "step")
         if outward not in self._passed:
             if wrong := objection(outward, self._cast, self._judge):
@@ -70,8 +72,21 @@ class _Explorer:
             self._passed.add(outward)
         return log
 
+    def _alone(self, process: int) -> list[str]:
+        """Its steps when it goes first."""
+        if process not in self._actions:
+            log = self.run(Schedule(Kind.UNDISTURBED, process))
+            self._actions[process] = actions_of(log, process)[:-1]
+        return self._actions[process]
+
+    def _head_starts(self, victim: int) -> tuple[tuple[int, int], ...]:
+        """A process that waits in a path's lookup never gets to race for the locks behind it."""
+        others = ((p, self._alone(p)) for p in self._cast.processes if p != victim)
+        firsts = ((p, actions.index("Call")) for p, actions in others if "Call" in actions)
+        return tuple((process, steps) for process, steps in firsts if steps > 1)
+
     def disturb(self, victim: int) -> None:
-        *actions, _idle = actions_of(self.run(Schedule(Kind.UNDISTURBED, victim)), victim)
+        actions = self._alone(victim)
         if len(actions) > STEPS_MAX:
             raise CrashlineError(
                 f"process {victim} of {self._cast.workload.name} takes {len(actions):,} steps, and "
@@ -85,6 +100,9 @@ class _Explorer:
                 if kind is Kind.DEATH_AWAITED and (at_fence or len(self._cast.processes) > 2):
                     for further in helper_schedules(self._cast, schedule, log):
                         self.run(further)
+        if head_starts := self._head_starts(victim):
+            for steps in range(1, len(actions) + 1):
+                self.run(Schedule(Kind.LATE_STOP, victim, steps, head_starts=head_starts))
         # Just before a fence the most is stored and not yet durable.
         for steps in (n for n, action in enumerate(actions) if action == "Fence"):
             self.run(Schedule(Kind.LAST_DEATH, victim, steps))

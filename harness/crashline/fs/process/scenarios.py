@@ -6,6 +6,7 @@ from crashline.fs.sequences import SAME_ROW
 from crashline.fs.workload import Workload, load, parse
 
 _FULL_ROW = "create n0; " + "; ".join(f"link n0 {name}" for name in SAME_ROW[1:7])
+_TWO_FULL_ROWS = _FULL_ROW + "".join(f"; link n0 m{n}" for n in (0, 33, 36, 50, 73, 119, 165))
 
 # A name, the set-up, and the calls of each process.
 _SCENARIOS = [
@@ -13,6 +14,8 @@ _SCENARIOS = [
     ("mkdir and a create in it", "", "mkdir D", "create D/a"),
     ("symlink and a lookup", "", "symlink target s", "stat s"),
     ("a row grows", _FULL_ROW, "create n184", "link n0 n193"),
+    ("two rows grow", _TWO_FULL_ROWS, "create n184", "create m166"),
+    ("a row grows beside an unlink", f"{_FULL_ROW}; create a", "create n184", "unlink a"),
     ("unlink, and its objects used again", "create a", "unlink a", "create b; create a"),
     ("both names of a file go", "create a; link a b", "unlink a", "unlink b"),
     ("link and unlink", "create a; link a b", "link a c", "unlink b; stat a"),

@@ -11,6 +11,7 @@ from crashline.fs.process.conductor import Line
 class Kind(str, Enum):
     UNDISTURBED = "nobody is disturbed"
     STOP = "one is stopped"
+    LATE_STOP = "one is stopped after the others have resolved their paths"
     DEATH = "one dies before the others start"
     DEATH_AWAITED = "one dies while others wait"
     HELPER_STOP = "a helper is stopped"
@@ -27,6 +28,8 @@ class Schedule:
     steps: int = -1
     helper: int = 0
     helper_steps: int = 0
+    head_starts: tuple[tuple[int, int], ...] = ()
+    """Other processes, and the steps that each takes before the victim starts."""
 
     def moves(self, cast: Cast, first_of_plan: int = 0) -> list[str]:
         """From when the victim has taken its steps."""
@@ -43,6 +46,7 @@ class Schedule:
         return {
             Kind.UNDISTURBED: [],
             Kind.STOP: _stopping(victim),
+            Kind.LATE_STOP: _stopping(victim),
             Kind.DEATH: [f"kill {victim}"],
             Kind.DEATH_AWAITED: awaited,
             Kind.HELPER_STOP: [*helping, *_stopping(helper)],
@@ -51,7 +55,8 @@ class Schedule:
 
     def opening(self, cast: Cast, first_of_plan: int = 0) -> list[str]:
         starts = (command for p in cast.parts for command in cast.start(p, first_of_plan))
-        return ["new", *starts, f"run {self.victim} {self.steps}"]
+        runs = (f"run {p} {steps}" for p, steps in (*self.head_starts, (self.victim, self.steps)))
+        return ["new", *starts, *runs]
 
     def ending(self, cast: Cast, task: str) -> list[str]:
         """Those who have finished do not unmount, which would clean up after the dead."""
