@@ -53,8 +53,6 @@ Prepare(op, j) ==
 DropVictim(j) ==
     Do("Delete2_InvalidateEntry")
     \o (IF j.links > 0 THEN Do("Delete3_DropLink") ELSE Do("Delete3_InvalidateInode"))
-    \o If(IsDir(mem, j.loser),
-          Each("Delete6_InvalidateBlock", InOrder(BlockList, BlocksOf(mem, j.loser))))
 
 (* The mark "move" does the work of the log's dirty bit (cross-directory     *)
 (* step 2): the log counts only while a slot bears it, and is never cleared. *)
@@ -84,19 +82,41 @@ Commit(j) ==
             \o On("Create6_ClearDirty", "entry")
             \o If(j.block # Nil, On("Create6_ClearDirty", "block"))
 
+(* The blocks below the rows of `parent` from `row` on: leaves first and one *)
+(* at a time, so that a helper finds the rest still linked.                  *)
+RECURSIVE FreeBlocks(_, _)
+FreeBlocks(parent, row) ==
+    IF row > Len(RowList) THEN <<>>
+    ELSE LET line == <<parent, RowList[row]>>
+             block == mem[line].next
+         IN If(block # Nil,
+               FreeBlocks(block, 1) \o On("Delete6_InvalidateBlock", line) \o Release(block))
+            \o FreeBlocks(parent, row + 1)
+
 RECURSIVE FreeAll(_)
 FreeAll(objects) ==
     IF objects = <<>> THEN <<>>
-    ELSE If(H(mem, Head(objects)).valid, On("Free_Invalidate", Head(objects)))
-            \o Release(Head(objects)) \o FreeAll(Tail(objects))
+    ELSE LET o == Head(objects)
+         IN If(H(mem, o).valid, On("Free_Invalidate", o))
+            \o If(o \in Inodes /\ IsDir(mem, o), FreeBlocks(o, 1))
+            \o Release(o) \o FreeAll(Tail(objects))
+
+(* The orders in which entries may be freed. AsBuilt widens this. *)
+EntryOrders == {EntryList}
+
+(* A block that is half freed comes first, and one that was never linked last. *)
+Owned(q, entries) ==
+    SelectSeq(SelectSeq(BlockList, Dying) \o entries \o InodeList
+                  \o SelectSeq(BlockList, LAMBDA b : ~Dying(b)),
+              LAMBDA o : H(mem, o).owner = q)
 
 UnlockAll(q) == Each("Unlock", InOrder(LockList, LocksOf(q)))
 
 (* A helper needs no scan for this: a process notes a lock or an object in   *)
 (* its record before it tries to take it, and the word says whether it did.  *)
-Cleanup(p, q) ==
+Cleanup(p, q, entries) ==
     UnlockAll(q)
-    \o If(p = q \/ Has("owner"), FreeAll(SelectSeq(ObjectList, LAMBDA o : H(mem, o).owner = q)))
+    \o If(p = q \/ Has("owner"), FreeAll(Owned(q, entries)))
 
 LockAll(locks) == Each("Lock", InOrder(LockList, locks))
 
@@ -176,7 +196,7 @@ Alloc_Fail(p) ==
     /\ \/ At(p, "Create1_AllocInode") /\ Candidates(InodeList) = {}
        \/ (At(p, "Create2_AllocEntry") \/ At(p, "Rename1_AllocEntry")) /\ Candidates(EntryList) = {}
        \/ At(p, "Create4_AllocBlock") /\ Candidates(BlockList) = {}
-    /\ todo' = [todo EXCEPT ![p] = Cleanup(p, p) \o Do("Return") \o Idle]
+    /\ todo' = [todo EXCEPT ![p] = Cleanup(p, p, EntryList) \o Do("Return") \o Idle]
     /\ result' = [result EXCEPT ![p] = "ENOSPC"]
     /\ UNCHANGED <<pm, lock, job, local, outside, misfreed, history>>
 
@@ -199,14 +219,22 @@ Delete3_DropLink(p) ==
 Delete3_InvalidateInode(p) ==
     At(p, "Delete3_InvalidateInode") /\ Continue(p) /\ Invalidate(p, Job(p).loser)
 
-(* A block is freed only with its directory. *)
+(* A block is freed only with its directory, which nobody reads any more.    *)
+(* The argument is the row that links to it. This step also clears that link.*)
 Delete6_InvalidateBlock(p) ==
-    At(p, "Delete6_InvalidateBlock") /\ Continue(p) /\ Invalidate(p, Arg(p))
+    /\ At(p, "Delete6_InvalidateBlock") /\ Continue(p)
+    /\ LET block == mem[Arg(p)].next
+           contents == (<<block, "head">> :> Condemned(p, block))
+                           @@ (Arg(p) :> [mem[Arg(p)] EXCEPT !.next = Nil])
+       IN /\ StoreLines(contents) /\ Wrote(p, DOMAIN contents)
+          /\ misfreed' = IF H(mem, block).valid /\ ~H(mem, block).dirty THEN misfreed
+                         ELSE misfreed \cup {block}
+    /\ UNCHANGED <<lock, job, result, outside, history>>
 
 (* One store to DRAM. It comes before any object is released or any lock is, *)
 (* so Commit is never repeated on something that another process has taken.  *)
 Retract(p) ==
-    /\ At(p, "Retract") /\ Then(p, Cleanup(p, Self(p)))
+    /\ At(p, "Retract") /\ \E entries \in EntryOrders : Then(p, Cleanup(p, Self(p), entries))
     /\ job' = [job EXCEPT ![Self(p)] = [NoJob EXCEPT !.helper = Job(p).helper]]
     /\ UNCHANGED <<pm, lock, local, result, outside, misfreed, history>>
 
@@ -248,11 +276,13 @@ Claim(p, q) ==
     /\ FenceBy(p)
     /\ UNCHANGED <<lock, result, outside, misfreed, history>>
 
+(* Whom a waiter for lock `l` may ask about. AsBuilt widens this. *)
+Suspects(l) == IF l \in DOMAIN lock THEN {lock[l]} ELSE {}
+
 (* The timeout may be of any length, even zero. *)
 Timeout_Claim(p) ==
     /\ At(p, "Lock") \/ At(p, "Lookup_Begin")
-    /\ Arg(p) \in DOMAIN lock
-    /\ Claim(p, lock[Arg(p)])
+    /\ \E q \in Suspects(Arg(p)) : Claim(p, q)
 
 (* Between operations: for the dead whose locks nobody wants, or who held none. *)
 Reap_Claim(p) == Ready(p) /\ \E q \in Procs : status[q] = "dead" /\ Claim(p, q)

@@ -1,6 +1,6 @@
 ----------------------------- MODULE MCHardened -----------------------------
 (* The root module of the models named hardened-* and without-*.             *)
-EXTENDS Hardened, Bounds, Scenarios
+EXTENDS AsBuilt, Bounds, Scenarios
 
 (* Two fixes are switched off in Steps, which does not know of Omit. *)
 FlushesRepeatsUnlessOmitted == Has("redo")

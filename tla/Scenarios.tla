@@ -163,6 +163,12 @@ HelperOfHelper == Volume(OneFile, <<2, 2, 0>>, [
     p2 |-> Once(Lookup(R, "a")),
     p3 |-> Once(Lookup(R, "b"))])
 
+(* A replacing rename frees two entries, and D goes with the block that it has grown. *)
+TwoEntriesAndABlock == Volume(
+    <<<<R, "a", "D">>, <<R, "b", "E">>, <<"D", "a", "F">>, <<"D", "c", "F">>>>, <<4, 5, 1>>, [
+    p1 |-> InTurn(<<Unlink("D", "a"), Unlink("D", "c"), Rename(R, "b", R, "a")>>),
+    p2 |-> Once(Lookup(R, "a"))])
+
 (* All operations *)
 
 Tour == <<
