@@ -14,11 +14,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 CRASHLINE = str(Path(sys.executable).with_name("crashline"))
 WORKLOADS = Path(__file__).parent / "workloads"
 MIB = 1 << 20
+PEER_SECONDS_MAX = 20
 missed = []
 
 
@@ -65,23 +67,27 @@ def oracles(name):
     }
 
 
-def pmreorder(peers, name):
-    """Returns its states a second and its seconds, with the engine that tries only prefixes."""
+@cache
+def pmreorder(script, pmemcheck, name):
+    """Returns its states, its seconds and whether it ended, with the engine that tries prefixes."""
     run(f"./{name}", "init", "pool")
     shutil.copy("pool", "initial")
     logging = ["-q", "--tool=pmemcheck", "--log-stores=yes", "--print-summary=no"]
-    run(peers.pmemcheck, *logging, "--log-file=stores.log", f"./{name}", "run", "pool")
-    Path("counting").write_text(f'#!/bin/sh\necho >> calls\nexec ./{name} "$@"\n')
-    Path("counting").chmod(0o755)
+    run(pmemcheck, *logging, "--log-file=stores.log", f"./{name}", "run", "pool")
+    shutil.copy("initial", "pool")
     Path("calls").write_text("")
-    seconds = []
-    for checker in ("./counting check", f"./{name} check"):
-        shutil.copy("initial", "pool")
-        options = ["-l", "stores.log", "-r", "ReorderAccumulative", "-o", "peer.log", "-p", checker]
-        seconds.append(run(sys.executable, peers.pmreorder, *options)[0])
+    options = ["-l", "stores.log", "-r", "ReorderAccumulative", "-o", "peer.log"]
+    command = [sys.executable, script, *options, "-p", f"./{name} check"]
+    began = time.perf_counter()
+    try:
+        environment = os.environ | {"COUNT_CALLS_IN": "calls"}
+        ended = subprocess.run(command, env=environment, timeout=PEER_SECONDS_MAX, check=True)
+    except subprocess.TimeoutExpired:
+        ended = None
+    seconds = time.perf_counter() - began
     # It runs the checker once for each time that the pool was registered.
-    states = len(Path("calls").read_text()) / Path("stores.log").read_text().count("REGISTER_FILE")
-    return states / seconds[1], seconds[1]
+    registered = Path("stores.log").read_text().count("REGISTER_FILE")
+    return len(Path("calls").read_text()) / registered, seconds, bool(ended)
 
 
 def spawn_rate(name, runs=500):
@@ -109,7 +115,9 @@ def eager(peers):
     """applog with 200 appends, all cores, whole commands."""
     trace, _ = record("applog", 200)
     baseline = "pmreorder" if peers.pmreorder else "a shell and a process a state"
-    base = pmreorder(peers, "applog")[0] if peers.pmreorder else spawn_rate("applog")
+    if peers.pmreorder:
+        states, seconds, _ = pmreorder(peers.pmreorder, peers.pmemcheck, "applog")
+    base = states / seconds if peers.pmreorder else spawn_rate("applog")
     show(f"baseline: {baseline}", base, "states/s")
     for (flag, oracle), target, bound in zip(
         oracles("applog").items(), (15, 100), (256, 1024), strict=True
@@ -157,8 +165,9 @@ def lazy(peers):
         share = 1 - alone["oracle_seconds"] / alone["search_seconds"]
         show("  the harness's share of the search, with one worker", 100 * share, "%")
         if peers.pmreorder:
-            rate, seconds = pmreorder(peers, name)
-            show(f"  pmreorder, {rate * seconds:,.0f} states and not exhaustive", seconds, "s")
+            states, seconds, ended = pmreorder(peers.pmreorder, peers.pmemcheck, name)
+            how = "ended, not exhaustive" if ended else "stopped"
+            show(f"  pmreorder, {states:,.0f} states; {how}", seconds, "s")
 
 
 def main():

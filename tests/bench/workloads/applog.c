@@ -61,5 +61,6 @@ int main(int argc, char **argv)
         return 2;
     if (is(argv[1], "init"))
         return create_pool(argv[2], number_or(argv[3], LOG_BYTES));
+    count_call();
     return is(argv[1], "run") ? append(argv[2], number_or(argv[3], 200)) : check_pool(argv[2]);
 }

@@ -32,6 +32,14 @@ static inline uint64_t number_or(const char *argument, uint64_t otherwise)
     return argument ? strtoull(argument, NULL, 10) : otherwise;
 }
 
+/* For a peer that does not say how often it ran the checker. */
+static inline void count_call(void)
+{
+    const char *tally = getenv("COUNT_CALLS_IN");
+    if (tally)
+        require(write(open(tally, O_WRONLY | O_APPEND), ".", 1) == 1, tally);
+}
+
 static inline int create_pool(const char *path, uint64_t bytes)
 {
     int fd = open(path, O_RDWR | O_CREAT | O_TRUNC, 0644);
