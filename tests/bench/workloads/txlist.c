@@ -63,6 +63,7 @@ int main(int argc, char **argv)
 {
     if (argc < 3)
         return 2;
+    count_call();
     if (is(argv[1], "check"))
         return check_pool(argv[2]);
     int creates = is(argv[1], "init");
