@@ -1,0 +1,1 @@
+"""Campaigns on any file system that takes over POSIX calls as a preloaded library."""
