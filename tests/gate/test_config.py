@@ -101,7 +101,9 @@ def test_a_bad_baseline_is_refused(here, text, message):
 quick = settings(
     max_examples=50, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
-texts = st.text(st.characters(min_codepoint=1, codec="utf-8"), max_size=8).map(lambda text: f"a{text}z")
+texts = st.text(st.characters(min_codepoint=1, codec="utf-8"), max_size=8).map(
+    lambda text: f"a{text}z"
+)
 names = st.sampled_from(["a", "b.c", "é"])
 baselines = st.builds(
     Baseline,

@@ -63,10 +63,11 @@ def connected(address: str) -> Iterator[Cluster]:
         def __del__(self) -> None:
             """Dask's own would wait for one that never opened to close, and print a traceback."""
 
+    connect: Callable[..., Any] = Connection
     # It logs each failure with a traceback, besides raising it.
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
-        client: Any = Connection(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = connect(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise CrashlineError(
             f"cannot reach a Dask scheduler at {address}: {error}. Check the address."

@@ -1,5 +1,6 @@
 """`crashline fs test`."""
 
+from collections.abc import Mapping
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +8,7 @@ from typing import Annotated
 import typer
 
 from crashline.commands import options
+from crashline.commands import stranger_options as other
 from crashline.errors import CrashlineError
 from crashline.scratch import check_distinct
 from crashline.settings import On, Search
@@ -15,6 +17,11 @@ from crashline.settings import On, Search
 class Crash(str, Enum):
     POWER = "power"
     PROCESS = "process"
+
+
+def _refuse(given: Mapping[str, object], mode: str) -> None:
+    for flag in filter(given.get, given):
+        raise CrashlineError(f"{flag} does not work with {mode}. Leave it out.")
 
 
 def fs_test(
@@ -69,6 +76,13 @@ def fs_test(
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from where this campaign was stopped.")
     ] = False,
+    preload: other.Preload = None,
+    at: other.At = None,
+    pool: other.Pool = None,
+    contract: other.ContractOption = None,
+    mkfs: other.Mkfs = None,
+    recover: other.Recover = None,
+    fsck: other.Fsck = None,
 ) -> None:
     """Crash the file system in many workloads, and hold what recovers to its contract."""
     from crashline.cluster.spread import spread
@@ -92,18 +106,22 @@ def fs_test(
         crash = Crash.PROCESS if seeded.script else crash
     settings = Search(search, jobs, timeout, max_states, None, seed, depth, domain, tear)
     if report:
-        check_distinct(report, *files or (), *([weights] if weights else []))
+        check_distinct(report, *files or (), *filter(None, (weights, pool, preload)))
     campaign = Campaign(Driver(fault), settings)
     guest = options.guest(on, nvdimm, nvdimm_size, kernel)
+    given = {"--on qemu": guest, "--scheduler": scheduler, "--shard": shard, "--resume": resume}
+    if stranger := other.stranger(preload, at, pool, contract, mkfs, recover, fsck):
+        from crashline.fs.strangers.campaign import run_stranger
+
+        _refuse(given | {"--fault": fault, "--crash process": crash is Crash.PROCESS}, "--preload")
+        result = run_stranger(stranger, choice, settings)
+        raise typer.Exit(deliver_campaign(result, report, require_exhaustive=require_exhaustive))
     if crash is Crash.PROCESS:
         from crashline.fs.process.campaign import run_processes
         from crashline.fs.process.scenarios import chosen
         from crashline.fs.process.verdict import deliver_processes
 
-        given = {"--on qemu": guest, "--scheduler": scheduler, "--shard": shard, "--resume": resume}
-        given |= {"--weights": bool(weights), "--applications": applications}
-        for flag in filter(given.get, given):
-            raise CrashlineError(f"{flag} does not work with --crash process. Leave it out.")
+        _refuse(given | {"--weights": weights, "--applications": applications}, "--crash process")
         result = run_processes(chosen(choice), campaign)
         raise typer.Exit(deliver_processes(result, report, require_exhaustive=require_exhaustive))
     division = spread(

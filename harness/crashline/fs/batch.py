@@ -16,7 +16,7 @@ from crashline.errors import CrashlineError
 from crashline.findings import fingerprint
 from crashline.fs.driver import RESET, Driver, seeded
 from crashline.fs.reference import State, describe_result, step
-from crashline.fs.trees import difference, is_allowed, parse_output, space_objection
+from crashline.fs.trees import Recovered, difference, is_allowed, parse_output, space_objection
 from crashline.fs.workload import Call, Workload
 from crashline.recording import record
 from crashline.referee import Referee
@@ -41,7 +41,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class _Moment:
+class Moment:
     """One operation of the trace."""
 
     workload: int
@@ -53,20 +53,23 @@ class _Moment:
     judged: bool
 
 
-class _Contract(Referee):
+class Contract(Referee):
     """Segment 2N + 1 lies within operation N, and the next one after its return."""
 
-    def __init__(self, moments: list[_Moment], volume_bytes: int, *, blames: bool) -> None:
+    def __init__(self, moments: list[Moment], volume_bytes: int, *, blames: bool) -> None:
         super().__init__(blames=blames)
         self._moments = moments
         self._volume_bytes = volume_bytes
-        self._parse = lru_cache(256)(parse_output)
+        self._parse = lru_cache(256)(self.recovered)
+
+    def recovered(self, output: bytes) -> Recovered:
+        return parse_output(output)
 
     @property
     def scopes(self) -> str:
         return "s" + "".join("aa" if moment.judged else "ss" for moment in self._moments)
 
-    def moment(self, segment: int) -> _Moment:
+    def moment(self, segment: int) -> Moment:
         return self._moments[(segment - 1) // 2]
 
     def objection(self, segment: int, output: bytes) -> str | None:
@@ -84,9 +87,12 @@ def _call_finding(kind: str, call: Call, summary: str) -> Finding:
     return Finding(id=mark, fingerprint=mark, kind=kind, summary=summary, sources=[])
 
 
-def _follow(
-    plan: list[tuple[int, int, Call]], results: list[int], outcome: Outcome
-) -> list[_Moment]:
+def death_finding(call: Call) -> Finding:
+    summary = f"With no crash, the library dies, hangs or gives up in `{call}` or just after it."
+    return _call_finding("call-died", call, summary)
+
+
+def follow(plan: list[tuple[int, int, Call]], results: list[int], outcome: Outcome) -> list[Moment]:
     """Takes the model through the calls, and notes those whose result it disputes."""
     moments = []
     state, most_in_root = State(), 0
@@ -102,12 +108,12 @@ def _follow(
             )
             outcome.findings.append(_call_finding("wrong-result", call, summary))
         judged = not call.setup and workload not in outcome.failing
-        moments.append(_Moment(workload, number, call, state, after, most_in_root, judged))
+        moments.append(Moment(workload, number, call, state, after, most_in_root, judged))
         state = after
     return moments
 
 
-def _add_replay(outcome: Outcome, report: Report, contract: _Contract) -> None:
+def add_replay(outcome: Outcome, report: Report, contract: Contract) -> None:
     outcome.crash_points = report.crash_points or 0
     outcome.states_checked = report.states_checked or 0
     outcome.states_covered = read_count(report.states_covered or "0")
@@ -169,14 +175,14 @@ def check(
             place, number, call = plan[done - (plan[done][2] is RESET)]
             return _without(place, number, call, workloads, driver, search, on_progress)
         results = [int(word) for word in (folder / "results").read_text().split()]
-        contract = _Contract(_follow(plan, results, outcome), volume_bytes, blames=bool(trace))
+        contract = Contract(follow(plan, results, outcome), volume_bytes, blames=bool(trace))
         if "a" in contract.scopes:
             settings = replace(search, scopes=contract.scopes)
             oracle = driver.oracle(volume_bytes)
             report = replay(
                 path, oracle, settings, quiet=True, referee=contract, on_progress=on_progress
             )
-            _add_replay(outcome, report, contract)
+            add_replay(outcome, report, contract)
     return outcome
 
 
@@ -195,6 +201,5 @@ def _without(
     outcome.bounded = [other + (other >= place) for other in outcome.bounded]
     outcome.failing = {other + (other >= place): n for other, n in outcome.failing.items()}
     outcome.failing[place] = number
-    summary = f"With no crash, the library dies, hangs or gives up in `{call}` or just after it."
-    outcome.findings.append(_call_finding("call-died", call, summary))
+    outcome.findings.append(death_finding(call))
     return outcome

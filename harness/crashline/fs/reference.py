@@ -292,5 +292,13 @@ def step(state: State, call: Call, seed: int = 0, told: int | None = None) -> tu
     return result, State(change.nodes, change.descriptors, change.users)
 
 
+def node_of(state: State, call: Call) -> int | None:
+    """What the call's path or descriptor leads to."""
+    try:
+        return _Change(state, call)._node()
+    except OSError:
+        return None
+
+
 def describe_result(result: int) -> str:
     return errno.errorcode.get(-result, str(result))

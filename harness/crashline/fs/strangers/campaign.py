@@ -10,12 +10,20 @@ from pathlib import Path
 from crashline.errors import CrashlineError
 from crashline.fs import batch
 from crashline.fs.batch import Moment, Outcome
-from crashline.fs.campaign import Campaign, check_all, explanations, failures, findings_of, summarise
+from crashline.fs.campaign import (
+    Campaign,
+    check_all,
+    explanations,
+    failures,
+    findings_of,
+    summarise,
+)
 from crashline.fs.choice import Choice
 from crashline.fs.driver import RESET, Driver
 from crashline.fs.strangers import synced
 from crashline.fs.strangers.offers import expected_results, missing_verbs, offered
-from crashline.fs.strangers.volume import Contract, Stranger, Volume, borrowed
+from crashline.fs.strangers.settings import Contract, Stranger
+from crashline.fs.strangers.volume import Volume, borrowed
 from crashline.fs.trees import Recovered, parse_output
 from crashline.fs.workload import Workload
 from crashline.recording import record
@@ -37,7 +45,8 @@ class _Atomic(batch.Contract):
             path
             for moment in moments
             for path, number in moment.after.walk()
-            if stat.S_IMODE(mode := moment.after.nodes[number].mode) != _USUAL_MODES[stat.S_IFMT(mode)]
+            if stat.S_IMODE(mode := moment.after.nodes[number].mode)
+            != _USUAL_MODES[stat.S_IFMT(mode)]
         }
 
     def recovered(self, output: bytes) -> Recovered:
@@ -112,7 +121,7 @@ class _Checker:
             total.states_checked += one.states_checked
             total.states_covered += one.states_covered
             total.bounded += [place] * bool(one.bounded)
-            total.failing |= {place: number for number in one.failing.values()}
+            total.failing |= {place: one.failing[0]} if one.failing else {}
             total.findings += one.findings
         return total
 

@@ -29,7 +29,7 @@ def expected_results(calls: Sequence[Call], results: Sequence[int]) -> Iterator[
 
 def missing_verbs(volume: Volume) -> dict[str, str]:
     """With the reason. A call that is passed on to the kernel fails there, in whatever way."""
-    missing = {verb: "which is not judged through plain calls" for verb in _NOT_JUDGED}
+    missing = dict.fromkeys(_NOT_JUDGED, "which is not judged through plain calls")
     for trial in _TRIALS:
         calls = [parse_call(text) for text in ("create f", *trial.split("; "))]
         for call, result in zip(calls, volume.run_natively(calls), strict=False):

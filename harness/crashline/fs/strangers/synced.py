@@ -79,7 +79,11 @@ def objection(tree: Tree, versions: Versions) -> str | None:
                 continue
             reasons = [against(child, n) for n in dict.fromkeys(held) if n is not None]
             if all(reasons):
-                return reasons[-1] if reasons else f"{child} is there, and was not when its directory was synced or since."
+                return (
+                    reasons[-1]
+                    if reasons
+                    else f"{child} is there, and was not when its directory was synced or since."
+                )
         return None
 
     return against(".", _ROOT)

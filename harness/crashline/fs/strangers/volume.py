@@ -6,13 +6,12 @@ import shlex
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from enum import Enum
 from pathlib import Path
 
 from crashline.errors import CrashlineError
 from crashline.fs.driver import RESET, encode, seeded
 from crashline.fs.preloading import checked_prefix
+from crashline.fs.strangers.settings import Stranger
 from crashline.fs.trees import parse_output
 from crashline.fs.workload import Call
 from crashline.launching import Launch, tail
@@ -25,22 +24,6 @@ from crashline.shell import fill_script
 
 _PLACEHOLDER = re.compile(b"crashline-placeholder=+")
 _COMMAND_SECONDS_MAX = 600
-
-
-class Contract(str, Enum):
-    ATOMIC = "atomic"
-    FSYNC = "fsync"
-
-
-@dataclass(frozen=True)
-class Stranger:
-    library: Path
-    at: str
-    pool: Path
-    contract: Contract
-    mkfs: str | None = None
-    recover: str | None = None
-    fsck: str | None = None
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -93,9 +76,9 @@ class Volume:
         status, printed = self._run(f"{{ {self.oracle().observe}\n}} >{tree}")
         if status != 0:
             raise CrashlineError(
-                f"with no crash, the volume cannot be recovered, listed at {self._prefix} and given "
-                f"a file. Check --preload, --at, the library's own settings and the commands."
-                f"{tail(printed)}"
+                f"with no crash, the volume cannot be recovered, listed at {self._prefix} and "
+                "given a file. Check --preload, --at, the library's own settings and the "
+                f"commands.{tail(printed)}"
             )
         if len(parse_output(tree.read_bytes()).tree) > 1:
             raise CrashlineError(f"{self._prefix} is not empty. Give an empty volume, or --mkfs.")
@@ -120,7 +103,8 @@ class Volume:
     def oracle(self) -> Oracle:
         inspect = shlex.join([str(self._program), "inspect", self._prefix]) + " {pool}"
         recover, fsck = (
-            script and f"(\n{script}\n) >&2" for script in (self._stranger.recover, self._stranger.fsck)
+            script and f"(\n{script}\n) >&2"
+            for script in (self._stranger.recover, self._stranger.fsck)
         )
         return Oracle(observe=" && ".join(filter(None, (recover, inspect, fsck))))
 
