@@ -53,4 +53,8 @@ int inspect(const char *pool, size_t bytes);
  * Returns the text. With `only_looks` it changes and checks nothing. */
 char *inspect_in_use(struct user *user, size_t bytes, bool only_looks, size_t *length);
 
+/* plug.c */
+
+int run_until_unplugged(const char *pool, const char *plan, const char *device);
+
 #endif

@@ -35,5 +35,7 @@ int main(int argc, char **argv)
         return inspect(argv[3], bytes);
     if (argc == 6 && strcmp(argv[1], "run") == 0)
         return run_plan(argv[3], bytes, argv[4], argv[5]);
+    if (argc == 6 && strcmp(argv[1], "plug") == 0)
+        return run_until_unplugged(argv[3], argv[4], argv[5]);
     give_up("This program is for `crashline fs test` to run.");
 }

@@ -18,7 +18,7 @@ from crashline.fs.workload import Workload
 from crashline.report import Report
 from crashline.settings import Search
 from crashline.terminal import Progress
-from crashline.vm.api import Where, check_carried, machine_for, suited
+from crashline.vm.api import Where, check_carried, machine_for, suited, workers_of
 from crashline.vm.machine import Machine
 
 
@@ -46,7 +46,7 @@ def run_in_guest(choice: Choice, campaign: Campaign, where: Where) -> Report:
     def boot_first(batches: Sequence[Batch], ours: Campaign) -> Iterator[tuple[int, Outcome]]:
         nonlocal machine
         size = max(batch[0].volume_bytes for batch in batches)
-        machine = stack.enter_context(machine_for(where, size, ours.search.workers, size))
+        machine = stack.enter_context(machine_for(where, size, workers_of(ours.search), size))
         jobs = suited(ours.search, machine).jobs
         return on_all_cores(batches, replace(ours, search=replace(ours.search, jobs=jobs)))
 

@@ -15,16 +15,16 @@ from crashline import _engine, recording, running
 from crashline.errors import CrashlineError
 from crashline.report import Report
 from crashline.scratch import atomic_output, check_writable, scratch_folder
-from crashline.settings import Guest, Oracle, Search, Target
+from crashline.settings import Guest, Nvdimm, Oracle, Search, Target
 from crashline.terminal import note, progress
 from crashline.trace import Kind, Trace
 from crashline.verdict import attach_trace
 from crashline.vm import inside, pools
-from crashline.vm.machine import Machine, booted
+from crashline.vm.machine import Machine, booted, check_installed
 from crashline.vm.nvdimm import check_fits, plan_layout
-from crashline.vm.qemu import find_qemu
 
 Where = Guest | Machine
+_DEFAULT_WORKERS_MAX = 8
 
 # Any other setting is refused until the guest is taught to carry it, so that none is ever ignored.
 _CARRIED: dict[type, tuple[str, ...]] = {
@@ -60,6 +60,11 @@ def machine_for(
         yield where
 
 
+def workers_of(search: Search) -> int:
+    """Each has room of its own on the NVDIMM and in memory, so the default is lower here."""
+    return search.jobs or min(search.workers, _DEFAULT_WORKERS_MAX)
+
+
 def suited(search: Search, machine: Machine) -> Search:
     jobs = min(search.workers, machine.layout.pools)
     return replace(search, jobs=jobs, timeout=search.timeout * machine.slowdown)
@@ -68,7 +73,8 @@ def suited(search: Search, machine: Machine) -> Search:
 @contextmanager
 def _after_setup(target: Target, where: Where, workers: int) -> Iterator[Machine]:
     """The set-up runs on the host: it decides the pool's size, and so the NVDIMM's."""
-    find_qemu()
+    if isinstance(where, Guest):
+        check_installed(where)
     pool, _ = recording.prepare(target)
     size = pool.stat().st_size if pool.exists() else 0
     with machine_for(where, size, workers, recording.data_bytes(pool)) as machine:
@@ -109,10 +115,10 @@ def _replay_in(machine: Machine, path: Path, oracle: Oracle, search: Search) -> 
             return machine.call(job, oracle.stdin and stdin.in_guest, settings, on_progress=show)
 
 
-def _largest_pool_bytes(trace: Trace) -> int:
+def _pool_sizes(trace: Trace) -> set[int]:
     events = _engine.EventReader(trace.native)
     sizes = [offset for _, kind, *_, offset, _ in events if kind == Kind.RESIZE]
-    return max([trace.native.pool_bytes[0] or 0, *sizes])
+    return {trace.native.pool_bytes[0] or 0, *sizes}
 
 
 def record(target: Target, output: Path, where: Where) -> str:
@@ -131,8 +137,14 @@ def replay(path: Path, oracle: Oracle, search: Search, where: Where) -> Report:
         raise CrashlineError(
             f"{path} has several pools, and a guest takes one. Leave out --on qemu."
         )
-    size = _largest_pool_bytes(trace)
-    with machine_for(where, size, search.workers, trace.native.content_bytes) as machine:
+    sizes = _pool_sizes(trace)
+    with machine_for(where, max(sizes), workers_of(search), trace.native.content_bytes) as machine:
+        is_device = machine.layout.mode is Nvdimm.DEVDAX
+        if search.depth > 1 and is_device and sizes != {machine.layout.room_bytes}:
+            raise CrashlineError(
+                "--depth needs a pool that has the DAX device's size throughout. "
+                "Record with --nvdimm devdax, or use --nvdimm fsdax."
+            )
         report = _replay_in(machine, path, oracle, search)
     report.seconds = round(time.monotonic() - began, 3)
     return report
@@ -145,7 +157,7 @@ def run(
     check_carried(target, oracle, search)
     began = time.monotonic()
     with (
-        _after_setup(target, where, search.workers) as machine,
+        _after_setup(target, where, workers_of(search)) as machine,
         scratch_folder(recording.data_bytes(Path(target.pool))) as scratch,
     ):
         trace = output or scratch / "trace"

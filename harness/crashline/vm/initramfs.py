@@ -26,10 +26,10 @@ def _settings(layout: Layout) -> bytes:
     names = [n for n in os.environ if n.startswith(("PYTHON", "LC_")) or n in _INHERITED]
     variables = [f"{name}={os.environ[name]}" for name in names]
     agent = [sys.executable, "-c", _AGENT, layout.mode.value, str(int(layout.has_ledger))]
-    first = int(layout.mode is Nvdimm.FSDAX)
+    devices = sum(namespace.mode is Nvdimm.DEVDAX for namespace in layout.namespaces)
     lines = [
         f"nvdimm={layout.mode.value}",
-        f"devices='{' '.join(map(str, range(first, len(layout.namespaces))))}'",
+        f"devices={devices}",
         shlex.join(["set", "--", "/usr/bin/env", "-i", *variables, *agent]),
     ]
     return os.fsencode("\n".join(lines) + "\n")

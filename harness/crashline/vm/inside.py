@@ -35,6 +35,11 @@ def devices() -> list[medium.Place]:
     return [medium.Place(Path(f"/dev/dax{folder.name}.0"), folder) for folder in folders]
 
 
+def lasting_pool() -> Path:
+    """The same place in every boot."""
+    return FILE_SYSTEM / "pool" if FILE_SYSTEM.is_mount() else devices()[0].path
+
+
 class _Nvdimm(medium.Medium):
     is_persistent_memory = True
     scratch = _OURS / "scratch"

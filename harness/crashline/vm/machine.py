@@ -15,20 +15,20 @@ from typing import NamedTuple, TypeVar
 
 from crashline.errors import CrashlineError
 from crashline.scratch import scratch_folder
-from crashline.settings import Guest
+from crashline.settings import Guest, Nvdimm, parse_size
 from crashline.terminal import Progress, note
 from crashline.vm import inside
 from crashline.vm.channel import CHUNK_BYTES, HEARTBEAT_SECONDS, Channel, Kind, write_all
 from crashline.vm.initramfs import write_initramfs
 from crashline.vm.kernel import find_busybox, find_kernel
-from crashline.vm.nvdimm import Layout, backing_files
+from crashline.vm.nvdimm import Layout, backing_files, find_mke2fs
 from crashline.vm.qemu import Hardware, Qemu, accelerators, find_qemu
 
 _T = TypeVar("_T")
 _TICK_SECONDS = 0.05
 _BASE_MEMORY_BYTES = 1 << 30
 _MEMORY_BYTES_PER_POOL = 256 << 20
-_SLOWDOWN_ALLOWANCE = 5
+_SLOWDOWN_ALLOWANCE = 25
 
 
 def _patience_seconds() -> float:
@@ -207,20 +207,41 @@ class Machine:
             del boot.inboxes[number]
 
 
+def _memory_bytes(layout: Layout, data_bytes: int) -> int:
+    memory = _BASE_MEMORY_BYTES + layout.pools * _MEMORY_BYTES_PER_POOL + 3 * data_bytes
+    memory += sum(namespace.total_bytes for namespace in layout.namespaces) // 64
+    if text := os.environ.get("CRASHLINE_QEMU_MEMORY"):
+        try:
+            memory = parse_size(text)
+        except CrashlineError as error:
+            raise CrashlineError(f"CRASHLINE_QEMU_MEMORY: {error}") from None
+        if not 256 << 20 <= memory <= 512 << 30:
+            raise CrashlineError(f"CRASHLINE_QEMU_MEMORY is {text}. Set it from 256M to 512G.")
+    return memory >> 21 << 21
+
+
+def check_installed(guest: Guest) -> tuple[Path, Path]:
+    """The kernel's folder and busybox, which the first call ever assembles."""
+    find_qemu()
+    if guest.nvdimm is Nvdimm.FSDAX:
+        find_mke2fs()
+    return find_kernel(guest.kernel), find_busybox()
+
+
 @contextmanager
 def booted(guest: Guest, layout: Layout, data_bytes: int = 0) -> Iterator[Machine]:
     """`data_bytes` is how much of a pool is not holes: the guest keeps some copies in memory."""
-    find_qemu()
-    kernel, busybox = find_kernel(guest.kernel), find_busybox()
-    memory = _BASE_MEMORY_BYTES + layout.pools * _MEMORY_BYTES_PER_POOL + 3 * data_bytes
-    memory += sum(namespace.total_bytes for namespace in layout.namespaces) // 64
+    kernel, busybox = check_installed(guest)
+    memory = _memory_bytes(layout, data_bytes)
+    # A device has no holes: all of it is compared with each crash image.
+    used_bytes = layout.room_bytes if layout.mode is Nvdimm.DEVDAX else data_bytes
     with (
-        scratch_folder((layout.pools + 3) * data_bytes) as folder,
+        scratch_folder(layout.pools * used_bytes + 3 * data_bytes) as folder,
         backing_files(layout, folder) as backing,
     ):
         (folder / "exchange").mkdir()
         write_initramfs(folder / "initramfs", kernel, busybox, layout)
-        machine = Machine(Hardware(kernel / "kernel", folder, layout, backing, memory >> 21 << 21))
+        machine = Machine(Hardware(kernel / "kernel", folder, layout, backing, memory))
         note(f"Booting a guest with an NVDIMM in {layout.mode.value} mode...")
         try:
             machine.power_on()

@@ -60,13 +60,16 @@ def _is_zero(data: bytes) -> bool:
 
 
 def pack(pool: Path, parcel: Path) -> None:
-    with parcel.open("wb") as out:
+    """The parcel appears whole or never, even if the guest dies."""
+    partial = parcel.with_suffix(".partial")
+    with partial.open("wb") as out:
         out.write(_PAIR.pack(size_of(pool), 0))
         for offset, data in _runs(pool):
             if not _is_zero(data):
                 out.write(_PAIR.pack(offset, len(data)) + data)
         out.flush()
         os.fsync(out.fileno())
+    partial.rename(parcel)
 
 
 def blank(pool: Path, size: int) -> None:

@@ -126,7 +126,9 @@ class Qemu:
         """Without a `cause`, QEMU has ended and the logs say why."""
         console, own = self._log("console"), self._log("qemu")
         text = "\n".join(console)
-        if found := re.search(r"crashline guest: (.*)", text):
+        if re.search(r"Out of memory|deadlocked on memory", text):
+            cause, step = "the guest ran out of memory", "Set CRASHLINE_QEMU_MEMORY, such as to 8G."
+        elif found := re.search(r"crashline guest: (.*)", text):
             cause = f"the guest gave up: {found[1].rstrip('.')}"
         elif found := re.search(r"Kernel panic - not syncing: (.*)", text):
             cause = f"the guest's kernel panicked: {found[1].rstrip('.')}"
