@@ -9,15 +9,14 @@ import re
 import shutil
 import struct
 import subprocess
-import tarfile
 import tempfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 from crashline.errors import CrashlineError
 from crashline.oracle import is_dynamic
-from crashline.terminal import note
+from crashline.vm.packages import Apt, download, unpack
 
 # A module that is not there is taken to be built in; the guest's init says so if it is not.
 _MODULES = (
@@ -60,54 +59,6 @@ def _cached(name: str, fill: Callable[[Path, Path], None]) -> Path:
             f"cannot assemble the guest in {folder.parent}: {error}. "
             "Point XDG_CACHE_HOME at a folder with 500 MB free."
         ) from error
-    return folder
-
-
-def _apt(*command: str, folder: Path | None = None) -> subprocess.CompletedProcess[str]:
-    if not shutil.which(command[0]):
-        return subprocess.CompletedProcess(command, 127, "", f"{command[0]} is not on PATH")
-    return subprocess.run(
-        command,
-        cwd=folder,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-        env=os.environ | {"LC_ALL": "C"},
-    )
-
-
-def _download(packages: list[str], work: Path, what: str, advice: str) -> list[Path]:
-    note(f"Downloading {', '.join(packages)} for the guest; this happens once...")
-    done = _apt("apt-get", "download", *packages, folder=work)
-    if done.returncode != 0:
-        said = "".join(done.stderr.strip().splitlines()[-1:])
-        raise CrashlineError(
-            f"there is no {what} for the guest, and it cannot be downloaded ({said}). {advice}"
-        )
-    return sorted(work.glob("*.deb"))
-
-
-def _unpack(packages: Iterable[Path], wanted: re.Pattern[str], work: Path) -> Path:
-    """Puts the wanted files of these packages side by side in one folder."""
-    folder = work / "unpacked"
-    folder.mkdir()
-    for package in packages:
-        command = ["dpkg-deb", "--fsys-tarfile", str(package)]
-        try:
-            with (
-                subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as deb,
-                tarfile.open(fileobj=deb.stdout, mode="r|", bufsize=1 << 16) as archive,
-            ):
-                for member in archive:
-                    if member.isfile() and wanted.fullmatch(member.name):
-                        file = archive.extractfile(member)
-                        assert file
-                        (folder / Path(member.name).name).write_bytes(file.read())
-        except (tarfile.TarError, FileNotFoundError) as error:
-            raise CrashlineError(
-                f"dpkg-deb cannot unpack {package}: {error}. Give --kernel a whole kernel image."
-            ) from error
     return folder
 
 
@@ -187,11 +138,21 @@ def _fill_from_image(path: Path, folder: Path, modules: Path | None = None) -> N
 
 
 def _fill_from_packages(packages: list[Path], folder: Path, work: Path) -> None:
-    unpacked = _unpack(packages, _KERNEL_MEMBER, work)
+    unpacked = unpack(packages, _KERNEL_MEMBER, work)
     image = next(unpacked.glob("vmlinuz*"), None)
     if not image:
         raise CrashlineError(f"{packages[0]} holds no kernel. Give --kernel a package that does.")
     _fill_from_image(image, folder, unpacked)
+
+
+def _kernel_packages(apt: Apt) -> list[str]:
+    for metapackage in _METAPACKAGES:
+        listed = apt.run("apt-cache", "depends", "--important", "--recurse", metapackage).stdout
+        # Alternatives that conflict with the signed kernel are listed too.
+        names = [n for n in listed.splitlines() if _KERNEL_PACKAGE.fullmatch(n)]
+        if names := [name for name in names if "unsigned" not in name]:
+            return names
+    return []
 
 
 def _fill_from_distribution(folder: Path, work: Path) -> None:
@@ -200,15 +161,8 @@ def _fill_from_distribution(folder: Path, work: Path) -> None:
         if os.access(image, os.R_OK) and {"9p", "nfit"} <= _module_files(modules).keys():
             _fill_from_image(image, folder, modules)
             return
-    advice = "Run `sudo apt-get update`, or name a kernel with --kernel."
-    for metapackage in _METAPACKAGES:
-        listed = _apt("apt-cache", "depends", "--important", "--recurse", metapackage).stdout
-        # Alternatives that conflict with the signed kernel are listed too.
-        names = [n for n in listed.splitlines() if _KERNEL_PACKAGE.fullmatch(n)]
-        if names := [name for name in names if "unsigned" not in name]:
-            _fill_from_packages(_download(names, work, "kernel", advice), folder, work)
-            return
-    raise CrashlineError(f"there is no kernel for the guest, and apt knows of none. {advice}")
+    packages = download(_kernel_packages, work, "kernel", "Name a kernel with --kernel.")
+    _fill_from_packages(packages, folder, work)
 
 
 def find_kernel(given: Path | None) -> Path:
@@ -238,9 +192,9 @@ def find_busybox() -> Path:
     def fill(folder: Path, work: Path) -> None:
         installed = shutil.which("busybox")
         if not installed or is_dynamic(installed):
-            advice = "Run `sudo apt-get update`, or put a statically linked busybox on PATH."
-            packages = _download(["busybox-static"], work, "busybox", advice)
-            installed = str(_unpack(packages, re.compile(r".*/bin/busybox"), work) / "busybox")
+            advice = "Put a statically linked busybox on PATH."
+            packages = download(lambda _: ["busybox-static"], work, "busybox", advice)
+            installed = str(unpack(packages, re.compile(r".*/bin/busybox"), work) / "busybox")
         shutil.copyfile(installed, folder / "busybox")
 
     return _cached("busybox", fill) / "busybox"
