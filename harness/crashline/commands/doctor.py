@@ -78,6 +78,19 @@ def _model_checker() -> str:
     return found
 
 
+def _guest() -> str:
+    from crashline.vm.kernel import cache_folder
+    from crashline.vm.nvdimm import find_mke2fs
+    from crashline.vm.qemu import accelerators, find_qemu
+
+    found = find_qemu()
+    find_mke2fs()
+    speed = "with KVM" if accelerators()[0] == "kvm" else "without KVM, and so slow"
+    is_ready = (cache_folder() / "kernel").exists()
+    guest = f"the guest is in {cache_folder()}" if is_ready else "first use assembles the guest"
+    return f"{found}, {speed}; {guest}"
+
+
 _NEEDED: dict[str, Callable[[], str]] = {
     "Valgrind": _valgrind,
     "binutils": _symbols,
@@ -88,6 +101,7 @@ _OPTIONAL: dict[str, Callable[[], str]] = {
     "private mounts": _mounts,
     "for `demo`": _demo,
     "Java, for `model`": _model_checker,
+    "QEMU, for `--on qemu`": _guest,
 }
 
 

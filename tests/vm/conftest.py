@@ -1,0 +1,25 @@
+from pathlib import Path
+
+import pytest
+
+from crashline.settings import Guest
+from crashline.vm.machine import check_installed
+from support.harness import compile_program
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cached_guest():
+    """The kernel's folder. It is assembled here if need be, so that no test's clock counts that."""
+    return check_installed(Guest())[0]
+
+
+@pytest.fixture(scope="session")
+def note(tmp_path_factory):
+    source = Path(__file__).with_name("note.c")
+    return compile_program(source, tmp_path_factory.mktemp("programs") / "note")
+
+
+@pytest.fixture(autouse=True)
+def nothing_forced(monkeypatch):
+    for name in ("PMEM_IS_PMEM_FORCE", "PMEM2_FORCE_GRANULARITY"):
+        monkeypatch.delenv(name, raising=False)

@@ -1,0 +1,73 @@
+/* A note with a flag that says that it is there: the smallest program with a bug and a twin. */
+#include <stdbool.h>
+
+#include "testing.h"
+
+static word *map_note(const char *path)
+{
+    return map_range(open_pool(path, O_RDWR), PAGE, 0, MAP_SHARED_VALIDATE | MAP_SYNC);
+}
+
+/* The kernel's own word for it, which no tool or preloaded library can stand in for. */
+static bool has_synchronous_mapping(void)
+{
+    FILE *maps = fopen("/proc/self/smaps", "r");
+    MUST(maps);
+    bool found = false;
+    for (char line[512]; !found && fgets(line, sizeof line, maps);)
+        found = strncmp(line, "VmFlags:", 8) == 0 && strstr(line, " sf");
+    fclose(maps);
+    return found;
+}
+
+static int put(const char *path, bool in_order)
+{
+    word *pool = map_note(path);
+    pool[LINE] = 42;
+    if (in_order)
+        persist(&pool[LINE]);
+    pool[0] = 1; /* the flag */
+    persist(&pool[0]);
+    persist(&pool[LINE]);
+    return 0;
+}
+
+static int buggy(const char *path)
+{
+    return put(path, false);
+}
+
+static int fixed(const char *path)
+{
+    return put(path, true);
+}
+
+/* The corrected twin, which also tells what it finds around it. */
+static int curious(const char *path)
+{
+    char line[100];
+    int status = fixed(path);
+    printf("input: %s", fgets(line, sizeof line, stdin));
+    FILE *beside = fopen("beside", "r+");
+    MUST(beside);
+    printf("beside: %s", fgets(line, sizeof line, beside));
+    MUST(fseek(beside, 0, SEEK_SET) == 0 && fputs("changed\n", beside) >= 0 && !fclose(beside));
+    printf("at first: %s\n", (const char *)&map_note(path)[2L * LINE]);
+    printf("synchronous: %d\n", has_synchronous_mapping());
+    printf("forced: %d\n", getenv("PMEM_IS_PMEM_FORCE") || getenv("PMEM2_FORCE_GRANULARITY"));
+    fprintf(stderr, "pool: %s\n", path);
+    return status;
+}
+
+static int check(const char *path)
+{
+    word *pool = map_note(path);
+    return pool[0] && pool[LINE] != 42;
+}
+
+static int check_on_dax(const char *path)
+{
+    return check(path) || !has_synchronous_mapping();
+}
+
+MAIN(CASE(buggy), CASE(fixed), CASE(curious), CASE(check), CASE(check_on_dax))
