@@ -107,8 +107,9 @@ def test_qemu_and_its_backing_file_end_with_the_command(scratch, number):
     if number != signal.SIGKILL:
         assert process.returncode == 128 + number
         return
-    for _ in range(1200):
-        time.sleep(0.05 * bool(qemus(scratch)))
+    deadline = time.monotonic() + 60
+    while qemus(scratch) and time.monotonic() < deadline:
+        time.sleep(0.05)
     (folder,) = scratch.iterdir()
     assert {path.name for path in folder.iterdir()} == {"console", "exchange", "initramfs", "qemu"}
     shutil.rmtree(folder)
