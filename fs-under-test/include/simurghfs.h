@@ -12,6 +12,7 @@
 #ifndef SIMURGHFS_H
 #define SIMURGHFS_H
 
+#include <fcntl.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/stat.h>
@@ -46,7 +47,7 @@ int simurgh_mkfs(const char *pool, uint64_t size_bytes, int flags, struct simurg
 /* All zeros are the defaults. */
 struct simurgh_options {
     /* Where the volume appears in a larger tree, for symbolic links with an absolute target.
-     * Following one that points elsewhere gives EXDEV. */
+     * Following one that points elsewhere gives EXDEV, as does `..` of the root. */
     const char *prefix;
     /* How long to wait for a lock before asking whether its holder is dead. Default: 100 us. */
     uint64_t lock_timeout_ns;
@@ -129,7 +130,7 @@ int simurgh_get_handle(struct simurgh *volume, int file, struct simurgh_handle *
 /* Checks no permission, as with a descriptor that is inherited. ESTALE if the file is gone. */
 int simurgh_open_handle(struct simurgh *volume, struct simurgh_handle handle, int flags);
 
-/* Data. All is durable on return, so there is no fsync. */
+/* Data. All is durable on return. */
 
 ssize_t simurgh_read(struct simurgh *volume, int file, void *buffer, size_t size);
 ssize_t simurgh_write(struct simurgh *volume, int file, const void *buffer, size_t size);
@@ -141,6 +142,48 @@ int simurgh_truncate(struct simurgh *volume, int dir, const char *path, off_t si
 int simurgh_ftruncate(struct simurgh *volume, int file, off_t size);
 /* Modes: 0; FALLOC_FL_KEEP_SIZE within the file; that with FALLOC_FL_PUNCH_HOLE. */
 int simurgh_fallocate(struct simurgh *volume, int file, int mode, off_t offset, off_t length);
+
+/* Shared mappings */
+
+/* Maps the file's own blocks, after filling its holes. `*address` is mmap's hint, and the result.
+ * Keep the file open until munmap has removed all of it, and never let mremap enlarge it. Gives
+ * ENODEV for pages beyond the end of the file, and on a DAX device. While a file is mapped, a call
+ * that would free blocks of it gives EBUSY. */
+int simurgh_mmap(struct simurgh *volume, int file, void **address, size_t length, int protection,
+                 int flags, off_t offset);
+/* Makes durable what was stored to a range through mappings. A length of 0 means the whole file. */
+int simurgh_sync(struct simurgh *volume, int file, uint64_t offset, uint64_t length);
+
+/* Advisory locks. They end with their owner, and not when a descriptor is closed. */
+
+/* An owner lives while any process holds it. */
+struct simurgh_owner {
+    uint32_t id;
+    pid_t pid; /* for F_GETLK to report. Unless it is positive, a child of fork holds it too */
+    void *token;
+};
+
+/* Holds the owner with that id, or makes one if the id is 0. */
+int simurgh_hold_owner(struct simurgh *volume, struct simurgh_owner *owner);
+void simurgh_drop_owner(struct simurgh *volume, struct simurgh_owner *owner);
+/* Commands: F_GETLK, F_SETLK and F_SETLKW, with SEEK_SET. Deadlocks are not detected. */
+int simurgh_lock(struct simurgh *volume, int file, const struct simurgh_owner *owner, int command,
+                 struct flock *range);
+int simurgh_flock(struct simurgh *volume, int file, const struct simurgh_owner *owner,
+                  int operation);
+/* Releases the owner's locks on all files that this process does not have open. */
+void simurgh_unlock_closed(struct simurgh *volume, const struct simurgh_owner *owner);
+
+/* Passing things through exec */
+
+struct simurgh_legacy {
+    int file;       /* or -1 */
+    uint32_t owner; /* or 0 */
+};
+
+/* Returns a descriptor of the kernel's, with FD_CLOEXEC, that keeps these files and owners alive
+ * while it is open. The next program closes it once it has opened and holds them itself. */
+int simurgh_bequeath(struct simurgh *volume, const struct simurgh_legacy *legacies, size_t count);
 
 /* Listing. A stream is for one thread at a time. */
 

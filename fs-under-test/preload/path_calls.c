@@ -2,19 +2,52 @@
 #include "preload.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 #include <sys/sysmacros.h>
 #include <sys/time.h>
 #include <utime.h>
+
+/* As through /dev/stdout: the same file, but a new description. */
+static int open_again(int file, int flags)
+{
+    int access = flags & O_ACCMODE;
+    int needed = (access != O_WRONLY ? R_OK : 0) | (access != O_RDONLY ? W_OK : 0);
+    struct simurgh_handle handle;
+    struct stat status;
+    if (flags & O_CREAT && flags & O_EXCL)
+        return -EEXIST;
+    int error = simurgh_stat(volume, file, "", &status, AT_EMPTY_PATH);
+    if (!error && S_ISDIR(status.st_mode))
+        return simurgh_open(volume, file, ".", flags, 0);
+    if (!error)
+        error = flags & O_DIRECTORY ? -ENOTDIR : simurgh_get_handle(volume, file, &handle);
+    if (!error && !(flags & O_PATH))
+        error = simurgh_access(volume, file, "", needed, AT_EMPTY_PATH);
+    int copy = error ? error : simurgh_open_handle(volume, handle, flags);
+    error = copy >= 0 && flags & O_TRUNC && needed & W_OK ? simurgh_ftruncate(volume, copy, 0) : 0;
+    if (error)
+        simurgh_close(volume, copy);
+    return error ? error : copy;
+}
+
+/* The number comes first, so that no file is made for which there is none. */
+static int open_in_volume(const struct route *to, int flags, mode_t mode)
+{
+    int fd = volume ? number_reserve() : answer(-EIO);
+    if (fd < 0)
+        return -1;
+    int file = to->flags ? open_again(to->dir, flags)
+                         : simurgh_open(volume, to->dir, to->path, flags, mode);
+    return answer(number_install(fd, file, flags & O_CLOEXEC));
+}
 
 static int open_at(int dir, const char *path, int flags, va_list rest)
 {
     bool has_mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE;
     mode_t mode = has_mode ? va_arg(rest, mode_t) : 0;
-    if (!locate(&dir, &path))
-        return HOST(openat)(dir, path, flags, mode);
-    int file = CARRY(simurgh_open, dir, path, flags, mode);
-    return file < 0 ? file : FIRST_DESCRIPTOR + file;
+    enum ending ending = flags & O_CREAT ? (flags & (O_EXCL | O_NOFOLLOW) ? CHANGES : CREATES)
+                                         : (flags & O_NOFOLLOW ? EXAMINES : FOLLOWS);
+    return ROUTED(dir, path, ending, open_in_volume(&to, flags, mode),
+                  HOST(openat)(to.dir, to.path, flags, mode));
 }
 
 EXPORT int openat(int dir, const char *path, int flags, ...)
@@ -52,8 +85,8 @@ EXPORT int creat(const char *path, mode_t mode)
 
 EXPORT int mkdirat(int dir, const char *path, mode_t mode)
 {
-    return locate(&dir, &path) ? CARRY(simurgh_mkdir, dir, path, mode)
-                               : HOST(mkdirat)(dir, path, mode);
+    return ROUTED(dir, path, CHANGES, CARRY(simurgh_mkdir, to.dir, to.path, mode),
+                  HOST(mkdirat)(to.dir, to.path, mode));
 }
 
 EXPORT int mkdir(const char *path, mode_t mode)
@@ -63,8 +96,8 @@ EXPORT int mkdir(const char *path, mode_t mode)
 
 EXPORT int unlinkat(int dir, const char *path, int flags)
 {
-    return locate(&dir, &path) ? CARRY(simurgh_unlink, dir, path, flags)
-                               : HOST(unlinkat)(dir, path, flags);
+    return ROUTED(dir, path, CHANGES, CARRY(simurgh_unlink, to.dir, to.path, flags),
+                  HOST(unlinkat)(to.dir, to.path, flags));
 }
 
 EXPORT int unlink(const char *path)
@@ -83,13 +116,36 @@ EXPORT int remove(const char *path)
     return result != 0 && errno == EISDIR ? rmdir(path) : result;
 }
 
+/* The same for a call with two paths, `from` and `to`. Neither side can tell which has crossed. */
+#define ROUTED_TWICE(ending, on_volume, on_host)                                                   \
+    __extension__({                                                                                \
+        struct route from, to;                                                                     \
+        long outcome;                                                                              \
+        route_start(&from, dir, path, ending);                                                     \
+        route_start(&to, new_dir, new_path, CHANGES);                                              \
+        do                                                                                         \
+            outcome = from.ours != to.ours ? answer(-EXDEV) : to.ours ? (on_volume) : (on_host);   \
+        while (outcome == -1 && route_both_again(&from, &to));                                     \
+        outcome;                                                                                   \
+    })
+
+static bool route_both_again(struct route *from, struct route *to)
+{
+    int error = errno;
+    if (error != EXDEV && (error != ENOENT || to->ours))
+        return false;
+    errno = from->ours ? EXDEV : ENOENT;
+    bool changed = route_again(from);
+    errno = to->ours ? EXDEV : ENOENT;
+    changed |= route_again(to);
+    errno = error;
+    return changed;
+}
+
 EXPORT int renameat2(int dir, const char *path, int new_dir, const char *new_path, unsigned flags)
 {
-    bool ours = locate(&dir, &path);
-    if (ours != locate(&new_dir, &new_path))
-        return answer(-EXDEV);
-    return ours ? CARRY(simurgh_rename, dir, path, new_dir, new_path, flags)
-                : HOST(renameat2)(dir, path, new_dir, new_path, flags);
+    return ROUTED_TWICE(CHANGES, CARRY(simurgh_rename, from.dir, from.path, to.dir, to.path, flags),
+                        HOST(renameat2)(from.dir, from.path, to.dir, to.path, flags));
 }
 
 EXPORT int renameat(int dir, const char *path, int new_dir, const char *new_path)
@@ -104,11 +160,9 @@ EXPORT int rename(const char *path, const char *new_path)
 
 EXPORT int linkat(int dir, const char *path, int new_dir, const char *new_path, int flags)
 {
-    bool ours = locate(&dir, &path);
-    if (ours != locate(&new_dir, &new_path))
-        return answer(-EXDEV);
-    return ours ? CARRY(simurgh_link, dir, path, new_dir, new_path, flags)
-                : HOST(linkat)(dir, path, new_dir, new_path, flags);
+    return ROUTED_TWICE(flags & AT_SYMLINK_FOLLOW ? FOLLOWS : EXAMINES,
+                        CARRY(simurgh_link, from.dir, from.path, to.dir, to.path, flags),
+                        HOST(linkat)(from.dir, from.path, to.dir, to.path, flags));
 }
 
 EXPORT int link(const char *path, const char *new_path)
@@ -118,8 +172,8 @@ EXPORT int link(const char *path, const char *new_path)
 
 EXPORT int symlinkat(const char *target, int dir, const char *path)
 {
-    return locate(&dir, &path) ? CARRY(simurgh_symlink, target, dir, path)
-                               : HOST(symlinkat)(target, dir, path);
+    return ROUTED(dir, path, CHANGES, CARRY(simurgh_symlink, target, to.dir, to.path),
+                  HOST(symlinkat)(target, to.dir, to.path));
 }
 
 EXPORT int symlink(const char *target, const char *path)
@@ -129,8 +183,8 @@ EXPORT int symlink(const char *target, const char *path)
 
 EXPORT ssize_t readlinkat(int dir, const char *path, char *buffer, size_t size)
 {
-    return locate(&dir, &path) ? CARRY(simurgh_readlink, dir, path, buffer, size)
-                               : HOST(readlinkat)(dir, path, buffer, size);
+    return ROUTED(dir, path, EXAMINES, CARRY(simurgh_readlink, to.dir, to.path, buffer, size),
+                  HOST(readlinkat)(to.dir, to.path, buffer, size));
 }
 
 EXPORT ssize_t readlink(const char *path, char *buffer, size_t size)
@@ -138,10 +192,23 @@ EXPORT ssize_t readlink(const char *path, char *buffer, size_t size)
     return readlinkat(AT_FDCWD, path, buffer, size);
 }
 
+EXPORT ssize_t __readlinkat_chk(int dir, const char *path, char *buffer, size_t size, size_t room)
+{
+    if (size > room)
+        __chk_fail();
+    return readlinkat(dir, path, buffer, size);
+}
+
+EXPORT ssize_t __readlink_chk(const char *path, char *buffer, size_t size, size_t room)
+{
+    return __readlinkat_chk(AT_FDCWD, path, buffer, size, room);
+}
+
 EXPORT int fstatat(int dir, const char *path, struct stat *status, int flags)
 {
-    return locate(&dir, &path) ? CARRY(simurgh_stat, dir, path, status, flags)
-                               : HOST(fstatat)(dir, path, status, flags);
+    return ROUTED(dir, path, ending_of(flags),
+                  CARRY(simurgh_stat, to.dir, to.path, status, flags | to.flags),
+                  HOST(fstatat)(to.dir, to.path, status, flags));
 }
 
 EXPORT int stat(const char *path, struct stat *status)
@@ -155,8 +222,7 @@ EXPORT int lstat(const char *path, struct stat *status)
 }
 
 /* What programs built for glibc before 2.33 call instead. */
-EXPORT int __fxstatat(int version __attribute__((unused)), int dir, const char *path,
-                      struct stat *status, int flags)
+EXPORT int __fxstatat(int version UNUSED, int dir, const char *path, struct stat *status, int flags)
 {
     return fstatat(dir, path, status, flags);
 }
@@ -171,7 +237,7 @@ EXPORT int __lxstat(int version, const char *path, struct stat *status)
     return __fxstatat(version, AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
 }
 
-EXPORT int __fxstat(int version __attribute__((unused)), int fd, struct stat *status)
+EXPORT int __fxstat(int version UNUSED, int fd, struct stat *status)
 {
     return fstat(fd, status);
 }
@@ -181,12 +247,10 @@ static struct statx_timestamp stamp(struct timespec time)
     return (struct statx_timestamp){.tv_sec = time.tv_sec, .tv_nsec = time.tv_nsec};
 }
 
-EXPORT int statx(int dir, const char *path, int flags, unsigned mask, struct statx *extended)
+static int statx_in_volume(const struct route *to, int flags, struct statx *extended)
 {
-    if (!locate(&dir, &path))
-        return HOST(statx)(dir, path, flags, mask, extended);
     struct stat status = {0};
-    if (CARRY(simurgh_stat, dir, path, &status, flags) != 0)
+    if (CARRY(simurgh_stat, to->dir, to->path, &status, flags | to->flags) != 0)
         return -1;
     *extended = (struct statx){
         .stx_mask = STATX_BASIC_STATS,
@@ -207,17 +271,25 @@ EXPORT int statx(int dir, const char *path, int flags, unsigned mask, struct sta
     return 0;
 }
 
+EXPORT int statx(int dir, const char *path, int flags, unsigned mask, struct statx *extended)
+{
+    if (is_null(path) && flags & AT_EMPTY_PATH)
+        path = "";
+    return ROUTED(dir, path, ending_of(flags), statx_in_volume(&to, flags, extended),
+                  HOST(statx)(to.dir, to.path, flags, mask, extended));
+}
+
 EXPORT int faccessat(int dir, const char *path, int mode, int flags)
 {
-    return locate(&dir, &path) ? CARRY(simurgh_access, dir, path, mode, flags)
-                               : HOST(faccessat)(dir, path, mode, flags);
+    return ROUTED(dir, path, ending_of(flags),
+                  CARRY(simurgh_access, to.dir, to.path, mode, flags | to.flags),
+                  HOST(faccessat)(to.dir, to.path, mode, flags));
 }
 
 EXPORT int access(const char *path, int mode)
 {
-    int dir = AT_FDCWD;
-    return locate(&dir, &path) ? CARRY(simurgh_access, dir, path, mode, 0)
-                               : HOST(access)(path, mode);
+    return ROUTED(AT_FDCWD, path, FOLLOWS, CARRY(simurgh_access, to.dir, to.path, mode, to.flags),
+                  HOST(access)(to.path, mode));
 }
 
 EXPORT int euidaccess(const char *path, int mode)
@@ -227,8 +299,9 @@ EXPORT int euidaccess(const char *path, int mode)
 
 EXPORT int fchmodat(int dir, const char *path, mode_t mode, int flags)
 {
-    return locate(&dir, &path) ? CARRY(simurgh_chmod, dir, path, mode, flags)
-                               : HOST(fchmodat)(dir, path, mode, flags);
+    return ROUTED(dir, path, ending_of(flags),
+                  CARRY(simurgh_chmod, to.dir, to.path, mode, flags | to.flags),
+                  HOST(fchmodat)(to.dir, to.path, mode, flags));
 }
 
 EXPORT int chmod(const char *path, mode_t mode)
@@ -243,8 +316,9 @@ EXPORT int lchmod(const char *path, mode_t mode)
 
 EXPORT int fchownat(int dir, const char *path, uid_t user, gid_t group, int flags)
 {
-    return locate(&dir, &path) ? CARRY(simurgh_chown, dir, path, user, group, flags)
-                               : HOST(fchownat)(dir, path, user, group, flags);
+    return ROUTED(dir, path, ending_of(flags),
+                  CARRY(simurgh_chown, to.dir, to.path, user, group, flags | to.flags),
+                  HOST(fchownat)(to.dir, to.path, user, group, flags));
 }
 
 EXPORT int chown(const char *path, uid_t user, gid_t group)
@@ -259,11 +333,13 @@ EXPORT int lchown(const char *path, uid_t user, gid_t group)
 
 EXPORT int utimensat(int dir, const char *path, const struct timespec times[2], int flags)
 {
-    return locate(&dir, &path) ? CARRY(simurgh_utimens, dir, path, times, flags)
-                               : HOST(utimensat)(dir, path, times, flags);
+    return ROUTED(dir, path, ending_of(flags),
+                  CARRY(simurgh_utimens, to.dir, to.path, times, flags | to.flags),
+                  HOST(utimensat)(to.dir, to.path, times, flags));
 }
 
-EXPORT int utimes(const char *path, const struct timeval times[2])
+/* No path means the descriptor itself. */
+static int set_times(int dir, const char *path, const struct timeval times[2], int flags)
 {
     struct timespec exact[2];
     for (int i = 0; times && i < 2; i++) {
@@ -271,7 +347,29 @@ EXPORT int utimes(const char *path, const struct timeval times[2])
             return answer(-EINVAL);
         exact[i] = (struct timespec){times[i].tv_sec, times[i].tv_usec * 1000};
     }
-    return utimensat(AT_FDCWD, path, times ? exact : NULL, 0);
+    if (is_null(path))
+        return futimens(dir, times ? exact : NULL);
+    return utimensat(dir, path, times ? exact : NULL, flags);
+}
+
+EXPORT int utimes(const char *path, const struct timeval times[2])
+{
+    return set_times(AT_FDCWD, path, times, 0);
+}
+
+EXPORT int lutimes(const char *path, const struct timeval times[2])
+{
+    return set_times(AT_FDCWD, path, times, AT_SYMLINK_NOFOLLOW);
+}
+
+EXPORT int futimesat(int dir, const char *path, const struct timeval times[2])
+{
+    return set_times(dir, path, times, 0);
+}
+
+EXPORT int futimes(int fd, const struct timeval times[2])
+{
+    return set_times(fd, NULL, times, 0);
 }
 
 EXPORT int utime(const char *path, const struct utimbuf *times)
@@ -281,17 +379,10 @@ EXPORT int utime(const char *path, const struct utimbuf *times)
 
 EXPORT int truncate(const char *path, off_t size)
 {
-    int dir = AT_FDCWD;
-    return locate(&dir, &path) ? CARRY(simurgh_truncate, dir, path, size)
-                               : HOST(truncate)(path, size);
-}
-
-EXPORT int statvfs(const char *path, struct statvfs *status)
-{
-    int dir = AT_FDCWD;
-    if (!locate(&dir, &path))
-        return HOST(statvfs)(path, status);
-    return CARRY(simurgh_access, dir, path, F_OK, 0) ? -1 : CARRY(simurgh_statvfs, status);
+    return ROUTED(AT_FDCWD, path, FOLLOWS,
+                  to.flags ? CARRY(simurgh_ftruncate, to.dir, size)
+                           : CARRY(simurgh_truncate, to.dir, to.path, size),
+                  HOST(truncate)(to.path, size));
 }
 
 ALSO_NAMED(open64, open);
@@ -308,4 +399,5 @@ ALSO_NAMED(__lxstat64, __lxstat);
 ALSO_NAMED(__fxstat64, __fxstat);
 ALSO_NAMED(eaccess, euidaccess);
 ALSO_NAMED(truncate64, truncate);
-ALSO_NAMED(statvfs64, statvfs);
+ALSO_NAMED(__open, open);
+ALSO_NAMED(__open64, open);

@@ -1,4 +1,4 @@
-/* Which paths are ours, mounting on first use, and following the process's identity.
+/* The settings, mounting on first use, fork, and following the process's identity.
  *
  * SIMURGH_POOL names the pool and SIMURGH_AT the prefix: absolute, without a trailing slash.
  * SIMURGH_RELAXED_WRITES=1 sets that option.
@@ -6,174 +6,141 @@
 #include "preload.h"
 
 #include <grp.h>
-#include <limits.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+
+#define SPIN_ROUNDS 256
+#define YIELD_ROUNDS 16
+#define NAP_US 50
 
 struct simurgh *volume;
+char prefix[PATH_MAX];
+size_t prefix_length;
+unsigned guard_depth;
 
 static char pool[PATH_MAX];
-char prefix[PATH_MAX];
-static size_t prefix_length;
-static const char *prefix_name; /* its last component */
-static pid_t owner;
 static struct simurgh_options options = {.prefix = prefix};
-static bool configured;
+static uintptr_t guard_holder; /* the address of a thread-local variable, or 0 */
+static int state_before_fork;
+static _Thread_local __attribute__((tls_model("initial-exec"))) bool mounting;
 
-/* Also called on first use, since another library's constructor may run before ours. */
-static void configure(void)
+/* No mutex would do: its holder's name must be set in the same instant for a signal handler's sake,
+ * and stay the same in a child of fork. */
+int guard_lock(void)
 {
-    if (configured)
-        return;
-    const char *pool_setting = getenv("SIMURGH_POOL");
-    const char *at = getenv("SIMURGH_AT");
-    const char *relaxed = getenv("SIMURGH_RELAXED_WRITES");
-    options.relaxed_writes = relaxed && strcmp(relaxed, "1") == 0;
-    if (pool_setting && at && *at == '/') {
-        snprintf(pool, sizeof pool, "%s", pool_setting);
-        snprintf(prefix, sizeof prefix, "%s", at);
-        prefix_length = strlen(prefix);
-        prefix_name = strrchr(prefix, '/') + 1;
+    uintptr_t self = (uintptr_t)&mounting;
+    if (LOAD(guard_holder) == self)
+        return UNLOCKED;
+    int cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    for (unsigned round = 0;
+         LOAD(guard_holder) || !__sync_bool_compare_and_swap(&guard_holder, 0, self); round++) {
+        if (round < SPIN_ROUNDS)
+            __builtin_ia32_pause();
+        else
+            round < SPIN_ROUNDS + YIELD_ROUNDS ? sched_yield() : usleep(NAP_US);
     }
-    configured = true;
+    return cancel_state;
 }
 
-static bool is_under_prefix(const char *path)
+void guard_unlock(int cancel_state)
 {
-    return prefix_length && strncmp(path, prefix, prefix_length) == 0 &&
-           (path[prefix_length] == '/' || path[prefix_length] == '\0');
+    STORE(guard_holder, 0);
+    pthread_setcancelstate(cancel_state, NULL);
+}
+
+static void before_fork(void)
+{
+    int state = guard_enter();
+    state_before_fork = state;
+    descriptions_share(true);
+}
+
+static void after_fork(void)
+{
+    int state = state_before_fork;
+    guard_leave(&state);
+}
+
+static void after_fork_in_child(void)
+{
+    process_owner = (struct simurgh_owner){0};
+    for (int fd = 0; fd < numbers_end; fd++) {
+        if (numbers[fd] == RESERVED)
+            number_install(fd, -EINTR, false);
+        else if (inner(fd) >= 0 && descriptions[inner(fd)].movers)
+            descriptions[inner(fd)].movers = 0;
+    }
+    after_fork();
+}
+
+/* A child that borrowed our memory would change our tables as it sets up its descriptors. */
+EXPORT pid_t vfork(void)
+{
+    return fork();
+}
+
+bool is_mounting(void)
+{
+    return mounting;
 }
 
 static void mount_pool(void)
 {
     struct simurgh_cause cause = {"it lies under the prefix"};
     struct simurgh *mounted = NULL;
-    if (is_under_prefix(pool) || simurgh_mount(pool, &options, &mounted, &cause) != 0)
+    bool hidden = strncmp(pool, prefix, prefix_length) == 0 &&
+                  (pool[prefix_length] == '/' || !pool[prefix_length]);
+    mounting = true;
+    if (hidden || simurgh_mount(pool, &options, &mounted, &cause) != 0) {
         dprintf(STDERR_FILENO, "libsimurghfs: cannot use SIMURGH_POOL: %s\n", cause.text);
-    __atomic_store_n(&volume, mounted, __ATOMIC_RELEASE);
+    } else {
+        /* After the library's own, so that we hold the guard while it copies its descriptors. */
+        pthread_atfork(before_fork, after_fork, after_fork_in_child);
+        stdio_divert();
+    }
+    mounting = false;
+    STORE(volume, mounted);
 }
 
-static void mount_once(void)
+void mount_once(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (!__atomic_load_n(&volume, __ATOMIC_ACQUIRE))
+    if (!LOAD(volume))
         pthread_once(&once, mount_pool);
 }
 
-/* Skips the components of `path` that spell the next ones of `*wanted`, and returns the rest. */
-static const char *skip_common(const char *path, const char **wanted)
+static void configure(void)
 {
-    while (**wanted) {
-        while (*path == '/' || (path[0] == '.' && (path[1] == '/' || !path[1])))
-            path++;
-        size_t length = strcspn(*wanted + 1, "/");
-        if (strcspn(path, "/") != length || strncmp(path, *wanted + 1, length) != 0)
-            break;
-        path += length;
-        *wanted += length + 1;
+    const char *pool_setting = getenv("SIMURGH_POOL");
+    const char *at = getenv("SIMURGH_AT");
+    const char *relaxed = getenv("SIMURGH_RELAXED_WRITES");
+    if (!pool_setting || !at || *at != '/')
+        return;
+    int error = errno;
+    options.relaxed_writes = relaxed && strcmp(relaxed, "1") == 0;
+    snprintf(pool, sizeof pool, "%s", pool_setting);
+    snprintf(prefix, sizeof prefix, "%s", at);
+    prefix_length = strlen(prefix);
+    programs_configure();
+    descriptors_inherit();
+    working_directory_inherit();
+    errno = error;
+}
+
+/* Also called on first use, since another library's constructor may run before ours. */
+bool is_configured(void)
+{
+    static bool started;
+    if (!started && environ) {
+        started = true;
+        configure();
     }
-    return path;
-}
-
-/* What follows the prefix in a path that spells it in another way: with more slashes or dots, or
- * from a working directory above it. */
-static const char *respelled(const char *path)
-{
-    char start[PATH_MAX] = "";
-    const char *wanted = prefix;
-    if (!prefix_length || !strstr(path, prefix_name) ||
-        (*path != '/' && !HOST(getcwd)(start, sizeof start)) || *skip_common(start, &wanted) ||
-        !*wanted)
-        return NULL;
-    path = skip_common(path, &wanted);
-    return *wanted ? NULL : path;
-}
-
-bool locate(int *dir, const char **path)
-{
-    const char *text = *path;
-    /* The headers promise that it is not NULL, but programs pass that to get EFAULT. */
-    __asm__("" : "+r"(text));
-    if (!text)
-        return false;
-    if (*text != '/' && (*dir != AT_FDCWD || working_directory >= 0)) {
-        if (*dir != AT_FDCWD && !is_ours(*dir))
-            return false;
-        *dir = *dir == AT_FDCWD ? working_directory : inner(*dir);
-        return true;
-    }
-    configure();
-    text = is_under_prefix(text) ? text + prefix_length : respelled(text);
-    if (!text)
-        return false;
-    mount_once();
-    *path = *text ? text : "/";
-    return true;
-}
-
-#define LABEL_START "simurghfs-"
-
-static uint64_t volume_number(void)
-{
-    struct stat root = {0};
-    simurgh_stat(volume, AT_FDCWD, "/", &root, 0);
-    return root.st_dev;
-}
-
-int label_write(int file, char label[LABEL_BYTES])
-{
-    struct simurgh_handle handle;
-    int error = simurgh_get_handle(volume, file, &handle);
-    if (!error)
-        snprintf(label, LABEL_BYTES, LABEL_START "%lx-%lx-%lx-%x-", volume_number(), handle.inode,
-                 handle.generation, simurgh_get_flags(volume, file));
-    return error;
-}
-
-int label_open(int dir, const char *link)
-{
-    char target[2 * LABEL_BYTES] = "";
-    if (HOST(readlinkat)(dir, link, target, sizeof target - 1) < 0 || !strstr(target, " (deleted)"))
-        return -1;
-    char *next = strstr(target, LABEL_START);
-    if (!next)
-        return -1;
-    next += strlen(LABEL_START);
-    uint64_t fields[4];
-    for (int i = 0; i < 4; i++) {
-        fields[i] = strtoul(next, &next, 16);
-        if (*next++ != '-')
-            return -1;
-    }
-    mount_once();
-    if (!volume || fields[0] != volume_number())
-        return -1;
-    return simurgh_open_handle(volume, (struct simurgh_handle){fields[1], fields[2]}, fields[3]);
-}
-
-bool is_borrowing_memory(void)
-{
-    return owner && getpid() != owner;
-}
-
-static void own_memory(void)
-{
-    owner = getpid();
+    return prefix_length;
 }
 
 __attribute__((constructor)) static void start(void)
 {
-    int error = errno;
-    configure();
-    if (prefix_length) {
-        own_memory();
-        pthread_atfork(NULL, NULL, own_memory);
-        aliases_inherit();
-        working_directory_inherit();
-    }
-    errno = error;
+    is_configured();
 }
 
 #define CHANGES_IDENTITY(type, name, parameters, arguments)                                        \

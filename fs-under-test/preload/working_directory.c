@@ -5,18 +5,11 @@
  */
 #include "preload.h"
 
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
 int working_directory = -1;
 
 static void set_working_directory(int file)
 {
-    int old = is_borrowing_memory()
-                  ? file
-                  : __atomic_exchange_n(&working_directory, file, __ATOMIC_SEQ_CST);
+    int old = __atomic_exchange_n(&working_directory, file, __ATOMIC_SEQ_CST);
     if (old >= 0)
         simurgh_close(volume, old);
 }
@@ -25,10 +18,10 @@ static int enter_stand_in(int file)
 {
     static const char *const parents[] = {"/dev/shm", "/tmp"};
     char label[LABEL_BYTES], path[2 * LABEL_BYTES];
-    int error = label_write(file, label);
+    int error = label_write(file, 0, label);
     for (size_t i = 0; !error && i < sizeof parents / sizeof *parents; i++) {
         snprintf(path, sizeof path, "%s/%sXXXXXX", parents[i], label);
-        if (!HOST(mkdtemp)(path))
+        if (strcmp(parents[i], prefix) == 0 || !HOST(mkdtemp)(path))
             continue;
         error = HOST(chdir)(path) ? -errno : 0;
         HOST(rmdir)(path);
@@ -39,9 +32,10 @@ static int enter_stand_in(int file)
 
 static int enter(int dir, const char *path)
 {
-    int file = CARRY(simurgh_open, dir, path, O_PATH | O_DIRECTORY, 0);
+    int file = CARRY(simurgh_open, dir, *path ? path : ".", O_PATH | O_DIRECTORY, 0);
     if (file < 0)
         return -1;
+    GUARDED;
     int error = simurgh_access(volume, file, "", X_OK, AT_EMPTY_PATH);
     if (!error)
         error = enter_stand_in(file);
@@ -52,17 +46,23 @@ static int enter(int dir, const char *path)
     return answer(error);
 }
 
+void working_directory_left(void)
+{
+    if (working_directory >= 0)
+        set_working_directory(-1);
+}
+
 static int left_unless(int failed)
 {
-    if (!failed && working_directory >= 0)
-        set_working_directory(-1);
+    if (!failed)
+        working_directory_left();
     return failed;
 }
 
 EXPORT int chdir(const char *path)
 {
-    int dir = AT_FDCWD;
-    return locate(&dir, &path) ? enter(dir, path) : left_unless(HOST(chdir)(path));
+    return ROUTED(AT_FDCWD, path, FOLLOWS, *path ? enter(to.dir, to.path) : answer(-ENOENT),
+                  left_unless(HOST(chdir)(to.path)));
 }
 
 EXPORT int fchdir(int fd)
@@ -72,7 +72,8 @@ EXPORT int fchdir(int fd)
 
 void working_directory_inherit(void)
 {
-    int file = label_open(AT_FDCWD, "/proc/self/cwd");
+    uint32_t owner;
+    int file = label_open(AT_FDCWD, "/proc/self/cwd", &owner);
     if (file >= 0)
         working_directory = file;
 }
@@ -86,53 +87,85 @@ static int prepend(const char *buffer, char **start, const char *text, size_t le
     return 0;
 }
 
+/* By its handle, since getcwd needs no permission to read the directories above. */
 static int prepend_name(const char *buffer, char **start, int parent, uint64_t inode)
 {
+    struct simurgh_handle handle;
     struct simurgh_stream *stream;
     struct simurgh_name name;
-    int result = simurgh_opendir(volume, parent, &stream);
-    if (result)
-        return result;
-    do
-        result = simurgh_readdir(stream, &name);
-    while (result > 0 && name.inode != inode);
-    result = result > 0 ? prepend(buffer, start, name.text, strlen(name.text))
-                        : (result ? result : -ENOENT);
-    simurgh_closedir(stream);
+    int result = simurgh_get_handle(volume, parent, &handle);
+    int dir = result ? result : simurgh_open_handle(volume, handle, O_RDONLY);
+    result = dir < 0 ? dir : simurgh_opendir(volume, dir, &stream);
+    if (result == 0) {
+        do
+            result = simurgh_readdir(stream, &name);
+        while (result > 0 && name.inode != inode);
+        result = result > 0 ? prepend(buffer, start, name.text, strlen(name.text))
+                            : (result ? result : -ENOENT);
+        simurgh_closedir(stream);
+    }
+    simurgh_close(volume, dir);
     return result ? result : prepend(buffer, start, "/", 1);
 }
 
 /* A directory does not know its name, so each parent is searched for it. */
-static int trace_path(const char *buffer, char **start)
+int directory_path(int file, char path[PATH_MAX])
 {
-    int dir = simurgh_dup(volume, working_directory), error = dir < 0 ? dir : 0;
+    char *start = path + PATH_MAX;
+    *--start = '\0';
+    int dir = simurgh_dup(volume, file), error = MIN(dir, 0);
     while (!error) {
-        struct stat below, above;
-        error = simurgh_stat(volume, dir, "", &below, AT_EMPTY_PATH);
-        int parent = error ? error : simurgh_open(volume, dir, "..", O_RDONLY, 0);
+        struct simurgh_handle below = {0};
+        simurgh_get_handle(volume, dir, &below);
+        int parent = simurgh_open(volume, dir, "..", O_PATH, 0);
         simurgh_close(volume, dir);
         dir = parent;
-        error = dir < 0 ? dir : simurgh_stat(volume, dir, "", &above, AT_EMPTY_PATH);
-        if (error || above.st_ino == below.st_ino)
-            break;
-        error = prepend_name(buffer, start, dir, below.st_ino);
+        error = dir < 0 ? dir : prepend_name(path, &start, dir, below.inode);
     }
     simurgh_close(volume, dir);
-    return error ? error : prepend(buffer, start, prefix, strlen(prefix));
+    if (error == -EXDEV)
+        error = prepend(path, &start, real_prefix(), strlen(real_prefix()));
+    memmove(path, start, path + PATH_MAX - start);
+    return error;
 }
 
 EXPORT char *getcwd(char *result, size_t size)
 {
     if (working_directory < 0)
         return HOST(getcwd)(result, size);
-    char buffer[PATH_MAX];
-    char *start = buffer + sizeof buffer;
-    *--start = '\0';
-    int error = result && !size ? -EINVAL : trace_path(buffer, &start);
-    size_t needed = buffer + sizeof buffer - start;
+    char path[PATH_MAX] = "";
+    int error = result && !size ? -EINVAL : directory_path(working_directory, path);
+    size_t needed = strlen(path) + 1;
     if (answer(!error && size && size < needed ? -ERANGE : error) != 0)
         return NULL;
     if (!result)
         result = malloc(size ? size : needed);
-    return result ? memcpy(result, start, needed) : NULL;
+    return result ? memcpy(result, path, needed) : NULL;
+}
+
+EXPORT char *__getcwd_chk(char *result, size_t size, size_t room)
+{
+    if (size > room)
+        __chk_fail();
+    return getcwd(result, size);
+}
+
+EXPORT char *getwd(char *result)
+{
+    return getcwd(result, PATH_MAX);
+}
+
+EXPORT char *__getwd_chk(char *result, size_t room)
+{
+    return getcwd(result, room);
+}
+
+EXPORT char *get_current_dir_name(void)
+{
+    const char *named = getenv("PWD");
+    struct stat here, there;
+    if (named && stat(".", &here) == 0 && stat(named, &there) == 0 && here.st_dev == there.st_dev &&
+        here.st_ino == there.st_ino)
+        return strdup(named);
+    return getcwd(NULL, 0);
 }

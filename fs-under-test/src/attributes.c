@@ -222,8 +222,10 @@ static int set_size(struct simurgh *v, struct actor *self, struct inode *inode, 
         return -EACCES;
     if (size > MAX_FILE_BYTES)
         return -EFBIG;
-    data_truncate(v, self, inode, size);
-    return 0;
+    int error = mapping_permits_cut(v, offset_of(v, inode), size);
+    if (!error)
+        data_truncate(v, self, inode, size);
+    return error;
 }
 
 int simurgh_truncate(struct simurgh *v, int dir, const char *path, off_t size)

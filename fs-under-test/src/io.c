@@ -187,7 +187,9 @@ int simurgh_ftruncate(struct simurgh *v, int descriptor, off_t size)
                 : (uint64_t)size > MAX_FILE_BYTES ? -EFBIG
                                                   : edit_begin(v, file->handle, &self);
     if (!error) {
-        data_truncate(v, self, at(v, file->handle.inode), size);
+        error = mapping_permits_cut(v, file->handle.inode, size);
+        if (!error)
+            data_truncate(v, self, at(v, file->handle.inode), size);
         edit_end(v, self);
     }
     file_put(v, file);
@@ -213,7 +215,9 @@ static int allocate(struct simurgh *v, struct file *file, int mode, off_t offset
     if (error)
         return error;
     struct inode *inode = inode_at(v, file->handle.inode);
-    if (mode == punch)
+    if (mode == punch && mapping_permits_cut(v, file->handle.inode, offset) != 0)
+        error = -EBUSY;
+    else if (mode == punch)
         data_punch(v, self, inode, offset, end);
     else if (mode == FALLOC_FL_KEEP_SIZE && end > inode->size)
         error = -EOPNOTSUPP;

@@ -135,7 +135,9 @@ static int open_existing(struct simurgh *v, struct file *file, const struct foun
     if (!error && flags & O_TRUNC)
         error = edit_begin(v, found->handle, &self);
     if (self) {
-        data_truncate(v, self, at(v, found->handle.inode), 0);
+        error = mapping_permits_cut(v, found->handle.inode, 0);
+        if (!error)
+            data_truncate(v, self, at(v, found->handle.inode), 0);
         edit_end(v, self);
     }
     if (error)

@@ -70,6 +70,8 @@ int path_look(struct simurgh *v, const struct place *place, struct found *found)
     if (place->last == LAST_NAME)
         return dir_lookup(v, place->dir, &place->name, found);
     *found = (struct found){.handle = place->dir, .mode = S_IFDIR};
+    if (place->last == LAST_DOTDOT && v->options.prefix && place->dir.inode == v->pool.root)
+        return -EXDEV;
     return place->last == LAST_DOTDOT ? dir_parent(v, place->dir, &found->handle) : 0;
 }
 

@@ -11,10 +11,10 @@
 static pthread_mutex_t volumes_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct simurgh *volumes;
 
-static int reopen(const struct simurgh *v)
+int pool_reopen(const struct simurgh *v, int access)
 {
     struct stat status;
-    int fd = open(v->path, O_RDWR | O_CLOEXEC | O_NONBLOCK);
+    int fd = open(v->path, access | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0 || (fstat(fd, &status) == 0 && status.st_dev == v->shared->device &&
                    status.st_ino == v->shared->file))
         return fd;
@@ -38,7 +38,7 @@ void processes_reap(struct simurgh *v)
         if (slot == v->process || !LOAD(v->shared->processes[slot].taken))
             continue;
         if (fd < 0)
-            fd = reopen(v);
+            fd = pool_reopen(v, O_RDWR);
         if (fd < 0 || pool_lock(fd, F_OFD_SETLK, F_WRLCK, PROCESS_BYTES + slot) != 0)
             continue;
         vacate(v, slot);
@@ -48,27 +48,32 @@ void processes_reap(struct simurgh *v)
         close(fd);
 }
 
-/* Returns a slot, or -1 with errno set. */
-static int take_slot(struct simurgh *v, void **token)
+int process_take_slot(struct simurgh *v, int fd)
 {
-    int fd = reopen(v);
-    if (fd < 0)
-        return -1;
     int slot = 0;
     while (slot < MAX_PROCESSES && pool_lock(fd, F_OFD_SETLK, F_WRLCK, PROCESS_BYTES + slot) != 0)
         slot++;
-    errno = EUSERS;
-    *token = slot < MAX_PROCESSES ? mmap(NULL, v->pool.alignment, PROT_NONE, MAP_SHARED, fd, 0)
-                                  : MAP_FAILED;
-    int error = errno;
-    close(fd);
-    errno = error;
-    if (*token == MAP_FAILED)
+    if (slot == MAX_PROCESSES)
         return -1;
     vacate(v, slot);
     raise_mark(&v->shared->process_count, slot + 1);
     STORE(v->shared->processes[slot].taken, 1);
     return slot;
+}
+
+/* Returns a slot, or -1 with errno set. */
+static int take_slot(struct simurgh *v, void **token)
+{
+    int fd = pool_reopen(v, O_RDWR);
+    if (fd < 0)
+        return -1;
+    int slot = process_take_slot(v, fd);
+    errno = EUSERS;
+    *token = slot >= 0 ? mmap(NULL, v->pool.alignment, PROT_NONE, MAP_SHARED, fd, 0) : MAP_FAILED;
+    int error = errno;
+    close(fd);
+    errno = error;
+    return *token == MAP_FAILED ? -1 : slot;
 }
 
 static void before_fork(void)

@@ -6,11 +6,12 @@
 
 #include "pool.h"
 
-#define SHARED_MAGIC 0x31304d4152444653UL /* changes with this file's layout */
+#define SHARED_MAGIC 0x32304d4152444653UL /* changes with this file's layout */
 #define MAX_ACTORS 1024
 #define MAX_PROCESSES 512
 #define MAX_SEGMENTS 512
 #define MAX_HELD 80
+#define MAX_ADVISORY 4096
 
 #define OWN_LINE _Alignas(LINE_BYTES)
 
@@ -27,7 +28,11 @@ struct shadow {
     uint32_t pins;  /* never fewer than the descriptors that pin it */
     uint8_t read;   /* someone may be reading */
     uint8_t doomed; /* it may have lost its last name while pinned */
+    uint8_t mapped; /* how it may be mapped */
 };
+
+#define MAPPED_TO_READ 1
+#define MAPPED_TO_WRITE 2
 
 struct directory_shadow {
     struct shadow inode;
@@ -87,6 +92,23 @@ struct segment {
     uint64_t lowest_free; /* no block below it is free */
 };
 
+/* A lock of fcntl or flock, on the bytes [first, last]. */
+struct advisory {
+    uint64_t inode, first, last;
+    uint32_t owner; /* or 0 in an unused record */
+    int32_t pid;
+    uint8_t type;
+    bool is_flock;
+};
+
+struct advisory_table {
+    OWN_LINE uint64_t lock;
+    uint32_t count;   /* no record beyond it is used */
+    uint32_t owners;  /* how many were ever made */
+    uint32_t awaited; /* a futex: 1 if someone waits for a change */
+    struct advisory locks[MAX_ADVISORY];
+};
+
 #define PIN_LEAVING 1UL /* no longer counts, but the inode may still have to be freed */
 
 struct shared {
@@ -100,6 +122,7 @@ struct shared {
     } processes[MAX_PROCESSES];
     struct segment segments[MAX_SEGMENTS];
     struct actor actors[MAX_ACTORS];
+    struct advisory_table advisory;
     uint64_t pins[MAX_PROCESSES][SIMURGH_OPEN_MAX]; /* the inode of each descriptor */
     /* Then the bitmap of used blocks, the slabs' hints and the shadows. */
 };

@@ -387,9 +387,24 @@ bool pin_outlives(struct simurgh *v, uint64_t inode);
 
 /* processes.c */
 
+/* Another descriptor of the pool, or -1 with errno set. */
+int pool_reopen(const struct simurgh *v, int access);
+/* A slot that lasts as long as the descriptor's open file, or -1. */
+int process_take_slot(struct simurgh *v, int fd);
 int process_join(struct simurgh *v, struct simurgh_cause *cause);
 void process_leave(struct simurgh *v);
 void processes_reap(struct simurgh *v);
+
+/* mappings.c, file_locks.c and bequests.c. These bytes of the pool lie between those of pool.h. */
+
+#define MAPPED_BYTES (1L << 20) /* plus an inode's number: held by each mapping of it */
+#define OWNER_BYTES (1L << 31)  /* plus the id of an owner of advisory locks: held while it lives */
+
+/* Whether the kernel has a lock on that byte, or cannot be asked. */
+bool pool_is_held(const struct simurgh *v, off_t byte);
+/* -EBUSY if the file is mapped and has blocks from `offset` on. The caller holds its lock. */
+int mapping_permits_cut(struct simurgh *v, uint64_t inode, uint64_t offset);
+void advisory_owner_left(struct simurgh *v, uint32_t owner);
 
 /* recovery.c */
 

@@ -105,7 +105,10 @@ def test_limits_of_links_paths_and_descriptors(check):
     for i in range(3): os.symlink(f"p{i + 1}" + "/." * 2000, f"p{i}")
     os.mkdir("p3"); os.stat("p1"); fails("ENAMETOOLONG", os.stat, "p0")
     fails("ENAMETOOLONG", os.stat, "./" * 2048)
-    os.symlink("/elsewhere", "out"); fails("EXDEV", os.stat, "out")
+    os.symlink("/elsewhere", "out"); fails("ENOENT", os.stat, "out")
+    import resource
+    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, allowed))
     held = [os.open("0", os.O_RDONLY) for _ in range(16383)]  # and the working directory
     fails("EMFILE", os.open, "0", os.O_RDONLY)
     os.close(held[77]); assert os.open("0", os.O_RDONLY) == held[77]

@@ -1,6 +1,5 @@
 """`crashline fs`."""
 
-import os
 import time
 from pathlib import Path
 from typing import Annotated
@@ -101,11 +100,15 @@ def exec_(
     ] = False,
 ) -> None:
     """Run a program with the volume under a prefix, and exit as it does."""
-    from crashline.fs.preloading import checked_prefix, execute
+    from crashline.fs.preloading import checked_prefix, execute, host_state
 
     if not command:
         raise CrashlineError("there is no program to run. Put one after --.")
     prefix = checked_prefix(at, pool)
-    if os.path.lexists(prefix):
+    before = host_state(prefix)
+    if before:
         note(f"Warning: {prefix} exists on the host, where calls that are not carried will land.")
-    raise typer.Exit(execute(pool, prefix, command, relaxed_writes=relaxed_writes))
+    status = execute(pool, prefix, command, relaxed_writes=relaxed_writes)
+    if changed := [path for path, at in host_state(prefix).items() if before.get(path) != at]:
+        note(f"Warning: {changed[-1]} was written on the host, not in the volume.")
+    raise typer.Exit(status)

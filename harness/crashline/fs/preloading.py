@@ -1,15 +1,22 @@
 """Running a program with a volume under a prefix."""
 
 import os
+import shutil
 import signal
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 
 from crashline.errors import CrashlineError
 from crashline.fs.library import installed, mounted
 
 GRANULARITY = "PMEM2_FORCE_GRANULARITY"
+MAX_WATCHED = 10_000
+# Changes nothing, but runs under the layer, whose exec finds programs in the volume and warns of
+# those that cannot see it. `env` would take a name with "=" for a variable.
+_LAUNCHER = ["nice", "-n", "0", "--"]
 
 
 def is_in_memory(pool: Path) -> bool:
@@ -62,15 +69,39 @@ def _wait(program: "subprocess.Popen[bytes]") -> int:
             signal.signal(restored, handler)
 
 
+def _check_runnable(name: str, prefix: str) -> None:
+    """Refuses a program that the host should have and has not."""
+    folders = [""] if "/" in name else os.get_exec_path()
+    top = os.path.realpath(prefix)
+    in_volume = any(Path(os.path.realpath(Path(f, name))).is_relative_to(top) for f in folders)
+    if not in_volume and not shutil.which(name):
+        cause = "it is not executable" if "/" in name and Path(name).exists() else "No such file"
+        raise CrashlineError(f"cannot run {name}: {cause}. Check the command after --.")
+
+
 def execute(pool: Path, prefix: str, command: Sequence[str], *, relaxed_writes: bool) -> int:
     """Returns the program's exit status, as a shell would."""
+    _check_runnable(command[0], prefix)
     os.environ.update(environment(pool, prefix, relaxed_writes=relaxed_writes))
+    launcher = shutil.which(_LAUNCHER[0], path=os.defpath) or _LAUNCHER[0]
     with mounted(pool):
         try:
-            program = subprocess.Popen(command, close_fds=False)
+            program = subprocess.Popen([launcher, *_LAUNCHER[1:], *command], close_fds=False)
         except OSError as error:
             raise CrashlineError(
                 f"cannot run {command[0]}: {error.strerror}. Check the command after --."
             ) from error
         status = _wait(program)
     return status if status >= 0 else 128 - status
+
+
+def host_state(prefix: str) -> dict[str, int]:
+    """When each thing that the host has at or beneath the prefix was last changed."""
+    found: dict[str, int] = {}
+    below = (
+        f"{folder}/{name}" for folder, folders, files in os.walk(prefix) for name in folders + files
+    )
+    for path in islice(chain([prefix], below), MAX_WATCHED):
+        with suppress(OSError):
+            found[path] = os.lstat(path).st_ctime_ns
+    return found

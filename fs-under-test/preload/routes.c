@@ -1,0 +1,350 @@
+/* Which side a path leads to.
+ *
+ * Most are decided by their first letters. But symbolic links and `..` can cross the prefix in
+ * either direction: the library then says EXDEV, and the host, which has nothing there, ENOENT.
+ * Only then is the path resolved one name at a time. Where the host's answer might not be ENOENT,
+ * that is done beforehand.
+ */
+#include "preload.h"
+
+#include <linux/openat2.h>
+#include <pthread.h>
+#include <sys/syscall.h>
+
+#define MAX_LINKS_FOLLOWED 40
+
+static bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+/* The path within the volume, or NULL. */
+static const char *below(const char *path, const char *top, size_t length)
+{
+    if (strncmp(path, top, length) != 0)
+        return NULL;
+    return path[length] == '/' ? path + length : path[length] ? NULL : "/";
+}
+
+static char real[PATH_MAX];
+
+static void find_real_prefix(void)
+{
+    char parent[PATH_MAX];
+    const char *name = strrchr(prefix, '/');
+    snprintf(parent, sizeof parent, "%.*s", (int)(name - prefix), prefix);
+    if (*parent && HOST(realpath)(parent, real) && real[1] &&
+        strlen(real) + strlen(name) < sizeof real)
+        memcpy(real + strlen(real), name, strlen(name) + 1);
+    else
+        memcpy(real, prefix, prefix_length + 1);
+}
+
+const char *real_prefix(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, find_real_prefix);
+    return real;
+}
+
+static const char *below_real_prefix(const char *path)
+{
+    return below(path, real_prefix(), strlen(real_prefix()));
+}
+
+/* Whether the host has something of its own at the prefix. */
+static bool is_shadowing(void)
+{
+    static int known; /* 1 for no, 2 for yes */
+    struct stat status;
+    if (!LOAD(known))
+        STORE(known, 1 + (HOST(fstatat)(AT_FDCWD, prefix, &status, AT_SYMLINK_NOFOLLOW) == 0));
+    return LOAD(known) == 2;
+}
+
+struct walk {
+    char *path; /* resolved so far, absolute and without a final slash: "" is the root */
+    const char *rest;
+    bool crossed; /* it has been in the volume */
+    int file;     /* the library's descriptor, if the path ends at one through /proc */
+    int links_followed;
+    char pending[2 * PATH_MAX];
+};
+
+static int append(struct walk *walk, const char *text, size_t length)
+{
+    size_t used = strlen(walk->path);
+    if (used + length >= PATH_MAX)
+        return -ENAMETOOLONG;
+    memcpy(walk->path + used, text, length);
+    walk->path[used + length] = '\0';
+    return 0;
+}
+
+static void drop_name(struct walk *walk)
+{
+    char *slash = strrchr(walk->path, '/');
+    if (slash)
+        *slash = '\0';
+}
+
+static int start_at(struct walk *walk, int dir)
+{
+    if (dir == AT_FDCWD ? working_directory >= 0 : is_ours(dir)) {
+        walk->crossed = true;
+        return directory_path(dir == AT_FDCWD ? working_directory : inner(dir), walk->path);
+    }
+    char link[32];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", dir);
+    ssize_t length = dir == AT_FDCWD ? HOST(syscall)(SYS_getcwd, walk->path, PATH_MAX) - 1
+                                     : HOST(readlink)(link, walk->path, PATH_MAX - 1);
+    if (length <= 0 || *walk->path != '/')
+        return -ENOENT;
+    walk->path[length == 1 ? 0 : length] = '\0';
+    return 0;
+}
+
+/* If the path is this process's link in /proc to something of ours, the library's descriptor. */
+static int file_behind(const char *path)
+{
+    if (!starts_with(path, "/proc/"))
+        return -1;
+    char *rest;
+    if (strtol(path + strlen("/proc/"), &rest, 10) != getpid())
+        return -1;
+    if (starts_with(rest, "/task/"))
+        rest = strchrnul(rest + strlen("/task/"), '/');
+    if (strcmp(rest, "/cwd") == 0)
+        return working_directory;
+    if (!starts_with(rest, "/fd/"))
+        return -1;
+    int fd = (int)strtol(rest + strlen("/fd/"), NULL, 10);
+    return is_ours(fd) ? inner(fd) : -1;
+}
+
+#define STOP 1 /* the rest is left to the call itself, which will mostly fail there */
+
+static int follow(struct walk *walk, const char *inside)
+{
+    char target[PATH_MAX];
+    int file = inside ? -1 : file_behind(walk->path);
+    if (file >= 0) {
+        walk->crossed = true;
+        walk->file = *walk->rest ? -1 : file;
+        return *walk->rest ? directory_path(file, walk->path) : STOP;
+    }
+    ssize_t length = inside ? simurgh_readlink(volume, AT_FDCWD, inside, target, sizeof target - 1)
+                            : HOST(readlink)(walk->path, target, sizeof target - 1);
+    if (length <= 0)
+        return STOP;
+    target[length] = '\0';
+    /* The kernel's links to pipes and removed files spell no path. */
+    if (starts_with(walk->path, "/proc/") && (strchr(target, ':') || strstr(target, " (deleted)")))
+        return STOP;
+    size_t left = strlen(walk->rest) + 1;
+    if (++walk->links_followed > MAX_LINKS_FOLLOWED)
+        return -ELOOP;
+    if (length + left > sizeof walk->pending)
+        return -ENAMETOOLONG;
+    memmove(walk->pending + length, walk->rest, left);
+    walk->rest = memcpy(walk->pending, target, length);
+    drop_name(walk);
+    if (*target == '/')
+        *walk->path = '\0';
+    return 0;
+}
+
+/* Takes the next name, which `rest` starts with. */
+static int step(struct walk *walk, enum ending ending)
+{
+    const char *name = walk->rest;
+    size_t length = strcspn(name, "/");
+    walk->rest += length;
+    bool is_last = !walk->rest[strspn(walk->rest, "/")];
+    if (length <= 2 && strncmp(name, "..", length) == 0) {
+        if (length == 2)
+            drop_name(walk);
+        if (is_last && ending == CHANGES)
+            walk->rest = "/.";
+        return is_last ? STOP : 0;
+    }
+    if (append(walk, "/", 1) || append(walk, name, length))
+        return -ENAMETOOLONG;
+    const char *inside = below_real_prefix(walk->path);
+    if (inside) {
+        walk->crossed = true;
+        mount_once();
+    }
+    if (is_last && (ending == CHANGES || (ending == EXAMINES && !*walk->rest)))
+        return STOP;
+    struct stat status;
+    if (inside ? CARRY(simurgh_stat, AT_FDCWD, inside, &status, AT_SYMLINK_NOFOLLOW)
+               : HOST(fstatat)(AT_FDCWD, walk->path, &status, AT_SYMLINK_NOFOLLOW))
+        /* The folders above the prefix need not exist. */
+        return !inside && !is_last && below(real_prefix(), walk->path, strlen(walk->path)) ? 0
+                                                                                           : STOP;
+    if (S_ISLNK(status.st_mode))
+        return follow(walk, inside);
+    return S_ISDIR(status.st_mode) && !is_last ? 0 : STOP;
+}
+
+/* Leaves in `rest` what it could not resolve. */
+static int resolve(struct walk *walk, char *result, int dir, const char *path, enum ending ending)
+{
+    *result = '\0';
+    walk->path = result;
+    walk->crossed = false;
+    walk->file = -1;
+    walk->links_followed = 0;
+    walk->rest = path;
+    int error = *path == '/' ? 0 : start_at(walk, dir);
+    while (!error && walk->rest[strspn(walk->rest, "/")]) {
+        walk->rest += strspn(walk->rest, "/");
+        error = step(walk, ending);
+    }
+    return error < 0 ? error : *result ? 0 : append(walk, "/", 1);
+}
+
+/* Returns whether the route has changed. */
+static bool route_by_names(struct route *to)
+{
+    struct walk walk;
+    int before = errno;
+    int error = resolve(&walk, to->resolved, to->given_dir, to->given_path, to->ending);
+    if (!error)
+        error = append(&walk, walk.rest, strlen(walk.rest));
+    to->final = true;
+    errno = error == -ELOOP && walk.crossed ? ELOOP : before;
+    if (error || !walk.crossed)
+        return false;
+    const char *inside = walk.file >= 0 ? "" : below_real_prefix(to->resolved);
+    to->ours = inside;
+    to->dir = walk.file >= 0 ? walk.file : AT_FDCWD;
+    to->path = inside ? inside : to->resolved;
+    to->flags = walk.file >= 0 ? AT_EMPTY_PATH : 0;
+    return true;
+}
+
+/* One system call can rule out that a path on the host meets a symbolic link. */
+static bool may_meet_link(const struct route *to)
+{
+    static int usable; /* 1 for no, 2 for yes */
+    if (!LOAD(usable)) {
+        /* Valgrind complains aloud of calls that it does not know. */
+        const char *preloaded = getenv("LD_PRELOAD");
+        STORE(usable, 2 - (preloaded && strstr(preloaded, "vgpreload")));
+    }
+    if (LOAD(usable) == 1)
+        return true;
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
+    how.flags |= to->ending == EXAMINES || to->ending == CHANGES ? O_NOFOLLOW : 0;
+    int before = errno;
+    long fd = HOST(syscall)(SYS_openat2, to->given_dir, to->given_path, &how, sizeof how);
+    bool may = fd < 0 && errno != ENOENT && errno != ENOTDIR && errno != EACCES;
+    if (fd >= 0)
+        HOST(close)((int)fd);
+    errno = before;
+    return may;
+}
+
+/* Whether a path that starts on the host could enter the volume and still succeed there. */
+static bool needs_care(struct route *to)
+{
+    const char *path = to->given_path;
+    if (strstr(path, strrchr(prefix, '/') + 1))
+        return true;
+    if (volume && (starts_with(path, "/dev/fd/") || starts_with(path, "/dev/std") ||
+                   (starts_with(path, "/proc/") && (strstr(path, "/fd/") || strstr(path, "/cwd")))))
+        return true;
+    if (!is_shadowing() && to->ending != CREATES)
+        return false;
+    to->final = true;
+    return (is_shadowing() && *path != '/') || may_meet_link(to);
+}
+
+void route_start(struct route *to, int dir, const char *path, enum ending ending)
+{
+    to->ours = to->final = false;
+    to->dir = to->given_dir = dir;
+    to->path = to->given_path = path;
+    to->flags = 0;
+    to->ending = ending;
+    if (is_null(path) || (!volume && (!is_configured() || is_mounting()))) {
+        to->final = true;
+        return;
+    }
+    const char *inside = *path == '/' ? below(path, prefix, prefix_length) : NULL;
+    if (inside) {
+        if (!LOAD(volume))
+            mount_once();
+        to->ours = true;
+        to->path = inside;
+    } else if (*path != '/' && (dir == AT_FDCWD ? working_directory >= 0 : is_ours(dir))) {
+        to->ours = true;
+        to->dir = dir == AT_FDCWD ? working_directory : inner(dir);
+    } else {
+        int before = errno;
+        if (*path && needs_care(to))
+            route_by_names(to);
+        errno = before;
+    }
+}
+
+bool route_again(struct route *to)
+{
+    if (to->final || errno != (to->ours ? EXDEV : ENOENT) || !*to->given_path)
+        return false;
+    return (to->ours || may_meet_link(to)) && route_by_names(to);
+}
+
+bool is_in_volume(int dir, const char *path, enum ending ending)
+{
+    struct route to;
+    struct stat status;
+    int before = errno, flags = ending == FOLLOWS || ending == CREATES ? 0 : AT_SYMLINK_NOFOLLOW;
+    route_start(&to, dir, path, ending);
+    if (!to.final && (to.ours ? CARRY(simurgh_stat, to.dir, to.path, &status, flags)
+                              : HOST(fstatat)(to.dir, to.path, &status, flags)))
+        route_again(&to);
+    errno = before;
+    return to.ours;
+}
+
+static long real_path_in_volume(const char *path, char *result)
+{
+    char resolved[PATH_MAX];
+    struct walk walk;
+    struct stat status;
+    if (stat(path, &status) != 0 || answer(resolve(&walk, resolved, AT_FDCWD, path, FOLLOWS)) != 0)
+        return -1;
+    /* A file does not know its name. */
+    if (walk.file >= 0 && directory_path(walk.file, resolved) != 0)
+        return answer(-ENOENT);
+    result = result ? memcpy(result, resolved, strlen(resolved) + 1) : strdup(resolved);
+    return result ? (long)result : -1;
+}
+
+static long real_path_on_host(const char *path, char *result)
+{
+    result = HOST(realpath)(path, result);
+    return result ? (long)result : -1;
+}
+
+EXPORT char *realpath(const char *path, char *result)
+{
+    long found = ROUTED(AT_FDCWD, path, FOLLOWS, real_path_in_volume(path, result),
+                        real_path_on_host(to.path, result));
+    return found == -1 ? NULL : (char *)found;
+}
+
+EXPORT char *__realpath_chk(const char *path, char *result, size_t room)
+{
+    if (room < PATH_MAX)
+        __chk_fail();
+    return realpath(path, result);
+}
+
+EXPORT char *canonicalize_file_name(const char *path)
+{
+    return realpath(path, NULL);
+}

@@ -1,0 +1,286 @@
+/* stdio, and so C++'s streams.
+ *
+ * Inside the C library a stream reaches the kernel through five entries of a table of functions,
+ * which LD_PRELOAD does not touch. We put ours there. So every FILE is the C library's own, and
+ * stdout, freopen and wide characters work whatever becomes of a stream's descriptor.
+ */
+#include "preload.h"
+
+#include <link.h>
+#include <stdarg.h>
+#include <sys/mman.h>
+
+/* Of glibc's FILE and its tables: part of its binary interface. */
+#define TABLE_ENTRIES 21
+#define NO_READS 0x4
+#define NO_WRITES 0x8
+#define APPENDING 0x1000
+
+ssize_t _IO_file_read(FILE *stream, void *buffer, ssize_t size);
+ssize_t _IO_file_write(FILE *stream, const void *buffer, ssize_t size);
+off_t _IO_file_seek(FILE *stream, off_t offset, int whence);
+int _IO_file_stat(FILE *stream, void *status);
+int _IO_file_close(FILE *stream);
+
+static ssize_t stream_read(FILE *stream, void *buffer, ssize_t size)
+{
+    return is_ours(stream->_fileno) ? read(stream->_fileno, buffer, size)
+                                    : _IO_file_read(stream, buffer, size);
+}
+
+static ssize_t stream_write(FILE *stream, const void *buffer, ssize_t size)
+{
+    if (!is_ours(stream->_fileno))
+        return _IO_file_write(stream, buffer, size);
+    ssize_t done = 0;
+    for (ssize_t part; done < size; done += part) {
+        part = write(stream->_fileno, (const char *)buffer + done, size - done);
+        if (part < 0) {
+            stream->_flags |= _IO_ERR_SEEN;
+            break;
+        }
+    }
+    if (stream->_offset >= 0)
+        stream->_offset += done;
+    return done;
+}
+
+static off_t stream_seek(FILE *stream, off_t offset, int whence)
+{
+    return lseek(stream->_fileno, offset, whence);
+}
+
+static int stream_stat(FILE *stream, void *status)
+{
+    return fstat(stream->_fileno, status);
+}
+
+static int stream_close(FILE *stream)
+{
+    return stream->_fileno <= STDERR_FILENO || is_ours(stream->_fileno) ? close(stream->_fileno)
+                                                                        : _IO_file_close(stream);
+}
+
+/* Whether the loader has made the address read-only, which it does to whole pages only. */
+static int is_protected(struct dl_phdr_info *object, size_t size UNUSED, void *address)
+{
+    for (int i = 0; i < object->dlpi_phnum; i++) {
+        uintptr_t start = object->dlpi_addr + object->dlpi_phdr[i].p_vaddr;
+        uintptr_t end = start + object->dlpi_phdr[i].p_memsz;
+        if (object->dlpi_phdr[i].p_type == PT_GNU_RELRO &&
+            (uintptr_t)address >= (start & ~(PAGE_BYTES - 1)) &&
+            (uintptr_t)address < (end & ~(PAGE_BYTES - 1)))
+            return true;
+    }
+    return false;
+}
+
+static bool set_writable(uintptr_t *table, bool writable)
+{
+    char *first = (char *)table - (uintptr_t)table % PAGE_BYTES;
+    for (char *page = first; page < (char *)(table + TABLE_ENTRIES); page += PAGE_BYTES)
+        if (dl_iterate_phdr(is_protected, page) &&
+            mprotect(page, PAGE_BYTES, PROT_READ | (writable ? PROT_WRITE : 0)) != 0)
+            return false;
+    return true;
+}
+
+static bool divert(const char *name)
+{
+    const uintptr_t changes[][2] = {
+        {(uintptr_t)_IO_file_read, (uintptr_t)stream_read},
+        {(uintptr_t)_IO_file_write, (uintptr_t)stream_write},
+        {(uintptr_t)_IO_file_seek, (uintptr_t)stream_seek},
+        {(uintptr_t)_IO_file_stat, (uintptr_t)stream_stat},
+        {(uintptr_t)_IO_file_close, (uintptr_t)stream_close},
+    };
+    const size_t count = sizeof changes / sizeof *changes;
+    uintptr_t *table = dlsym(RTLD_NEXT, name);
+    if (!table || !set_writable(table, true))
+        return false;
+    size_t made = 0;
+    for (int entry = 0; entry < TABLE_ENTRIES; entry++) {
+        for (size_t i = 0; i < count; i++) {
+            if (table[entry] == changes[i][0]) {
+                STORE(table[entry], changes[i][1]);
+                made++;
+            }
+        }
+    }
+    set_writable(table, false);
+    return made == count;
+}
+
+void stdio_divert(void)
+{
+    if (!divert("_IO_file_jumps") || !divert("_IO_wfile_jumps"))
+        dprintf(STDERR_FILENO, "libsimurghfs: warning: with this C library, stdio will fail on the "
+                               "volume's files\n");
+}
+
+/* The flags for open, or -1. A stream that converts from a character set is not carried. */
+static int flags_of(const char *mode)
+{
+    if (!*mode || !strchr("rwa", *mode) || strchr(mode, ','))
+        return answer(-EINVAL);
+    int flags = strchr(mode, '+') ? O_RDWR : *mode == 'r' ? O_RDONLY : O_WRONLY;
+    if (*mode != 'r')
+        flags |= O_CREAT | (*mode == 'a' ? O_APPEND : O_TRUNC) | (strchr(mode, 'x') ? O_EXCL : 0);
+    return flags | (strchr(mode, 'e') ? O_CLOEXEC : 0);
+}
+
+/* The C library sees the stand-in, for which only "w" will do. */
+static FILE *stream_on(int fd, int flags)
+{
+    FILE *stream = HOST(fdopen)(fd, "w");
+    if (!stream)
+        return NULL;
+    int access = flags & O_ACCMODE;
+    stream->_flags &= ~NO_READS;
+    stream->_flags |= (access == O_WRONLY ? NO_READS : 0) | (access == O_RDONLY ? NO_WRITES : 0) |
+                      (flags & O_APPEND ? APPENDING : 0);
+    return stream;
+}
+
+static void seek_if_only_appending(int fd, int flags)
+{
+    if (flags & O_APPEND && (flags & O_ACCMODE) == O_WRONLY)
+        lseek(fd, 0, SEEK_END);
+}
+
+EXPORT FILE *fdopen(int fd, const char *mode)
+{
+    if (!is_ours(fd))
+        return HOST(fdopen)(fd, mode);
+    int wanted = flags_of(mode), flags = wanted < 0 ? -1 : fcntl(fd, F_GETFL, 0L);
+    if (flags < 0)
+        return NULL;
+    if ((flags & O_ACCMODE) != O_RDWR && (flags & O_ACCMODE) != (wanted & O_ACCMODE)) {
+        errno = EINVAL;
+        return NULL;
+    }
+    if (wanted & O_APPEND && !(flags & O_APPEND)) {
+        if (fcntl(fd, F_SETFL, (long)flags | O_APPEND) != 0)
+            return NULL;
+        seek_if_only_appending(fd, wanted);
+    }
+    return stream_on(fd, wanted);
+}
+
+static int open_for(const char *path, const char *mode)
+{
+    int flags = flags_of(mode), fd = flags < 0 ? -1 : open(path, flags, 0666);
+    if (fd >= 0)
+        seek_if_only_appending(fd, flags);
+    return fd;
+}
+
+static long or_failure(const FILE *stream)
+{
+    return stream ? (long)stream : -1;
+}
+
+/* The path may yet turn out to lead back to the host. */
+static long open_stream(const char *path, const char *mode)
+{
+    int fd = open_for(path, mode);
+    FILE *stream = fd < 0 ? NULL : fdopen(fd, mode);
+    if (fd >= 0 && !stream)
+        close(fd);
+    return or_failure(stream);
+}
+
+static enum ending ending_for(const char *mode)
+{
+    return *mode == 'r' ? FOLLOWS : CREATES;
+}
+
+EXPORT FILE *fopen(const char *path, const char *mode)
+{
+    long stream = ROUTED(AT_FDCWD, path, ending_for(mode), open_stream(path, mode),
+                         or_failure(HOST(fopen)(to.path, mode)));
+    return stream == -1 ? NULL : (FILE *)stream;
+}
+
+/* The C library resets the stream on /dev/null, keeping its number. Then the file takes that. */
+EXPORT FILE *freopen(const char *path, const char *mode, FILE *stream)
+{
+    int number = stream->_fileno;
+    char link[32];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", number);
+    if (is_null(path) && is_ours(number))
+        path = link;
+    bool is_relative = !is_null(path) && *path != '/' && working_directory >= 0;
+    bool carried = is_relative || is_in_volume(AT_FDCWD, path, ending_for(mode)) ||
+                   (!is_null(path) && prefix_length && strncmp(path, prefix, prefix_length) == 0);
+    if (!carried && !is_ours(number))
+        return HOST(freopen)(path, mode, stream);
+    fflush(stream);
+    int fd = carried ? open_for(path, mode) : -1, error = errno;
+    if (fd != number)
+        number_forget(number);
+    if (!carried)
+        return HOST(freopen)(path, mode, stream);
+    /* If its number was closed, the new file may have it. */
+    if (fd == number)
+        stream->_fileno = -1;
+    const char plain[] = {*mode, strchr(mode, '+') ? '+' : '\0', '\0'};
+    stream = HOST(freopen)(fd < 0 ? "" : "/dev/null", plain, stream);
+    if (stream && fd == number) {
+        HOST(close)(stream->_fileno);
+        stream->_fileno = fd;
+    } else if (stream && dup3(fd, stream->_fileno, flags_of(mode) & O_CLOEXEC) < 0) {
+        stream = NULL;
+    }
+    if (stream)
+        stream->_offset = -1; /* unknown */
+    error = fd < 0 ? error : errno;
+    if (fd >= 0 && (fd != number || !stream))
+        close(fd);
+    errno = error;
+    return stream;
+}
+
+/* From glibc 2.37 on these use no stream. */
+int __vasprintf_chk(char **text, int flag, const char *format, va_list arguments);
+
+EXPORT int __vdprintf_chk(int fd, int flag, const char *format, va_list arguments)
+{
+    if (!is_ours(fd))
+        return HOST(__vdprintf_chk)(fd, flag, format, arguments);
+    char *text;
+    int length = __vasprintf_chk(&text, flag, format, arguments);
+    if (length < 0)
+        return -1;
+    ssize_t done = 0, part = 0;
+    while (done < length && (part = write(fd, text + done, length - done)) >= 0)
+        done += part;
+    free(text);
+    return part < 0 ? -1 : length;
+}
+
+EXPORT int vdprintf(int fd, const char *format, va_list arguments)
+{
+    return __vdprintf_chk(fd, 0, format, arguments);
+}
+
+EXPORT int __dprintf_chk(int fd, int flag, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int length = __vdprintf_chk(fd, flag, format, arguments);
+    va_end(arguments);
+    return length;
+}
+
+EXPORT int dprintf(int fd, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int length = __vdprintf_chk(fd, 0, format, arguments);
+    va_end(arguments);
+    return length;
+}
+
+ALSO_NAMED(fopen64, fopen);
+ALSO_NAMED(freopen64, freopen);
