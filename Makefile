@@ -22,6 +22,7 @@ demo: build
 	$(BIN)/crashline demo
 
 test: lint
+	$(BIN)/crashline gate --config ci/crashline.toml --traces build/traces
 	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal
 
 soak: tools
@@ -30,6 +31,7 @@ soak: tools
 bench: tools
 	$(BIN)/python tests/bench/harness_bench.py $(if $(PMREORDER),--pmreorder '$(PMREORDER)') \
 		$(if $(PMEMCHECK),--pmemcheck '$(PMEMCHECK)')
+	$(BIN)/python tests/bench/cluster_bench.py
 	$(BIN)/python tests/bench/fs_bench.py
 	$(BIN)/python tests/bench/lint_bench.py $(if $(PMEMCHECK),--pmemcheck '$(PMEMCHECK)')
 

@@ -43,7 +43,7 @@ def _run_check(config: Config, check: Check, traces: Path) -> tuple[Report, str]
 
 def _covered(report: Report) -> str:
     if report.models is not None:
-        return f"{counted(len(report.models), 'model')}, within their bounds"
+        return f"{counted(len(report.models), 'model')}, as far as the bounds reach"
     if report.bounded_workloads is not None:
         whole = (report.workloads or 0) - len(report.bounded_workloads)
         return f"exhaustive for {whole:,} of {counted(report.workloads or 0, 'workload')}"
