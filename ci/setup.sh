@@ -10,6 +10,7 @@ packages=(
 )
 if [ "${1:-}" = test ]; then
     packages+=(chromium default-jre-headless e2fsprogs git libpmem-dev qemu-system-x86 strace)
+    packages+=(liblmdb-dev lmdb-utils sqlite3)
 fi
 
 if ! command -v dpkg-query >/dev/null; then

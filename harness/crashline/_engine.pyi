@@ -8,6 +8,9 @@ from crashline.oracle import EngineSettings
 
 VALGRIND_VERSION: str
 HUNG: int
+POOLS_MAX: int
+POOL_SPAN_BYTES: int
+"""Every offset that the engine gives includes its pool's number times this."""
 
 # address, object, function
 RawStack = list[tuple[int, bytes, bytes]]
@@ -21,6 +24,8 @@ class Trace:
     content_bytes: int
     pool_bytes: list[int | None]
     def write_image(self, finding_id: bytes, path: bytes, label: bytes, /) -> None: ...
+    def write_images(self, finding_id: bytes, paths: list[bytes], label: bytes, /) -> int:
+        """Returns a bit for each pool that exists in that state."""
 
 class EventReader:
     def __init__(self, trace: Trace, /) -> None: ...
@@ -31,18 +36,21 @@ class Tally:
     stores: int
     flushes: int
     fences: int
+    stored_pools: int
     stacks_outside_operations: set[int]
 
 class Recording:
     def __init__(
         self,
-        pool: bytes,
+        pools: list[bytes],
         trace: bytes,
         trace_label: bytes,
         session: bytes,
         image: bytes,
         op_functions: list[bytes],
         annotations: bool,
+        on_disk: bool = False,
+        schedule_seed: int | None = None,
     ) -> None: ...
     def collect(self, fd: int, seconds: float, /) -> None: ...
     def add_listener(self, listener: Listener, /) -> None: ...
@@ -52,6 +60,7 @@ class Recording:
     def finish(self, info: bytes, /) -> None: ...
     def stacks(self) -> list[RawStack]: ...
     def op_functions_entered(self) -> list[bool]: ...
+    def side_files(self) -> list[bytes]: ...
     def tally(self) -> Tally: ...
     def close(self) -> None: ...
 
@@ -130,6 +139,8 @@ class Summary(TypedDict):
     out_of_time: bool
     too_many_hangs: bool
     threads: int
+    switches: int
+    unopened_pools: int
     operations: int
     unfinished_operations: int
     has_formed: bool
@@ -152,6 +163,7 @@ class Replay:
         self,
         caches_survive: bool,
         tears_by_line: bool,
+        on_disk: bool,
         max_states: int,
         seed: int,
         depth: int,

@@ -16,7 +16,7 @@ from crashline.report import Explained, Finding, Frame, Step, Timeline
 from crashline.reports.timeline import timelines
 from crashline.symbols import Stack, place, users_part
 from crashline.terminal import counted
-from crashline.trace import Kind, Trace, event_name
+from crashline.trace import Kind, Trace, event_name, offset_text
 
 FLAKY = "flaky-checker"
 
@@ -131,8 +131,9 @@ def _at(stack: Stack) -> str:
 
 def _store_text(note: _engine.StoreNote) -> str:
     if not note.size:
-        return f"a store at {note.offset:#x}, already durable"
-    return f"{counted(note.size, 'byte')}{' of a longer store' * note.partly} at {note.offset:#x}"
+        return f"a store at {offset_text(note.offset)}, already durable"
+    size = counted(note.size, "byte") + " of a longer store" * note.partly
+    return f"{size} at {offset_text(note.offset)}"
 
 
 def _moment_text(moment: _engine.Moment, in_recovery: bool) -> str:
@@ -160,15 +161,14 @@ class Narrator:
         outputs: Outputs | None,
         timeout: float,
         referee: Referee | None,
+        on_disk: bool,
     ) -> None:
         self._trace = trace
         self._recovery_stacks = recovery_stacks
         self._outputs = outputs
         self._timeout = timeout
         self._referee = referee
-
-    def findings(self, causes: list[_engine.Cause]) -> list[Finding]:
-        return [finding for each in self.explained(causes) for finding in each.findings]
+        self._atoms = "512-byte sectors" if on_disk else "aligned 8-byte words"
 
     def explained(self, causes: list[_engine.Cause]) -> list[Explained]:
         """One finding for each bug."""
@@ -272,7 +272,7 @@ class Narrator:
         cause = story.cause
         lost = _at(story.lost[0][1]) if story.lost else ""
         if cause.survivor and story.lost and story.lost[0][0].store == cause.survivor.store:
-            what = f"the store at {lost} can be torn, since only aligned 8-byte words are atomic"
+            what = f"the store at {lost} can be torn, since only {self._atoms} are atomic"
         elif cause.shape in (Shape.REORDERED, Shape.OUTLIVED):
             what = (
                 f"the store at {lost} can be lost while the later store at "

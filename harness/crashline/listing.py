@@ -40,6 +40,10 @@ def list_trace(trace: Trace, *, callers: bool) -> Iterator[str]:
     yield f"workload: {shlex.join(info.workload)}"
     for names, size in zip(info.pools, trace.native.pool_bytes, strict=True):
         yield f"pool: {names.path}, at first {'absent' if size is None else counted(size, 'byte')}"
+    for path in info.volatile:
+        yield f"volatile: {path}"
+    if info.schedule_seed is not None:
+        yield f"schedule: seed {info.schedule_seed}"
     yield f"annotations: {'on' if info.annotations else 'off'}"
     yield f"{'event':>7} {'thread':>6}  {'what':<19}{'offset +bytes = data':<32}  where"
 
@@ -51,8 +55,9 @@ def list_trace(trace: Trace, *, callers: bool) -> Iterator[str]:
     for index, kind, flags, pool, thread, pid, stack, offset, payload in _engine.EventReader(
         trace.native
     ):
+        offset %= _engine.POOL_SPAN_BYTES
         details = f"process {pid}" if kind == Kind.DEATH else _details(kind, flags, offset, payload)
-        if len(info.pools) > 1:
+        if len(info.pools) > 1 and kind not in (Kind.FENCE, Kind.MARKER, Kind.DEATH):
             details = f"pool {pool + 1} {details}"
         name = event_name(kind, flags)
         yield f"{index:>7} {thread:>6}  {name:<19}{details:<32}  {where(stack)}".rstrip()

@@ -12,11 +12,13 @@ from pathlib import Path
 from crashline import medium
 from crashline.errors import CrashlineError
 from crashline.paths import bundled
+from crashline.pools import image_names, stand_ins
 from crashline.processes import program_environment, runner
 from crashline.settings import Oracle
-from crashline.shell import PLACEHOLDER, fill_script, plain_words
-from crashline.trace import PoolNames
+from crashline.shell import PLACEHOLDER, fill_script, placeholder, plain_words
+from crashline.trace import TraceInfo
 from crashline.valgrind import SESSION_NAME, tool_command, tool_setting
+from crashline.views import View, lies_in
 
 _PRELOAD = "libcrashline-preload.so"
 _LIFELINE_FD = 4
@@ -28,8 +30,10 @@ class Seat:
     """See harness/engine/worker.hpp."""
 
     folder: bytes
-    image: bytes
+    images: list[bytes]
     session: bytes
+    volatile: list[bytes]
+    shown_paths: list[tuple[bytes, bytes]]
     native: list[list[bytes]]
     tracked: list[list[bytes]]
     environment: list[bytes]
@@ -44,6 +48,7 @@ class EngineSettings:
     timeout: float
     time_limit: float
     records_recovery: bool
+    on_disk: bool
     number_output: Callable[[bytes], tuple[int, int]] | None
 
 
@@ -123,9 +128,12 @@ def _library_launches(
 class Workplace:
     """The scratch files and command lines of all workers."""
 
-    def __init__(self, oracle: Oracle, pool: PoolNames, scratch: Path, *, tracks: bool) -> None:
+    def __init__(
+        self, oracle: Oracle, info: TraceInfo, scratch: Path, *, tracks: bool, on_disk: bool
+    ) -> None:
         self._oracle = oracle
-        self._pool = pool
+        self._info = info
+        self._on_disk = on_disk
         self._scratch = scratch
         self._tracks = tracks
         self._preload = scratch / _PRELOAD
@@ -146,46 +154,92 @@ class Workplace:
     def seat(self, number: int, lifetime: ExitStack) -> Seat:
         home = self._scratch / f"worker-{number:02}"
         home.mkdir()
-        name = re.sub(r"[^\w.-]", "_", Path(self._pool.path).name, flags=re.ASCII)[-100:]
-        place = lifetime.enter_context(medium.current.place(home, name.strip(".") or "pool"))
-        image = place.path
+        first, *others = image_names(self._info)[: len(self._info.pools)]
+        place = lifetime.enter_context(medium.current.place(home, first))
+        images = [place.path, *(place.folder / name for name in others)]
+        (home / "sets").mkdir()
+        handed = stand_ins(self._info, images, home / "sets")
         session = home / SESSION_NAME
         tool = tool_command(session) if self._tracks else None
 
         if self._oracle.check_lib:
-            native, tracked = _library_launches(self._oracle.check_lib, image, tool)
+            native, tracked = _library_launches(self._oracle.check_lib, handed[0], tool)
         else:
             script = (self._oracle.check or self._oracle.observe or "").strip()
-            script = script if PLACEHOLDER in script else f"{script} {PLACEHOLDER}"
-            native, tracked = _command_launches(fill_script(script, str(image)), tool)
+            if not PLACEHOLDER.search(script):
+                script = " ".join([script, *map(placeholder, range(len(handed)))])
+            native, tracked = _command_launches(fill_script(script, *map(str, handed)), tool)
         self.native_names = [launch.name for launch in native]
+
+        view = View(home)
+        mounts, volatile = self._mounts(view, images, checks=number == 0)
+        lifetime.callback(view.give_back)
+        shown = {path: f"{{pool}}/{path.name}" for path in images}
+        shown |= {path: placeholder(n) for n, path in enumerate(handed)}
+        environment = self._environment(images, [path for path in handed if path not in images])
         return Seat(
             folder=os.fsencode(place.folder),
-            image=os.fsencode(image),
+            images=[os.fsencode(image) for image in images],
             session=os.fsencode(session),
-            native=[self._supervised(launch, image) for launch in native],
-            tracked=[self._supervised(launch, image) for launch in tracked],
-            environment=[os.fsencode(f"{k}={v}") for k, v in self._environment(image).items()],
+            volatile=[os.fsencode(path) for path in volatile],
+            shown_paths=[
+                (os.fsencode(path), os.fsencode(shown[path]))
+                for path in sorted(shown, key=lambda path: -len(str(path)))
+            ],
+            native=[self._supervised(launch, mounts) for launch in native],
+            tracked=[self._supervised(launch, mounts) for launch in tracked],
+            environment=[os.fsencode(f"{k}={v}") for k, v in environment.items()],
         )
 
-    def _supervised(self, launch: _Launch, image: Path) -> list[bytes]:
+    def _mounts(
+        self, view: View, images: list[Path], *, checks: bool
+    ) -> tuple[list[str], list[Path]]:
+        """The supervisor's options, and where we find the oracle's volatile files."""
+        binds, aliases = [], []
+        for pool, image in zip(self._info.pools, images, strict=True):
+            # The preloaded library redirects the pool's path; this does so for static programs too.
+            if os.path.isfile(pool.path) or medium.is_dax_device(Path(pool.path)):  # noqa: PTH113
+                binds += ["bind", str(image), pool.path]
+            if pool.alias:
+                (place := view.divert(Path(pool.alias))).touch()
+                aliases += ["mount", str(image), str(place)]
+        for pattern in self._info.volatile:
+            if lies_in(self._scratch, Path(pattern)):
+                raise CrashlineError(
+                    f"--volatile {pattern} takes in crashline's own files. Name just the "
+                    "program's, or point TMPDIR elsewhere."
+                )
+        volatile = [view.divert(Path(pattern)) for pattern in self._info.volatile]
+        if checks and (aliases or volatile):
+            view.check()
+        return [*binds, *aliases, *view.options()], volatile
+
+    def _supervised(self, launch: _Launch, mounts: list[str]) -> list[bytes]:
         preloads = f"{os.environ.get('LD_PRELOAD', '')} {self._preload}".strip()
-        command = [runner(), "supervise", str(_LIFELINE_FD), "oracle"]
-        # The preloaded library redirects the pool's path; this does so for static programs too.
-        pool = Path(self._pool.path)
-        if os.path.isfile(pool) or medium.is_dax_device(pool):  # noqa: PTH113 (is_file may raise)
-            command += ["bind", str(image), self._pool.path]
+        command = [runner(), "supervise", str(_LIFELINE_FD), "oracle", *mounts]
         for setting in (f"LD_PRELOAD={preloads}", *launch.settings):
             command += ["env", setting]
         if self._tracks:
             command += ["env", tool_setting(self._scratch)]
         return [os.fsencode(word) for word in (*command, "--", *launch.command)]
 
-    def _environment(self, image: Path) -> dict[str, str]:
-        environment = program_environment() | {
-            "CRASHLINE_IMAGE": str(image),
-            "CRASHLINE_POOL": self._pool.path,
-            "CRASHLINE_POOL_AS_GIVEN": self._pool.given,
+    def _redirections(self, images: list[Path], poolsets: list[Path]) -> dict[str, str]:
+        """See harness/runner/redirect.c."""
+        pools = list(zip(images, self._info.pools, strict=True))
+        files = [(image, pool.path, pool.given) for image, pool in pools]
+        files += [(image, pool.alias, pool.alias) for image, pool in pools if pool.alias]
+        files += [
+            (ours, s.path, s.given) for ours, s in zip(poolsets, self._info.poolsets, strict=True)
+        ]
+        settings = {"CRASHLINE_ON_DISK": "1"} if self._on_disk else {}
+        for number, values in enumerate(files, 1):
+            for name, value in zip(("IMAGE", "POOL", "POOL_AS_GIVEN"), values, strict=True):
+                settings[f"CRASHLINE_{name}" + f"_{number}" * (number > 1)] = str(value)
+        return settings
+
+    def _environment(self, images: list[Path], poolsets: list[Path]) -> dict[str, str]:
+        environment = program_environment(self._on_disk) | self._redirections(images, poolsets)
+        environment |= {
             "CRASHLINE_OPS_DONE": "0",
             # AddressSanitizer refuses to start beside a preloaded library.
             "ASAN_OPTIONS": f"verify_asan_link_order=0:{os.environ.get('ASAN_OPTIONS', '')}",

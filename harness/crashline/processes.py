@@ -15,8 +15,9 @@ from crashline.paths import bundled
 _PMDK_DEFAULTS = {"PMEM_IS_PMEM_FORCE": "1", "PMEM2_FORCE_GRANULARITY": "CACHE_LINE"}
 
 
-def program_environment() -> dict[str, str]:
-    return ({} if medium.current.is_persistent_memory else _PMDK_DEFAULTS) | dict(os.environ)
+def program_environment(on_disk: bool = False) -> dict[str, str]:
+    is_as_it_seems = on_disk or medium.current.is_persistent_memory
+    return ({} if is_as_it_seems else _PMDK_DEFAULTS) | dict(os.environ)
 
 
 def runner() -> str:
@@ -41,6 +42,8 @@ def run_supervised(
     *,
     options: Sequence[str] = (),
     stdin: int | None = None,
+    stderr: int | None = None,
+    on_disk: bool = False,
     wait: Callable[[int, bool], None] = _wait,
 ) -> int:
     """Returns the command's wait status. For `options` see harness/runner/supervise.c.
@@ -54,7 +57,8 @@ def run_supervised(
             supervisor = subprocess.Popen(
                 [runner(), "supervise", str(theirs.fileno()), *options, "--", *command],
                 stdin=stdin,
-                env=program_environment(),
+                stderr=stderr,
+                env=program_environment(on_disk),
                 pass_fds=[theirs.fileno()],
             )
         try:

@@ -12,13 +12,14 @@ from crashline.errors import CrashlineError
 from crashline.findings import Narrator, describe_outcome, flaky_finding, quoted_output
 from crashline.oracle import EngineSettings, Workplace
 from crashline.outputs import Outputs
+from crashline.pools import check_volatile
 from crashline.referee import Referee
 from crashline.report import Explained, Finding, Report, Shard
 from crashline.scratch import scratch_folder
 from crashline.settings import Domain, Oracle, Search, SearchKind, Tear
 from crashline.symbols import symbolize
 from crashline.terminal import Progress, counted, progress
-from crashline.trace import Trace
+from crashline.trace import Trace, TraceInfo
 
 _CANNOT_START = (126 << 8, 127 << 8)
 
@@ -100,6 +101,7 @@ def _search(
     engine.search(
         caches_survive=search.domain is Domain.EADR,
         tears_by_line=search.tear is Tear.LINE,
+        on_disk=search.domain is Domain.DISK,
         max_states=search.states_per_point(SearchKind.EAGER if obstacle else search.kind),
         seed=search.seed,
         depth=search.depth,
@@ -186,6 +188,29 @@ def _warnings(summary: _engine.Summary, forming: int, outputs: Outputs | None) -
     return [text for applies, text in candidates if applies]
 
 
+def _target_warnings(
+    info: TraceInfo, summary: _engine.Summary, search: Search, failed: bool
+) -> list[str]:
+    """Refuses a pass that rests on a pool which no run opened."""
+    warnings = []
+    unopened = [p.given for n, p in enumerate(info.pools) if summary["unopened_pools"] >> n & 1]
+    if unopened and not (failed or search.part):
+        raise CrashlineError(
+            f"the checker never opened {unopened[0]}, which the workload changes. Have it open "
+            "each of {pool}, {pool2} and so on, or declare that file --volatile instead."
+        )
+    if unopened and not failed:
+        warnings.append(f"The checker never read {', '.join(unopened)}.")
+    if failed and info.on_disk and search.domain is not Domain.DISK:
+        warnings.append("The trace was recorded for a disk. Add --domain disk if that is meant.")
+    elif failed and not info.on_disk and search.domain is Domain.DISK:
+        warnings.append(
+            "The trace was recorded without --domain disk, so PMDK and MAP_SYNC took the pool for "
+            "persistent memory, and the workload may have left out its syncs."
+        )
+    return warnings
+
+
 def _shard(search: Search, exhaustive: bool, explained: list[Explained]) -> Shard | None:
     if search.part is None:
         return None
@@ -205,6 +230,9 @@ def replay(
     """`on_progress` replaces the display, and may raise to stop the replay."""
     began = time.monotonic()
     trace = Trace(path)
+    trace.info.volatile = list(dict.fromkeys([*trace.info.volatile, *oracle.volatile_paths]))
+    check_volatile(trace.info)
+    on_disk = search.domain is Domain.DISK
     outputs = Outputs(oracle) if oracle.observe else None
     with (
         scratch_folder((search.workers + 1) * trace.native.content_bytes) as scratch,
@@ -213,13 +241,16 @@ def replay(
         else progress("Checking crash states") as show,
         ExitStack() as seats,
     ):
-        workplace = Workplace(oracle, trace.info.pools[0], scratch, tracks=_needs_valgrind(search))
+        workplace = Workplace(
+            oracle, trace.info, scratch, tracks=_needs_valgrind(search), on_disk=on_disk
+        )
         settings = EngineSettings(
             seats=[workplace.seat(number, seats) for number in range(search.workers)],
             stdin=os.fsencode(workplace.stdin),
             timeout=search.timeout,
             time_limit=search.time_limit or 0,
             records_recovery=search.depth > 1,
+            on_disk=on_disk,
             number_output=None if outputs is None else outputs.number_and_sum,
         )
         engine = _engine.Replay(
@@ -240,11 +271,12 @@ def replay(
             summary, causes = engine.summary(), engine.causes()
             recovery_stacks = engine.recovery_stacks() if causes else []
 
-    narrator = Narrator(trace, symbolize(recovery_stacks), outputs, search.timeout, referee)
+    narrator = Narrator(
+        trace, symbolize(recovery_stacks), outputs, search.timeout, referee, on_disk
+    )
     explained = [Explained(keys=[each.kind], rank=[], findings=[each]) for each in findings]
     searched = not findings
-    told = narrator.findings([cause for cause in causes if not cause.while_forming])
-    explained += [Explained(keys=[each.fingerprint], rank=[], findings=[each]) for each in told]
+    explained += narrator.explained([cause for cause in causes if not cause.while_forming])
     findings = [finding for each in explained for finding in each.findings]
     if referee:
         referee.failing, referee.bounded = summary["failing_segments"], summary["bounded_segments"]
@@ -253,6 +285,7 @@ def replay(
         _refuse_empty_pass(summary, outputs)
     forming = summary["forming_failures"] + sum(c.failing_states for c in causes if c.while_forming)
     warnings = _warnings(summary, forming, outputs)
+    warnings += _target_warnings(trace.info, summary, search, failed)
     if obstacle:
         warnings.append(
             f"The checker's reads cannot be tracked, so the search was eager: {obstacle}."
@@ -272,10 +305,13 @@ def replay(
         states_total=summary["total"] if summary["total_is_exact"] else None,
         search=(SearchKind.EAGER if obstacle else search.kind).value,
         domain=search.domain.value,
-        tear=search.tear.value,
+        tear="sector" if on_disk else search.tear.value,
         depth=search.depth,
         seed=search.seed,
         threads=summary["threads"],
+        switches=summary["switches"],
+        schedules=None if trace.info.schedule_seed is None else 1,
+        schedule_seed=trace.info.schedule_seed,
         operations=summary["operations"] or None,
         seconds=round(time.monotonic() - began, 3),
         search_seconds=round(search_seconds, 3),

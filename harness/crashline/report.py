@@ -147,6 +147,9 @@ class Report(BaseModel):
     depth: int | None = None
     seed: int | None = None
     threads: int | None = None
+    switches: int | None = None
+    schedules: int | None = None
+    schedule_seed: int | None = None
     operations: int | None = None
     seconds: float
     search_seconds: float | None = None

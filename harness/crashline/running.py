@@ -5,11 +5,15 @@ import os
 import shutil
 import tempfile
 import time
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from crashline.recording import data_bytes, record
 from crashline.replaying import replay
 from crashline.report import Finding, Report
+from crashline.schedules import check_each, each_schedule
 from crashline.scratch import atomic_output, scratch_folder
 from crashline.settings import Oracle, Search, Target
 from crashline.terminal import note
@@ -24,8 +28,8 @@ def keep(trace: Path, finding: Finding) -> Path:
     if folder := os.environ.get("CRASHLINE_TRACES"):
         kept = Path(folder, name)
         kept.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_output(kept) as partial:
-        shutil.copyfile(trace, partial)
+    with atomic_output(kept) as unfinished:
+        shutil.copyfile(trace, unfinished)
     return kept
 
 
@@ -33,10 +37,21 @@ def record_and_replay(
     target: Target, oracle: Oracle, search: Search, output: Path | None = None
 ) -> Report:
     """Without `output`, the trace is kept only if there are findings."""
+    if not target.schedules:
+        return _run_once(target, oracle, output, search)
+
+    def run_schedule(one: Target, left: Search) -> Report:
+        return _run_once(one, oracle, output, replace(left, seed=one.seed))
+
+    with closing(each_schedule(target)) as schedules:
+        return check_each((partial(run_schedule, one) for one in schedules), search)
+
+
+def _run_once(target: Target, oracle: Oracle, output: Path | None, search: Search) -> Report:
     began = time.monotonic()
     with scratch_folder(data_bytes(Path(target.pool))) as scratch:
         trace = output or scratch / "trace"
-        note("Recording the workload...")
+        note(f"Recording the workload{f' with seed {target.seed}' * bool(target.schedules)}...")
         note(f"Recorded {record(target, trace)}.")
         report = replay(trace, oracle, search)
         if output or report.findings:

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from crashline.errors import CrashlineError
 
 JOBS_MAX = 64
 DEPTH_MAX = 4
+SCHEDULES_MAX = 100_000
 MAX_STATES_MAX = 10**12
 POOL_BYTES_MAX = 8 << 30
 """In a guest."""
@@ -24,6 +25,7 @@ class SearchKind(str, Enum):
 class Domain(str, Enum):
     ADR = "adr"
     EADR = "eadr"
+    DISK = "disk"
 
 
 class Tear(str, Enum):
@@ -51,6 +53,14 @@ def _require(holds: object, message: str) -> None:
         raise CrashlineError(message)
 
 
+def _entry(flag: str, given: str) -> str:
+    """The absolute path of a folder's entry, which may itself be a link or not be there."""
+    path = Path(given)
+    _require(path.name not in ("", ".."), f"{flag} {given!r} has no last part. Name a file.")
+    _require("*" not in str(path.parent), f"{flag} {given}: keep the * to the last part.")
+    return str(Path(os.path.realpath(path.parent), path.name))
+
+
 def parse_size(text: str) -> int:
     """`64M`, `1GiB` or `65536`, in bytes. Units are powers of 1024."""
     match = re.fullmatch(r"([0-9]{1,20}) ?(?:([KMGT])(?:i?B)?|B)?", text.strip(), re.I | re.A)
@@ -69,11 +79,51 @@ class Target:
     annotations: bool = False
     on_host: tuple[str, str] | None = None
     """In a guest, `pool` is on the NVDIMM. These are its real path on the host, and as given."""
+    more_pools: tuple[str, ...] = field(default=(), metadata={"option": "a second --pool"})
+    aliases: tuple[str, ...] = field(default=(), metadata={"option": "--as"})
+    """Other paths for the first pools."""
+    volatile: tuple[str, ...] = ()
+    schedules: int | None = None
+    seed: int = 0
+    """Of the first schedule."""
+    on_disk: bool = field(default=False, metadata={"option": "--domain disk"})
 
     def __post_init__(self) -> None:
-        _require(self.pool, "--pool is empty. Name the file that the workload maps.")
+        _require(all(self.pools), "--pool is empty. Name the file that the workload maps.")
         _require(self.workload, "there is no workload. Put its command after `--`.")
         _require(all(self.op_functions), "--op-function is empty. Name a function.")
+        _require(
+            self.schedules is None or 1 <= self.schedules <= SCHEDULES_MAX,
+            f"--schedules {self.schedules} is out of range. Give from 1 to {SCHEDULES_MAX}.",
+        )
+        _require(0 <= self.seed < 2**64, f"--seed {self.seed} is out of range. Give 0 or more.")
+        _require(
+            len(self.aliases) <= len(self.pools),
+            "there are more --as than --pool. Give at most one for each, in the same order.",
+        )
+        aliases = self.alias_paths
+        _require(len(set(aliases)) == len(aliases), "two pools have one --as. Give each its own.")
+        for alias in aliases:
+            _require(
+                not Path(alias).is_dir() and "*" not in alias,
+                f"--as {alias} is a folder or a pattern. Give the path that the program opens.",
+            )
+            _require(
+                alias not in map(os.path.realpath, self.pools),
+                f"--as {alias} is the path of a pool. Leave it out.",
+            )
+
+    @property
+    def pools(self) -> tuple[str, ...]:
+        return (self.pool, *self.more_pools)
+
+    @property
+    def alias_paths(self) -> list[str]:
+        return [_entry("--as", path) for path in self.aliases]
+
+    @property
+    def volatile_paths(self) -> list[str]:
+        return [_entry("--volatile", path) for path in self.volatile]
 
 
 @dataclass(frozen=True)
@@ -84,6 +134,12 @@ class Oracle:
     ignore_lines: tuple[str, ...] = ()
     unordered: bool = False
     stdin: Path | None = None
+    volatile: tuple[str, ...] = ()
+    """Beside those that the trace names."""
+
+    @property
+    def volatile_paths(self) -> list[str]:
+        return [_entry("--volatile", path) for path in self.volatile]
 
     def __post_init__(self) -> None:
         given = [text for text in (self.check, self.check_lib, self.observe) if text is not None]

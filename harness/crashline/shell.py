@@ -1,27 +1,43 @@
-"""Putting a pool's path for `{pool}` in users' commands, so that it stays one word of text."""
+"""Putting paths for `{pool}`, `{pool2}`... in users' commands, so that each stays one word."""
 
 import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-PLACEHOLDER = "{pool}"
+from crashline.errors import CrashlineError
+
+PLACEHOLDER = re.compile(r"\{pool([1-9][0-9]{0,3})?\}")
 
 _SHELLS = {"sh", "ash", "bash", "dash", "ksh", "zsh"}
-_TOKEN = re.compile(r"\{pool\}|\$\(|\\.|.", re.DOTALL)
+_TOKEN = re.compile(r"\{pool(?:[1-9][0-9]{0,3})?\}|\$\(|\\.|.", re.DOTALL)
 _NEEDS_SHELL = re.compile(r"[|&;<>()$`*?\[#~{!\n]|^\s*\w+=")
 
 
-def fill_script(script: str, path: str) -> str:
-    """Quotes `path` to suit the quotes that each placeholder stands in, if any."""
+def placeholder(number: int) -> str:
+    """Of the pool with this number, counted from 0."""
+    return f"{{pool{number + 1}}}" if number else "{pool}"
+
+
+def _path_for(found: re.Match[str], paths: Sequence[str]) -> str:
+    if (number := int(found[1] or 1)) > len(paths):
+        raise CrashlineError(
+            f"{found[0]} stands for nothing: --pool was given {len(paths)} of {number} times. "
+            "Add the pool; a poolset counts as one."
+        )
+    return paths[number - 1]
+
+
+def fill_script(script: str, *paths: str) -> str:
+    """Quotes each path to suit the quotes that its placeholder stands in, if any."""
     open_quotes = [""]
     pieces = []
     for token in _TOKEN.findall(script):
         inside = open_quotes[-1]
-        if token == PLACEHOLDER:
+        if found := PLACEHOLDER.fullmatch(token):
             quote = inside if inside in ("'", '"') else ""
             # Leave the user's quotes, write the path in our own, and go back in.
-            pieces.append(quote + shlex.quote(path) + quote)
+            pieces.append(quote + shlex.quote(_path_for(found, paths)) + quote)
             continue
         pieces.append(token)
         if inside == "'":
@@ -36,7 +52,7 @@ def fill_script(script: str, path: str) -> str:
     return "".join(pieces)
 
 
-def fill_arguments(arguments: Sequence[str], path: str) -> list[str]:
+def fill_arguments(arguments: Sequence[str], *paths: str) -> list[str]:
     """Arguments need no quoting, except the script that follows a shell's `-c`."""
     filled = []
     for number, argument in enumerate(arguments):
@@ -46,7 +62,9 @@ def fill_arguments(arguments: Sequence[str], path: str) -> list[str]:
             and any(Path(earlier).name in _SHELLS for earlier in arguments[:number])
         )
         filled.append(
-            fill_script(argument, path) if is_script else argument.replace(PLACEHOLDER, path)
+            fill_script(argument, *paths)
+            if is_script
+            else PLACEHOLDER.sub(lambda found: _path_for(found, paths), argument)
         )
     return filled
 

@@ -46,7 +46,7 @@ def note(text: str, *, style: str | None = None) -> None:
 
 def counted(number: int, noun: str) -> str:
     """`1 store`, `4,096 stores`."""
-    plural = "es" if noun.endswith(("s", "sh")) else "s"
+    plural = "es" if noun.endswith(("s", "sh", "ch")) else "s"
     return f"{number:,} {noun}{'' if number == 1 else plural}"
 
 

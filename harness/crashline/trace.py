@@ -58,15 +58,33 @@ def event_name(kind: int, flags: int) -> str:
     return _NAMES[kind][flags] if flags < len(_NAMES.get(kind, ())) else f"event {kind}"
 
 
+def offset_text(offset: int) -> str:
+    """Of an offset from the engine: `0x40`, or `0x40 of pool 2`."""
+    pool, within = divmod(offset, _engine.POOL_SPAN_BYTES)
+    return f"{within:#x}" + f" of pool {pool + 1}" * bool(pool)
+
+
 class PoolNames(BaseModel):
     path: str
     given: str
+    alias: str | None = None
+    poolset: NonNegativeInt | None = None
+
+
+class PoolSet(BaseModel):
+    path: str
+    given: str
+    text: str
 
 
 class TraceInfo(BaseModel):
     """The INFO chunk of spec/trace-format.md."""
 
     pools: list[PoolNames]
+    poolsets: list[PoolSet] = []
+    volatile: list[str] = []
+    schedule_seed: int | None = None
+    on_disk: bool = False
     workload: list[str] = []
     annotations: bool = False
     imported_from: str | None = None
@@ -78,8 +96,19 @@ class TraceInfo(BaseModel):
     def _is_consistent(self) -> "TraceInfo":
         if any(number >= len(self.frames) for stack in self.stacks for number in stack):
             raise ValueError("a stack names a frame that is not there")
-        if any(b"\0" in os.fsencode(pool.path + pool.given) for pool in self.pools):
+        files: list[PoolNames | PoolSet] = [*self.pools, *self.poolsets]
+        entries = [*self.volatile, *(pool.alias for pool in self.pools if pool.alias is not None)]
+        if any(
+            b"\0" in os.fsencode(text) for text in (*entries, *(f.path + f.given for f in files))
+        ):
             raise ValueError("a path has a NUL in it")
+        # What lies at these is removed, so none may lead out of its stand-in folder.
+        if any(
+            not text.startswith("/") or {"", ".", ".."} & {*text[1:].split("/")} for text in entries
+        ):
+            raise ValueError("a path is not absolute and plain")
+        if {pool.poolset for pool in self.pools} - {None} != set(range(len(self.poolsets))):
+            raise ValueError("the poolsets and their parts do not match")
         return self
 
     def set_stacks(self, stacks: list[Stack]) -> None:

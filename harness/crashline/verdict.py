@@ -107,6 +107,18 @@ def print_findings(report: Report) -> None:
     _print_places(report)
 
 
+def _print_schedules(report: Report) -> None:
+    say(
+        f"{counted(report.schedules or 0, 'schedule')} of {counted(report.threads or 0, 'thread')} "
+        f"that store, with {counted(report.switches or 0, 'switch')} in all. Exhaustive means "
+        "within each schedule; other interleavings were not tried."
+    )
+    if report.findings:
+        say(f"--schedules 1 --seed {report.schedule_seed} records the failing schedule again.")
+    elif not report.switches:
+        say("No second thread used the pool, so the schedules made no difference.", style="yellow")
+
+
 def print_report(report: Report) -> None:
     print_findings(report)
     if report.findings:
@@ -126,8 +138,11 @@ def print_report(report: Report) -> None:
         if report.operations
         else ", no operations marked"
     )
-    if (report.threads or 0) > 1:
+    if report.schedules:
+        _print_schedules(report)
+    elif (report.threads or 0) > 1:
         scope += f", the one recorded interleaving of {report.threads} threads"
+        scope += f" with {counted(report.switches or 0, 'switch')}; --schedules tries others"
     say(f"({scope}; runner: {report.runner}; {report.seconds:.1f} s)", style="dim")
     out_of_time = any("--time-limit" in warning for warning in report.warnings or [])
     if not (report.exhaustive or report.findings or out_of_time):

@@ -64,10 +64,16 @@ void bind_trace(nb::module_ &module)
                                                           : std::nullopt);
                          return sizes;
                      })
-        .def("write_image", [](const Trace &trace, const nb::bytes &id, const nb::bytes &path,
-                               const nb::bytes &label) {
-            Image image(text(path), text(label));
-            build_image(trace, text(id), image, python_heartbeat());
+        .def("write_images",
+             [](const Trace &trace, const nb::bytes &id, nb::handle paths, const nb::bytes &label) {
+                 Image image(texts(paths), text(label));
+                 if (image.pools().size() != trace.pools().size())
+                     throw nb::value_error("each pool needs one path");
+                 build_image(trace, text(id), image, python_heartbeat());
+                 return image.existing();
+             })
+        .def("write_image", [](nb::handle self, nb::handle id, nb::handle path, nb::handle label) {
+            self.attr("write_images")(id, nb::make_tuple(path), label);
         });
 
     nb::class_<EventReader>(module, "EventReader")
@@ -77,7 +83,7 @@ void bind_trace(nb::module_ &module)
             const Event *event = reader.next();
             if (!event)
                 throw nb::stop_iteration();
-            return nb::make_tuple(event->index, event->kind, event->flags, event->pool,
+            return nb::make_tuple(event->index, event->kind, event->flags, pool_of(event->offset),
                                   event->thread, reader.thread(event->thread).pid, event->stack,
                                   event->offset, to_bytes(text_of(event->payload)));
         });
@@ -90,20 +96,22 @@ void bind_recording(nb::module_ &module)
         .def_ro("stores", &Recording::Tally::stores)
         .def_ro("flushes", &Recording::Tally::flushes)
         .def_ro("fences", &Recording::Tally::fences)
+        .def_ro("stored_pools", &Recording::Tally::stored_pools)
         .def_ro("stacks_outside_operations", &Recording::Tally::stacks_outside_operations);
 
     nb::class_<Self>(module, "Recording")
         .def(
             "__init__",
-            [](Self *self, nb::handle pool, nb::handle trace, nb::handle trace_label,
-               nb::handle session, nb::handle image, nb::handle op_functions, bool annotations) {
-                const RecordingSettings settings{text(pool),    text(trace), text(trace_label),
+            [](Self *self, nb::handle pools, nb::handle trace, nb::handle trace_label,
+               nb::handle session, nb::handle image, nb::handle op_functions, bool annotations,
+               bool on_disk, std::optional<uint64_t> schedule_seed) {
+                const RecordingSettings settings{texts(pools),  text(trace), text(trace_label),
                                                  text(session), text(image), texts(op_functions),
-                                                 annotations};
+                                                 annotations,   on_disk,     schedule_seed};
                 new (self) Self{std::make_unique<Recording>(settings, python_heartbeat())};
             },
-            "pool"_a, "trace"_a, "trace_label"_a, "session"_a, "image"_a, "op_functions"_a,
-            "annotations"_a)
+            "pools"_a, "trace"_a, "trace_label"_a, "session"_a, "image"_a, "op_functions"_a,
+            "annotations"_a, "on_disk"_a = false, "schedule_seed"_a = nb::none())
         .def(
             "collect", [](Self &self, int fd, double seconds) { self->collect(fd, seconds); },
             Unlocked())
@@ -116,6 +124,13 @@ void bind_recording(nb::module_ &module)
         .def("finish", [](Self &self, const nb::bytes &info) { self->finish(text(info)); })
         .def("stacks", [](Self &self) { return stacks_of(self->stacks()); })
         .def("op_functions_entered", [](Self &self) { return self->op_functions_entered(); })
+        .def("side_files",
+             [](Self &self) {
+                 nb::list paths;
+                 for (const std::string &path : self->side_files())
+                     paths.append(to_bytes(path));
+                 return paths;
+             })
         .def("tally", [](Self &self) { return self->tally(); })
         .def("close", [](Self &self) { self.native.reset(); });
 }
@@ -172,10 +187,14 @@ OracleSettings oracle_settings(nb::handle given)
     OracleSettings settings{.stdin_path = text(given.attr("stdin")),
                             .timeout_seconds = nb::cast<double>(given.attr("timeout")),
                             .time_limit_seconds = nb::cast<double>(given.attr("time_limit")),
-                            .records_recovery = nb::cast<bool>(given.attr("records_recovery"))};
+                            .records_recovery = nb::cast<bool>(given.attr("records_recovery")),
+                            .on_disk = nb::cast<bool>(given.attr("on_disk"))};
     for (const nb::handle seat : nb::object(given.attr("seats"))) {
-        Seat &ours = settings.seats.emplace_back(
-            text(seat.attr("folder")), text(seat.attr("image")), text(seat.attr("session")));
+        Seat &ours =
+            settings.seats.emplace_back(text(seat.attr("folder")), texts(seat.attr("images")),
+                                        text(seat.attr("session")), texts(seat.attr("volatile")));
+        for (const nb::handle pair : nb::object(seat.attr("shown_paths")))
+            ours.shown_paths.emplace_back(text(pair[0]), text(pair[1]));
         for (const nb::handle command : nb::object(seat.attr("native")))
             ours.native.push_back(texts(command));
         for (const nb::handle command : nb::object(seat.attr("tracked")))
@@ -230,6 +249,8 @@ nb::dict summary_of(Replay &replay)
     summary["out_of_time"] = oracle.stop() == Stop::TIME_LIMIT;
     summary["too_many_hangs"] = oracle.stop() == Stop::HANGS;
     summary["threads"] = replay.survey().storing_threads.size();
+    summary["switches"] = replay.survey().switches;
+    summary["unopened_pools"] = replay.survey().stored_pools & ~oracle.totals().opened;
     summary["operations"] = replay.survey().operations;
     summary["unfinished_operations"] = replay.survey().unfinished_operations;
     summary["has_formed"] = replay.has_formed();
@@ -272,10 +293,10 @@ void bind_replay(nb::module_ &module)
         .def("track_reads", [](Self &self, double seconds) { self->oracle().track_reads(seconds); })
         .def(
             "search",
-            [](Self &self, bool caches_survive, bool tears_by_line, uint64_t max_states,
-               uint64_t seed, unsigned depth, const std::string &scopes, const nb::object &accepts,
-               bool blames, uint64_t part, uint64_t parts) {
-                const SearchSettings settings{{caches_survive, tears_by_line},
+            [](Self &self, bool caches_survive, bool tears_by_line, bool on_disk,
+               uint64_t max_states, uint64_t seed, unsigned depth, const std::string &scopes,
+               const nb::object &accepts, bool blames, uint64_t part, uint64_t parts) {
+                const SearchSettings settings{{caches_survive, tears_by_line, on_disk},
                                               max_states,
                                               seed,
                                               depth,
@@ -287,8 +308,8 @@ void bind_replay(nb::module_ &module)
                 const nb::gil_scoped_release unlocked;
                 self->search(settings);
             },
-            "caches_survive"_a, "tears_by_line"_a, "max_states"_a, "seed"_a, "depth"_a, "scopes"_a,
-            "accepts"_a.none(), "blames"_a, "part"_a, "parts"_a)
+            "caches_survive"_a, "tears_by_line"_a, "on_disk"_a, "max_states"_a, "seed"_a, "depth"_a,
+            "scopes"_a, "accepts"_a.none(), "blames"_a, "part"_a, "parts"_a)
         .def("final_id", [](Self &self) { return self->final_id(); })
         .def("summary", [](Self &self) { return summary_of(*self.operator->()); })
         .def("causes", [](Self &self) { return self->blame().causes(); })
@@ -311,6 +332,8 @@ NB_MODULE(_engine, module)
     });
     module.attr("VALGRIND_VERSION") = BUILT_FOR_VALGRIND;
     module.attr("HUNG") = HUNG;
+    module.attr("POOL_SPAN_BYTES") = POOL_SPAN_BYTES;
+    module.attr("POOLS_MAX") = static_cast<int>(CL_POOLS_MAX);
     bind_trace(module);
     bind_pmemcheck(module);
     bind_recording(module);

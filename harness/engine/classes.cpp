@@ -40,13 +40,13 @@ const Classes::Set *Classes::split(const Set *set, size_t line, Read read, Narro
     }
 
     const std::vector<Option> &options = point_.lines[line]->options();
+    const size_t word = read.word & (options[0].content.words() - 1);
     std::vector<uint32_t> all(found == lines.end() ? options.size() : 0);
     std::iota(all.begin(), all.end(), 0);
     std::vector<std::vector<uint32_t>> parts;
     std::unordered_map<uint64_t, size_t> part_of_value;
     for (const uint32_t option : found == lines.end() ? all : found->second->options) {
-        const uint64_t value =
-            options[option].content[read.word % LINE_WORDS] & byte_mask(read.bytes);
+        const uint64_t value = options[option].content[word] & byte_mask(read.bytes);
         const auto [part, is_new] = part_of_value.try_emplace(value, parts.size());
         if (is_new)
             parts.emplace_back();
@@ -68,7 +68,7 @@ void Classes::settle(const Set *set, const std::vector<Read> *reads)
                 set = split(set, line, read, lines);
     } else {
         for (size_t line = 0; line < point_.lines.size(); line++)
-            for (uint64_t word = 0; word < LINE_WORDS; word++)
+            for (uint64_t word = 0; word < point_.lines[line]->line().durable.words(); word++)
                 set = split(set, line, {word, 0xff}, lines);
     }
 

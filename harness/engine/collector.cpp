@@ -59,10 +59,16 @@ std::vector<RawFrame> StackTable::stack(uint32_t number) const
     return frames;
 }
 
-Session::Session(const std::string &path, uint32_t mode, uint64_t tracked_bytes)
+Session::Session(const std::string &path, uint32_t mode, const std::vector<uint64_t> &tracked_bytes)
     : file_(path, O_RDWR | O_CREAT | O_TRUNC, "a scratch file")
 {
-    const uint64_t pages = (tracked_bytes + PAGE_BYTES - 1) / PAGE_BYTES;
+    std::vector<cl_pool> pools;
+    uint64_t pages = 0;
+    for (const uint64_t size : tracked_bytes) {
+        pools.push_back(
+            {.table_start = pages, .table_pages = (size + PAGE_BYTES - 1) / PAGE_BYTES});
+        pages += pools.back().table_pages;
+    }
     uint64_t bytes = sizeof(cl_session);
     if (mode & CL_MODE_TRACK)
         bytes += sizeof(cl_tracking) + pages * sizeof(uint32_t);
@@ -72,7 +78,7 @@ Session::Session(const std::string &path, uint32_t mode, uint64_t tracked_bytes)
             mode & CL_MODE_RECORD ? sizeof(cl_session) : offsetof(cl_session, ring));
     (*this)->mode = mode;
     (*this)->engine_pid = getpid();
-    (*this)->table_pages = pages;
+    std::ranges::copy(pools, (*this)->pools);
 }
 
 void Session::reserve(const void *start, uint64_t bytes) const
@@ -83,16 +89,23 @@ void Session::reserve(const void *start, uint64_t bytes) const
         fail_with_errno("write " + file_.label());
 }
 
-void Session::follow(const std::string &pool_path) const
+void Session::follow(const std::vector<std::string> &pool_paths) const
 {
-    if (pool_path.size() >= CL_PATH_BYTES)
-        throw Error("the pool's path is too long. Use a shorter one.");
-    std::memcpy((*this)->pool_path, pool_path.c_str(), pool_path.size() + 1);
-    struct stat status{};
-    (*this)->pool_exists = stat(pool_path.c_str(), &status) == 0;
-    (*this)->pool_device = status.st_dev;
-    (*this)->pool_inode = status.st_ino;
-    (*this)->pool_bytes = size_of(status);
+    if (pool_paths.size() > CL_POOLS_MAX)
+        throw Error("there are more than 64 pools, which is the limit. Use fewer files.");
+    cl_session &session = *operator->();
+    session.pool_count = 0;
+    for (const std::string &path : pool_paths) {
+        if (path.size() >= CL_PATH_BYTES)
+            throw Error("the pool's path is too long. Use a shorter one.");
+        std::memcpy(session.pool_paths[session.pool_count], path.c_str(), path.size() + 1);
+        cl_pool &pool = session.pools[session.pool_count++];
+        struct stat status{};
+        pool.exists = stat(path.c_str(), &status) == 0;
+        pool.device = status.st_dev;
+        pool.inode = status.st_ino;
+        pool.bytes = size_of(status);
+    }
 }
 
 void Session::restart(bool recording) const
@@ -149,6 +162,8 @@ void Collector::take(const cl_record &record, Bytes payload)
         switch_thread(record.offset);
     } else if (record.kind == CL_THREAD_END) {
         thread_numbers_.erase(thread_id_);
+    } else if (record.kind == CL_SIDE_FILE) {
+        side_files_.emplace(text_of(payload));
     } else if (record.kind == CL_STACK) {
         stack_numbers_.resize(std::max<size_t>(stack_numbers_.size(), record.stack + 1));
         stack_numbers_[record.stack] = stacks_.number_of(text_of(payload));
@@ -176,15 +191,17 @@ void Collector::recover_from_death()
     drain();
     const cl_intent intent = std::exchange(session_->intent, {});
     if (intent.bytes > 0 && !(session_->mode & CL_MODE_REGISTERED)) {
-        const File pool(session_->pool_path, O_RDONLY, "the pool");
+        const size_t number = pool_of(intent.offset);
+        const File pool(session_->pool_paths[number], O_RDONLY, "the pool");
         switch_thread(intent.thread);
         std::vector<uint8_t> bytes(CL_PAYLOAD_MAX_BYTES);
         cl_record record{CL_STORE, static_cast<uint8_t>(intent.flags), 0, intent.stack,
                          intent.offset};
-        const uint64_t end = std::min(intent.offset + intent.bytes, session_->pool_bytes);
+        const uint64_t end = std::min(intent.offset + intent.bytes,
+                                      pool_start(number) + session_->pools[number].bytes);
         for (; record.offset < end; record.offset += bytes.size()) {
             bytes.resize(std::min(bytes.size(), end - record.offset));
-            if (pool.read_at(record.offset, bytes) < bytes.size())
+            if (pool.read_at(within_pool(record.offset), bytes) < bytes.size())
                 break;
             take(record, bytes);
             record.flags |= CL_STORE_JOINED;

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 #include <unordered_map>
 
 #include "trace.hpp"
@@ -32,8 +33,9 @@ private:
 class Session
 {
 public:
-    // With `tracked_bytes`, there is room to track reads of a pool of that size.
-    Session(const std::string &path, uint32_t mode, uint64_t tracked_bytes = 0);
+    // With `tracked_bytes`, there is room to track reads of pools of those sizes.
+    Session(const std::string &path, uint32_t mode,
+            const std::vector<uint64_t> &tracked_bytes = {});
 
     cl_session *operator->() const { return reinterpret_cast<cl_session *>(memory_.data()); }
     [[nodiscard]] cl_tracking &tracking() const
@@ -42,8 +44,8 @@ public:
     }
     // Makes sure that the disk has room for that part of the session.
     void reserve(const void *start, uint64_t bytes) const;
-    // Tells the tool which file the pool is now.
-    void follow(const std::string &pool_path) const;
+    // Tells the tool which files the pools are now.
+    void follow(const std::vector<std::string> &pool_paths) const;
     // Makes ready for a run. No process may be logging.
     void restart(bool recording) const;
     // What the tool could not follow, or nothing.
@@ -66,6 +68,8 @@ public:
     uint64_t drain();
     // Frees the lock if its holder has died, logging the store that it was making.
     void recover_from_death();
+    // The other files that were mapped shared and writable.
+    [[nodiscard]] const std::set<std::string> &side_files() const { return side_files_; }
 
 private:
     void take(const cl_record &record, Bytes payload);
@@ -77,6 +81,7 @@ private:
     std::vector<uint8_t> buffer_;
     std::vector<uint32_t> stack_numbers_; // by the tool's number
     std::unordered_map<uint64_t, uint32_t> thread_numbers_;
+    std::set<std::string> side_files_;
     uint64_t thread_id_ = 0;
     uint32_t thread_ = 0;
     uint32_t thread_count_ = 0;

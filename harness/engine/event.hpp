@@ -1,6 +1,7 @@
 // One thing that the workload did. spec/trace-format.md defines the kinds and their fields.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
@@ -15,10 +16,38 @@ constexpr uint64_t LINE_BYTES = 64;
 constexpr uint64_t PAGE_BYTES = CL_PAGE_BYTES;
 constexpr uint64_t POOL_MAX_BYTES = 1ULL << 40;
 
+// Within the engine an offset includes the start of its pool, so that the rules, the search and the
+// ids need not know how many pools there are. A resize has its pool's new end as its offset.
+constexpr uint64_t POOL_SPAN_BYTES = CL_POOL_SPAN_BYTES;
+constexpr uint64_t OFFSETS_END = CL_POOLS_MAX * POOL_SPAN_BYTES;
+
+constexpr size_t pool_of(uint64_t offset)
+{
+    return offset / POOL_SPAN_BYTES;
+}
+
+constexpr uint64_t within_pool(uint64_t offset)
+{
+    return offset % POOL_SPAN_BYTES;
+}
+
+constexpr uint64_t pool_start(size_t pool)
+{
+    return pool * POOL_SPAN_BYTES;
+}
+
+// A bit for each pool.
+using PoolSet = uint64_t;
+static_assert(CL_POOLS_MAX <= 64);
+
+constexpr PoolSet pool_bit(size_t pool)
+{
+    return 1ULL << pool;
+}
+
 struct Event {
     uint8_t kind = 0;
     uint8_t flags = 0;
-    uint32_t pool = 0;
     uint32_t thread = 0; // counted from 1
     uint32_t stack = 0;  // 0 if there is none
     uint64_t offset = 0;
@@ -30,6 +59,23 @@ struct Event {
         uint64_t word = 0;
         std::memcpy(&word, &payload[number * sizeof word], sizeof word);
         return word;
+    }
+    // Of a range whose length is the first word of the payload. It never reaches the next pool.
+    [[nodiscard]] uint64_t range_end() const
+    {
+        return offset + std::min(payload_word(0), POOL_SPAN_BYTES - within_pool(offset));
+    }
+    [[nodiscard]] bool has_offset() const
+    {
+        return kind != CL_FENCE && kind != CL_THREAD && kind != CL_MARKER && kind != CL_DEATH;
+    }
+    // Which pools exist after this event, given those that did before it.
+    [[nodiscard]] PoolSet leaves(PoolSet existing) const
+    {
+        if (kind != CL_RESIZE)
+            return existing;
+        const PoolSet ours = pool_bit(pool_of(offset));
+        return flags == CL_REMOVED ? existing & ~ours : existing | ours;
     }
     [[nodiscard]] bool continues_store() const
     {

@@ -23,13 +23,13 @@ bool is_zero(Bytes bytes)
     return bytes.empty() || (bytes[0] == 0 && same(bytes.subspan(1), bytes.data()));
 }
 
-Image::Image(const std::string &path, const std::string &label)
+PoolImage::PoolImage(const std::string &path, const std::string &label)
     : file_(path, O_RDWR | O_CREAT | O_TRUNC, label),
       present_(nullptr, POOL_MAX_BYTES / PAGE_BYTES / 8)
 {
 }
 
-void Image::resize(uint64_t bytes)
+void PoolImage::resize(uint64_t bytes)
 {
     if (bytes > POOL_MAX_BYTES)
         throw Error("the pool is larger than 1 TiB, which is the limit. Use a smaller one.");
@@ -45,13 +45,13 @@ void Image::resize(uint64_t bytes)
     });
 }
 
-Bytes Image::page_bytes(uint64_t page) const
+Bytes PoolImage::page_bytes(uint64_t page) const
 {
     const uint8_t *start = has_page(page) ? memory_.data() + page * PAGE_BYTES : ZERO_PAGE.data();
     return {start, std::min(PAGE_BYTES, size_ - page * PAGE_BYTES)};
 }
 
-void Image::mark_present(uint64_t page)
+void PoolImage::mark_present(uint64_t page)
 {
     if (!has_page(page)) {
         present_.data()[page / 8] |= 1U << page % 8;
@@ -59,14 +59,14 @@ void Image::mark_present(uint64_t page)
     }
 }
 
-void Image::allocate(uint64_t page, Bytes contents)
+void PoolImage::allocate(uint64_t page, Bytes contents)
 {
     file_.write_at(page * PAGE_BYTES, contents);
     system_writes_++;
     mark_present(page);
 }
 
-void Image::write(uint64_t offset, Bytes bytes)
+void PoolImage::write(uint64_t offset, Bytes bytes)
 {
     if (offset > size_ || bytes.size() > size_ - offset)
         throw std::logic_error("a write past the end of the image");
@@ -86,21 +86,23 @@ void Image::write(uint64_t offset, Bytes bytes)
     }
 }
 
-Content Image::line(uint64_t offset) const
+Content PoolImage::line(uint64_t offset) const
 {
     Content content{};
-    if (has_page(offset / PAGE_BYTES))
+    if (offset < size_ && has_page(offset / PAGE_BYTES))
         std::memcpy(content.data(), memory_.data() + offset, std::min(LINE_BYTES, size_ - offset));
     return content;
 }
 
-void Image::put(const Patch &patch)
+// The last sector may have lines past the end.
+void PoolImage::put(uint64_t offset, const Content &content)
 {
-    write(patch.offset, {reinterpret_cast<const uint8_t *>(patch.content.data()),
-                         std::min(LINE_BYTES, size_ - patch.offset)});
+    if (offset < size_)
+        write(offset, {reinterpret_cast<const uint8_t *>(content.data()),
+                       std::min(LINE_BYTES, size_ - offset)});
 }
 
-void Image::become(const Image &model)
+void PoolImage::become(const PoolImage &model)
 {
     if (size_ != model.size_ || file_.size() != model.size_)
         resize(model.size_);
@@ -122,7 +124,8 @@ void Image::become(const Image &model)
             allocate(page, model.page_bytes(page));
 }
 
-std::optional<uint64_t> Image::first_difference(const File &other, const Heartbeat &heartbeat) const
+std::optional<uint64_t> PoolImage::first_difference(const File &other,
+                                                    const Heartbeat &heartbeat) const
 {
     std::vector<uint64_t> pages = pages_;
     for (const Extent &extent : other.extents())
@@ -142,6 +145,43 @@ std::optional<uint64_t> Image::first_difference(const File &other, const Heartbe
         }
     }
     return std::nullopt;
+}
+
+Image::Image(const std::vector<std::string> &paths, const std::string &label)
+{
+    for (const std::string &path : paths)
+        pools_.emplace_back(path, label);
+}
+
+Image::Image(const std::string &path, size_t pools, const std::string &label)
+{
+    for (size_t pool = 0; pool < pools; pool++)
+        pools_.emplace_back(path + "-" + std::to_string(pool + 1), label);
+}
+
+uint64_t Image::system_writes() const
+{
+    uint64_t sum = 0;
+    for (const PoolImage &pool : pools_)
+        sum += pool.system_writes();
+    return sum;
+}
+
+void Image::apply(const Event &event)
+{
+    if (event.kind == CL_STORE) {
+        write(event.offset, event.payload);
+    } else if (event.kind == CL_RESIZE) {
+        pools_[pool_of(event.offset)].resize(within_pool(event.offset));
+        existing_ = event.leaves(existing_);
+    }
+}
+
+void Image::become(const Image &model)
+{
+    for (size_t pool = 0; pool < pools_.size(); pool++)
+        pools_[pool].become(model.pools_[pool]);
+    existing_ = model.existing_;
 }
 
 } // namespace crashline

@@ -1,4 +1,4 @@
-// A pool's contents in a sparse scratch file, or on a DAX device.
+// The pools' contents, each in a sparse scratch file or on a DAX device.
 #pragma once
 
 #include <array>
@@ -21,10 +21,10 @@ bool is_zero(Bytes bytes);
 
 // Every cost is in proportion to the data and not to the size. A page is allocated by a system call
 // before it is first stored to, so that a full disk is an Error and not a SIGBUS.
-class Image
+class PoolImage
 {
 public:
-    Image(const std::string &path, const std::string &label);
+    PoolImage(const std::string &path, const std::string &label);
 
     [[nodiscard]] const File &file() const { return file_; }
     [[nodiscard]] uint64_t size() const { return size_; }
@@ -41,10 +41,10 @@ public:
             std::memcpy(&value, memory_.data() + offset, sizeof value);
         return value;
     }
-    void put(const Patch &patch);
+    void put(uint64_t offset, const Content &content);
 
     // Makes this image equal to `model`, whatever another process has done to the file.
-    void become(const Image &model);
+    void become(const PoolImage &model);
     // The first offset at which `other`, a file of the same size, differs.
     [[nodiscard]] std::optional<uint64_t> first_difference(const File &other,
                                                            const Heartbeat &heartbeat) const;
@@ -65,6 +65,46 @@ private:
     Mapping memory_;
     Mapping present_; // a bit for each of `pages_`
     std::vector<uint64_t> pages_;
+};
+
+// All pools, by offsets that include their pool's start.
+class Image
+{
+public:
+    Image(const std::vector<std::string> &paths, const std::string &label);
+    // In scratch files whose names begin with `path`.
+    Image(const std::string &path, size_t pools, const std::string &label);
+
+    [[nodiscard]] std::span<PoolImage> pools() { return pools_; }
+    [[nodiscard]] std::span<const PoolImage> pools() const { return pools_; }
+    [[nodiscard]] uint64_t system_writes() const;
+    // The files of the others are there all the same, and empty.
+    [[nodiscard]] PoolSet existing() const { return existing_; }
+    void set_existing(PoolSet pools) { existing_ = pools; }
+
+    // Applies a store or a change of size, as if nothing were ever lost.
+    void apply(const Event &event);
+    void write(uint64_t offset, Bytes bytes)
+    {
+        pools_[pool_of(offset)].write(within_pool(offset), bytes);
+    }
+    [[nodiscard]] Content line(uint64_t offset) const
+    {
+        return pools_[pool_of(offset)].line(within_pool(offset));
+    }
+    [[nodiscard]] uint64_t word(uint64_t offset) const
+    {
+        return pools_[pool_of(offset)].word(within_pool(offset));
+    }
+    void put(const Patch &patch)
+    {
+        pools_[pool_of(patch.offset)].put(within_pool(patch.offset), patch.content);
+    }
+    void become(const Image &model);
+
+private:
+    std::vector<PoolImage> pools_;
+    PoolSet existing_ = 0;
 };
 
 } // namespace crashline

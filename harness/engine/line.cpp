@@ -19,7 +19,7 @@ void overlay(const Piece &piece, uint64_t &word)
 template <class PieceAt, class MarkAt>
 void spread(PieceAt piece, const PieceAt &end, MarkAt mark, bool tears_by_line)
 {
-    unsigned words = 0;
+    uint64_t words = 0;
     bool ordinary = false;
     while (piece != end) {
         const auto size =
@@ -33,7 +33,7 @@ void spread(PieceAt piece, const PieceAt &end, MarkAt mark, bool tears_by_line)
         }
         for (auto i = 0; i < size; i++) {
             mark[i] = mark[i] || (any && is_ordinary && tears_by_line);
-            words |= static_cast<unsigned>(mark[i]) << piece[i].word;
+            words |= static_cast<uint64_t>(mark[i]) << piece[i].word;
         }
         ordinary = ordinary || (any && is_ordinary);
         piece += size;
@@ -66,9 +66,12 @@ public:
     }
 
 private:
-    uint32_t &find(const Content &content)
+    uint32_t &find(const Block &content)
     {
-        for (size_t at = XXH3_64bits(&content, sizeof content);; at++) {
+        size_t at = XXH3_64bits(&content.first, LINE_BYTES);
+        if (!content.rest.empty())
+            at ^= XXH3_64bits(content.rest.data(), content.rest.size() * LINE_BYTES);
+        for (;; at++) {
             uint32_t &slot = slots_[at & (slots_.size() - 1)];
             if (slot == 0 || options_[slot - 1].content == content)
                 return slot;
@@ -152,7 +155,7 @@ private:
         }
         return std::ranges::all_of(cuts_[word], [&](uint32_t cut) {
             option.cut[word] = cut;
-            option.content[word] = steps_[word][cut].value;
+            option.content.first[word] = steps_[word][cut].value;
             return list_box(word + 1, option);
         });
     }
@@ -165,7 +168,33 @@ private:
     uint32_t partial_ = 0;
 };
 
+// P12: a sector holds a prefix of its stores. Returns false if it stopped at the limit.
+bool list_prefixes(const Line &sector, const Option &everything, std::vector<Option> &options)
+{
+    OptionSet set(options);
+    set.add(everything);
+    Option option{sector.durable, {}};
+    const Piece *previous = nullptr;
+    for (const Piece &piece : sector.pieces) {
+        if (!previous || previous->store != piece.store)
+            set.add(option);
+        if (options.size() >= LINE_OPTIONS_MAX / sector.durable.lines())
+            return false;
+        overlay(piece, option.content[piece.word]);
+        option.cut[0]++;
+        previous = &piece;
+    }
+    return true;
+}
+
 } // namespace
+
+Hash Block::hash_at(uint64_t offset) const
+{
+    Hash sum = 0;
+    each_patch(offset, [&](const Patch &patch) { sum += hash_of(patch.offset, patch.content); });
+    return sum;
+}
 
 void Line::mark_earlier(Marks &marks) const
 {
@@ -183,7 +212,7 @@ Option Line::keeping(const Marks &kept) const
     for (size_t i = 0; i < pieces.size(); i++) {
         if (kept[i]) {
             overlay(pieces[i], option.content[pieces[i].word]);
-            option.cut[pieces[i].word]++;
+            option.cut[count_of(pieces[i])]++;
         }
     }
     return option;
@@ -194,7 +223,7 @@ Marks Line::kept_by(const Cut &cut) const
     Marks kept(pieces.size());
     Cut seen{};
     for (size_t i = 0; i < pieces.size(); i++)
-        kept[i] = seen[pieces[i].word]++ < cut[pieces[i].word];
+        kept[i] = seen[count_of(pieces[i])]++ < cut[count_of(pieces[i])];
     return kept;
 }
 
@@ -211,8 +240,8 @@ void Line::settle(Marks &marks)
 
 UndecidedLine::UndecidedLine(Line line, bool keep_options)
     : line_(std::move(line)), everything_(line_.keeping(Marks(line_.pieces.size(), 1))),
-      hash_of_everything_(hash_of(line_.offset, everything_.content)),
-      hash_of_nothing_(hash_of(line_.offset, line_.durable))
+      hash_of_everything_(everything_.content.hash_at(line_.offset)),
+      hash_of_nothing_(line_.durable.hash_at(line_.offset))
 {
     complete_ = list_options();
     count_ = options_.size();
@@ -224,6 +253,8 @@ UndecidedLine::UndecidedLine(Line line, bool keep_options)
 
 bool UndecidedLine::list_options() const
 {
+    if (line_.is_sector())
+        return list_prefixes(line_, everything_, options_);
     return Boxes(line_, options_).list(everything_);
 }
 

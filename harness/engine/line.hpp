@@ -1,4 +1,5 @@
-// What one cache line may hold after a crash: P2, P3 and P7 of spec/persistency.md.
+// What one cache line may hold after a crash: P2, P3 and P7 of spec/persistency.md. Under P12 a
+// Line is a sector.
 #pragma once
 
 #include <memory>
@@ -9,6 +10,7 @@ namespace crashline
 {
 
 constexpr size_t LINE_WORDS = LINE_BYTES / WORD_BYTES;
+constexpr uint64_t SECTOR_BYTES = 512;
 // Past this many contents of one line the rest are left out, and the search is not exhaustive.
 constexpr size_t LINE_OPTIONS_MAX = 1 << 20;
 
@@ -34,20 +36,50 @@ struct Piece {
 // A flag for each piece of a line.
 using Marks = std::vector<uint8_t>;
 
-// The pieces of one word persist in order, so a count for each word says which have.
+// The contents of one line, or of a sector's several.
+struct Block {
+    Content first{};
+    std::vector<Content> rest;
+
+    [[nodiscard]] size_t lines() const { return 1 + rest.size(); }
+    [[nodiscard]] size_t words() const { return lines() * LINE_WORDS; }
+    [[nodiscard]] uint64_t operator[](size_t word) const
+    {
+        return word < LINE_WORDS ? first[word] : rest[word / LINE_WORDS - 1][word % LINE_WORDS];
+    }
+    uint64_t &operator[](size_t word)
+    {
+        return word < LINE_WORDS ? first[word] : rest[word / LINE_WORDS - 1][word % LINE_WORDS];
+    }
+    bool operator==(const Block &) const = default;
+
+    template <class Put> void each_patch(uint64_t offset, const Put &put) const
+    {
+        put(Patch{offset, first});
+        for (const Content &content : rest)
+            put(Patch{offset += LINE_BYTES, content});
+    }
+    [[nodiscard]] Hash hash_at(uint64_t offset) const;
+};
+
+// The pieces of one word persist in order, so a count for each word says which have. All of a
+// sector's do, so it uses only the first count.
 using Cut = std::array<uint32_t, LINE_WORDS>;
 
 struct Option {
-    Content content;
+    Block content;
     Cut cut; // the largest one that gives this content
 };
 
 // A line's durable contents, and the pieces stored to it since, in order.
 struct Line {
     uint64_t offset = 0;
-    Content durable{};
+    Block durable;
     std::vector<Piece> pieces;
     bool tears_by_line = false;
+
+    [[nodiscard]] bool is_sector() const { return !durable.rest.empty(); }
+    [[nodiscard]] size_t count_of(const Piece &piece) const { return is_sector() ? 0 : piece.word; }
 
     // Also marks all that must persist before a marked piece.
     void mark_earlier(Marks &marks) const;

@@ -85,7 +85,7 @@ void Linter::take(const Event &event, ThreadInfo thread)
     } else if (event.kind == CL_FENCE && !settings_.ignores_instructions) {
         fence(event, ours);
     } else if (event.kind == CL_SYNC) { // P8
-        forget(event.offset, event.offset + event.payload_word(0));
+        forget(event.offset, end_of(event));
     } else if (event.kind == CL_RESIZE) {
         resize(event);
     } else if (event.kind == CL_ANNOTATION) {
@@ -95,6 +95,12 @@ void Linter::take(const Event &event, ThreadInfo thread)
     } else if ((event.kind == CL_MESSAGE || event.kind == CL_REPORT_NOW) && settings_.on_request) {
         settings_.on_request(event);
     }
+}
+
+// Without pools, a range may be as long as one of the recorder's spans.
+uint64_t Linter::end_of(const Event &event) const
+{
+    return settings_.as_pmemcheck ? event.offset + event.payload_word(0) : event.range_end();
 }
 
 Linter::Line *Linter::find(uint64_t offset)
@@ -301,11 +307,12 @@ void Linter::forget(uint64_t start, uint64_t end)
 void Linter::resize(const Event &event) // P11
 {
     // A test that removes its pool when it is done must not thereby pass.
+    const uint64_t end = pool_start(pool_of(event.offset) + 1);
     if (event.flags == CL_REMOVED) {
-        add_pending(ledger_, {});
-        ignored_ = {};
+        add_pending(ledger_, {}, event.offset, end);
+        ignored_.remove(event.offset, end);
     }
-    forget(event.offset, POOL_MAX_BYTES);
+    forget(event.offset, end);
 }
 
 void Linter::annotation(const Event &event, Thread &thread, uint32_t pid)
@@ -313,7 +320,7 @@ void Linter::annotation(const Event &event, Thread &thread, uint32_t pid)
     const bool is_claim = event.flags >= CL_CLAIMED_FLUSH && settings_.as_pmemcheck;
     if (event.flags > CL_TX_IGNORE && !is_claim)
         return;
-    const uint64_t end = event.offset + event.payload_word(0);
+    const uint64_t end = end_of(event);
     if (event.flags == CL_REGISTERED)
         totals_.registrations++;
     else if (event.flags == CL_VOLATILE)
@@ -347,7 +354,7 @@ void Linter::transaction(const Event &event, Thread &thread, TransactionId id)
     if (found == transactions_.end()) // begun before a fork, and so the parent's
         return;
     Transaction &ours = found->second;
-    const uint64_t end = event.offset + event.payload_word(0);
+    const uint64_t end = end_of(event);
     if (event.flags == CL_TX_BEGIN || event.flags == CL_TX_JOIN) {
         ours.nesting += event.flags == CL_TX_BEGIN;
         std::erase(thread.transactions, id);
@@ -398,7 +405,8 @@ void Linter::check_transactions(const Event &event, const Thread &thread)
     }
 }
 
-void Linter::add_pending(Ledger &ledger, const std::vector<uint32_t> &places) const
+void Linter::add_pending(Ledger &ledger, const std::vector<uint32_t> &places, uint64_t start,
+                         uint64_t end) const
 {
     const auto place = [&](uint32_t stack) {
         return stack < places.size() ? places[stack] : stack;
@@ -406,7 +414,8 @@ void Linter::add_pending(Ledger &ledger, const std::vector<uint32_t> &places) co
     std::vector<std::pair<uint64_t, const Line *>> lines;
     lines.reserve(lines_.size());
     for (const auto &[offset, line] : lines_)
-        lines.emplace_back(offset, &line);
+        if (offset >= start && offset < end)
+            lines.emplace_back(offset, &line);
     std::ranges::sort(lines);
 
     Note run{};
@@ -436,7 +445,7 @@ void Linter::add_pending(Ledger &ledger, const std::vector<uint32_t> &places) co
 Linter::Notes Linter::notes(const std::vector<uint32_t> &places) const
 {
     Ledger ledger = ledger_;
-    add_pending(ledger, places);
+    add_pending(ledger, places, 0, UINT64_MAX);
     for (const auto &[id, open] : transactions_)
         ledger.add({.fault = Fault::OPEN_TRANSACTION,
                     .stack = open.stack,

@@ -141,7 +141,9 @@ private:
     void annotation(const Event &event, Thread &thread, uint32_t pid);
     void transaction(const Event &event, Thread &thread, TransactionId id);
     void check_transactions(const Event &event, const Thread &thread);
-    void add_pending(Ledger &ledger, const std::vector<uint32_t> &places) const;
+    void add_pending(Ledger &ledger, const std::vector<uint32_t> &places, uint64_t start,
+                     uint64_t end) const;
+    [[nodiscard]] uint64_t end_of(const Event &event) const;
     void note(const Note &note) { ledger_.add(note, settings_.listed_max); }
     Line *find(uint64_t offset);
     Line &find_or_add(uint64_t offset);

@@ -17,13 +17,15 @@ constexpr size_t LINES_WITH_OPTIONS_MAX = 1024;
 } // namespace
 
 Model::Model(Rules rules, Memory &memory, Sink sink)
-    : rules_(rules), memory_(memory), sink_(std::move(sink))
+    : rules_(rules), line_bytes_(rules.on_disk ? SECTOR_BYTES : LINE_BYTES), memory_(memory),
+      sink_(std::move(sink))
 {
 }
 
 void Model::apply(const Event &event)
 {
-    if (event.kind >= FIRST_OPTIONAL_KIND)
+    if (event.kind >= FIRST_OPTIONAL_KIND ||
+        (rules_.on_disk && event.kind != CL_STORE && event.kind != CL_SYNC))
         return;
     if (!event.continues_store())
         complete_store(event.index);
@@ -49,17 +51,27 @@ void Model::crash_before(const Moment &moment)
     report(moment, moment.index);
 }
 
+Line Model::line_at(uint64_t offset) const
+{
+    Line line{offset, {memory_.line(offset)}, {}, rules_.tears_by_line || rules_.on_disk};
+    for (uint64_t done = LINE_BYTES; done < line_bytes_; done += LINE_BYTES)
+        line.durable.rest.push_back(memory_.line(offset + done));
+    return line;
+}
+
 void Model::add_store(const Event &event)
 {
     const uint64_t store = numbers_.of(event);
     stores_++;
     each_line(event, [&](uint64_t offset) {
-        const auto [found, is_new] = pending_.try_emplace(offset);
+        const auto [found, is_new] = pending_.try_emplace(offset & ~(line_bytes_ - 1));
         Pending &pending = found->second;
         if (is_new)
-            pending.line = {offset, memory_.line(offset), {}, rules_.tears_by_line};
-        add_pieces(event, store, pending.line);
+            pending.line = line_at(found->first);
+        add_pieces(event, store, offset, pending.line);
         note_change(pending);
+        if (rules_.on_disk)
+            return;
         if (event.flags & CL_STORE_NON_TEMPORAL) { // P7
             std::vector<Promise> &promises = promises_[event.thread];
             if (promises.empty() || promises.back().offset != offset)
@@ -75,13 +87,15 @@ void Model::add_store(const Event &event)
                     "limit. Move bulk loading into --setup, or use a smaller workload.");
 }
 
-void Model::add_pieces(const Event &event, uint64_t store, Line &line)
+// `offset` is that of the line, or of one of the sector's.
+void Model::add_pieces(const Event &event, uint64_t store, uint64_t offset, Line &line)
 {
     Content values{};
-    overlay_store(event, line.offset, values);
-    const uint64_t covered = bytes_in_line(event, line.offset);
-    for (uint64_t word = 0; word < LINE_WORDS; word++) {
-        const auto bytes = static_cast<uint8_t>(covered >> word * WORD_BYTES);
+    overlay_store(event, offset, values);
+    const uint64_t covered = bytes_in_line(event, offset);
+    for (uint64_t i = 0; i < LINE_WORDS; i++) {
+        const uint64_t word = (offset - line.offset) / WORD_BYTES + i;
+        const auto bytes = static_cast<uint8_t>(covered >> i * WORD_BYTES);
         if (bytes == 0)
             continue;
         // A masked store may come in several events for one word, which is still atomic (P3).
@@ -89,13 +103,13 @@ void Model::add_pieces(const Event &event, uint64_t store, Line &line)
         while (same != line.pieces.rend() && same->store == store && same->word != word)
             ++same;
         if (same != line.pieces.rend() && same->store == store) {
-            same->value = (same->value & ~byte_mask(bytes)) | values[word];
+            same->value = (same->value & ~byte_mask(bytes)) | values[i];
             same->bytes |= bytes;
             continue;
         }
-        line.pieces.push_back({store, event.index, values[word], event.stack, event.thread,
+        line.pieces.push_back({store, event.index, values[i], event.stack, event.thread,
                                static_cast<uint8_t>(word), bytes,
-                               (event.flags & CL_STORE_NON_TEMPORAL) != 0});
+                               (event.flags & CL_STORE_NON_TEMPORAL) && !rules_.on_disk});
         pieces_++;
     }
 }
@@ -132,9 +146,9 @@ void Model::fence(const Event &event) // P6
 
 void Model::sync(const Event &event) // P8
 {
-    const uint64_t end = event.offset + event.payload_word(0);
+    const uint64_t end = event.range_end();
     Settling settling;
-    for (auto at = pending_.lower_bound(event.offset - event.offset % LINE_BYTES);
+    for (auto at = pending_.lower_bound(event.offset & ~(line_bytes_ - 1));
          at != pending_.end() && at->first < end; ++at) {
         const auto within = [&](const Piece &piece) {
             const uint64_t word = at->first + piece.word * WORD_BYTES;
@@ -182,16 +196,17 @@ void Model::settle(Settling &settling, const Moment &before, uint64_t events)
     }
 }
 
-void Model::truncate(uint64_t bytes)
+void Model::truncate(uint64_t end)
 {
-    const uint64_t last = bytes - bytes % LINE_BYTES;
-    const uint64_t inside = (1ULL << bytes % LINE_BYTES) - 1;
-    for (auto at = pending_.lower_bound(last); at != pending_.end();) {
+    for (auto at = pending_.lower_bound(end & ~(line_bytes_ - 1));
+         at != pending_.end() && pool_of(at->first) == pool_of(end);) {
         Line &line = at->second.line;
         const auto remaining = [&](size_t word) {
-            return static_cast<uint8_t>(at->first == last ? inside >> word * WORD_BYTES : 0);
+            const uint64_t start = line.offset + word * WORD_BYTES;
+            return static_cast<uint8_t>((1U << std::min(end - std::min(end, start), WORD_BYTES)) -
+                                        1);
         };
-        for (size_t word = 0; word < LINE_WORDS; word++)
+        for (size_t word = 0; word < line.durable.words(); word++)
             line.durable[word] &= byte_mask(remaining(word));
         for (Piece &piece : line.pieces) {
             piece.bytes &= remaining(piece.word);

@@ -11,6 +11,7 @@ namespace crashline
 struct Rules {
     bool caches_survive = false; // P9
     bool tears_by_line = false;  // P3
+    bool on_disk = false;        // P12
 };
 
 class Model
@@ -24,8 +25,8 @@ public:
     void apply(const Event &event);
     // Reports a crash point that the caller knows of: an operation boundary, a resize or the end.
     void crash_before(const Moment &moment);
-    // P11: drops the stores past the pool's new end.
-    void truncate(uint64_t bytes);
+    // P11: drops the stores past a pool's new end.
+    void truncate(uint64_t end);
 
 private:
     struct Pending {
@@ -40,7 +41,8 @@ private:
     using Settling = std::vector<std::pair<Pending *, Marks>>;
 
     void add_store(const Event &event);
-    void add_pieces(const Event &event, uint64_t store, Line &line);
+    [[nodiscard]] Line line_at(uint64_t offset) const;
+    void add_pieces(const Event &event, uint64_t store, uint64_t offset, Line &line);
     void complete_store(uint64_t events);
     void fence(const Event &event);
     void sync(const Event &event);
@@ -50,6 +52,7 @@ private:
     void report(const Moment &before, uint64_t events);
 
     Rules rules_;
+    uint64_t line_bytes_; // or a sector's
     Memory &memory_;
     Sink sink_;
     StoreNumbers numbers_;

@@ -20,12 +20,16 @@ constexpr double TRACKED_START_SECONDS = 10;
 } // namespace
 
 Oracle::Oracle(OracleSettings settings, Timeline &timeline, WatchedBytes watched,
-               uint64_t largest_pool_bytes, Heartbeat heartbeat)
+               std::vector<uint64_t> largest_pool_bytes, Heartbeat heartbeat)
     : settings_(std::move(settings)), timeline_(timeline), watched_(std::move(watched)),
       heartbeat_(std::move(heartbeat)), cancel_(eventfd(0, EFD_CLOEXEC)),
-      bench_{timeline_,          watched_,
-             recovery_stacks_,   settings_.stdin_path,
-             largest_pool_bytes, settings_.records_recovery,
+      bench_{timeline_,
+             watched_,
+             recovery_stacks_,
+             settings_.stdin_path,
+             std::move(largest_pool_bytes),
+             settings_.records_recovery,
+             settings_.on_disk,
              cancel_.get()},
       workers_(settings_.seats.size()),
       deadline_(settings_.time_limit_seconds > 0 ? seconds_now() + settings_.time_limit_seconds
@@ -103,7 +107,7 @@ Worker::Totals Oracle::totals() const
     for (const auto &worker : workers_) {
         const Worker::Totals part = worker ? worker->totals() : Worker::Totals{};
         sum = {sum.runs + part.runs, sum.runs_without_fork + part.runs_without_fork,
-               sum.seconds + part.seconds};
+               sum.seconds + part.seconds, sum.opened | part.opened};
     }
     return sum;
 }

@@ -22,6 +22,7 @@ struct OracleSettings {
     double timeout_seconds = 0;
     double time_limit_seconds = 0; // 0 is none
     bool records_recovery = false;
+    bool on_disk = false;
     // For --observe. Any thread may call it.
     std::function<Printed(std::string_view)> number_output;
 };
@@ -38,7 +39,7 @@ class Oracle
 {
 public:
     Oracle(OracleSettings settings, Timeline &timeline, WatchedBytes watched,
-           uint64_t largest_pool_bytes, Heartbeat heartbeat);
+           std::vector<uint64_t> largest_pool_bytes, Heartbeat heartbeat);
 
     // What is known of one image without a run.
     struct Knowledge {

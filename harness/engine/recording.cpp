@@ -14,10 +14,13 @@ Session open_session(const RecordingSettings &settings)
 {
     Session session(settings.session_path,
                     CL_MODE_RECORD | (settings.annotations ? CL_MODE_ANNOTATIONS : 0) |
-                        (settings.pool_path.empty() ? CL_MODE_REGISTERED : 0));
-    session.follow(settings.pool_path);
-    if (settings.pool_path.empty())
-        session->pool_bytes = UINT64_MAX;
+                        (settings.pool_paths.empty() ? CL_MODE_REGISTERED : 0) |
+                        (settings.on_disk ? CL_MODE_DISK : 0) |
+                        (settings.schedule_seed ? CL_MODE_SCHEDULED : 0));
+    session.follow(settings.pool_paths);
+    if (settings.pool_paths.empty())
+        session->pools[0].bytes = UINT64_MAX;
+    session->schedule_seed = settings.schedule_seed.value_or(0);
     session.restart(true);
     for (const std::string &name : settings.op_functions) {
         if (session->op_function_count == CL_OP_FUNCTIONS_MAX ||
@@ -32,26 +35,32 @@ Session open_session(const RecordingSettings &settings)
 } // namespace
 
 Recording::Recording(const RecordingSettings &settings, Heartbeat heartbeat)
-    : pool_path_(settings.pool_path), heartbeat_(std::move(heartbeat)),
-      session_(open_session(settings)), image_(settings.image_path, "a scratch copy of the pool"),
+    : pool_paths_(settings.pool_paths), heartbeat_(std::move(heartbeat)),
+      session_(open_session(settings)),
+      image_(settings.image_path, pool_paths_.size(), "a scratch copy of the pool"),
       collector_(session_, stacks_,
                  [this](const Event &event, ThreadInfo thread) { add(event, thread); })
 {
+    std::vector<PoolInfo> pools;
+    for (const cl_pool &pool : std::span(session_->pools, pool_paths_.size()))
+        pools.push_back({pool.exists != 0, pool.bytes});
     if (!settings.trace_path.empty())
-        writer_.emplace(settings.trace_path, settings.trace_label,
-                        PoolInfo{session_->pool_exists != 0, session_->pool_bytes});
-    if (session_->pool_exists)
-        copy_initial_image();
+        writer_.emplace(settings.trace_path, settings.trace_label, pools);
+    for (size_t number = 0; number < pools.size(); number++)
+        if (pools[number].existed)
+            copy_initial_image(number);
 }
 
-void Recording::copy_initial_image()
+void Recording::copy_initial_image(size_t number)
 {
-    const File pool(pool_path_, O_RDONLY, "the pool " + pool_path_);
-    image_.resize(session_->pool_bytes);
-    each_data_page(pool, image_.size(), heartbeat_, [&](uint64_t offset, Bytes page) {
-        image_.write(offset, page);
+    const File pool(pool_paths_[number], O_RDONLY, "the pool " + pool_paths_[number]);
+    PoolImage &image = image_.pools()[number];
+    image.resize(session_->pools[number].bytes);
+    image_.set_existing(image_.existing() | pool_bit(number));
+    each_data_page(pool, image.size(), heartbeat_, [&](uint64_t offset, Bytes page) {
+        image.write(offset, page);
         if (writer_)
-            writer_->add_data(offset, page);
+            writer_->add_data(pool_start(number) + offset, page);
     });
 }
 
@@ -68,8 +77,10 @@ void Recording::add(const Event &event, ThreadInfo thread)
     } else if (event.kind == CL_MARKER && event.flags != CL_MARK_TEXT) {
         open_operations_ += event.flags == CL_MARK_BEGIN ? 1 : -1;
     }
-    if (!pool_path_.empty())
-        apply(event, image_);
+    if (!pool_paths_.empty()) {
+        image_.apply(event);
+        tally_.stored_pools |= event.kind == CL_STORE ? pool_bit(pool_of(event.offset)) : 0;
+    }
     if (writer_)
         writer_->add_event(event, thread);
     for (Listener *listener : listeners_)
@@ -83,8 +94,10 @@ void Recording::collect(int fd, double seconds)
         if (bytes == 0)
             collector_.recover_from_death();
         // Draining in small sips would keep taking the ring's head from the workload's cache.
+        // Idle wake-ups are dear in an emulated guest.
         pollfd wanted{fd, POLLIN, 0};
-        if (poll(&wanted, 1, bytes < CL_RING_BYTES / 4 ? 1 : 0) != 0)
+        const int busy_milliseconds = bytes < CL_RING_BYTES / 4 ? 1 : 0;
+        if (poll(&wanted, 1, bytes == 0 ? 8 : busy_milliseconds) != 0)
             return;
     }
 }
@@ -98,17 +111,26 @@ std::string Recording::stop()
 
 void Recording::verify() const
 {
-    if (access(pool_path_.c_str(), F_OK) != 0)
-        throw Error("there is no pool " + pool_path_ +
+    if (image_.existing() == 0)
+        throw Error("there is no pool " + pool_paths_.at(0) +
                     " after the workload. Check --pool, and have the workload keep the file.");
-    const File pool(pool_path_, O_RDONLY, "the pool " + pool_path_);
-    const auto offset = pool.size() == image_.size() ? image_.first_difference(pool, heartbeat_)
-                                                     : std::min(pool.size(), image_.size());
+    for (size_t number = 0; number < pool_paths_.size(); number++)
+        if ((image_.existing() & pool_bit(number)) ||
+            access(pool_paths_[number].c_str(), F_OK) == 0)
+            verify(number);
+}
+
+void Recording::verify(size_t number) const
+{
+    const File pool(pool_paths_[number], O_RDONLY, "the pool " + pool_paths_[number]);
+    const PoolImage &image = image_.pools()[number];
+    const auto offset = pool.size() == image.size() ? image.first_difference(pool, heartbeat_)
+                                                    : std::min(pool.size(), image.size());
     if (offset)
         throw Error("the recorded stores do not add up to the final pool: they first differ at "
                     "offset " +
-                    std::to_string(*offset) + " (" + hex(*offset) +
-                    "). Something that cannot be recorded wrote there, such as a process outside "
+                    std::to_string(*offset) + " (" + hex(*offset) + ") of " + pool_paths_[number] +
+                    ". Something that cannot be recorded wrote there, such as a process outside "
                     "the workload or io_uring. Keep such writers away from the pool.");
 }
 

@@ -9,17 +9,19 @@ namespace crashline
 {
 
 struct RecordingSettings {
-    std::string pool_path;                // if empty, the program registers what is persistent
+    std::vector<std::string> pool_paths;  // if empty, the program registers what is persistent
     std::string trace_path, trace_label;  // if empty, only listeners get the events
     std::string session_path, image_path; // scratch files
     std::vector<std::string> op_functions;
     bool annotations = false;
+    bool on_disk = false;
+    std::optional<uint64_t> schedule_seed;
 };
 
 class Recording
 {
 public:
-    // Copies the pool as it is now into the trace.
+    // Copies the pools as they are now into the trace.
     Recording(const RecordingSettings &settings, Heartbeat heartbeat);
 
     void add_listener(Listener &listener) { listeners_.push_back(&listener); }
@@ -28,7 +30,7 @@ public:
     // Once the workload has ended: takes the last events, and returns what the tool refused, if
     // any.
     std::string stop();
-    // Throws unless the initial image and the events add up to the pool as it now is.
+    // Throws unless the initial image and the events add up to the pools as they now are.
     void verify() const;
     void finish(std::string_view info)
     {
@@ -37,19 +39,25 @@ public:
     }
 
     [[nodiscard]] const StackTable &stacks() const { return stacks_; }
+    [[nodiscard]] const std::set<std::string> &side_files() const
+    {
+        return collector_.side_files();
+    }
     [[nodiscard]] std::vector<bool> op_functions_entered() const;
 
     struct Tally {
         uint64_t stores = 0, flushes = 0, fences = 0;
+        PoolSet stored_pools = 0;
         std::set<uint32_t> stacks_outside_operations;
     };
     [[nodiscard]] const Tally &tally() const { return tally_; }
 
 private:
-    void copy_initial_image();
+    void copy_initial_image(size_t number);
+    void verify(size_t number) const;
     void add(const Event &event, ThreadInfo thread);
 
-    std::string pool_path_;
+    std::vector<std::string> pool_paths_;
     Heartbeat heartbeat_;
     Session session_;
     Image image_;

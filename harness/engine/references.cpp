@@ -51,7 +51,7 @@ public:
         segments_[0].expected.by_prefix = true;
     }
 
-    void add(const Event &event, bool pool_exists);
+    void add(const Event &event);
     std::vector<Expectation> finish();
 
 private:
@@ -85,7 +85,6 @@ private:
     Oracle &oracle_;
     std::vector<Segment> segments_;
     size_t segment_ = 0;
-    bool pool_exists_ = false;
     std::optional<Group> group_;
     std::vector<Square> squares_;
     std::deque<std::pair<size_t, CrashPoint>> waiting_;
@@ -94,7 +93,7 @@ private:
 
 size_t References::refer(CrashPoint point)
 {
-    if (pool_exists_)
+    if (timeline_.own().image.existing() != 0)
         waiting_.emplace_back(outcomes_.size(), std::move(point));
     outcomes_.push_back(NO_OUTCOME);
     return outcomes_.size() - 1;
@@ -120,9 +119,8 @@ void References::resolve()
     oracle_.forget_journal();
 }
 
-void References::add(const Event &event, bool pool_exists)
+void References::add(const Event &event)
 {
-    pool_exists_ = pool_exists;
     const bool changes = event.kind == CL_RESIZE || event.kind == CL_STORE;
     if (segment_ == 0 && changes && !event.continues_store())
         segments_[0].allowed.push_back(refer_to_present());
@@ -133,7 +131,7 @@ void References::add(const Event &event, bool pool_exists)
         if (group_)
             group_->separable = false;
         resolve();
-        timeline_.resize(event.offset);
+        timeline_.resize(event);
         oracle_.restore_workers();
     } else if (event.kind == CL_STORE) {
         if (group_ && group_->separable)
@@ -303,7 +301,6 @@ void References::end_group()
 
 std::vector<Expectation> References::finish()
 {
-    pool_exists_ = true;
     if (group_)
         end_group();
     else
@@ -342,13 +339,9 @@ std::vector<Expectation> find_expectations(const Trace &trace,
                                            Timeline &timeline, Oracle &oracle)
 {
     References references(boundaries, timeline, oracle);
-    bool pool_exists = trace.pools()[0].existed;
     EventReader reader(trace);
-    while (const Event *event = reader.next()) {
-        references.add(*event, pool_exists);
-        if (event->kind == CL_RESIZE)
-            pool_exists = event->flags != CL_REMOVED;
-    }
+    while (const Event *event = reader.next())
+        references.add(*event);
     return references.finish();
 }
 

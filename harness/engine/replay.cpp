@@ -31,7 +31,7 @@ void refuse_missing_ends(const std::vector<Boundary> &boundaries, const EventRea
 
 Replay::Replay(const Trace &trace, const std::string &image_path, OracleSettings settings,
                Heartbeat heartbeat)
-    : trace_(trace), heartbeat_(std::move(heartbeat)), timeline_(image_path),
+    : trace_(trace), heartbeat_(std::move(heartbeat)), timeline_(image_path, trace.pools().size()),
       survey_(take_survey()), oracle_(std::move(settings), timeline_, std::move(survey_.watched),
                                       survey_.largest_pool_bytes, heartbeat_),
       judge_(oracle_), blame_(trace_, timeline_, oracle_, judge_)
@@ -44,13 +44,19 @@ Replay::Replay(const Trace &trace, const std::string &image_path, OracleSettings
 Replay::Survey Replay::take_survey()
 {
     trace_.load_initial(timeline_.own().image, heartbeat_);
-    Survey survey{.largest_pool_bytes = timeline_.own().image.size()};
+    Survey survey;
+    for (const PoolInfo &pool : trace_.pools())
+        survey.largest_pool_bytes.push_back(pool.bytes);
     BoundaryFinder finder;
-    bool exists = trace_.pools()[0].existed;
+    uint32_t thread = 1;
     std::set<uint64_t> exited;
     EventReader reader(trace_);
     while (const Event *event = reader.next()) {
         finder.add(*event);
+        if (event->kind == CL_STORE || event->kind == CL_FLUSH || event->kind == CL_FENCE ||
+            event->kind == CL_SYNC)
+            survey.switches +=
+                std::exchange(thread, event->thread) != event->thread && survey.stores;
         if (event->kind == CL_DEATH && event->flags == CL_EXITED)
             exited.insert(reader.thread(event->thread).pid);
         if (event->kind == CL_RESIZE || timeline_.journal_is_long()) {
@@ -60,16 +66,17 @@ Replay::Survey Replay::take_survey()
         if (event->kind == CL_STORE) {
             survey.stores += !event->continues_store();
             survey.storing_threads.insert(event->thread);
+            survey.stored_pools |= pool_bit(pool_of(event->offset));
             survey.watched.add(*event);
             timeline_.store(*event);
         } else if (event->kind == CL_RESIZE) {
-            survey.largest_pool_bytes = std::max(survey.largest_pool_bytes, event->offset);
-            exists = event->flags != CL_REMOVED;
-            timeline_.resize(event->offset);
+            uint64_t &largest = survey.largest_pool_bytes[pool_of(event->offset)];
+            largest = std::max(largest, within_pool(event->offset));
+            timeline_.resize(*event);
         }
     }
     timeline_.forget({});
-    if (survey.stores == 0 || !exists)
+    if (survey.stores == 0 || timeline_.own().image.existing() == 0)
         throw Error("the trace holds no store to the pool, or ends without a pool, so there is "
                     "nothing to check. Record a workload that changes the pool.");
     survey.boundaries = finder.take();
@@ -140,7 +147,7 @@ void Replay::judge_final_image()
 
 void Replay::walk(Search &search, const SearchSettings &settings)
 {
-    bool exists = trace_.pools()[0].existed;
+    bool exists = timeline_.own().image.existing() != 0;
     bool has_stored = false;
     size_t segment = 0;
     uint64_t operations_done = 0;
@@ -170,7 +177,10 @@ void Replay::walk(Search &search, const SearchSettings &settings)
                         "Create the pool with --setup, or replay the trace in one piece.");
         search.pool_created();
     };
-    if (trace_.pools()[0].bytes == 0)
+    PoolSet with_old_contents = 0;
+    for (size_t pool = 0; pool < trace_.pools().size(); pool++)
+        with_old_contents |= trace_.pools()[pool].bytes > 0 ? pool_bit(pool) : 0;
+    if (with_old_contents == 0)
         pool_created();
     EventReader reader(trace_);
     while (const Event *event = reader.next()) {
@@ -178,15 +188,18 @@ void Replay::walk(Search &search, const SearchSettings &settings)
             heartbeat_();
         has_stored = has_stored || event->kind == CL_STORE;
         if (event->kind == CL_RESIZE) { // P11
-            // A workload that begins by emptying the pool has no use for what was in it.
-            const bool starts_anew = !has_stored && (event->flags != CL_RESIZED || !event->offset);
+            // A workload that begins by emptying its pools has no use for what was in them.
+            const bool empties =
+                !has_stored && (event->flags != CL_RESIZED || within_pool(event->offset) == 0);
+            with_old_contents &= ~(empties ? pool_bit(pool_of(event->offset)) : 0);
+            const bool starts_anew = empties && with_old_contents == 0;
             exists = exists && !starts_anew;
             model.crash_before(Moment::of(*event));
             examine(event->index);
             model.truncate(event->offset);
-            timeline_.resize(event->offset);
+            timeline_.resize(*event);
             oracle_.restore_workers();
-            exists = event->flags != CL_REMOVED;
+            exists = timeline_.own().image.existing() != 0;
             if (starts_anew)
                 pool_created();
         } else if (segment < survey_.boundaries.size() &&

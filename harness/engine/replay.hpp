@@ -29,7 +29,9 @@ public:
     struct Survey {
         uint64_t stores = 0, operations = 0;
         uint64_t unfinished_operations = 0;
-        uint64_t largest_pool_bytes = 0;
+        uint64_t switches = 0; // from one thread's event to another's
+        std::vector<uint64_t> largest_pool_bytes;
+        PoolSet stored_pools = 0;
         std::set<uint32_t> storing_threads;
         std::vector<Boundary> boundaries;
         WatchedBytes watched;

@@ -68,8 +68,11 @@ Crash draw(const CrashPoint &point, std::mt19937_64 &random)
     for (size_t i = random() % mean_gap; i < count; i += 1 + random() % (2 * mean_gap)) {
         const Line &line = point.lines[i]->line();
         Marks marks(line.pieces.size());
-        for (uint8_t &mark : marks)
-            mark = random() % 2;
+        if (line.is_sector())
+            std::fill_n(marks.begin(), random() % 2 * (1 + random() % marks.size()), 1);
+        else
+            for (uint8_t &mark : marks)
+                mark = random() % 2;
         line.mark_earlier(marks);
         crash.choices.push_back({i, line.keeping(marks)});
     }

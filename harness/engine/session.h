@@ -20,7 +20,11 @@ enum {
     CL_TOUCHES_MAX = 1 << 24,
     CL_WARM_MAX = 1 << 16,
     CL_SPANS_MAX = 16384,
+    CL_POOLS_MAX = 64,
 };
+
+/* All pools share one range of offsets, in which each has this many. */
+#define CL_POOL_SPAN_BYTES (1ULL << 41)
 
 /* Under CL_MODE_REGISTERED each file, and each process's other memory, has this many offsets. */
 #define CL_SPAN_BYTES (1ULL << 48)
@@ -31,6 +35,8 @@ enum {
     CL_MODE_TRACK = 2,
     CL_MODE_ANNOTATIONS = 4,
     CL_MODE_REGISTERED = 8, /* there is no pool: follow the ranges that the program registers */
+    CL_MODE_SCHEDULED = 16, /* `schedule_seed` decides which thread runs */
+    CL_MODE_DISK = 32,      /* the pools are not made to look like persistent memory */
 };
 
 /* CL_ANNOTATION and those up to CL_UNMAP are the event kinds of spec/trace-format.md. */
@@ -52,6 +58,7 @@ enum cl_kind {
     CL_LOG_RECORD = 103, /* text for the store log */
     CL_MESSAGE = 104,    /* a line for the report */
     CL_REPORT_NOW = 105,
+    CL_SIDE_FILE = 106, /* the path of a file, not a pool, that is mapped shared and writable */
     CL_ANNOTATION = 128,
 };
 
@@ -99,11 +106,18 @@ struct cl_intent {
     uint32_t flags;
 };
 
+struct cl_pool {
+    uint32_t exists;
+    uint32_t generation; /* counts removals: older mappings show another file */
+    uint64_t device, inode, bytes;
+    uint64_t table_start, table_pages; /* its part of the page table */
+};
+
 struct cl_session {
     uint32_t mode;
     int32_t engine_pid;
-    uint64_t table_pages;
-    char pool_path[CL_PATH_BYTES];
+    uint64_t schedule_seed;
+    uint32_t pool_count;
     uint32_t op_function_count;
     char op_functions[CL_OP_FUNCTIONS_MAX][CL_OP_FUNCTION_BYTES];
     uint8_t op_function_entered[CL_OP_FUNCTIONS_MAX];
@@ -116,16 +130,13 @@ struct cl_session {
     /* The lock holds a pid. It orders pool stores with their records, and guards all down to
      * `head`. */
     __attribute__((aligned(64))) uint32_t lock;
-    uint32_t pool_exists;
-    uint64_t pool_device;
-    uint64_t pool_inode;
-    uint64_t pool_bytes;
-    uint32_t pool_generation; /* counts removals: older mappings show another file */
     uint32_t stack_count;
     uint64_t last_thread;
     uint64_t last_base;
     struct cl_intent intent;
     uint32_t span_count;
+    struct cl_pool pools[CL_POOLS_MAX];
+    char pool_paths[CL_POOLS_MAX][CL_PATH_BYTES];
     __attribute__((aligned(64))) uint64_t head;
     __attribute__((aligned(64))) uint64_t tail;
     __attribute__((aligned(64))) uint8_t ring[CL_RING_BYTES];

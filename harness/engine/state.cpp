@@ -31,7 +31,7 @@ bool CrashPoint::complete() const
 
 size_t CrashPoint::find_line(uint64_t offset) const
 {
-    offset -= offset % LINE_BYTES;
+    offset &= ~((!lines.empty() && lines[0]->line().is_sector() ? SECTOR_BYTES : LINE_BYTES) - 1);
     const auto found = std::ranges::lower_bound(lines, offset, {}, &UndecidedLine::offset);
     return found != lines.end() && (*found)->offset() == offset ? found - lines.begin()
                                                                 : lines.size();
@@ -45,7 +45,7 @@ Hash Crash::hash() const
             sum += line->hash_of_nothing() - line->hash_of_everything();
     for (const Choice &choice : choices) {
         const UndecidedLine &line = *point->lines[choice.line];
-        sum += hash_of(line.offset(), choice.option.content) -
+        sum += choice.option.content.hash_at(line.offset()) -
                (loses_the_rest ? line.hash_of_nothing() : line.hash_of_everything());
     }
     return sum;

@@ -71,9 +71,9 @@ struct Crash {
             put(patch);
         if (loses_the_rest)
             for (const LineRef &line : point->lines)
-                put(Patch{line->offset(), line->line().durable});
+                line->line().durable.each_patch(line->offset(), put);
         for (const Choice &choice : choices)
-            put(Patch{point->lines[choice.line]->offset(), choice.option.content});
+            choice.option.content.each_patch(point->lines[choice.line]->offset(), put);
     }
 };
 

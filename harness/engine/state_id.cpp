@@ -133,7 +133,7 @@ void apply_without(const Event &event, std::span<const Loss> losses, Image &imag
 
 void build(const Trace &trace, Decoder decoder, Image &image, const Heartbeat &heartbeat)
 {
-    constexpr uint64_t WORDS_MAX = POOL_MAX_BYTES / WORD_BYTES;
+    constexpr uint64_t WORDS_MAX = OFFSETS_END / WORD_BYTES;
     const uint64_t events = decoder.number(trace.event_count());
     std::vector<Loss> losses;
     Loss last{};
@@ -156,16 +156,18 @@ void build(const Trace &trace, Decoder decoder, Image &image, const Heartbeat &h
                           std::ranges::equal_range(losses, numbers.of(*event), {}, &Loss::store),
                           image);
         else
-            apply(*event, image);
+            image.apply(*event);
     }
 
     for (uint64_t word = 0; !decoder.done();) {
         word += decoder.number(WORDS_MAX);
         const Bytes value = decoder.raw(WORD_BYTES);
-        if (word * WORD_BYTES >= image.size())
+        const size_t pool = pool_of(word * WORD_BYTES);
+        const uint64_t offset = within_pool(word * WORD_BYTES);
+        const uint64_t size = pool < image.pools().size() ? image.pools()[pool].size() : 0;
+        if (offset >= size)
             throw Malformed("outside the pool");
-        image.write(word * WORD_BYTES,
-                    value.first(std::min(WORD_BYTES, image.size() - word * WORD_BYTES)));
+        image.write(word * WORD_BYTES, value.first(std::min(WORD_BYTES, size - offset)));
     }
 }
 

@@ -73,8 +73,8 @@ LogImporter::LogImporter(ImportSettings settings, const Heartbeat &heartbeat)
     if (pool_bytes_ > POOL_MAX_BYTES)
         throw Error("the pool is larger than 1 TiB, which is the limit. Use a smaller one.");
     dirty_ = Mapping(nullptr, pool_bytes_ / LINE_BYTES / 8 + PAGE_BYTES);
-    TraceWriter &writer =
-        writer_.emplace(settings_.trace_path, settings_.trace_label, PoolInfo{true, pool_bytes_});
+    TraceWriter &writer = writer_.emplace(settings_.trace_path, settings_.trace_label,
+                                          std::vector<PoolInfo>{{true, pool_bytes_}});
     each_data_page(image, pool_bytes_, heartbeat,
                    [&](uint64_t offset, Bytes page) { writer.add_data(offset, page); });
 }

@@ -75,9 +75,9 @@ void Timeline::forget(const std::vector<Cursor *> &others)
     journal_.clear();
 }
 
-void Timeline::resize(uint64_t bytes)
+void Timeline::resize(const Event &event)
 {
-    own_.image.resize(bytes);
+    own_.image.apply(event);
     era_++;
 }
 

@@ -49,7 +49,10 @@ struct Cursor {
 class Timeline final : public Memory
 {
 public:
-    explicit Timeline(const std::string &path) : own_{Image(path, "a scratch copy of the pool")} {}
+    Timeline(const std::string &path, size_t pools)
+        : own_{Image(path, pools, "a scratch copy of the pool")}
+    {
+    }
 
     [[nodiscard]] Content line(uint64_t offset) const override { return own_.image.line(offset); }
     void store(const Event &event) override;
@@ -70,7 +73,7 @@ public:
     // Moves these cursors and its own to the present, and drops the journal.
     void forget(const std::vector<Cursor *> &others);
     // These two need an empty journal. `restart` follows loading the initial image.
-    void resize(uint64_t bytes);
+    void resize(const Event &event);
     void restart();
 
 private:

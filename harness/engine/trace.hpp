@@ -31,7 +31,8 @@ void each_data_page(const File &file, uint64_t bytes, const Heartbeat &heartbeat
 class TraceWriter
 {
 public:
-    TraceWriter(const std::string &path, const std::string &label, PoolInfo pool);
+    TraceWriter(const std::string &path, const std::string &label,
+                const std::vector<PoolInfo> &pools);
 
     // All of the initial image comes before the first event.
     void add_data(uint64_t offset, Bytes bytes);
@@ -41,7 +42,7 @@ public:
 private:
     void begin(std::string_view tag);
     void end_chunk();
-    void encode(const Event &event);
+    void encode(const Event &event, bool has_offset);
 
     File file_;
     uint64_t position_ = 0;
@@ -51,7 +52,7 @@ private:
     std::vector<uint8_t> stored_;
     uint64_t events_ = 0;
     uint64_t offset_ = 0;
-    uint32_t thread_ = 0;
+    uint32_t thread_ = 0, pool_ = 0;
 };
 
 // A trace whose every checksum has been verified.
@@ -69,7 +70,7 @@ public:
 
     // The first bytes of the initial image, by which libraries know their pools.
     [[nodiscard]] std::string signature() const;
-    // Makes `image` the initial image. Refuses a trace of several pools.
+    // Makes `image` the initial image.
     void load_initial(Image &image, const Heartbeat &heartbeat) const;
 
 private:
@@ -116,11 +117,10 @@ private:
     Decoder decoder_;
     Event event_;
     uint64_t count_ = 0;
+    uint64_t offset_ = 0; // within the pool
+    uint32_t pool_ = 0;
     std::vector<PoolInfo> pools_;
     std::vector<ThreadInfo> threads_;
 };
-
-// Applies a store or a change of size, as if nothing were ever lost.
-void apply(const Event &event, Image &image);
 
 } // namespace crashline

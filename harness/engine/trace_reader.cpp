@@ -11,7 +11,6 @@ namespace
 {
 
 constexpr size_t INFO_MAX_BYTES = 256 << 20;
-constexpr size_t POOLS_MAX = 1024;
 
 void require(bool holds, const char *otherwise)
 {
@@ -96,7 +95,7 @@ void Trace::take_chunk(std::string_view tag, const Chunk &chunk)
     unpack(chunk, raw);
     Decoder decoder(raw);
     if (tag == "POOL") {
-        require(pools_.size() < POOLS_MAX, "there are too many pools");
+        require(pools_.size() < CL_POOLS_MAX, "there are too many pools");
         const PoolInfo pool{decoder.byte() != 0, decoder.number(POOL_MAX_BYTES)};
         require(pool.existed || pool.bytes == 0, "a pool that does not exist has a size");
         pools_.push_back(pool);
@@ -137,21 +136,24 @@ std::string Trace::signature() const
 
 void Trace::load_initial(Image &image, const Heartbeat &heartbeat) const
 {
-    if (pools_.size() > 1)
-        newer("several pools");
-    image.resize(0);
-    image.resize(pools_[0].bytes);
+    PoolSet existing = 0;
+    for (size_t pool = 0; pool < pools_.size(); pool++) {
+        image.pools()[pool].resize(0);
+        image.pools()[pool].resize(pools_[pool].bytes);
+        existing |= pools_[pool].existed ? pool_bit(pool) : 0;
+    }
+    image.set_existing(existing);
     std::vector<uint8_t> raw;
     for (const Chunk &chunk : data_) {
         heartbeat();
         unpack(chunk, raw);
         try {
             for (Decoder decoder(raw); !decoder.done();) {
-                decoder.number(0);
-                const uint64_t offset = decoder.number(image.size());
+                PoolImage &pool = image.pools()[decoder.number(pools_.size() - 1)];
+                const uint64_t offset = decoder.number(pool.size());
                 const Bytes bytes = decoder.sized();
-                require(bytes.size() <= image.size() - offset, "data lies outside the pool");
-                image.write(offset, bytes);
+                require(bytes.size() <= pool.size() - offset, "data lies outside the pool");
+                pool.write(offset, bytes);
             }
         } catch (const Malformed &error) {
             damaged(chunk.position, error.what());
@@ -174,7 +176,7 @@ const Event *EventReader::next()
         } else if (chunks_read_ < trace_.events_.size()) {
             trace_.unpack(trace_.events_[chunks_read_++], buffer_);
             decoder_ = Decoder(buffer_);
-            event_.offset = 0;
+            offset_ = 0;
         } else if (count_ != trace_.event_count()) {
             trace_.damaged(trace_.file_.size(), "its count of events is wrong");
         } else {
@@ -189,19 +191,20 @@ bool EventReader::decode()
     event_.kind = decoder_.byte();
     event_.flags = decoder_.byte();
     event_.stack = decoder_.number(UINT32_MAX);
-    event_.offset = decoder_.difference(event_.offset);
+    event_.offset = offset_ = decoder_.difference(offset_);
     event_.payload = decoder_.sized();
     if (event_.kind == CL_THREAD) {
         switch_thread();
         return false;
     }
     if (event_.kind == KIND_POOL) {
-        event_.pool = Decoder(event_.payload).fixed<uint32_t>();
-        require(event_.pool < pools_.size(), "an event names a pool that is not there");
+        pool_ = Decoder(event_.payload).fixed<uint32_t>();
+        require(pool_ < pools_.size(), "an event names a pool that is not there");
         return false;
     }
     require(event_.thread != 0, "an event belongs to no thread");
     check_event();
+    event_.offset = pool_start(pool_) + std::min(offset_, POOL_SPAN_BYTES - 1);
     event_.index = count_++;
     return true;
 }
@@ -229,7 +232,7 @@ void EventReader::check_event()
     if (event_.kind >= FLAGS_MAX.size() || event_.flags > FLAGS_MAX[event_.kind])
         trace_.newer("a kind of event that this one does not know");
 
-    PoolInfo &pool = pools_[event_.pool];
+    PoolInfo &pool = pools_[pool_];
     const uint64_t bytes = event_.payload.size();
     if (event_.kind == CL_STORE) {
         require(bytes > 0 && event_.offset < pool.bytes && bytes <= pool.bytes - event_.offset,
@@ -245,14 +248,6 @@ void EventReader::check_event()
                 "a change of size is impossible");
         pool = {event_.flags != CL_REMOVED, event_.offset};
     }
-}
-
-void apply(const Event &event, Image &image)
-{
-    if (event.kind == CL_STORE)
-        image.write(event.offset, event.payload);
-    else if (event.kind == CL_RESIZE)
-        image.resize(event.offset);
 }
 
 } // namespace crashline

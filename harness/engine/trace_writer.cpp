@@ -40,7 +40,8 @@ void each_data_page(const File &file, uint64_t bytes, const Heartbeat &heartbeat
     }
 }
 
-TraceWriter::TraceWriter(const std::string &path, const std::string &label, PoolInfo pool)
+TraceWriter::TraceWriter(const std::string &path, const std::string &label,
+                         const std::vector<PoolInfo> &pools)
     : file_(path, O_WRONLY | O_CREAT | O_TRUNC, label)
 {
     Encoder header;
@@ -49,9 +50,12 @@ TraceWriter::TraceWriter(const std::string &path, const std::string &label, Pool
     file_.write_at(0, header.bytes());
     position_ = header.bytes().size();
 
-    begin("POOL");
-    chunk_.byte(pool.existed);
-    chunk_.number(pool.bytes);
+    for (const PoolInfo &pool : pools) {
+        begin("POOL");
+        chunk_.byte(pool.existed);
+        chunk_.number(pool.bytes);
+        end_chunk();
+    }
 }
 
 void TraceWriter::begin(std::string_view tag)
@@ -89,16 +93,14 @@ void TraceWriter::end_chunk()
 void TraceWriter::add_data(uint64_t offset, Bytes bytes)
 {
     begin("DATA");
-    chunk_.number(0);
-    chunk_.number(offset);
+    chunk_.number(pool_of(offset));
+    chunk_.number(within_pool(offset));
     chunk_.sized(bytes);
 }
 
-void TraceWriter::encode(const Event &event)
+void TraceWriter::encode(const Event &event, bool has_offset)
 {
-    const bool has_offset = event.kind != CL_FENCE && event.kind != CL_THREAD &&
-                            event.kind != CL_MARKER && event.kind != CL_DEATH;
-    const uint64_t offset = has_offset ? event.offset : offset_;
+    const uint64_t offset = has_offset ? within_pool(event.offset) : offset_;
     chunk_.byte(event.kind);
     chunk_.byte(event.flags);
     chunk_.number(event.stack);
@@ -116,9 +118,15 @@ void TraceWriter::add_event(const Event &event, ThreadInfo thread)
         ids.fixed(thread_);
         ids.fixed(thread.pid);
         ids.fixed(thread.tid);
-        encode({.kind = CL_THREAD, .payload = ids.bytes()});
+        encode({.kind = CL_THREAD, .payload = ids.bytes()}, false);
     }
-    encode(event);
+    if (event.has_offset() && pool_of(event.offset) != pool_) {
+        pool_ = pool_of(event.offset);
+        Encoder number;
+        number.fixed(pool_);
+        encode({.kind = KIND_POOL, .payload = number.bytes()}, false);
+    }
+    encode(event, event.has_offset());
     events_++;
 }
 

@@ -25,14 +25,16 @@ bool WatchedBytes::add(const Event &store)
     return count_ > before;
 }
 
-Tracker::Tracker(const std::string &path, bool records, uint64_t pool_bytes)
-    : session_(path, CL_MODE_TRACK | (records ? CL_MODE_RECORD : 0), pool_bytes)
+Tracker::Tracker(const std::string &path, uint32_t mode, const std::vector<uint64_t> &pool_bytes)
+    : session_(path, CL_MODE_TRACK | mode, pool_bytes)
 {
     session_.reserve(&session_.tracking(), offsetof(cl_tracking, touches));
 }
 
-uint32_t &Tracker::table_entry(uint64_t page) const
+uint32_t &Tracker::table_entry(uint64_t offset) const
 {
+    const uint64_t page =
+        session_->pools[pool_of(offset)].table_start + within_pool(offset) / PAGE_BYTES;
     return reinterpret_cast<uint32_t *>(&session_.tracking() + 1)[page];
 }
 
@@ -41,7 +43,7 @@ void Tracker::catch_up(const WatchedBytes &watched)
     cl_tracking &tracking = session_.tracking();
     for (; entries_applied_ < watched.entries().size(); entries_applied_++) {
         const auto [line, bytes] = watched.entries()[entries_applied_];
-        uint32_t &entry = table_entry(line / PAGE_BYTES);
+        uint32_t &entry = table_entry(line);
         if (entry == 0 && slots_used_ < CL_SLOTS_MAX) {
             session_.reserve(&tracking.slots[slots_used_], sizeof(cl_slot));
             entry = ++slots_used_;
@@ -76,7 +78,7 @@ std::vector<Read> Tracker::take_reads()
         if (touch == 0) // its process was killed before the access
             continue;
         const Read read{touch >> CL_TOUCH_WORD_SHIFT, static_cast<uint8_t>(touch)};
-        cl_slot &slot = tracking.slots[table_entry(read.offset() / PAGE_BYTES) - 1];
+        cl_slot &slot = tracking.slots[table_entry(read.offset()) - 1];
         slot.read[read.word % CL_WORDS_PER_PAGE] = slot.written[read.word % CL_WORDS_PER_PAGE] = 0;
         if (!(touch & CL_TOUCH_WRITE))
             reads.push_back(read);

@@ -40,7 +40,7 @@ private:
 class Tracker
 {
 public:
-    Tracker(const std::string &path, bool records, uint64_t pool_bytes);
+    Tracker(const std::string &path, uint32_t mode, const std::vector<uint64_t> &pool_bytes);
 
     [[nodiscard]] const Session &session() const { return session_; }
     void catch_up(const WatchedBytes &watched);
@@ -50,7 +50,7 @@ public:
     [[nodiscard]] bool began_by_reading(const WatchedBytes &watched) const;
 
 private:
-    [[nodiscard]] uint32_t &table_entry(uint64_t page) const;
+    [[nodiscard]] uint32_t &table_entry(uint64_t offset) const;
 
     Session session_;
     size_t entries_applied_ = 0;

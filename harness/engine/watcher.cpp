@@ -1,5 +1,6 @@
 #include "watcher.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <sys/inotify.h>
@@ -24,11 +25,14 @@ Watcher::Watcher() : inotify_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC))
 
 // The kernel merges equal events in a row. With each open and close also reported on the folder
 // none are, so they can be counted.
-void Watcher::watch(const std::string &folder, const std::string &image)
+void Watcher::watch(const std::string &folder, const std::vector<std::string> &images)
 {
-    image_watch_ = inotify_add_watch(inotify_.get(), image.c_str(), IN_OPEN | IN_CLOSE | WRITING);
+    image_watches_.clear();
+    for (const std::string &image : images)
+        image_watches_.push_back(
+            inotify_add_watch(inotify_.get(), image.c_str(), IN_OPEN | IN_CLOSE | WRITING));
     still_open_ = 0;
-    if (image_watch_ < 0 ||
+    if (std::ranges::min(image_watches_) < 0 ||
         inotify_add_watch(inotify_.get(), folder.c_str(), IN_OPEN | IN_CLOSE | REARRANGING) < 0)
         fail_with_errno("watch the crash image (see fs.inotify.max_user_watches)");
 }
@@ -44,8 +48,13 @@ Activity Watcher::activity()
             inotify_event event; // NOLINT(cppcoreguidelines-pro-type-member-init)
             std::memcpy(&event, &buffer.at(at), sizeof event);
             at += static_cast<ssize_t>(sizeof event + event.len);
-            seen.opens += event.wd == image_watch_ && (event.mask & IN_OPEN);
-            still_open_ -= event.wd == image_watch_ && (event.mask & IN_CLOSE);
+            const size_t pool =
+                std::ranges::find(image_watches_, event.wd) - image_watches_.begin();
+            if (pool < image_watches_.size() && (event.mask & IN_OPEN)) {
+                seen.opens++;
+                seen.opened |= pool_bit(pool);
+            }
+            still_open_ -= pool < image_watches_.size() && (event.mask & IN_CLOSE);
             seen.may_have_written |= (event.mask & (WRITING | IN_Q_OVERFLOW)) != 0;
             seen.rearranged |= (event.mask & (REARRANGING | IN_Q_OVERFLOW)) != 0;
         }

@@ -1,13 +1,14 @@
 // What the kernel saw happen to a worker's image, whichever process did it and however.
 #pragma once
 
-#include "system.hpp"
+#include "event.hpp"
 
 namespace crashline
 {
 
 struct Activity {
     uint32_t opens = 0;
+    PoolSet opened = 0;
     bool may_have_written = false;
     bool rearranged = false; // files in the image's folder came, went or changed their mode
 };
@@ -16,13 +17,13 @@ class Watcher
 {
 public:
     Watcher();
-    void watch(const std::string &folder, const std::string &image);
+    void watch(const std::string &folder, const std::vector<std::string> &images);
     // Since the last call.
     Activity activity();
 
 private:
     Descriptor inotify_;
-    int image_watch_ = -1;
+    std::vector<int> image_watches_;
     int64_t still_open_ = 0;
 };
 

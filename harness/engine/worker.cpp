@@ -1,6 +1,8 @@
 #include "worker.hpp"
 
+#include <algorithm>
 #include <filesystem>
+#include <fnmatch.h>
 #include <sys/stat.h>
 
 namespace crashline
@@ -14,14 +16,14 @@ namespace fs = std::filesystem;
 constexpr double START_SECONDS = 30;
 
 // Each worker has another image, and no answer may depend on which one gave it.
-void hide_path(std::string &text, const std::string &path)
+void hide_path(std::string &text, const std::string &path, const std::string &shown)
 {
     if (text.find(path) == std::string::npos)
         return;
     std::string result;
     size_t done = 0;
     for (size_t at = 0; (at = text.find(path, done)) != std::string::npos; done = at + path.size())
-        result.append(text, done, at - done).append("{pool}");
+        result.append(text, done, at - done).append(shown);
     text = result.append(text, done);
 }
 
@@ -31,6 +33,23 @@ bool is_same_file(const File &file, const std::string &path)
     struct stat named{};
     return fstat(file.fd(), &ours) == 0 && lstat(path.c_str(), &named) == 0 &&
            ours.st_ino == named.st_ino;
+}
+
+// Returns whether there was anything to remove.
+bool wipe(const std::vector<std::string> &patterns)
+{
+    uintmax_t removed = 0;
+    for (const fs::path pattern : patterns) {
+        if (pattern.filename().native().find('*') == std::string::npos) {
+            removed += fs::remove_all(pattern);
+        } else if (fs::is_directory(pattern.parent_path())) {
+            for (const fs::directory_entry &entry : fs::directory_iterator(pattern.parent_path()))
+                if (fnmatch(pattern.filename().c_str(), entry.path().filename().c_str(),
+                            FNM_NOESCAPE) == 0)
+                    removed += fs::remove_all(entry.path());
+        }
+    }
+    return removed > 0;
 }
 
 } // namespace
@@ -47,18 +66,47 @@ void Worker::make_image()
     native_.server.reset();
     tracked_.server.reset();
     cursor_.reset();
-    if (!fs::is_character_file(fs::symlink_status(seat_.image_path))) {
+    if (!fs::is_character_file(fs::symlink_status(seat_.image_paths[0]))) {
         fs::remove_all(seat_.folder);
         fs::create_directory(seat_.folder);
     }
-    cursor_ = std::make_unique<Cursor>(Image(seat_.image_path, "a crash image"));
-    fchmod(cursor_->image.file().fd(), S_IRUSR | S_IWUSR);
-    watcher_.watch(seat_.folder, seat_.image_path);
+    cursor_ = std::make_unique<Cursor>(Image(seat_.image_paths, "a crash image"));
+    shown_ = ~0ULL;
+    for (const PoolImage &pool : cursor_->image.pools())
+        fchmod(pool.file().fd(), S_IRUSR | S_IWUSR);
+    watcher_.watch(seat_.folder, seat_.image_paths);
+}
+
+std::string Worker::place_of(size_t pool) const
+{
+    return shown_ & pool_bit(pool) ? seat_.image_paths[pool]
+                                   : seat_.folder + "-absent-" + std::to_string(pool);
+}
+
+bool Worker::images_are_in_place() const
+{
+    for (size_t pool = 0; pool < seat_.image_paths.size(); pool++)
+        if (!is_same_file(cursor_->image.pools()[pool].file(), place_of(pool)))
+            return false;
+    return true;
+}
+
+void Worker::show_only(PoolSet pools)
+{
+    for (size_t pool = 0; pool < seat_.image_paths.size(); pool++) {
+        if ((shown_ ^ pools) & pool_bit(pool)) {
+            const std::string before = place_of(pool);
+            shown_ ^= pool_bit(pool);
+            fs::rename(before, place_of(pool));
+        }
+    }
 }
 
 void Worker::restore()
 {
     cursor_->image.become(bench_.timeline.own().image);
+    if (cursor_->image.existing() != 0) // otherwise no run is made
+        show_only(cursor_->image.existing());
     cursor_->position = bench_.timeline.own().position;
     watcher_.activity();
     writes_seen_ = cursor_->image.system_writes();
@@ -73,13 +121,18 @@ void Worker::ignore_own_writes()
 
 void Worker::clean_up(const Activity &activity, const std::vector<Patch> &undo)
 {
-    if (activity.rearranged && !is_same_file(cursor_->image.file(), seat_.image_path)) {
+    if (activity.rearranged && !images_are_in_place()) {
         make_image();
     } else if (activity.rearranged) {
-        fchmod(cursor_->image.file().fd(), S_IRUSR | S_IWUSR);
-        for (const fs::directory_entry &entry : fs::directory_iterator(seat_.folder))
-            if (entry.path() != seat_.image_path && !cursor_->image.file().is_device())
+        for (const PoolImage &pool : cursor_->image.pools())
+            fchmod(pool.file().fd(), S_IRUSR | S_IWUSR);
+        const std::vector<std::string> &images = seat_.image_paths;
+        for (const fs::directory_entry &entry : fs::directory_iterator(seat_.folder)) {
+            const size_t pool = std::ranges::find(images, entry.path().native()) - images.begin();
+            const bool is_image = pool < images.size() && (shown_ & pool_bit(pool));
+            if (!is_image && !cursor_->image.pools()[0].file().is_device())
                 fs::remove_all(entry.path());
+        }
     }
     if (activity.rearranged || activity.may_have_written)
         restore();
@@ -90,7 +143,11 @@ void Worker::clean_up(const Activity &activity, const std::vector<Patch> &undo)
 void Worker::start(Backend &backend, const std::vector<Command> &commands, double seconds)
 {
     for (;; backend.choice++) {
-        ignore_own_writes();
+        // The server's mounts need every image.
+        show_only(~0ULL);
+        watcher_.activity();
+        writes_seen_ = cursor_->image.system_writes();
+        wipe(seat_.volatile_paths);
         auto server = std::make_unique<Server>(
             commands.at(backend.choice),
             Server::Settings{seat_.environment, bench_.stdin_path, bench_.cancel});
@@ -99,8 +156,11 @@ void Worker::start(Backend &backend, const std::vector<Command> &commands, doubl
         const bool ready = reply && reply->kind == CL_READY;
         const bool is_last = backend.choice + 1 == commands.size();
         // What start-up read or printed would be missing from every run.
-        if (ready && (is_last || (output.out.empty() && watcher_.activity().opens == 0))) {
+        if (ready && (is_last || (output.out.empty() && watcher_.activity().opens == 0 &&
+                                  !wipe(seat_.volatile_paths)))) {
             backend.server = std::move(server);
+            show_only(cursor_->image.existing());
+            watcher_.activity();
             return;
         }
         if (is_last)
@@ -130,17 +190,20 @@ std::optional<Run> Worker::attempt(const Crash &crash, int64_t operations_done, 
                                    double seconds)
 {
     if (tracked && !tracker_)
-        tracker_ = std::make_unique<Tracker>(seat_.session_path, bench_.records_recovery,
+        tracker_ = std::make_unique<Tracker>(seat_.session_path,
+                                             (bench_.records_recovery ? CL_MODE_RECORD : 0) |
+                                                 (bench_.on_disk ? CL_MODE_DISK : 0),
                                              bench_.largest_pool_bytes);
     Backend &backend = tracked ? tracked_ : native_;
     if (!backend.server)
         start(backend, tracked ? seat_.tracked : seat_.native, seconds);
     const std::vector<Patch> undo = bench_.timeline.build(*cursor_, crash);
     ignore_own_writes();
+    wipe(seat_.volatile_paths);
     const bool records = tracked && bench_.records_recovery;
     if (tracked) {
         tracker_->catch_up(bench_.watched);
-        tracker_->session().follow(seat_.image_path);
+        tracker_->session().follow(seat_.image_paths);
         tracker_->session().restart(records);
     }
 
@@ -163,6 +226,7 @@ std::optional<Run> Worker::attempt(const Crash &crash, int64_t operations_done, 
 
     const Activity activity = watcher_.activity();
     run.opened_image = activity.opens > 0;
+    totals_.opened |= activity.opened;
     if (tracked) {
         const cl_tracking &tracking = tracker_->session().tracking();
         run.opens_seen = tracking.opens == activity.opens;
@@ -174,8 +238,10 @@ std::optional<Run> Worker::attempt(const Crash &crash, int64_t operations_done, 
     clean_up(activity, undo);
     if (reply && reply->kind == CL_RETRY)
         return std::nullopt;
-    hide_path(run.output.out, seat_.image_path);
-    hide_path(run.output.err, seat_.image_path);
+    for (const auto &[path, shown] : seat_.shown_paths) {
+        hide_path(run.output.out, path, shown);
+        hide_path(run.output.err, path, shown);
+    }
     return run;
 }
 

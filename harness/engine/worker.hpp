@@ -10,8 +10,13 @@ namespace crashline
 {
 
 struct Seat {
-    std::string folder; // holds the image and nothing else; for a DAX device, its node
-    std::string image_path, session_path;
+    std::string folder; // holds the images and nothing else; for a DAX device, its node
+    std::vector<std::string> image_paths;
+    std::string session_path;
+    // Removed before each run. The last part of each may be a pattern, if it has a `*`.
+    std::vector<std::string> volatile_paths;
+    // In output, each path on the left is shown as the text on its right.
+    std::vector<std::pair<std::string, std::string>> shown_paths;
     // Ways to start a server, fastest first. The last must suit any oracle.
     std::vector<Command> native, tracked;
     std::vector<std::string> environment;
@@ -23,8 +28,8 @@ struct Bench {
     const WatchedBytes &watched;
     StackTable &recovery_stacks;
     std::string stdin_path;
-    uint64_t largest_pool_bytes;
-    bool records_recovery;
+    std::vector<uint64_t> largest_pool_bytes;
+    bool records_recovery, on_disk;
     int cancel;
 };
 
@@ -62,6 +67,7 @@ public:
     struct Totals {
         uint64_t runs = 0, runs_without_fork = 0;
         double seconds = 0;
+        PoolSet opened = 0;
     };
     [[nodiscard]] const Totals &totals() const { return totals_; }
     [[nodiscard]] size_t native_choice() const { return native_.choice; }
@@ -73,6 +79,9 @@ private:
     };
 
     void make_image();
+    [[nodiscard]] std::string place_of(size_t pool) const;
+    [[nodiscard]] bool images_are_in_place() const;
+    void show_only(PoolSet pools);
     void start(Backend &backend, const std::vector<Command> &commands, double seconds);
     std::optional<Run> attempt(const Crash &crash, int64_t operations_done, bool tracked,
                                double seconds);
@@ -84,6 +93,7 @@ private:
     const Bench &bench_;
     Watcher watcher_;
     std::unique_ptr<Cursor> cursor_;
+    PoolSet shown_ = 0; // the files of other pools wait outside the folder
     uint64_t writes_seen_ = 0;
     std::unique_ptr<Tracker> tracker_;
     Backend native_, tracked_;

@@ -3,7 +3,8 @@ pkg_get_variable(valgrind_load_address valgrind valt_load_address)
 find_library(VALGRIND_GCC_SUPPORT gcc-sup-amd64-linux HINTS ${VALGRIND_LIBRARY_DIRS})
 
 add_executable(recorder decode.c instrument.c log.c main.c mappings.c markers.c placement.c
-               ranges.c reads.c requests.c stacks.c stores.c warmth.c writes.c)
+               ranges.c reads.c requests.c schedule.c side_files.c stacks.c
+               stores.c warmth.c writes.c)
 set_target_properties(recorder PROPERTIES OUTPUT_NAME crashline-amd64-linux
                       POSITION_INDEPENDENT_CODE OFF)
 target_include_directories(recorder SYSTEM PRIVATE ${VALGRIND_INCLUDE_DIRS})

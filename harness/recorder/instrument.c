@@ -64,7 +64,8 @@ static IRExpr *near_pool(struct builder *b, IRExpr *address, IRExpr *guard)
     return both(b, binary(b, Iop_CmpLT64U, distance, tool_word(b, &hull_bytes)), guard);
 }
 
-static void call(struct builder *b, IRExpr *guard, const HChar *name, void *helper, IRExpr **args)
+static IRDirty *call(struct builder *b, IRExpr *guard, const HChar *name, void *helper,
+                     IRExpr **args)
 {
     IRDirty *dirty = unsafeIRDirty_0_N(0, name, VG_(fnptr_to_fnentry)(helper), args);
     if (guard)
@@ -78,6 +79,7 @@ static void call(struct builder *b, IRExpr *guard, const HChar *name, void *help
         dirty->fxState[dirty->nFxState].size = 8;
     }
     addStmtToIRSB(b->out, IRStmt_Dirty(dirty));
+    return dirty;
 }
 
 #define CALL(b, guard, helper, args) call(b, guard, #helper, helper, args)
@@ -164,15 +166,50 @@ static void end_instruction(struct builder *b)
     }
 }
 
+/* Leaves the block before this instruction if the helper returns 1. One that is not called gives
+ * 0x555...5. */
+static void stop_if(struct builder *b, IRDirty *helper)
+{
+    helper->tmp = newIRTemp(b->out->tyenv, Ity_I64);
+    IRExpr *stops = binary(b, Iop_CmpEQ64, IRExpr_RdTmp(helper->tmp), constant(1));
+    addStmtToIRSB(b->out, IRStmt_Exit(stops, Ijk_Yield, IRConst_U64(b->ip), GUEST(RIP)));
+}
+
+static void set_fuel(struct builder *b, IRExpr *value)
+{
+    addStmtToIRSB(b->out, IRStmt_Store(Iend_LE, constant((Addr)&schedule_fuel), value));
+}
+
+/* A thread may lose its turn before each instruction that makes stores durable or synchronises. */
+static void add_switches(struct builder *b, const IRSB *in, Bool is_first, Bool is_last)
+{
+    if (is_first) {
+        IRExpr *fuel = binary(b, Iop_Sub64, tool_word(b, (UWord *)&schedule_fuel), constant(1));
+        set_fuel(b, fuel);
+        IRExpr *is_spent = binary(b, Iop_CmpLT64S, fuel, constant(0));
+        stop_if(b, CALL(b, is_spent, schedule_out_of_fuel, mkIRExprVec_0()));
+    }
+    Bool is_syscall = is_last && in->jumpkind == Ijk_Sys_syscall;
+    if (is_syscall || b->instruction.locked || b->instruction.kind == INSTRUCTION_FLUSH ||
+        b->instruction.kind == INSTRUCTION_FENCE)
+        stop_if(b, CALL(b, NULL, schedule_point, mkIRExprVec_1(constant(is_syscall))));
+    if (is_last && in->jumpkind == Ijk_Yield) /* pause */
+        set_fuel(b, constant(0));
+}
+
 static void begin_instruction(struct builder *b, const IRSB *in, Int mark)
 {
+    Bool is_first = b->ip == 0;
     b->ip = in->stmts[mark]->Ist.IMark.addr;
     b->instruction = decode(b->ip);
     enum instruction_kind kind = b->instruction.kind;
 
     UInt stores = 0;
-    for (Int i = mark + 1; i < in->stmts_used && in->stmts[i]->tag != Ist_IMark; i++)
-        stores += writes_memory(in->stmts[i]);
+    Int end = mark + 1;
+    for (; end < in->stmts_used && in->stmts[end]->tag != Ist_IMark; end++)
+        stores += writes_memory(in->stmts[end]);
+    if (is_scheduled())
+        add_switches(b, in, is_first, end == in->stmts_used);
     b->store_flags = b->instruction.locked ? CL_STORE_ATOMIC : 0;
     if (kind == INSTRUCTION_NON_TEMPORAL || kind == INSTRUCTION_BYTE_MASKED)
         b->store_flags |= CL_STORE_NON_TEMPORAL;

@@ -60,6 +60,12 @@ static void post_clo_init(void)
         open_session();
     parked = VG_(calloc)("crashline.threads", VG_N_THREADS, sizeof *parked);
     log_reset_process();
+    if (is_scheduled()) {
+        schedule_start();
+        /* A thread may be stopped in the middle of a block. */
+        VG_(clo_vex_control).iropt_register_updates_default = VexRegUpdAllregsAtEachInsn;
+        VG_(clo_px_file_backed) = VexRegUpdAllregsAtEachInsn;
+    }
 }
 
 /* The linker sends two of the core's own calls here (see CMakeLists.txt). Line tables are read
@@ -75,8 +81,7 @@ ULong __wrap_vgPlain_di_notify_mmap(Addr address, Bool allow_own, Int fd)
         open_session();
     const NSegment *segment = VG_(am_find_nsegment)(address);
     /* The core would open and close the pool, which drops the program's POSIX locks on it. */
-    Bool is_pool =
-        segment && segment->dev == session->pool_device && segment->ino == session->pool_inode;
+    Bool is_pool = segment && pool_of_file(segment->dev, segment->ino) >= 0;
     if (is_pool || !(session->mode & CL_MODE_RECORD))
         return 0;
     return __real_vgPlain_di_notify_mmap(address, allow_own, fd);
@@ -85,6 +90,8 @@ ULong __wrap_vgPlain_di_notify_mmap(Addr address, Bool allow_own, Int fd)
 static void thread_created(ThreadId parent, ThreadId child)
 {
     *(child == self_tid ? &self : &parked[child]) = new_thread;
+    if (is_scheduled())
+        schedule_thread_created(child);
 }
 
 static void thread_ends(ThreadId tid)
@@ -93,16 +100,22 @@ static void thread_ends(ThreadId tid)
     store_finish();
     if (self.id)
         log_event(CL_THREAD_END, 0, 0, 0, NULL, 0);
+    if (is_scheduled())
+        schedule_thread_ends(tid);
 }
 
 static void code_starts(ThreadId tid, ULong blocks)
 {
     become(tid);
+    if (is_scheduled())
+        schedule_code_starts(tid);
 }
 
 static void code_stops(ThreadId tid, ULong blocks)
 {
     store_pause();
+    if (is_scheduled())
+        schedule_code_stops(tid);
 }
 
 static void signal_arrives(ThreadId tid, Int number, Bool alternate_stack)
@@ -120,6 +133,8 @@ static void forked(ThreadId tid)
     self.op_depth = 0;
     log_reset_process();
     warmth_after_fork();
+    if (is_scheduled())
+        schedule_after_fork(tid);
 }
 
 static void before_syscall(ThreadId tid, UInt number, UWord *args, UInt count)
@@ -130,6 +145,8 @@ static void before_syscall(ThreadId tid, UInt number, UWord *args, UInt count)
         reads_before_syscall(number, args);
     if (session->recording)
         writes_before_syscall(number, args);
+    if (is_scheduled())
+        schedule_before_syscall(tid, number);
 }
 
 static void after_mremap(const UWord *args, Addr moved_to)
@@ -137,11 +154,12 @@ static void after_mremap(const UWord *args, Addr moved_to)
     const struct mapping *m = mapping_within(args[0], args[0] + 1);
     Bool of_pool = m != NULL;
     ULong offset = of_pool ? offset_in(m, args[0]) : 0;
+    UInt pool = of_pool ? m->pool : 0;
     Bool shared = of_pool && m->shared;
     mapping_remove(args[0], args[1]);
     mapping_remove(moved_to, args[2]);
     if (of_pool)
-        mapping_add(moved_to, args[2], offset, shared);
+        mapping_add(moved_to, args[2], pool, offset, shared);
 }
 
 static void after_mmap(const UWord *args, Addr address)
@@ -151,21 +169,27 @@ static void after_mmap(const UWord *args, Addr address)
     if (args[3] & VKI_MAP_ANONYMOUS)
         return;
     Bool shared = (args[3] & VKI_MAP_SHARED) != 0;
-    if ((shared || tracking) && is_pool_fd((Int)args[4]))
-        mapping_add(address, args[1], args[5], shared);
+    Int pool = shared || tracking ? pool_of_fd((Int)args[4]) : -1;
+    if (pool >= 0)
+        mapping_add(address, args[1], pool, pool_start(pool) + args[5], shared);
+    else if (shared && !tracking && !follows_registrations())
+        side_files_after_mmap(args);
 }
 
 static void after_munmap(const UWord *args)
 {
     mapping_remove(args[0], args[1]);
     ranges_after_munmap(args[0], args[1]);
+    placement_after_munmap(args[0], args[1]);
 }
 
 static void after_syscall(ThreadId tid, UInt number, UWord *args, UInt count, SysRes result)
 {
     become(tid);
+    if (is_scheduled())
+        schedule_after_syscall();
     if (number == __NR_mmap)
-        placement_after_mmap();
+        placement_after_mmap(args, result);
     if (!sr_isError(result)) {
         if (number == __NR_mmap)
             after_mmap(args, sr_Res(result));
@@ -173,6 +197,8 @@ static void after_syscall(ThreadId tid, UInt number, UWord *args, UInt count, Sy
             after_mremap(args, sr_Res(result));
         else if (number == __NR_munmap)
             after_munmap(args);
+        else if (number == __NR_mprotect || number == __NR_pkey_mprotect)
+            side_files_after_mprotect(args);
     }
     if (tracking)
         reads_after_syscall(number, args, result);

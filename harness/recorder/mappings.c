@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Where this process has the pool mapped: a sorted array of ranges that do not overlap. */
+/* Where this process has the pools mapped: a sorted array of ranges that do not overlap. */
 #include "tool.h"
 
 /* An access that starts before a mapping can reach into it; none is longer than this. */
@@ -29,7 +29,7 @@ static SizeT first_ending_after(Addr address)
 struct mapping *mapping_within(Addr start, Addr end)
 {
     for (SizeT i = first_ending_after(start); i < count && mappings[i].start < end; i++)
-        if (mappings[i].generation == session->pool_generation)
+        if (mappings[i].generation == session->pools[mappings[i].pool].generation)
             return &mappings[i];
     return NULL;
 }
@@ -57,10 +57,19 @@ static void log_mapping(UInt kind, const struct mapping *m, Addr start, Addr end
         log_event(kind, 0, 0, offset_in(m, start), payload, sizeof payload);
 }
 
-void mapping_add(Addr start, SizeT bytes, ULong offset, Bool shared)
+void mapping_add(Addr start, SizeT bytes, UInt pool, ULong offset, Bool shared)
 {
-    struct mapping m = {
-        start, start + VG_PGROUNDUP(bytes), offset, session->pool_generation, shared, NULL};
+    /* No pool is as long as its span, so the rest of such a mapping cannot be used. */
+    if (!follows_registrations())
+        bytes = min_of(bytes, pool_start(pool + 1) - min_of(offset, pool_start(pool + 1)));
+    if (bytes == 0)
+        return;
+    struct mapping m = {.start = start,
+                        .end = start + VG_PGROUNDUP(bytes),
+                        .offset = offset,
+                        .pool = pool,
+                        .generation = session->pools[pool].generation,
+                        .shared = shared};
     insert(m);
     ever_made = True;
     log_mapping(CL_MAP, &m, m.start, m.end);
@@ -75,14 +84,17 @@ void mapping_remove(Addr start, SizeT bytes)
         count--;
         VG_(memmove)(&mappings[at], &mappings[at + 1], (count - at) * sizeof old);
         update_hull();
-        if (old.generation == session->pool_generation)
+        if (old.generation == session->pools[old.pool].generation)
             log_mapping(CL_UNMAP, &old, max_of(start, old.start), min_of(end, old.end));
+        struct mapping below = old;
+        struct mapping above = old;
+        below.end = start;
+        above.start = end;
+        above.offset = offset_in(&old, end);
         if (old.start < start)
-            insert(
-                (struct mapping){old.start, start, old.offset, old.generation, old.shared, NULL});
+            insert(below);
         if (old.end > end)
-            insert((struct mapping){end, old.end, offset_in(&old, end), old.generation, old.shared,
-                                    NULL});
+            insert(above);
     }
 }
 
@@ -91,14 +103,27 @@ Bool mapping_ever_made(void)
     return ever_made;
 }
 
-Bool is_pool_fd(Int fd)
+Int pool_of_file(ULong device, ULong inode)
+{
+    for (UInt i = 0; i < session->pool_count; i++) {
+        const struct cl_pool *pool = &session->pools[i];
+        if (pool->exists && pool->device == device && pool->inode == inode)
+            return (Int)i;
+    }
+    return -1;
+}
+
+Int pool_of_fd(Int fd)
 {
     struct vg_stat status;
     if (VG_(fstat)(fd, &status) != 0 || !(VKI_S_ISREG(status.mode) || VKI_S_ISCHR(status.mode)))
-        return False;
-    /* Another process may have created the pool a moment ago, and not have logged it yet. */
-    if (!session->pool_exists && session->recording)
-        pool_refresh(False);
-    return session->pool_exists && status.dev == session->pool_device &&
-           status.ino == session->pool_inode;
+        return -1;
+    /* Another process may have created a pool a moment ago, and not have logged it yet. */
+    for (UInt i = 0; i < session->pool_count && session->recording; i++) {
+        if (!session->pools[i].exists) {
+            pool_refresh(False);
+            break;
+        }
+    }
+    return pool_of_file(status.dev, status.ino);
 }

@@ -76,10 +76,12 @@ static void access_page(struct cl_slot *slot, ULong offset, ULong end, Bool writ
     }
 }
 
-static void access_file(ULong offset, ULong bytes, Bool write, struct mapping *private)
+/* `offset` is within the pool's file. */
+static void access_file(UInt pool, ULong offset, ULong bytes, Bool write, struct mapping *private)
 {
-    const UInt *table = (const UInt *)(tracking + 1);
-    ULong limit = session->table_pages * CL_PAGE_BYTES;
+    const UInt *table = (const UInt *)(tracking + 1) + session->pools[pool].table_start;
+    ULong start = pool_start(pool);
+    ULong limit = session->pools[pool].table_pages * CL_PAGE_BYTES;
     ULong end = min_of(offset + min_of(bytes, limit), limit);
     while (offset < end) {
         ULong page = offset / CL_PAGE_BYTES;
@@ -87,7 +89,8 @@ static void access_file(ULong offset, ULong bytes, Bool write, struct mapping *p
         if (table[page] == CL_SLOT_NONE)
             give_up();
         else if (table[page])
-            access_page(&tracking->slots[table[page] - 1], offset, page_end, write, private);
+            access_page(&tracking->slots[table[page] - 1], start + offset, start + page_end, write,
+                        private);
         offset = page_end;
     }
 }
@@ -97,7 +100,8 @@ static void access_memory(Addr start, SizeT bytes, Bool write)
     struct mapping *m;
     Addr stop = start + min_of(bytes, ~start);
     FOR_EACH_MAPPED_PART (m, at, part_end, start, stop) {
-        access_file(offset_in(m, at), part_end - at, write, m->shared ? NULL : m);
+        access_file(m->pool, offset_in(m, at) - pool_start(m->pool), part_end - at, write,
+                    m->shared ? NULL : m);
     }
 }
 
@@ -134,14 +138,15 @@ static SizeT vector_bytes(Addr vector, UWord count)
 /* `offset` is -1 for a read at the descriptor's position. */
 static void before_read(UWord fd, Long offset, SizeT bytes)
 {
-    if (!is_pool_fd((Int)fd))
+    Int pool = pool_of_fd((Int)fd);
+    if (pool < 0)
         return;
     if (offset == -1) {
         offset = self.read_position = VG_(lseek)((Int)fd, 0, VKI_SEEK_CUR);
         self.read_bytes = bytes;
     }
     Bool first = tracking->touch_count == 0;
-    access_file(offset, bytes, False, NULL);
+    access_file(pool, offset, bytes, False, NULL);
     if (first)
         tracking->first_call_touches = tracking->touch_count;
 }
@@ -257,7 +262,7 @@ void reads_after_syscall(UInt number, const UWord *args, SysRes result)
     if (number == __NR_open || number == __NR_openat || number == NR_OPENAT2 ||
         number == __NR_creat)
         after_open((Int)value);
-    if (number == __NR_pwrite64 && is_pool_fd((Int)args[0]) &&
-        !(raw_syscall(__NR_fcntl, args[0], VKI_F_GETFL, 0, 0) & VKI_O_APPEND))
-        access_file(args[3], value, True, NULL);
+    Int pool = number == __NR_pwrite64 ? pool_of_fd((Int)args[0]) : -1;
+    if (pool >= 0 && !(raw_syscall(__NR_fcntl, args[0], VKI_F_GETFL, 0, 0) & VKI_O_APPEND))
+        access_file(pool, args[3], value, True, NULL);
 }

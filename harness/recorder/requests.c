@@ -107,13 +107,9 @@ static UWord change(UInt what, UWord id, const UWord *range)
 
 static UWord register_file(UWord fd, Addr start, SizeT bytes, ULong offset)
 {
-    HChar link[64];
     HChar path[CL_PATH_BYTES];
-    VG_(snprintf)(link, sizeof link, "/proc/self/fd/%d", (Int)fd);
-    SSizeT length = VG_(readlink)(link, path, sizeof path - 1);
-    if (length <= 0)
+    if (!path_of_fd((Int)fd, path))
         return 1;
-    path[length] = 0;
     /* libpmem2 claims offset 0 wherever it maps. */
     const NSegment *segment = VG_(am_find_nsegment)(start);
     if (segment && segment->kind == SkFileC)

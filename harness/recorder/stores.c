@@ -40,11 +40,11 @@ static UInt log_stored(Addr start, Addr stop, UInt flags, UInt stack)
     FOR_EACH_MAPPED_PART (m, at, part_end, start, stop) {
         if (!m->shared)
             continue;
-        if (offset_in(m, part_end) > session->pool_bytes)
+        if (offset_in(m, part_end) > pool_end(m->pool))
             pool_refresh(False);
         /* The rest of the last page can be stored to, but is no part of the file. */
         ULong offset = offset_in(m, at);
-        ULong end = min_of(offset_in(m, part_end), session->pool_bytes);
+        ULong end = min_of(offset_in(m, part_end), pool_end(m->pool));
         for (Addr from = at; offset < end;) {
             SizeT bytes = min_of(end - offset, CL_PAYLOAD_MAX_BYTES - offset % 8);
             Bool persistent =
@@ -61,6 +61,7 @@ static UInt log_stored(Addr start, Addr stop, UInt flags, UInt stack)
             offset += bytes;
         }
     }
+    self.in_window = True;
     if (flags & CL_STORE_NON_TEMPORAL)
         await_fence();
     return flags;
@@ -183,6 +184,7 @@ void flush_line(Addr address, UWord kind, Addr ip)
     if (!m || !m->shared || !session->recording)
         return;
     log_event(CL_FLUSH, kind, stack_at(ip), VG_ROUNDDN(logged_offset(m, address), 64), NULL, 0);
+    self.in_window = kind != CL_CLFLUSH;
     if (kind != CL_CLFLUSH)
         await_fence();
 }
@@ -205,6 +207,8 @@ void fence(UWord kind, Addr ip)
     Bool completes = self.awaits_fence && session->fence_awaited;
     if (session->recording && (completes || (kind != CL_LOCKED && mapping_ever_made())))
         log_event(CL_FENCE, kind, stack_at(ip), 0, NULL, 0);
+    /* A lock taken between a store and its flush leaves the store as exposed as it was. */
+    self.in_window = self.in_window && !self.has_flushed;
     self.has_flushed = self.has_flushed && kind == CL_LOCKED && !tracking && is_in_c_library(ip);
     self.awaits_fence = self.has_flushed;
 }

@@ -79,6 +79,7 @@ struct thread {
     UInt op_depth;
     UInt syscall;
     Bool has_flushed; /* it awaits a fence for what it is known to have done */
+    Bool in_window;   /* it has stored to a pool since its last fence or sync */
     Bool holds_lock_for_signal;
     Bool mmap_rewritten;
     UWord mmap_address, mmap_flags; /* the program's own, while mmap runs with ours */
@@ -97,6 +98,21 @@ void refuse(const HChar *format, ...) PRINTF_CHECK(1, 2);
 static inline Bool follows_registrations(void)
 {
     return (session->mode & CL_MODE_REGISTERED) != 0;
+}
+
+static inline Bool is_scheduled(void)
+{
+    return (session->mode & CL_MODE_SCHEDULED) != 0;
+}
+
+static inline ULong pool_start(UInt pool)
+{
+    return pool * CL_POOL_SPAN_BYTES;
+}
+
+static inline ULong pool_end(UInt pool)
+{
+    return pool_start(pool) + session->pools[pool].bytes;
 }
 
 /* ---- log.c ---- */
@@ -119,8 +135,8 @@ UInt stack_here(void);
 
 struct mapping {
     Addr start, end;
-    ULong offset;
-    UInt generation;
+    ULong offset; /* with its pool's start */
+    UInt pool, generation;
     Bool shared;
     struct _VgHashTable *private_writes; /* reads.c: what this private mapping has overwritten */
 };
@@ -131,10 +147,17 @@ extern SizeT hull_bytes;
 
 /* The lowest live mapping that overlaps [start, end), or NULL. */
 struct mapping *mapping_within(Addr start, Addr end);
-void mapping_add(Addr start, SizeT bytes, ULong offset, Bool shared);
+void mapping_add(Addr start, SizeT bytes, UInt pool, ULong offset, Bool shared);
 void mapping_remove(Addr start, SizeT bytes);
 Bool mapping_ever_made(void);
-Bool is_pool_fd(Int fd);
+/* These two return the pool's number, or -1. */
+Int pool_of_file(ULong device, ULong inode);
+Int pool_of_fd(Int fd);
+
+static inline Bool is_pool_fd(Int fd)
+{
+    return pool_of_fd(fd) >= 0;
+}
 
 /* Runs the body for each part [at, part_end) of [first, stop) that one mapping `m` holds. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): `at` and `part_end` are declared here */
@@ -177,7 +200,31 @@ UWord answer_pmemcheck(UWord request, const UWord *args);
 /* ---- placement.c ---- */
 
 void placement_before_mmap(void);
-void placement_after_mmap(void);
+void placement_after_mmap(const UWord *args, SysRes result);
+void placement_after_munmap(Addr start, SizeT bytes);
+
+/* ---- side_files.c ---- */
+
+/* Returns False if the descriptor has no path. `path` has room for CL_PATH_BYTES. */
+Bool path_of_fd(Int fd, HChar *path);
+void side_files_after_mmap(const UWord *args);
+void side_files_after_mprotect(const UWord *args);
+
+/* ---- schedule.c ---- */
+
+/* How many more blocks may start. Generated code counts it down. */
+extern Word schedule_fuel;
+
+void schedule_start(void);
+void schedule_thread_created(ThreadId child);
+void schedule_thread_ends(ThreadId tid);
+void schedule_after_fork(ThreadId tid);
+void schedule_before_syscall(ThreadId tid, UInt number);
+void schedule_after_syscall(void);
+void schedule_code_starts(ThreadId tid);
+void schedule_code_stops(ThreadId tid);
+UWord schedule_out_of_fuel(void);
+UWord schedule_point(UWord is_syscall);
 
 /* ---- stores.c ---- */
 
@@ -196,6 +243,8 @@ void fence(UWord kind, Addr ip);
 /* ---- writes.c ---- */
 
 void pool_refresh(Bool may_be_moved_in);
+/* The letter that a stat file in /proc gives, or 0 if there is none. `format` has one %d. */
+HChar process_state(const HChar *format, Int id);
 void writes_before_syscall(UInt number, const UWord *args);
 void writes_after_syscall(UInt number, const UWord *args, SysRes result);
 

@@ -1,7 +1,7 @@
 /* Inside a checker: the pool's own path leads to the crash image, and MAP_SYNC is granted on it.
  *
  * CRASHLINE_IMAGE names the image, CRASHLINE_POOL the pool's real path, and CRASHLINE_POOL_AS_GIVEN
- * what the user typed for it.
+ * what the user typed for it. Further files have the same three, with _2, _3 and so on after them.
  */
 #undef _FORTIFY_SOURCE
 #undef _FILE_OFFSET_BITS
@@ -20,22 +20,36 @@
 
 #include "runner.h"
 
-static const char *image;
-static const char *pool;
-static const char *pool_as_given;
+enum { FILES_MAX = 256 };
 
-static const char *setting(const char *name)
+static struct file {
+    const char *image, *pool, *as_given;
+} files[FILES_MAX];
+static int file_count = -1;
+static bool on_disk;
+
+static const char *setting(const char *name, int number)
 {
-    char **entry = environment_entry(name);
+    char numbered[64];
+    snprintf(numbered, sizeof numbered, number == 1 ? "%s" : "%s_%d", name, number);
+    char **entry = environment_entry(numbered);
     return entry ? strchr(*entry, '=') + 1 : NULL;
 }
 
 /* Also called on first use, since another library's constructor may run before ours. */
 __attribute__((constructor)) static void configure(void)
 {
-    image = setting("CRASHLINE_IMAGE");
-    pool_as_given = setting("CRASHLINE_POOL_AS_GIVEN");
-    pool = setting("CRASHLINE_POOL");
+    int count = 0;
+    for (; count < FILES_MAX; count++) {
+        struct file *file = &files[count];
+        file->image = setting("CRASHLINE_IMAGE", count + 1);
+        file->pool = setting("CRASHLINE_POOL", count + 1);
+        file->as_given = setting("CRASHLINE_POOL_AS_GIVEN", count + 1);
+        if (!file->image || !file->pool || !file->as_given)
+            break;
+    }
+    on_disk = environment_entry("CRASHLINE_ON_DISK") != NULL;
+    file_count = count;
 }
 
 static const char *last_part(const char *path)
@@ -44,7 +58,7 @@ static const char *last_part(const char *path)
     return slash ? slash + 1 : path;
 }
 
-static bool leads_to_pool(int folder, const char *path)
+static bool leads_to_pool(int folder, const char *path, const char *pool, const char *pool_as_given)
 {
     const char *name = last_part(path);
     if (strcmp(name, last_part(pool)) != 0 && strcmp(name, last_part(pool_as_given)) != 0)
@@ -70,14 +84,20 @@ static bool leads_to_pool(int folder, const char *path)
 
 static const char *at(int folder, const char *path)
 {
-    if (!pool)
+    if (file_count <= 0)
         configure();
     const char *volatile maybe_null = path; /* the headers promise otherwise; callers do not */
+    const char *result = path;
     int saved = errno;
-    bool redirected = maybe_null && image && pool && pool_as_given && strcmp(path, image) != 0 &&
-                      leads_to_pool(folder, path);
+    for (const struct file *file = files; maybe_null && file < files + file_count; file++) {
+        if (strcmp(path, file->image) == 0 ||
+            leads_to_pool(folder, path, file->pool, file->as_given)) {
+            result = file->image;
+            break;
+        }
+    }
     errno = saved;
-    return redirected ? image : path;
+    return result;
 }
 
 static const char *here(const char *path)
@@ -162,10 +182,13 @@ static int granting_sync(int flags, int fd)
 {
     struct stat mapped;
     struct stat ours;
-    bool on_image = (flags & MAP_SYNC) && image && fstat(fd, &mapped) == 0 &&
-                    stat(image, &ours) == 0 && mapped.st_dev == ours.st_dev &&
-                    mapped.st_ino == ours.st_ino;
-    return on_image && !is_dax(fd) ? flags & ~MAP_SYNC : flags;
+    if (!(flags & MAP_SYNC) || on_disk || fstat(fd, &mapped) != 0)
+        return flags;
+    for (int i = 0; i < file_count; i++)
+        if (stat(files[i].image, &ours) == 0 && mapped.st_dev == ours.st_dev &&
+            mapped.st_ino == ours.st_ino)
+            return is_dax(fd) ? flags : flags & ~MAP_SYNC;
+    return flags;
 }
 
 /* clang-format off */

@@ -7,11 +7,14 @@
  *   oracle             detach from the terminal; end what the command leaves behind
  *   wait-all           wait for what the command leaves behind
  *   bind FILE PATH     show FILE at PATH, where the kernel allows a private mount
+ *   mount SOURCE PATH  the same for a file or a folder, which may be /; or else fail
+ *   carry SOURCE PATH  like mount, but SOURCE may have gone
  *
  * The command's wait status goes to the lifeline.
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
@@ -36,8 +39,12 @@ static bool write_file(const char *path, const char *text)
     return written;
 }
 
-static bool try_bind(const char *file, const char *path)
+static bool has_own_mounts;
+
+static bool take_own_mounts(void)
 {
+    if (has_own_mounts)
+        return true;
     char user[64];
     char group[64];
     snprintf(user, sizeof user, "%u %u 1", geteuid(), geteuid());
@@ -46,8 +53,12 @@ static bool try_bind(const char *file, const char *path)
         (unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0 || !write_file("/proc/self/setgroups", "deny") ||
          !write_file("/proc/self/uid_map", user) || !write_file("/proc/self/gid_map", group)))
         return false;
-    return mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) == 0 &&
-           mount(file, path, NULL, MS_BIND, NULL) == 0;
+    return has_own_mounts = mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) == 0;
+}
+
+static bool try_bind(const char *source, const char *path)
+{
+    return take_own_mounts() && mount(source, path, NULL, MS_BIND | MS_REC, NULL) == 0;
 }
 
 /* Half a namespace is worse than none, so a child tries first. */
@@ -61,6 +72,21 @@ static void bind_if_allowed(const char *file, const char *path)
         try_bind(file, path);
 }
 
+/* The current folder is looked up again, since it may be the one that has been covered. */
+static void must_mount(const char *source, const char *path, bool may_have_gone)
+{
+    char current[PATH_MAX];
+    bool is_known = getcwd(current, sizeof current) != NULL;
+    bool is_mounted = take_own_mounts() &&
+                      (strcmp(path, "/") == 0 ? chroot(source) == 0 : try_bind(source, path));
+    if (has_own_mounts && may_have_gone && (is_mounted || errno == ENOENT))
+        return;
+    if (!is_mounted || (is_known && chdir(current) != 0)) {
+        fprintf(stderr, "cannot mount %s: %s\n", may_have_gone ? source : path, strerror(errno));
+        _exit(127);
+    }
+}
+
 static _Noreturn void start(char **arguments, const sigset_t *signals)
 {
     for (; strcmp(*arguments, "--") != 0; arguments++) {
@@ -70,6 +96,9 @@ static _Noreturn void start(char **arguments, const sigset_t *signals)
             setsid();
         } else if (strcmp(*arguments, "bind") == 0) {
             bind_if_allowed(arguments[1], arguments[2]);
+            arguments += 2;
+        } else if (strcmp(*arguments, "mount") == 0 || strcmp(*arguments, "carry") == 0) {
+            must_mount(arguments[1], arguments[2], strcmp(*arguments, "carry") == 0);
             arguments += 2;
         }
     }

@@ -29,7 +29,7 @@ def trace(here):
         ([], [], "no workload"),
         (["--setup", "exit 4"], WRITER, "--setup exited with status 4"),
         (["--setup", "rm {pool}; mkdir {pool}"], WRITER, "not a regular file"),
-        (["--pool", "second.pool"], WRITER, "--pool was given 2 times"),
+        (["--pool", "./test.pool"], WRITER, "are one file"),
         (["-o", "test.pool"], WRITER, "would replace"),
         (["-o", "absent/t.trace"], WRITER, "no folder"),
     ],

@@ -88,7 +88,8 @@ def test_the_format_has_room_for_several_pools(here):
     chunks = [CHUNKS[0], CHUNKS[0], (b"EVNT", events), (b"INFO", json.dumps(info).encode())]
     (here / "t.trace").write_bytes(tf.pack([*chunks, (b"DONE", b"\2")]))
     assert "pool 2 0x0 +8 = 02" in crashline("show", "t.trace").out
-    crashline("replay", "t.trace", "--check", "cat").refused("several pools")
+    result = crashline("replay", "t.trace", "--check", "cat")
+    assert (result.status, result.report["states_covered"]) == (0, "4")
 
 
 _edits = st.lists(

@@ -138,15 +138,17 @@ def test_lint_never_passes_on_nothing(here):
         lint(tf.write(here / "t.trace", bytes(64), tf.persist(0)))
 
 
-def pending_by_bytes(events, caches_survive):
-    """P4 to P9 once more, for each byte's latest store: the threads whose fence completes it."""
+def pending_by_bytes(events, domain):
+    """P4 to P12 once more, for each byte's latest store: the threads whose fence completes it."""
     pending = {}
+    if domain is Domain.DISK:
+        return {"missing-flush"}  # none of these events is a sync
     for event in events:
         line = range(event.offset, event.offset + 64)
         if event.kind == tf.STORE:
             for byte in range(event.offset, event.offset + len(event.payload)):
                 pending[byte] = {event.thread} if event.flags == tf.NON_TEMPORAL else set()
-                if caches_survive and not event.flags:
+                if domain is Domain.EADR and not event.flags:
                     del pending[byte]
         elif event.kind == tf.FLUSH and event.flags == tf.CLFLUSH:
             pending = {byte: who for byte, who in pending.items() if byte not in line}
@@ -172,4 +174,4 @@ _FENCES = st.builds(tf.Event, st.just(tf.FENCE), st.integers(0, 2), thread=_THRE
 def test_what_is_not_durable_agrees_with_a_model_of_bytes(tmp_path_factory, first, rest, domain):
     trace = tf.write(tmp_path_factory.getbasetemp() / "random.trace", bytes(128), [first, *rest])
     kinds = {finding.kind for finding in lint(trace, domain=domain).findings}
-    assert kinds == pending_by_bytes([first, *rest], domain is Domain.EADR)
+    assert kinds == pending_by_bytes([first, *rest], domain)

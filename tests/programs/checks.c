@@ -1,7 +1,7 @@
 /* Functions for --check-lib. */
 #include "testing.h"
 
-enum { LOGGED_BYTES = 256 };
+enum { LOGGED_BYTES = 2048 };
 
 int log_image(const char *path)
 {

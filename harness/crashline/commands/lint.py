@@ -22,6 +22,10 @@ def lint(
     ] = None,
     setup: options.Setup = None,
     op_function: options.OpFunction = None,
+    alias: options.As = None,
+    volatile: options.Volatile = None,
+    schedules: options.Schedules = None,
+    seed: options.Seed = 0,
     _annotations: Annotated[bool, Option("--annotations", hidden=True)] = True,
     suppressions: Annotated[
         list[Path] | None,
@@ -44,12 +48,21 @@ def lint(
 
     source: Target | Path
     if pool:
-        source = options.target(pool, subject, setup, op_function, annotations=True)
-    elif subject and len(subject) == 1 and not (setup or op_function or output):
+        source = options.target(
+            pool, subject, setup, op_function, True, alias, volatile, schedules, seed, domain
+        )
+    elif (
+        subject
+        and len(subject) == 1
+        and not (setup or op_function or output or alias or volatile or schedules)
+    ):
         source = Path(subject[0])
     else:
         raise CrashlineError("give either one TRACE, or --pool FILE and a workload after `--`.")
-    inputs = [Path(source.pool) if isinstance(source, Target) else source, *(suppressions or [])]
+    inputs = [
+        *(map(Path, source.pools) if isinstance(source, Target) else [source]),
+        *(suppressions or []),
+    ]
     if output:
         check_distinct(output, *inputs)
     if report:

@@ -24,7 +24,22 @@ Workload = Annotated[
 ]
 TracePath = Annotated[Path, Argument(metavar="TRACE", help="A trace from `record` or `run`.")]
 
-Pool = Annotated[list[str], Option("--pool", metavar="FILE", help="The file that is mapped.")]
+Pool = Annotated[
+    list[str],
+    Option("--pool", metavar="FILE", help="The file that is mapped, or a poolset. May repeat."),
+]
+As = Annotated[
+    list[str] | None,
+    Option("--as", metavar="PATH", help="Where the program has the pool's path hard-coded."),
+]
+Volatile = Annotated[
+    list[str] | None,
+    Option("--volatile", metavar="PATH", help="A file that a power failure wipes. May repeat."),
+]
+Schedules = Annotated[
+    int | None,
+    Option("--schedules", metavar="N", help="Record this many seeded interleavings of threads."),
+]
 Setup = Annotated[
     str | None,
     Option("--setup", metavar="CMD", help="Runs before recording; no crash is placed in it."),
@@ -79,9 +94,14 @@ MaxStates = Annotated[
 TimeLimit = Annotated[
     float | None, Option("--time-limit", metavar="SECONDS", help="For the whole search.")
 ]
-Seed = Annotated[int, Option("--seed", metavar="N", help="For the sample past --max-states.")]
+Seed = Annotated[
+    int, Option("--seed", metavar="N", help="For schedules, and the sample past --max-states.")
+]
 Depth = Annotated[int, Option("--depth", metavar="N", help="2 also crashes during recovery.")]
-DomainOption = Annotated[Domain, Option("--domain", help="With eadr, caches survive a crash.")]
+DomainOption = Annotated[
+    Domain,
+    Option("--domain", help="With eadr, caches survive a crash; on a disk, only syncs count."),
+]
 TearOption = Annotated[Tear, Option("--tear", help="The unit in which one store can tear.")]
 RequireExhaustive = Annotated[
     bool, Option("--require-exhaustive", help="Exit with 3 if a pass is only bounded.")
@@ -132,9 +152,20 @@ def target(
     setup: str | None,
     op_function: list[str] | None,
     annotations: bool,
+    aliases: list[str] | None = None,
+    volatile: list[str] | None = None,
+    schedules: int | None = None,
+    seed: int = 0,
+    domain: Domain = Domain.ADR,
 ) -> Target:
     return Target(
-        pool=once("--pool", pool) or "",
+        pool=pool[0],
+        more_pools=tuple(pool[1:]),
+        aliases=tuple(aliases or ()),
+        volatile=tuple(dict.fromkeys(volatile or ())),
+        schedules=schedules,
+        seed=0 if schedules is None else seed,
+        on_disk=domain is Domain.DISK,
         workload=tuple(workload or ()),
         setup=setup,
         op_functions=tuple(dict.fromkeys(op_function or ())),
@@ -149,6 +180,7 @@ def oracle(
     ignore_lines: list[str] | None,
     unordered: bool,
     stdin: Path | None,
+    volatile: list[str] | None = None,
 ) -> Oracle:
     return Oracle(
         check=once("--check", check),
@@ -157,4 +189,5 @@ def oracle(
         ignore_lines=tuple(ignore_lines or ()),
         unordered=unordered,
         stdin=stdin,
+        volatile=tuple(volatile or ()),
     )

@@ -7,7 +7,7 @@ import typer
 
 from crashline.commands import options
 from crashline.scratch import check_distinct
-from crashline.settings import On
+from crashline.settings import Domain, On
 from crashline.terminal import note
 
 
@@ -18,6 +18,11 @@ def record(
     setup: options.Setup = None,
     op_function: options.OpFunction = None,
     annotations: options.Annotations = False,
+    alias: options.As = None,
+    volatile: options.Volatile = None,
+    schedules: options.Schedules = None,
+    seed: options.Seed = 0,
+    domain: options.DomainOption = Domain.ADR,
     on: options.OnOption = On.HOST,
     nvdimm: options.NvdimmOption = None,
     nvdimm_size: options.NvdimmSize = None,
@@ -26,12 +31,20 @@ def record(
     """Record a workload's stores, flushes and fences in a trace."""
     from crashline import recording
 
-    target = options.target(pool, workload, setup, op_function, annotations)
-    check_distinct(output, Path(target.pool))
+    target = options.target(
+        pool, workload, setup, op_function, annotations, alias, volatile, schedules, seed, domain
+    )
+    is_folder = (target.schedules or 1) > 1
+    if not is_folder:
+        check_distinct(output, *map(Path, target.pools))
     if guest := options.guest(on, nvdimm, nvdimm_size, kernel):
         from crashline.vm import api
 
         told = api.record(target, output, guest)
+    elif is_folder:
+        from crashline.schedules import record_schedules
+
+        told = record_schedules(target, output)
     else:
         told = recording.record(target, output)
     note(f"Recorded {told} in {output}.")

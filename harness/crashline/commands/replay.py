@@ -1,5 +1,6 @@
 """`crashline replay`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +20,7 @@ def replay(
     ignore_lines: options.IgnoreLines = None,
     unordered: options.Unordered = False,
     oracle_stdin: options.OracleStdin = None,
+    volatile: options.Volatile = None,
     search: options.Kind = Search.kind,
     jobs: options.Jobs = None,
     timeout: options.Timeout = Search.timeout,
@@ -44,13 +46,18 @@ def replay(
     """Check every state that a crash could leave in a recorded trace."""
     from crashline import replaying
     from crashline.cluster.spread import spread
+    from crashline.report import Report
+    from crashline.schedules import check_each, traces_in
     from crashline.trace import Trace
     from crashline.verdict import attach_trace, deliver
 
-    oracle = options.oracle(check, check_lib, observe, ignore_lines, unordered, oracle_stdin)
+    oracle = options.oracle(
+        check, check_lib, observe, ignore_lines, unordered, oracle_stdin, volatile
+    )
     settings = Search(search, jobs, timeout, max_states, time_limit, seed, depth, domain, tear)
+    traces = traces_in(trace)
     if report:
-        check_distinct(report, trace, *(Path(pool.path) for pool in Trace(trace).info.pools))
+        check_distinct(report, *traces, *(Path(pool.path) for pool in Trace(traces[0]).info.pools))
     guest = options.guest(on, nvdimm, nvdimm_size, kernel)
     division = spread(
         scheduler,
@@ -61,6 +68,17 @@ def replay(
     )
     if upload and not scheduler:
         raise CrashlineError("--upload sends files to a cluster. Add --scheduler.")
+
+    def replay_one(path: Path, left: Search) -> Report:
+        one = replaying.replay(path, oracle, left)
+        attach_trace(one, path)
+        return one
+
+    if traces != [trace]:
+        if division or guest:
+            raise CrashlineError(f"{trace} holds several traces. In this way, replay one of them.")
+        result = check_each((partial(replay_one, path) for path in traces), settings)
+        raise typer.Exit(deliver(result, report, require_exhaustive=require_exhaustive))
     if division:
         from crashline.cluster.replays import replay_spread
 

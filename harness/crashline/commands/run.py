@@ -16,6 +16,9 @@ def run(
     setup: options.Setup = None,
     op_function: options.OpFunction = None,
     annotations: options.Annotations = False,
+    alias: options.As = None,
+    volatile: options.Volatile = None,
+    schedules: options.Schedules = None,
     check: options.Check = None,
     check_lib: options.CheckLib = None,
     observe: options.Observe = None,
@@ -51,13 +54,15 @@ def run(
     from crashline.running import record_and_replay
     from crashline.verdict import deliver
 
-    target = options.target(pool, workload, setup, op_function, annotations)
+    target = options.target(
+        pool, workload, setup, op_function, annotations, alias, volatile, schedules, seed, domain
+    )
     oracle = options.oracle(check, check_lib, observe, ignore_lines, unordered, oracle_stdin)
     settings = Search(search, jobs, timeout, max_states, time_limit, seed, depth, domain, tear)
     if output:
-        check_distinct(output, Path(target.pool))
+        check_distinct(output, *map(Path, target.pools))
     if report:
-        check_distinct(report, Path(target.pool), *([output] if output else []))
+        check_distinct(report, *map(Path, target.pools), *([output] if output else []))
     if guest := options.guest(on, nvdimm, nvdimm_size, kernel):
         from crashline.vm import api
 

@@ -58,6 +58,8 @@ class Note(NamedTuple):
     earlier_transaction: int = 0
     times: int = 1
     total_size: int = 0
+    is_virtual: bool = False
+    """The address is one in the program's memory, and not an offset."""
 
 
 class Totals(NamedTuple):
@@ -157,7 +159,9 @@ class Checks:
                 note
                 for fault, first, earlier, *rest in raw
                 if not _is_beyond_the_program(
-                    note := Note(Fault(fault), stack(first), stack(earlier), *rest)
+                    note := Note(Fault(fault), stack(first), stack(earlier), *rest)._replace(
+                        is_virtual=self.as_pmemcheck
+                    )
                 )
             ]
             for raw in self._native.notes(places)

@@ -5,6 +5,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from itertools import dropwhile
 from pathlib import Path
@@ -15,10 +16,11 @@ from crashline.pmemcheck.checks import Checks, Fault, Note, uses_pool_library
 from crashline.pmemcheck.suppressions import Suppression
 from crashline.recording import capture
 from crashline.report import Finding, Frame, Report, Step
+from crashline.schedules import each_schedule
 from crashline.settings import Domain, Target
 from crashline.symbols import Stack, place, users_part
 from crashline.terminal import counted
-from crashline.trace import Trace
+from crashline.trace import Trace, offset_text
 
 _CALL_PATHS_MAX = 4
 _POOL_SIGNATURES = (b"PMEMOBJ\0", b"PMEMLOG\0", b"PMEMBLK\0")
@@ -78,11 +80,15 @@ def _stacks(note: Note) -> tuple[Stack, Stack]:
     )
 
 
+def _address(note: Note) -> str:
+    return f"{note.address:#x}" if note.is_virtual else offset_text(note.address)
+
+
 def _extent(note: Note) -> str:
     text = counted(note.times, _TEXTS[note.fault][0])
     if not note.size:
         return text
-    first = f"{counted(note.size, 'byte')} at {note.address:#x}"
+    first = f"{counted(note.size, 'byte')} at {_address(note)}"
     return first if note.times == 1 else f"{text}, the first of {first}"
 
 
@@ -102,7 +108,7 @@ def _finding(notes: list[Note], reason: str | None) -> Finding:
         if earlier:
             steps.append(Step(role="earlier", text=earlier_text, stack=earlier))
     blamed = steps[0].stack[:1]
-    where = place(blamed[0]) if blamed else f"offset {notes[0].address:#x}"
+    where = place(blamed[0]) if blamed else f"offset {_address(notes[0])}"
     digest = hashlib.sha256(ascii((fault.kind, where, [f.function for f in blamed])).encode())
     return Finding(
         id=f"lint-{digest.hexdigest()[:12]}",
@@ -177,15 +183,32 @@ def lint(
     output: Path | None = None,
 ) -> Report:
     """Lints a trace, or a workload as it runs; then `output` keeps its trace. Prints nothing."""
+    if isinstance(source, Target) and (source.schedules or 1) > 1:
+        with closing(each_schedule(source)) as schedules:
+            for done, one in enumerate(schedules, 1):
+                report = lint(
+                    one,
+                    suppressions=suppressions,
+                    strict=strict,
+                    transactions_only=transactions_only,
+                    domain=domain,
+                    output=output,
+                )
+                report.schedules = done
+                if report.findings:
+                    break
+        return report
     began = time.monotonic()
-    checks = Checks(caches_survive=domain is Domain.EADR, transactions_only=transactions_only)
+    checks = Checks(
+        caches_survive=domain is Domain.EADR,
+        ignores_instructions=domain is Domain.DISK,
+        transactions_only=transactions_only,
+    )
     trace = None
     if isinstance(source, Target):
         stacks, _ = capture(replace(source, annotations=True), output, checks.listen_to)
     else:
         trace, output = Trace(source), source
-        if len(trace.info.pools) > 1:
-            raise CrashlineError(f"{source} has several pools. Upgrade crashline.")
         stacks = [trace.stack(number + 1) for number in range(len(trace.info.stacks))]
         checks.read(trace.native, trace.stack)
     totals = checks.totals
@@ -208,6 +231,11 @@ def lint(
     report.warnings = warnings or None
     report.stores = totals.stores
     report.excused_bytes = totals.excused_bytes or None
+    if isinstance(source, Target) and source.schedules:
+        report.schedules, report.schedule_seed = 1, source.seed
+    if domain is Domain.DISK:
+        for finding in report.findings:
+            finding.summary = finding.summary.replace("never flushed", "never synced")
     report.domain = domain.value
     report.trace = str(output.absolute()) if output else None
     report.seconds = round(time.monotonic() - began, 3)

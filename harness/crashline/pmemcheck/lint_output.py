@@ -45,6 +45,9 @@ def print_lint_report(report: Report, file: TextIO | None = None) -> None:
         *([f"{len(report.suppressed):,} suppressed"] if report.suppressed else []),
     ]
     scope = "" if report.stores is None else f" in {counted(report.stores, 'store')}"
+    if report.schedule_seed is not None:
+        scope += f" of the last of {counted(report.schedules or 1, 'schedule')}"
+        scope += f" (--seed {report.schedule_seed})"
     if report.excused_bytes:
         excused = counted(report.excused_bytes, "stored byte")
         say(f"Not checked: {excused} that the program declared volatile or clean.", file=file)

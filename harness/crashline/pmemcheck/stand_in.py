@@ -126,7 +126,7 @@ def _run_ours(call: Invocation) -> tuple[int, list[Note], int]:
         scratch_folder(_LOG_BYTES_GUESS * flags.log_stores) as scratch,
         closing(
             _engine.Recording(
-                pool=b"",
+                pools=[],
                 trace=b"",
                 trace_label=b"",
                 session=os.fsencode(scratch / SESSION_NAME),

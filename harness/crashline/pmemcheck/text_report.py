@@ -123,6 +123,7 @@ def _note(section: _Section, stack: Stack, details: str) -> Note:
         int(address, 16) if address.startswith("0x") else 0,
         int(size) if size.isdigit() else 0,
         flushed,
+        is_virtual=True,
     )
 
 

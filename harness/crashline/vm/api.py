@@ -75,7 +75,9 @@ def _after_setup(target: Target, where: Where, workers: int) -> Iterator[Machine
     """The set-up runs on the host: it decides the pool's size, and so the NVDIMM's."""
     if isinstance(where, Guest):
         check_installed(where)
-    pool, _ = recording.prepare(target)
+    if recording.prepare(target).poolsets:
+        raise CrashlineError("a poolset does not work in a guest. Leave out --on qemu.")
+    pool = Path(target.pool).absolute()
     size = pool.stat().st_size if pool.exists() else 0
     with machine_for(where, size, workers, recording.data_bytes(pool)) as machine:
         yield machine

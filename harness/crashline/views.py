@@ -1,0 +1,170 @@
+"""Shows programs a file system in which some paths lead elsewhere, for --as and --volatile.
+
+The folder that holds such a path is covered, in a private mount namespace, by a stand-in on which
+each of its other entries is mounted. So raw system calls and static programs see the same.
+"""
+
+import os
+import secrets
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from crashline.errors import CrashlineError
+from crashline.processes import run_supervised
+
+_ENTRIES_MAX = 4096
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return fnmatchcase(name, pattern) if "*" in pattern else name == pattern
+
+
+def lies_in(path: Path, pattern: Path) -> bool:
+    """Whether `path` is, or is beneath, one that `pattern` names. Its last part may have `*`."""
+    return any(
+        each.parent == pattern.parent and _matches(each.name, pattern.name)
+        for each in (path, *path.parents)
+    )
+
+
+def matching(pattern: Path) -> list[Path]:
+    entries = pattern.parent.iterdir() if pattern.parent.is_dir() else ()
+    return sorted(entry for entry in entries if _matches(entry.name, pattern.name))
+
+
+@dataclass
+class _Cover:
+    real: Path
+    stand_in: Path
+    hidden: list[str] = field(default_factory=list)
+    carried: set[str] = field(default_factory=set)
+
+    def others_in(self, folder: Path) -> list[Path]:
+        return [
+            entry
+            for entry in sorted(folder.iterdir())
+            if not any(_matches(entry.name, pattern) for pattern in self.hidden)
+        ]
+
+    def options(self) -> Iterator[str]:
+        entries = self.others_in(self.real)
+        if len(entries) > _ENTRIES_MAX:
+            raise CrashlineError(
+                f"{self.real} has more than {_ENTRIES_MAX:,} entries, which is the limit for a "
+                "folder with a path of --as or --volatile. Clear it out, or use another."
+            )
+        for entry in entries:
+            place = self.stand_in / entry.name
+            is_link = os.path.islink(entry)  # noqa: PTH114 (Path's may raise)
+            if not os.path.lexists(place):
+                self.carried.add(entry.name)
+                if is_link:
+                    with suppress(FileNotFoundError):
+                        place.symlink_to(entry.readlink())
+                elif os.path.isdir(entry):  # noqa: PTH112
+                    place.mkdir()
+                else:
+                    place.touch()
+            if entry.name in self.carried and not is_link:
+                yield from ("carry", str(entry), str(place))
+        yield from ("mount", str(self.stand_in), str(self.real))
+
+
+class View:
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._covers: dict[Path, _Cover] = {}
+
+    def divert(self, path: Path) -> Path:
+        """Hides what is at `path`, and returns where, for us, programs will find that path."""
+        real = next(folder for folder in path.parents if folder.is_dir())
+        if real not in self._covers:
+            self._covers[real] = _Cover(real, self._home / f"view-{len(self._covers)}")
+            self._covers[real].stand_in.mkdir()
+        cover, rest = self._covers[real], path.relative_to(real)
+        cover.hidden.append(rest.parts[0])
+        (cover.stand_in / rest).parent.mkdir(parents=True, exist_ok=True)
+        return cover.stand_in / rest
+
+    def options(self) -> list[str]:
+        """For the supervisor. A folder carries the covers within it, so those come first."""
+        covers = sorted(self._covers.values(), key=lambda cover: -len(cover.real.parts))
+        try:
+            return [word for cover in covers for word in cover.options()]
+        except OSError as error:
+            raise CrashlineError(
+                f"cannot stand in for {error.filename}: {error.strerror}. --as and --volatile need "
+                "paths in folders that you can list."
+            ) from error
+
+    def check(self) -> None:
+        """Refuses a machine on which the view cannot be had."""
+        said = self._home / "view-errors"
+        with said.open("wb") as errors:
+            status = run_supervised(
+                ["/bin/sh", "-c", ":"],
+                options=self.options(),
+                stdin=subprocess.DEVNULL,
+                stderr=errors.fileno(),
+            )
+        if status != 0:
+            raise CrashlineError(
+                f"--as and --volatile need mounts of their own, but "
+                f"{said.read_text(errors='replace').strip()}. Allow user namespaces; in Docker, "
+                "with --cap-add SYS_ADMIN --security-opt apparmor=unconfined."
+            )
+
+    def give_back(self) -> None:
+        """Moves what programs made beside a diverted path to the folder that they meant."""
+        for cover in self._covers.values():
+            for entry in cover.others_in(cover.stand_in):
+                meant = cover.real / entry.name
+                if entry.name not in cover.carried and not os.path.lexists(meant):
+                    with suppress(OSError):
+                        shutil.move(entry, meant)
+
+
+def _inode(path: Path) -> int | None:
+    return path.stat().st_ino if path.exists() else None
+
+
+@contextmanager
+def lent(pools: Sequence[Path], aliases: Sequence[str]) -> Iterator[tuple[View, list[Path]]]:
+    """A view in which each pool is at its alias too, and where we find what is at each alias.
+
+    That is a hard link, so programs can also create, remove and replace the pool there.
+    """
+    home = pools[0].parent / f".crashline-{secrets.token_hex(6)}"
+    view = View(home)
+    if not aliases:
+        yield view, []
+        return
+    loans: list[tuple[Path, Path, int | None]] = []
+    try:
+        try:
+            home.mkdir(mode=0o700)
+            for pool, alias in zip(pools, aliases, strict=False):
+                place = view.divert(Path(alias))
+                if pool.exists():
+                    os.link(pool, place)
+                loans.append((pool, place, _inode(place)))
+        except OSError as error:
+            raise CrashlineError(
+                f"--as cannot link the pool in {home.parent}: {error.strerror}. Keep the pools in "
+                "one folder that you can write to."
+            ) from error
+        view.check()
+        yield view, [place for _, place, _ in loans]
+    finally:
+        for pool, place, before in loans:
+            if _inode(place) is None and before is not None:
+                pool.unlink(missing_ok=True)
+            elif _inode(place) != before:
+                shutil.move(place, pool)
+        view.give_back()
+        shutil.rmtree(home, ignore_errors=True)

@@ -1,0 +1,226 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* Under CL_MODE_SCHEDULED, a seed decides which of a process's threads runs.
+ *
+ * One thread has the turn. The others leave generated code at its first instruction, and wait here
+ * without Valgrind's lock. The turn moves only when every other thread is waiting or asleep in the
+ * kernel, so the choice does not depend on how fast the kernel wakes them.
+ */
+#include "tool.h"
+
+enum state { ABSENT, STARTING, READY, RUNNING, IN_KERNEL };
+
+enum {
+    /* Blocks without a point at which to switch, after which a thread is taken to be spinning. */
+    SLICE_BLOCKS = 20000,
+    DOZE_NANOSECONDS = 20000000,
+    SETTLE_NANOSECONDS = 20000,
+    STATUS_YIELDING = 4,
+    FUTEX_WAIT_PRIVATE = 128,
+    FUTEX_WAKE_PRIVATE = 129,
+};
+
+/* In Valgrind's core library, but not in the headers that it installs. */
+extern void VG_(release_BigLock)(ThreadId, UInt status, const HChar *who);
+extern void VG_(acquire_BigLock)(ThreadId, const HChar *who);
+extern Bool VG_(is_exiting)(ThreadId);
+
+struct seat {
+    enum state state;
+    Int task;     /* the kernel's id */
+    UInt wakeups; /* a futex */
+    Bool resumes; /* it was stopped at the point that comes next */
+};
+
+Word schedule_fuel;
+
+static struct seat *seats; /* by ThreadId */
+static ThreadId seats_used, holder;
+static Word holders_fuel;
+static UInt live_threads;
+static ULong random_state;
+static ULong changes, settled_at; /* count moves into and out of the kernel */
+static UInt window_odds, other_odds;
+static Bool is_stopping, is_deciding;
+
+/* SplitMix64. */
+static UInt random_below(UInt bound)
+{
+    ULong bits = random_state += 0x9e3779b97f4a7c15ULL;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ULL;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebULL;
+    return (UInt)((bits ^ bits >> 31) % bound);
+}
+
+/* A bug may need many switches or one long stretch, so schedules differ in how often they switch.
+ */
+void schedule_start(void)
+{
+    static const UInt window[] = {2, 2, 3, 8};
+    static const UInt other[] = {8, 16, 64, 256};
+    seats = VG_(calloc)("crashline.seats", VG_N_THREADS, sizeof *seats);
+    random_state = session->schedule_seed;
+    window_odds = window[random_below(4)];
+    other_odds = other[random_below(4)];
+}
+
+void schedule_thread_created(ThreadId child)
+{
+    seats[child] = (struct seat){.state = STARTING};
+    seats_used = max_of(seats_used, child + 1);
+    changes++;
+    if (live_threads++ == 0)
+        holder = child;
+    schedule_fuel = random_below(2) == 0 ? 0 : SLICE_BLOCKS;
+}
+
+void schedule_after_fork(ThreadId tid)
+{
+    VG_(memset)(seats, 0, seats_used * sizeof *seats);
+    seats[tid] = (struct seat){.state = IN_KERNEL, .task = VG_(gettid)()};
+    live_threads = 1;
+    is_deciding = False;
+    holder = tid;
+}
+
+static void wake(ThreadId tid)
+{
+    __atomic_add_fetch(&seats[tid].wakeups, 1, __ATOMIC_RELEASE);
+    raw_syscall(__NR_futex, (UWord)&seats[tid].wakeups, FUTEX_WAKE_PRIVATE, 1, 0);
+}
+
+/* The thread cannot know whether it will block, so one that is waiting watches it. */
+void schedule_before_syscall(ThreadId tid, UInt number)
+{
+    seats[tid].state = IN_KERNEL;
+    changes++;
+    if (number == __NR_sched_yield && live_threads > 1)
+        schedule_fuel = 0;
+    for (ThreadId other = 1; other < seats_used; other++) {
+        if (seats[other].state == READY) {
+            wake(other);
+            break;
+        }
+    }
+}
+
+void schedule_after_syscall(void)
+{
+    changes++;
+}
+
+/* It stays IN_KERNEL until it is gone, which is after the kernel has woken whoever joins it. */
+void schedule_thread_ends(ThreadId tid)
+{
+    live_threads--;
+    schedule_before_syscall(tid, __NR_exit);
+}
+
+void schedule_code_starts(ThreadId tid)
+{
+    if (!seats[tid].task)
+        seats[tid].task = VG_(gettid)();
+    changes += seats[tid].state != RUNNING;
+    if (tid == holder) {
+        seats[tid].state = RUNNING;
+    } else {
+        holders_fuel = schedule_fuel;
+        schedule_fuel = 0;
+    }
+}
+
+/* These two return whether generated code must stop here. */
+
+UWord schedule_out_of_fuel(void)
+{
+    is_stopping = live_threads > 1 || self_tid != holder;
+    schedule_fuel = SLICE_BLOCKS;
+    return is_stopping;
+}
+
+UWord schedule_point(UWord is_syscall)
+{
+    struct seat *seat = &seats[self_tid];
+    Bool resumes = seat->resumes;
+    seat->resumes = False;
+    if (resumes || live_threads < 2 || (is_syscall && !self.in_window))
+        return 0;
+    if (random_below(self.in_window ? window_odds : other_odds) != 0)
+        return 0;
+    return is_stopping = seat->resumes = True;
+}
+
+static Bool is_asleep_or_gone(Int task)
+{
+    HChar state = process_state("/proc/self/task/%d/stat", task);
+    return state == 0 || state == 'S' || state == 'Z' || state == 'X';
+}
+
+/* A thread that sleeps for Valgrind's lock gets it before we do, and then counts as a change. */
+static void settle(ThreadId tid)
+{
+    static const struct vki_timespec pause = {0, SETTLE_NANOSECONDS};
+    while (settled_at != changes && seats[holder].state != RUNNING && !VG_(is_exiting)(tid)) {
+        ULong before = changes;
+        Bool quiet = True;
+        VG_(release_BigLock)(tid, STATUS_YIELDING, "crashline settles");
+        for (ThreadId other = 1; quiet && other < seats_used; other++) {
+            const volatile struct seat *seat = &seats[other];
+            quiet = seat->state != STARTING &&
+                    (seat->state != IN_KERNEL || is_asleep_or_gone(seat->task));
+        }
+        if (!quiet)
+            raw_syscall(__NR_nanosleep, (UWord)&pause, 0, 0, 0);
+        VG_(acquire_BigLock)(tid, "crashline settles");
+        if (quiet)
+            settled_at = before;
+    }
+}
+
+/* `leaver` gets the turn back only if no other thread can run. */
+static void pass_turn(ThreadId leaver)
+{
+    UInt count = 0;
+    for (ThreadId other = 1; other < seats_used; other++)
+        count += seats[other].state == READY && other != leaver;
+    UInt skipped = count > 1 ? random_below(count) : 0;
+    for (ThreadId other = 1; other < seats_used; other++) {
+        if (seats[other].state == READY && other != leaver && skipped-- == 0) {
+            holder = other;
+            break;
+        }
+    }
+    seats[holder].state = RUNNING;
+    schedule_fuel = SLICE_BLOCKS;
+    wake(holder);
+}
+
+static void doze(ThreadId tid)
+{
+    static const struct vki_timespec pause = {0, DOZE_NANOSECONDS};
+    UInt seen = seats[tid].wakeups;
+    VG_(release_BigLock)(tid, STATUS_YIELDING, "crashline waits");
+    raw_syscall(__NR_futex, (UWord)&seats[tid].wakeups, FUTEX_WAIT_PRIVATE, seen, (UWord)&pause);
+    VG_(acquire_BigLock)(tid, "crashline waits");
+}
+
+/* Only after one of our own exits is it safe to let go of Valgrind's lock here. */
+void schedule_code_stops(ThreadId tid)
+{
+    if (tid != holder)
+        schedule_fuel = holders_fuel;
+    if (!is_stopping)
+        return;
+    is_stopping = False;
+    seats[tid].state = READY;
+    while (seats[tid].state == READY && !VG_(is_exiting)(tid)) {
+        if (seats[holder].state == RUNNING || is_deciding) {
+            doze(tid);
+            continue;
+        }
+        is_deciding = True;
+        settle(tid);
+        is_deciding = False;
+        if (seats[holder].state != RUNNING)
+            pass_turn(holder);
+    }
+}
