@@ -38,6 +38,7 @@ void edit_end(struct simurgh *v, struct actor *self)
 {
     STORE(self->editing, 0);
     lock_release_all(v, self);
+    STEP(Inode_Done, 0);
     actor_end(self);
 }
 

@@ -10,8 +10,9 @@ from itertools import count
 
 from crashline.errors import CrashlineError
 from crashline.fs.library import installed
+from crashline.fs.process.scenarios import scenarios
 from crashline.fs.sequences import sequences
-from crashline.fs.workload import Workload, parse
+from crashline.fs.workload import Workload
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Fault:
     """How the names of its workloads start, among those of `--seq`. A `;` parts operations."""
     depth: int = 1
     script: str = ""
-    """For `--crash process`: a workload, with `;` for the end of a line."""
+    """Or the name of its workload among those of `--crash process`."""
 
     @property
     def seq(self) -> int:
@@ -37,9 +38,90 @@ class Fault:
 
     def workloads(self) -> list[Workload]:
         if self.script:
-            return [parse(self.script.replace(";", "\n"), self.name)]
+            return [each for each in scenarios() if each.name == self.script]
         return [each for each in sequences(self.seq) if each.name.startswith(self.generated)]
 
+
+_PUBLISHED = [
+    Fault(
+        "stale-lock-stamp",
+        "A waiter takes a lock whose holder has yet to write its timestamp",
+        script="create and its rival",
+    ),
+    Fault(
+        "without-death-test",
+        "A timeout takes the lock from a live holder",
+        script="create and its rival",
+    ),
+    Fault("without-claim", "Two waiters both help one dead process", script="two waiters"),
+    Fault(
+        "without-slot-first", "Delete frees an entry before it clears its slot", "basic: unlink foo"
+    ),
+    Fault(
+        "link-dropped-twice",
+        "A link count is subtracted from, so a helper does it again",
+        script="both names of a file go",
+    ),
+    Fault(
+        "without-inode-lock",
+        "A link count changes without the inode's lock",
+        script="both names of a file go",
+    ),
+    Fault(
+        "without-owner",
+        "A helper does not free the dead process's objects",
+        script="create and its rival",
+    ),
+    Fault("without-validate", "A lookup ignores the row's lock", script="rename and lookups"),
+    Fault(
+        "without-log-lock",
+        "Two moves share a directory's log",
+        script="two moves out of a directory",
+    ),
+    Fault(
+        "without-lock-order", "A move locks the old row and then the new", script="opposite moves"
+    ),
+    Fault(
+        "without-tree-lock",
+        "Two directories can change parent at once",
+        script="directories move into each other",
+    ),
+    Fault(
+        "without-redo",
+        "A helper does not flush the stores that it finds made",
+        script="rename and lookups",
+    ),
+    Fault(
+        "without-recovery-flush",
+        "Recovery believes rows that only the cache holds",
+        script="rename and lookups",
+    ),
+    Fault(
+        "without-slot-mark",
+        "Only a hash mismatch shows a rename under way",
+        "full row: rename A/n0 A/n184",
+    ),
+    Fault(
+        "without-target-lock",
+        "Rename does not lock the new name's row",
+        script="rename and a create of its target",
+    ),
+    Fault(
+        "without-victim-rows",
+        "A directory is removed without the locks of its rows",
+        script="rmdir and a create in it",
+    ),
+    Fault(
+        "without-row-links",
+        "The rows of a hash block store their links as one field",
+        script="two rows grow",
+    ),
+    Fault(
+        "empty-block-freed",
+        "Delete frees an empty hash block under another row's lock",
+        script="a row grows beside an unlink",
+    ),
+]
 
 _SEEN_ELSEWHERE = [
     Fault(
@@ -162,19 +244,6 @@ _SEEN_ELSEWHERE = [
         "recovery-forgets-nodes",
         "Recovery leaves the nodes of files' maps out of the allocator's bitmap",
         "basic: append A/foo 4096",
-    ),
-]
-
-_PUBLISHED = [
-    Fault(
-        "without-slot-first",
-        "Delete frees an entry before it clears its slot",
-        "basic: unlink foo",
-    ),
-    Fault(
-        "without-slot-mark",
-        "Only a hash mismatch shows a rename under way",
-        "full row: rename A/n0 A/n184",
     ),
 ]
 
