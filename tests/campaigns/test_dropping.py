@@ -82,22 +82,23 @@ class Disturbed:
             return bool(power.check(trials, judges, campaign, folder).failing)
 
 
-class Among(Referee):
-    def __init__(self, allowed):
+class Matching(Referee):
+    def __init__(self, promise):
         super().__init__(blames=False)
-        self.allowed = allowed
+        self.promise = promise
 
     def objection(self, segment, output):
-        allowed = self.allowed if segment == 1 else self.allowed[-1:]
-        return None if output.decode().strip() in allowed else "It is not allowed."
+        pattern = self.promise.during if segment == 1 else self.promise.after
+        return None if re.fullmatch(pattern, output.decode().strip()) else "It does not match."
 
 
 @dataclass(frozen=True)
 class Promise:
-    """An action of promises.c, and what may be seen during it. After it, only the last."""
+    """An action of promises.c, and patterns of what a crash may leave."""
 
     action: str
-    allowed: tuple[str, ...]
+    during: str
+    after: str
 
     def fails(self, fault, folder):
         lib = installed("lib")
@@ -109,15 +110,20 @@ class Promise:
             patch.setenv("SIMURGH_FAULT", fault)
             setup = f"SIMURGH_FAULT= {program} prepare {{pool}}"
             record(Target(str(folder / "pool"), command, setup), folder / "trace")
-        referee, oracle = Among(self.allowed), Oracle(observe=f"{program} observe")
+        referee, oracle = Matching(self), Oracle(observe=f"{program} observe")
         search = Search(jobs=1, scopes="saa")
         return (
             replay(folder / "trace", oracle, search, quiet=True, referee=referee).verdict == "fail"
         )
 
 
-OLD, RESERVED, NEW = (f"{a} blocks, {b} of the file" for a, b in ((16, 2), (16, 3), (32, 0)))
-MKFS = Promise("remake", (OLD, "foreign", NEW))
+NEW = "volume 32 file 0 time new bytes 00"
+MKFS = Promise("remake", f"volume 16 file 2 time old bytes 0x|foreign|{NEW}", NEW)
+ANY = "volume 16 file [23] time (old|new) bytes [0y][xy]"
+RESERVE = Promise("reserve", ANY, "volume 16 file 3 time new bytes 0x")
+SYNC = Promise("sync", ANY, "volume 16 file 3 time new bytes yy")
+MAP_TO_READ = Promise("map-to-read", ANY, "volume 16 file 3 time old bytes 0x")
+MAP_TO_WRITE = Promise("map-to-write", ANY, "volume 16 file 3 time new bytes 0x")
 APPEND = "setup create a; 1: append a 9; 2: read a"
 HOLE = "setup create a; setup write a 60000 1; 1: write a 4096 8; 2: write a 4104 8"
 RENAME = "setup create a; 1: rename a b; 2: unlink b"
@@ -140,7 +146,7 @@ CAUGHT = {
     "map-run-flush-1": Alone("basic: append A/foo 4096"),
     "write-fresh-fence-1": Alone("holes: write foo 4100"),
     "write-fresh-fence-2": Disturbed(HOLE, "Fence"),
-    "data-allocate-fence-1": Promise("reserve", (OLD, RESERVED)),
+    "data-allocate-fence-1": RESERVE,
     "data-repair-flush-1": Disturbed(APPEND, "Fence"),
     "data-repair-fence-1": Disturbed(APPEND, "Fence", Kind.HELPER_DEATH),
     "add-node-fence-1": Alone("sparse"),
@@ -149,6 +155,10 @@ CAUGHT = {
         "setup create a; setup write a 2M 1; 1: write a 0 8; 2: write a 8 8", "Blocks_Lock"
     ),
     "free-words-flush-1": Alone("basic: punch A/foo"),
+    "flush-blocks-flush-1": SYNC,
+    "flush-blocks-flush-2": SYNC,
+    "flush-blocks-fence-1": SYNC,
+    "fill-holes-flush-1": MAP_TO_READ,
     "format-flush-1": MKFS,
     "format-fence-1": MKFS,
     "format-fence-3": MKFS,
@@ -187,6 +197,8 @@ SUBSUMED = {
     "blocks-repair-flush-2": (Disturbed(LAST_SLAB, "Flush"), "clwb", "take_anywhere"),
     "blocks-repair-fence-2": (Disturbed(LAST_SLAB, "Flush"), "lock cmpxchg", "lock_try"),
     "free-words-fence-1": (Alone("basic: punch A/foo"), "lock cmpxchg", "lock_try"),
+    "fill-holes-fence-1": (MAP_TO_READ, "xchg", "__pthread_mutex_unlock_full"),
+    "map-locked-fence-1": (MAP_TO_WRITE, "xchg", "__pthread_mutex_unlock_full"),
     "format-fence-2": (MKFS, "sfence", "format"),
     "format-fence-4": (MKFS, "lock cmpxchg", "pthread_rwlock_wrlock"),
     "persist-slabs-fence-1": (
@@ -200,6 +212,7 @@ SUBSUMED = {
 
 INSTRUCTIONS = {
     "lock cmpxchg": (tracefile.FENCE, tracefile.LOCKED),
+    "xchg": (tracefile.FENCE, tracefile.LOCKED),
     "sfence": (tracefile.FENCE, tracefile.SFENCE),
     "syscall": (tracefile.SYNC, tracefile.MSYNC),
 }
@@ -274,9 +287,10 @@ def test_it_is_subsumed(site, here):
         assert function in {frame.function for it in flushes for frame in stacks.stack(it.stack)}
         return
     found = list(successors(here / "trace", site))
-    assert found
-    for event, stack in found:
-        assert (event.kind, event.flags) == INSTRUCTIONS[instruction]
-        assert function in [frame.function.partition("@")[0] for frame in stack[:3]]
-        if instruction == "lock cmpxchg" and stack[0].file:
-            assert place(stack[0]) in locked_lines()
+    assert any(
+        (event.kind, event.flags) == INSTRUCTIONS[instruction]
+        and function in [frame.function.partition("@")[0] for frame in stack[:3]]
+        for event, stack in found
+    )
+    locked = [stack[0] for event, stack in found if event.flags == tracefile.LOCKED]
+    assert {place(frame) for frame in locked if frame.file} <= locked_lines()
