@@ -252,7 +252,7 @@ def test_it_is_caught(site, here, fails_as_it_is):
 
 
 def successors(trace, site):
-    """What makes durable the flushes and non-temporal stores on the site's line or the one above."""
+    """What makes durable the flushes and stores on the site's line, or on the one above."""
     file, line = faults.seedable()[f"drop-{site}"].split(":")
     stacks, waiting = Trace(trace), set()
     for event in tracefile.read_events(trace):
