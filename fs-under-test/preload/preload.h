@@ -197,7 +197,27 @@ struct route {
     char resolved[PATH_MAX];
 };
 
-void route_start(struct route *to, int dir, const char *path, enum ending ending);
+void route_carefully(struct route *to);
+
+/* Decides the usual case, a plain path into a mounted volume, without a call. */
+static inline __attribute__((always_inline)) void route_start(struct route *to, int dir,
+                                                              const char *path, enum ending ending)
+{
+    to->final = false;
+    to->dir = to->given_dir = dir;
+    to->given_path = path;
+    to->flags = 0;
+    to->ending = ending;
+    size_t same = 0;
+    if (LOAD(volume) && !is_null(path))
+        while (same < prefix_length && path[same] == prefix[same])
+            same++;
+    to->ours = same && same == prefix_length && path[same] == '/';
+    to->path = to->ours ? path + same : path;
+    if (!to->ours)
+        route_carefully(to);
+}
+
 /* After a call has failed with errno: whether its path crosses to the other side, and so has a new
  * route. Keeps errno. */
 bool route_again(struct route *to);

@@ -262,13 +262,10 @@ static bool needs_care(struct route *to)
     return (is_shadowing() && *path != '/') || may_meet_link(to);
 }
 
-void route_start(struct route *to, int dir, const char *path, enum ending ending)
+void route_carefully(struct route *to)
 {
-    to->ours = to->final = false;
-    to->dir = to->given_dir = dir;
-    to->path = to->given_path = path;
-    to->flags = 0;
-    to->ending = ending;
+    int dir = to->given_dir;
+    const char *path = to->given_path;
     if (is_null(path) || (!volume && (!is_configured() || is_mounting()))) {
         to->final = true;
         return;
