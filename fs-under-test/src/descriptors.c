@@ -1,5 +1,7 @@
 /* The open-file table of one process. It has no lock: a slot is taken by compare-and-swap, and is
  * free again when its descriptor is closed and the last call that uses it has returned. */
+#include <sys/single_threaded.h>
+
 #include "volume.h"
 
 #define FILE_OPEN (1U << 31)
@@ -15,13 +17,27 @@ static uint32_t *slots_used(const struct simurgh *v, int process)
     return &v->shared->processes[process].pin_count;
 }
 
+/* Without other threads only a signal handler can come between, and one instruction keeps it out.
+ */
+static bool swap_state(struct file *file, uint32_t expected, uint32_t state)
+{
+    if (!__libc_single_threaded)
+        return SWAP_IF(file->state, expected, state);
+    bool swapped;
+    __asm__ volatile("cmpxchgl %3, %1"
+                     : "=@ccz"(swapped), "+m"(file->state), "+a"(expected)
+                     : "r"(state)
+                     : "memory");
+    return swapped;
+}
+
 struct file *file_reserve(struct simurgh *v)
 {
     uint32_t first = LOAD(v->lowest_closed);
     for (uint32_t tried = 0; v->process >= 0 && tried < SIMURGH_OPEN_MAX; tried++) {
         uint32_t index = (first + tried) % SIMURGH_OPEN_MAX;
         struct file *file = &v->files[index];
-        if (LOAD(file->state) == 0 && SWAP_IF(file->state, 0, 1)) {
+        if (LOAD(file->state) == 0 && swap_state(file, 0, 1)) {
             raise_mark(slots_used(v, v->process), index + 1);
             raise_mark(&v->slots_touched, index + 1);
             STORE(v->lowest_closed, index + 1);
@@ -95,8 +111,12 @@ void file_put(struct simurgh *v, struct file *file)
 int simurgh_close(struct simurgh *v, int descriptor)
 {
     struct file *file = slot_of(v, descriptor);
-    if (!file || !(__atomic_fetch_and(&file->state, ~FILE_OPEN, __ATOMIC_SEQ_CST) & FILE_OPEN))
-        return -EBADF;
+    uint32_t state;
+    do {
+        state = file ? LOAD(file->state) : 0;
+        if (!(state & FILE_OPEN))
+            return -EBADF;
+    } while (!swap_state(file, state, state & ~FILE_OPEN));
     file_put(v, file);
     return 0;
 }

@@ -33,7 +33,7 @@ static uint64_t *carve(char **next, uint64_t bytes)
 
 static bool attach(struct simurgh *v, int id)
 {
-    void *address = shmat(id, NULL, 0);
+    void *address = shared_attach(v, id);
     if (address == (void *)-1)
         return false;
     v->shared = address;
@@ -66,6 +66,8 @@ static int found_anew(struct simurgh *v, const struct stat *pool, struct simurgh
     v->shared->file = pool->st_ino;
     v->shared->blocks = v->pool.blocks;
     error = recover(v, cause);
+    if (!error)
+        shadows_enlarge(v, 0, v->pool.blocks);
     return error ? error : id;
 }
 

@@ -59,6 +59,7 @@ static uint64_t grow(struct simurgh *v, struct actor *self, enum kind kind)
     blocks_keep(self);
     for (uint64_t i = 1; i < count; i++)
         slab_hint(v, kind, first + i);
+    shadows_enlarge(v, first, count);
     return first;
 }
 

@@ -406,6 +406,13 @@ bool pool_is_held(const struct simurgh *v, off_t byte);
 int mapping_permits_cut(struct simurgh *v, uint64_t inode, uint64_t offset);
 void advisory_owner_left(struct simurgh *v, uint32_t owner);
 
+/* huge_pages.c */
+
+/* As shmat. */
+void *shared_attach(const struct simurgh *v, int id);
+/* Call when there may be new slabs among these blocks. */
+void shadows_enlarge(const struct simurgh *v, uint64_t first, uint64_t count);
+
 /* recovery.c */
 
 int recover(struct simurgh *v, struct simurgh_cause *cause);
