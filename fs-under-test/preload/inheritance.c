@@ -131,14 +131,14 @@ int bequest_begin(bool replaces_us, int *bequest)
         return answer(error);
     uint32_t owner = replaces_us ? process_owner.id : 0;
     legacies[count++] = (struct simurgh_legacy){-1, owner};
-    int made = answer(simurgh_bequeath(volume, legacies, count));
+    /* Without one, as after dropping privileges, only removed files and locks are lost. */
+    int made = simurgh_bequeath(volume, legacies, count);
     if (made < 0)
-        return -1;
-    /* Never as a standard descriptor, through which a program would write to the pool. */
+        return 0;
     *bequest = HOST(fcntl)(made, F_DUPFD, STDERR_FILENO + 1);
     HOST(close)(made);
     if (*bequest < 0)
-        return -1;
+        return 0;
     HOST(fcntl)(*bequest, F_SETSIG, MARK);
     if (owner) {
         HOST(fcntl)(*bequest, F_SETOWN, getpid());
@@ -206,7 +206,7 @@ void descriptors_inherit(void)
         HOST(rewinddir)(listing);
     for (const struct dirent *entry; has_others && (entry = HOST(readdir)(listing));) {
         int fd = marked_number(entry);
-        if (fd >= 0 && (HOST(fcntl)(fd, F_GETFL) & O_ACCMODE) != O_WRONLY)
+        if (fd >= 0 && (HOST(fcntl)(fd, F_GETFL) & O_ACCMODE) == O_RDONLY)
             accept_bequest(fd);
     }
     HOST(closedir)(listing);

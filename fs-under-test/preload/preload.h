@@ -83,6 +83,8 @@ extern size_t prefix_length; /* 0 if there is no volume to show */
 
 /* Whether there is a volume to show. */
 bool is_configured(void);
+/* Takes over the last program's descriptors and working directory. */
+void inherit_once(void);
 void mount_once(void);
 /* The library's own calls on the pool come here too, and must go to the host. */
 bool is_mounting(void);

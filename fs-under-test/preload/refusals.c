@@ -84,6 +84,15 @@ EXPORT int mkfifo(const char *path, mode_t mode)
     return mkfifoat(AT_FDCWD, path, mode);
 }
 
+static int bind_on_host(int fd, const char *path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    if (strlen(path) > sizeof address.sun_path)
+        return answer(-ENAMETOOLONG);
+    memcpy(address.sun_path, path, strlen(path));
+    return HOST(bind)(fd, (__CONST_SOCKADDR_ARG){.__sockaddr_un__ = &address}, sizeof address);
+}
+
 EXPORT int bind(int fd, __CONST_SOCKADDR_ARG address, socklen_t size)
 {
     const struct sockaddr_un *local = address.__sockaddr_un__;
@@ -94,7 +103,7 @@ EXPORT int bind(int fd, __CONST_SOCKADDR_ARG address, socklen_t size)
     if (!*path)
         return HOST(bind)(fd, address, size);
     return ROUTED(AT_FDCWD, path, CHANGES, refuse_making(&to, EADDRINUSE),
-                  HOST(bind)(fd, address, size));
+                  bind_on_host(fd, to.path));
 }
 
 EXPORT int chroot(const char *path)

@@ -139,7 +139,8 @@ static int follow(struct walk *walk, const char *inside)
         return STOP;
     target[length] = '\0';
     /* The kernel's links to pipes and removed files spell no path. */
-    if (starts_with(walk->path, "/proc/") && (strchr(target, ':') || strstr(target, " (deleted)")))
+    if (starts_with(walk->path, "/proc/") &&
+        ((*target != '/' && strchr(target, ':')) || strstr(target, " (deleted)")))
         return STOP;
     size_t left = strlen(walk->rest) + 1;
     if (++walk->links_followed > MAX_LINKS_FOLLOWED)
@@ -214,9 +215,14 @@ static bool route_by_names(struct route *to)
     if (!error)
         error = append(&walk, walk.rest, strlen(walk.rest));
     to->final = true;
-    errno = error == -ELOOP && walk.crossed ? ELOOP : before;
-    if (error || !walk.crossed)
+    errno = error && walk.crossed ? -error : before;
+    if (!walk.crossed)
         return false;
+    if (error) {
+        /* The host must not have it either. No call finds anything at an empty path. */
+        *to = (struct route){.ours = true, .final = true, .dir = AT_FDCWD, .path = ""};
+        return false;
+    }
     const char *inside = walk.file >= 0 ? "" : below_real_prefix(to->resolved);
     to->ours = inside;
     to->dir = walk.file >= 0 ? walk.file : AT_FDCWD;
@@ -270,6 +276,8 @@ void route_carefully(struct route *to)
         to->final = true;
         return;
     }
+    if (*path != '/')
+        inherit_once();
     const char *inside = *path == '/' ? below(path, prefix, prefix_length) : NULL;
     if (inside) {
         if (!LOAD(volume))

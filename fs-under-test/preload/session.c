@@ -21,6 +21,7 @@ static char pool[PATH_MAX];
 static struct simurgh_options options = {.prefix = prefix};
 static uintptr_t guard_holder; /* the address of a thread-local variable, or 0 */
 static int state_before_fork;
+static bool constructed;
 static _Thread_local __attribute__((tls_model("initial-exec"))) bool mounting;
 
 /* No mutex would do: its holder's name must be set in the same instant for a signal handler's sake,
@@ -91,6 +92,9 @@ static void mount_pool(void)
     bool hidden = strncmp(pool, prefix, prefix_length) == 0 &&
                   (pool[prefix_length] == '/' || !pool[prefix_length]);
     mounting = true;
+    /* From another library's constructor. This runs libpmem2's, whose turn may not have come. */
+    if (!constructed)
+        dlopen("libpmem2.so.1", RTLD_LAZY | RTLD_NOLOAD);
     if (hidden || simurgh_mount(pool, &options, &mounted, &cause) != 0) {
         dprintf(STDERR_FILENO, "libsimurghfs: cannot use SIMURGH_POOL: %s\n", cause.text);
     } else {
@@ -116,15 +120,11 @@ static void configure(void)
     const char *relaxed = getenv("SIMURGH_RELAXED_WRITES");
     if (!pool_setting || !at || *at != '/')
         return;
-    int error = errno;
     options.relaxed_writes = relaxed && strcmp(relaxed, "1") == 0;
     snprintf(pool, sizeof pool, "%s", pool_setting);
     snprintf(prefix, sizeof prefix, "%s", at);
     prefix_length = strlen(prefix);
     programs_configure();
-    descriptors_inherit();
-    working_directory_inherit();
-    errno = error;
 }
 
 /* Also called on first use, since another library's constructor may run before ours. */
@@ -138,9 +138,22 @@ bool is_configured(void)
     return prefix_length;
 }
 
+void inherit_once(void)
+{
+    static bool inherited;
+    if (inherited || !is_configured())
+        return;
+    inherited = true;
+    int error = errno;
+    descriptors_inherit();
+    working_directory_inherit();
+    errno = error;
+}
+
 __attribute__((constructor)) static void start(void)
 {
-    is_configured();
+    constructed = true;
+    inherit_once();
 }
 
 #define CHANGES_IDENTITY(type, name, parameters, arguments)                                        \

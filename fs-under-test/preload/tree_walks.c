@@ -174,7 +174,7 @@ static bool involves_us(const char *path)
 
 EXPORT int nftw(const char *path, __nftw_func_t visit, int descriptors, int flags)
 {
-    if (!involves_us(path))
+    if (!involves_us(path) && !volume)
         return HOST(nftw)(path, visit, descriptors, flags);
     if (flags & ~(FTW_PHYS | FTW_MOUNT | FTW_CHDIR | FTW_DEPTH | FTW_ACTIONRETVAL))
         return answer(-EINVAL);
@@ -183,8 +183,8 @@ EXPORT int nftw(const char *path, __nftw_func_t visit, int descriptors, int flag
 
 EXPORT int ftw(const char *path, __ftw_func_t visit, int descriptors)
 {
-    return involves_us(path) ? walk_tree(path, &(struct walk){.visit_simply = visit})
-                             : HOST(ftw)(path, visit, descriptors);
+    return involves_us(path) || volume ? walk_tree(path, &(struct walk){.visit_simply = visit})
+                                       : HOST(ftw)(path, visit, descriptors);
 }
 
 /* Not carried. GNU's programs bring their own, which works. */

@@ -32,7 +32,7 @@ static int enter_stand_in(int file)
 
 static int enter(int dir, const char *path)
 {
-    int file = CARRY(simurgh_open, dir, *path ? path : ".", O_PATH | O_DIRECTORY, 0);
+    int file = CARRY(simurgh_open, dir, path, O_PATH | O_DIRECTORY, 0);
     if (file < 0)
         return -1;
     GUARDED;
@@ -61,7 +61,7 @@ static int left_unless(int failed)
 
 EXPORT int chdir(const char *path)
 {
-    return ROUTED(AT_FDCWD, path, FOLLOWS, *path ? enter(to.dir, to.path) : answer(-ENOENT),
+    return ROUTED(AT_FDCWD, path, FOLLOWS, enter(to.dir, to.flags ? "." : to.path),
                   left_unless(HOST(chdir)(to.path)));
 }
 
@@ -131,6 +131,7 @@ int directory_path(int file, char path[PATH_MAX])
 
 EXPORT char *getcwd(char *result, size_t size)
 {
+    inherit_once();
     if (working_directory < 0)
         return HOST(getcwd)(result, size);
     char path[PATH_MAX] = "";

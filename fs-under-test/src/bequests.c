@@ -76,13 +76,27 @@ static int bequeath(struct simurgh *v, int fd, int slot, struct simurgh_legacy l
     return 0;
 }
 
+/* Only a writer can take a slot, but a program must never inherit a way to write to the pool. */
+static int slot_for_reader(struct simurgh *v, int reader)
+{
+    int writer = pool_reopen(v, O_RDWR);
+    if (writer < 0)
+        return -errno;
+    int slot = process_take_slot(v, writer);
+    if (slot < 0 || pool_lock(writer, F_OFD_SETLK, F_RDLCK, PROCESS_BYTES + slot) != 0 ||
+        pool_lock(reader, F_OFD_SETLK, F_RDLCK, PROCESS_BYTES + slot) != 0)
+        slot = -EUSERS;
+    close(writer);
+    return slot;
+}
+
 int simurgh_bequeath(struct simurgh *v, const struct simurgh_legacy *legacies, size_t count)
 {
-    int fd = pool_reopen(v, O_RDWR);
+    int fd = pool_reopen(v, O_RDONLY);
     if (fd < 0)
         return -errno;
-    int slot = process_take_slot(v, fd);
-    int error = slot < 0 ? -EUSERS : 0;
+    int slot = slot_for_reader(v, fd);
+    int error = MIN(slot, 0);
     for (size_t i = 0; !error && i < count; i++)
         error = bequeath(v, fd, slot, legacies[i]);
     if (error)

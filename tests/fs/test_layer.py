@@ -5,8 +5,10 @@ import sys
 
 import pytest
 
+from crashline.fs import preloading
 from fs.scenes import PRELUDE, alike, python_alike
 from fs.volumes import AT, HERE, output, recovered, run
+from support.harness import crashline
 
 
 @pytest.fixture(params=["release", "sanitized"])
@@ -38,6 +40,16 @@ def test_the_c_librarys_calls(pool, calls, env):
 def test_cpp_streams(pool, tmp_path):
     subprocess.run(["c++", "-std=c++17", HERE / "streams.cpp", "-o", tmp_path / "p"], check=True)
     assert alike(pool, tmp_path / "p") == 'oNe 100010 3 "c/b"'
+
+
+def test_a_library_can_use_the_volume_from_its_constructor(pool, tmp_path):
+    source = """#include <stdio.h>
+    __attribute__((constructor)) static void early(void) { fputs("early", fopen("f", "w")); }"""
+    build = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "early.so"]
+    subprocess.run(build, input=source, text=True, check=True)
+    # Many of cmake's libraries open files as they start.
+    script = f'LD_PRELOAD="$LD_PRELOAD {tmp_path}/early.so" /bin/true; cmake -E cat f'
+    assert alike(pool, "sh", "-c", script) == "early"
 
 
 def test_a_difference_between_the_sides_is_seen(new_volume, memory):
@@ -212,6 +224,21 @@ def test_a_mapped_file_keeps_its_blocks_and_gives_them_back(new_volume):
         "0",
     ]
     assert recovered(pool).files == 0
+
+
+@pytest.mark.parametrize(
+    ("sync", "status"),
+    [("msync", 0), pytest.param("fsync", 0, marks=pytest.mark.soak), ("none", 1)],
+)
+def test_a_mapped_store_survives_a_power_failure_once_synced(new_volume, here, sync, status):
+    pool = new_volume("128K")
+    subprocess.run(["cc", HERE / "mapped.c", "-o", "mapped"], check=True)
+    on_volume(pool, "    open('data', 'w').write('.' * 8192)")
+    settings = preloading.environment(pool, AT) | {"SIMURGH_POOL": "{pool}"}
+    program = ["env", *map("=".join, settings.items()), here / "mapped", AT]
+    check = " ".join(map(str, [*program, "check"]))
+    done = crashline("run", "--pool", pool, "--check", check, "--", *program, sync)
+    assert done.status == status, done.out + done.err
 
 
 def test_what_is_unsupported_has_the_errno_for_falling_back(pool):

@@ -109,7 +109,8 @@ def test_limits_of_links_paths_and_descriptors(check):
     import resource
     allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, allowed))
-    held = [os.open("0", os.O_RDONLY) for _ in range(16383)]  # and the working directory
+    # The working directory takes one of ours, and the standard streams three of the kernel's.
+    held = [os.open("0", os.O_RDONLY) for _ in range(min(16383, allowed - 3))]
     fails("EMFILE", os.open, "0", os.O_RDONLY)
     os.close(held[77]); assert os.open("0", os.O_RDONLY) == held[77]
     """
