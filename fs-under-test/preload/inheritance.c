@@ -202,9 +202,9 @@ void descriptors_inherit(void)
             inherit_file(fd, file, owner);
         has_others |= fd >= 0 && file < 0;
     }
-    if (has_others)
+    if (has_others) /* or the listing stays at its end */
         HOST(rewinddir)(listing);
-    for (const struct dirent *entry; has_others && (entry = HOST(readdir)(listing));) {
+    for (const struct dirent *entry; (entry = HOST(readdir)(listing));) {
         int fd = marked_number(entry);
         if (fd >= 0 && (HOST(fcntl)(fd, F_GETFL) & O_ACCMODE) == O_RDONLY)
             accept_bequest(fd);

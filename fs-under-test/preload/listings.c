@@ -139,7 +139,8 @@ static int collect(DIR *dir, chooser *wanted, struct dirent ***list, int *count)
             continue;
         if ((size_t)*count == room) {
             room = 2 * room + 16;
-            struct dirent **larger = reallocarray(*list, room, sizeof(struct dirent *));
+            struct dirent **larger =
+                (struct dirent **)reallocarray((void *)*list, room, sizeof(struct dirent *));
             if (!larger)
                 return ENOMEM;
             *list = larger;

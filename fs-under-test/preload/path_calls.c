@@ -347,8 +347,8 @@ static int set_times(int dir, const char *path, const struct timeval times[2], i
             return answer(-EINVAL);
         exact[i] = (struct timespec){times[i].tv_sec, times[i].tv_usec * 1000};
     }
-    if (is_null(path))
-        return futimens(dir, times ? exact : NULL);
+    if (!path)
+        return dir < 0 ? answer(-EBADF) : futimens(dir, times ? exact : NULL);
     return utimensat(dir, path, times ? exact : NULL, flags);
 }
 

@@ -185,7 +185,7 @@ static int launch_from_volume(struct launch launch, char *const environment[])
 {
     char head[HEAD_BYTES] = "", *interpreter, *argument;
     struct stat status;
-    struct simurgh_handle handle;
+    struct simurgh_handle handle = {0};
     if (fstat(launch.fd, &status) != 0 || faccessat(launch.fd, "", X_OK, AT_EMPTY_PATH) != 0 ||
         CARRY(simurgh_get_handle, inner(launch.fd), &handle) != 0)
         return -1;

@@ -178,7 +178,7 @@ static int step(struct walk *walk, enum ending ending)
     }
     if (is_last && (ending == CHANGES || (ending == EXAMINES && !*walk->rest)))
         return STOP;
-    struct stat status;
+    struct stat status = {0};
     if (inside ? CARRY(simurgh_stat, AT_FDCWD, inside, &status, AT_SYMLINK_NOFOLLOW)
                : HOST(fstatat)(AT_FDCWD, walk->path, &status, AT_SYMLINK_NOFOLLOW))
         /* The folders above the prefix need not exist. */
@@ -315,31 +315,24 @@ bool is_in_volume(int dir, const char *path, enum ending ending)
     return to.ours;
 }
 
-static long real_path_in_volume(const char *path, char *result)
+static int real_path_in_volume(const char *path, char resolved[PATH_MAX])
 {
-    char resolved[PATH_MAX];
     struct walk walk;
     struct stat status;
     if (stat(path, &status) != 0 || answer(resolve(&walk, resolved, AT_FDCWD, path, FOLLOWS)) != 0)
         return -1;
     /* A file does not know its name. */
-    if (walk.file >= 0 && directory_path(walk.file, resolved) != 0)
-        return answer(-ENOENT);
-    result = result ? memcpy(result, resolved, strlen(resolved) + 1) : strdup(resolved);
-    return result ? (long)result : -1;
-}
-
-static long real_path_on_host(const char *path, char *result)
-{
-    result = HOST(realpath)(path, result);
-    return result ? (long)result : -1;
+    return walk.file >= 0 && directory_path(walk.file, resolved) != 0 ? answer(-ENOENT) : 0;
 }
 
 EXPORT char *realpath(const char *path, char *result)
 {
-    long found = ROUTED(AT_FDCWD, path, FOLLOWS, real_path_in_volume(path, result),
-                        real_path_on_host(to.path, result));
-    return found == -1 ? NULL : (char *)found;
+    char own[PATH_MAX];
+    char *resolved = result ? result : own;
+    if (ROUTED(AT_FDCWD, path, FOLLOWS, real_path_in_volume(path, resolved),
+               HOST(realpath)(to.path, resolved) ? 0 : -1) != 0)
+        return NULL;
+    return result ? result : strdup(own);
 }
 
 EXPORT char *__realpath_chk(const char *path, char *result, size_t room)

@@ -175,19 +175,14 @@ static int open_for(const char *path, const char *mode)
     return fd;
 }
 
-static long or_failure(const FILE *stream)
-{
-    return stream ? (long)stream : -1;
-}
-
 /* The path may yet turn out to lead back to the host. */
-static long open_stream(const char *path, const char *mode)
+static FILE *open_stream(const char *path, const char *mode)
 {
     int fd = open_for(path, mode);
     FILE *stream = fd < 0 ? NULL : fdopen(fd, mode);
     if (fd >= 0 && !stream)
         close(fd);
-    return or_failure(stream);
+    return stream;
 }
 
 static enum ending ending_for(const char *mode)
@@ -197,9 +192,13 @@ static enum ending ending_for(const char *mode)
 
 EXPORT FILE *fopen(const char *path, const char *mode)
 {
-    long stream = ROUTED(AT_FDCWD, path, ending_for(mode), open_stream(path, mode),
-                         or_failure(HOST(fopen)(to.path, mode)));
-    return stream == -1 ? NULL : (FILE *)stream;
+    struct route to;
+    FILE *stream;
+    route_start(&to, AT_FDCWD, path, ending_for(mode));
+    do
+        stream = to.ours ? open_stream(path, mode) : HOST(fopen)(to.path, mode);
+    while (!stream && route_again(&to));
+    return stream;
 }
 
 /* The C library resets the stream on /dev/null, keeping its number. Then the file takes that. */

@@ -1,6 +1,6 @@
-/* A mail server's mix, after Filebench's varmail: 1,000 files in one directory and appends of 16 KiB
- * on average. Each thread has mailboxes of its own, and repeats: delete one; make it anew, append
- * and sync; read one, append and sync; read one.
+/* A mail server's mix, after Filebench's varmail: 1,000 files in one directory and appends of 16
+ * KiB on average. Each thread has mailboxes of its own, and repeats: delete one; make it anew,
+ * append and sync; read one, append and sync; read one.
  *
  *     varmail FOLDER THREADS ROUNDS
  */
@@ -38,7 +38,8 @@ static long random_below(struct worker *worker, long limit)
 
 static const char *mailbox(struct worker *worker, long index)
 {
-    snprintf(worker->path, sizeof worker->path, "%s/%08ld", folder, index * threads + worker->number);
+    snprintf(worker->path, sizeof worker->path, "%s/%08ld", folder,
+             index * threads + worker->number);
     return worker->path;
 }
 

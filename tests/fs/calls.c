@@ -26,6 +26,9 @@
 #include <unistd.h>
 #include <wchar.h>
 
+/* Failures are what it is to show, and the shell is among the things tried. */
+/* NOLINTBEGIN(clang-analyzer-unix.*,bugprone-command-processor) */
+
 /* What programs built before glibc 2.33 call. */
 int old_stat(int version, const char *path, struct stat *status);
 int old_fstat(int version, int fd, struct stat *status);
@@ -306,3 +309,5 @@ int main(int argc, char **argv)
     puts("done");
     return 0;
 }
+
+/* NOLINTEND(clang-analyzer-unix.*,bugprone-command-processor) */

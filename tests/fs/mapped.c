@@ -17,6 +17,8 @@ int main(int argc, char **argv)
     if (argc != 3 || chdir(argv[1]) != 0)
         return 2;
     int fd = open("data", O_RDWR);
+    if (fd < 0)
+        return 2;
     char byte = 0;
     if (strcmp(argv[2], "check") == 0)
         return pread(fd, &byte, 1, PLACE) != 1 || (access("done", F_OK) == 0 && byte != 'x');

@@ -18,10 +18,10 @@ try {
     both.seekg(0) >> word;
     fs::copy("a", "c", fs::copy_options::recursive);
     std::cout << word << ' ' << fs::file_size("c/b/f") << ' ' << fs::remove_all("a") << ' '
-              << fs::canonical("c/../c/b").lexically_relative(argv[argc - 1]) << std::endl;
+              << fs::canonical("c/../c/b").lexically_relative(argv[argc - 1]) << '\n';
     if (!std::freopen("out", "w", stdout))
         return 1;
-    std::cout << "through cout" << std::endl;
+    std::cout << "through cout" << '\n';
     return 0;
 } catch (const std::exception &error) {
     std::cerr << error.what() << '\n';

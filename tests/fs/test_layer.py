@@ -68,7 +68,7 @@ def test_a_removed_file_outlasts_exec_in_its_only_holder(pool):
     assert python_alike(pool, script) == "kept0"
 
 
-def test_threads_keep_their_places_while_another_forks(pool, env):
+def test_threads_keep_their_places_while_another_forks(pool):
     script = """
     import threading
     def fill(name):
@@ -85,7 +85,7 @@ def test_threads_keep_their_places_while_another_forks(pool, env):
     for thread in threads: thread.join()
     print(len(os.listdir()))
     """
-    assert python_alike(pool, script, env=env) == "12"
+    assert python_alike(pool, script) == "12"
 
 
 LOCKING = """
