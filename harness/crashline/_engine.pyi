@@ -195,10 +195,10 @@ class LogImporter:
     def __init__(
         self,
         log_label: bytes,
-        image: bytes,
+        images: list[bytes],
         trace: bytes,
         trace_label: bytes,
-        only_file: bytes,
+        files: list[bytes],
         markers_are_operations: bool,
         /,
     ) -> None: ...

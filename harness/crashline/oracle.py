@@ -12,13 +12,13 @@ from pathlib import Path
 from crashline import medium
 from crashline.errors import CrashlineError
 from crashline.paths import bundled
-from crashline.pools import image_names, stand_ins
+from crashline.pools import check_volatile, image_names, stand_ins
 from crashline.processes import program_environment, runner
 from crashline.settings import Oracle
 from crashline.shell import PLACEHOLDER, fill_script, placeholder, plain_words
 from crashline.trace import TraceInfo
 from crashline.valgrind import SESSION_NAME, tool_command, tool_setting
-from crashline.views import View, lies_in
+from crashline.views import View
 
 _PRELOAD = "libcrashline-preload.so"
 _LIFELINE_FD = 4
@@ -132,6 +132,7 @@ class Workplace:
         self, oracle: Oracle, info: TraceInfo, scratch: Path, *, tracks: bool, on_disk: bool
     ) -> None:
         self._oracle = oracle
+        check_volatile(info, scratch)
         self._info = info
         self._on_disk = on_disk
         self._scratch = scratch
@@ -167,7 +168,8 @@ class Workplace:
         else:
             script = (self._oracle.check or self._oracle.observe or "").strip()
             if not PLACEHOLDER.search(script):
-                script = " ".join([script, *map(placeholder, range(len(handed)))])
+                count = 1 if self._oracle.takes_one_pool else len(handed)
+                script = " ".join([script, *map(placeholder, range(count))])
             native, tracked = _command_launches(fill_script(script, *map(str, handed)), tool)
         self.native_names = [launch.name for launch in native]
 
@@ -203,12 +205,6 @@ class Workplace:
             if pool.alias:
                 (place := view.divert(Path(pool.alias))).touch()
                 aliases += ["mount", str(image), str(place)]
-        for pattern in self._info.volatile:
-            if lies_in(self._scratch, Path(pattern)):
-                raise CrashlineError(
-                    f"--volatile {pattern} takes in crashline's own files. Name just the "
-                    "program's, or point TMPDIR elsewhere."
-                )
         volatile = [view.divert(Path(pattern)) for pattern in self._info.volatile]
         if checks and (aliases or volatile):
             view.check()

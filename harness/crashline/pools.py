@@ -103,8 +103,12 @@ def describe_pools(target: Target) -> TraceInfo:
     return info
 
 
-def check_volatile(info: TraceInfo) -> None:
+def check_volatile(info: TraceInfo, scratch: Path | None = None) -> None:
     for pattern in info.volatile:
+        if scratch and lies_in(scratch, Path(pattern)):
+            raise CrashlineError(
+                f"--volatile {pattern} takes in crashline's own files. Name just the program's."
+            )
         for pool in info.pools:
             if any(lies_in(Path(path), Path(pattern)) for path in (pool.path, pool.alias) if path):
                 raise CrashlineError(

@@ -12,7 +12,6 @@ from crashline.errors import CrashlineError
 from crashline.findings import Narrator, describe_outcome, flaky_finding, quoted_output
 from crashline.oracle import EngineSettings, Workplace
 from crashline.outputs import Outputs
-from crashline.pools import check_volatile
 from crashline.referee import Referee
 from crashline.report import Explained, Finding, Report, Shard
 from crashline.scratch import scratch_folder
@@ -231,7 +230,6 @@ def replay(
     began = time.monotonic()
     trace = Trace(path)
     trace.info.volatile = list(dict.fromkeys([*trace.info.volatile, *oracle.volatile_paths]))
-    check_volatile(trace.info)
     on_disk = search.domain is Domain.DISK
     outputs = Outputs(oracle) if oracle.observe else None
     with (
@@ -285,6 +283,8 @@ def replay(
         _refuse_empty_pass(summary, outputs)
     forming = summary["forming_failures"] + sum(c.failing_states for c in causes if c.while_forming)
     warnings = _warnings(summary, forming, outputs)
+    if oracle.takes_one_pool:
+        summary["unopened_pools"] &= 1
     warnings += _target_warnings(trace.info, summary, search, failed)
     if obstacle:
         warnings.append(

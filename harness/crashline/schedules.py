@@ -12,7 +12,7 @@ from pathlib import Path
 
 from crashline.cluster.merging import add_up
 from crashline.errors import CrashlineError
-from crashline.pools import check_folder, describe_pools
+from crashline.pools import check_folder, check_volatile, describe_pools
 from crashline.recording import data_bytes, record, set_up
 from crashline.report import Report, Shard
 from crashline.scratch import atomic_output, scratch_folder
@@ -57,6 +57,7 @@ def each_schedule(target: Target) -> Generator[Target, None, None]:
     with suppress(OSError):
         position = os.lseek(0, 0, os.SEEK_CUR)
     with scratch_folder(sum(map(data_bytes, pools))) as scratch:
+        check_volatile(info, scratch)
         kept = present() if target.schedules > 1 else []
         for number, path in enumerate(kept):
             _copy(path, scratch / str(number))

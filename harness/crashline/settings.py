@@ -136,6 +136,8 @@ class Oracle:
     stdin: Path | None = None
     volatile: tuple[str, ...] = ()
     """Beside those that the trace names."""
+    takes_one_pool: bool = False
+    """It is given only the first, and need not open the others."""
 
     @property
     def volatile_paths(self) -> list[str]:

@@ -90,12 +90,11 @@ void bind_import(nb::module_ &module)
 {
     nb::class_<LogImporter>(module, "LogImporter")
         .def("__init__",
-             [](LogImporter *self, nb::handle log_label, nb::handle image, nb::handle trace,
-                nb::handle trace_label, nb::handle only_file, bool markers_are_operations) {
-                 new (self)
-                     LogImporter({text(log_label), text(image), text(trace), text(trace_label),
-                                  text(only_file), markers_are_operations},
-                                 python_heartbeat());
+             [](LogImporter *self, nb::handle log_label, nb::handle images, nb::handle trace,
+                nb::handle trace_label, nb::handle files, bool markers_are_operations) {
+                 new (self) LogImporter({text(log_label), texts(images), text(trace),
+                                         text(trace_label), texts(files), markers_are_operations},
+                                        python_heartbeat());
              })
         .def("feed",
              [](LogImporter &self, const nb::bytes &records, uint64_t position) {

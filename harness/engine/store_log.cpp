@@ -66,17 +66,25 @@ bool begins_like_a_record(std::string_view text)
 LogImporter::LogImporter(ImportSettings settings, const Heartbeat &heartbeat)
     : settings_(std::move(settings))
 {
-    if (settings_.image_path.empty())
+    if (settings_.image_paths.empty())
         return;
-    const File image(settings_.image_path, O_RDONLY, "the initial image " + settings_.image_path);
-    pool_bytes_ = image.size();
-    if (pool_bytes_ > POOL_MAX_BYTES)
-        throw Error("the pool is larger than 1 TiB, which is the limit. Use a smaller one.");
-    dirty_ = Mapping(nullptr, pool_bytes_ / LINE_BYTES / 8 + PAGE_BYTES);
-    TraceWriter &writer = writer_.emplace(settings_.trace_path, settings_.trace_label,
-                                          std::vector<PoolInfo>{{true, pool_bytes_}});
-    each_data_page(image, pool_bytes_, heartbeat,
-                   [&](uint64_t offset, Bytes page) { writer.add_data(offset, page); });
+    if (settings_.image_paths.size() > CL_POOLS_MAX)
+        throw Error("there are more than 64 pools, which is the limit. Use fewer files.");
+    std::vector<File> images;
+    std::vector<PoolInfo> infos;
+    for (const std::string &path : settings_.image_paths) {
+        const uint64_t bytes =
+            images.emplace_back(path, O_RDONLY, "the initial image " + path).size();
+        if (bytes > POOL_MAX_BYTES)
+            throw Error("the pool is larger than 1 TiB, which is the limit. Use a smaller one.");
+        pools_.push_back({bytes, Mapping(nullptr, bytes / LINE_BYTES / 8 + PAGE_BYTES)});
+        infos.push_back({true, bytes});
+    }
+    TraceWriter &writer = writer_.emplace(settings_.trace_path, settings_.trace_label, infos);
+    for (size_t pool = 0; pool < pools_.size(); pool++)
+        each_data_page(
+            images[pool], pools_[pool].bytes, heartbeat,
+            [&](uint64_t offset, Bytes page) { writer.add_data(pool_start(pool) + offset, page); });
 }
 
 void LogImporter::feed(std::string_view text, uint64_t position)
@@ -137,19 +145,15 @@ bool LogImporter::record(std::string_view text)
     return true;
 }
 
-bool LogImporter::wants(Registration &registration)
+void LogImporter::note_first_store(Registration &registration)
 {
-    if (registration.is_wanted)
-        return *registration.is_wanted;
+    registration.has_stores = true;
     std::vector<std::string> &files = found_.files;
     if (std::ranges::find(files, registration.path) == files.end())
         files.push_back(registration.path);
-    if (writer_ && settings_.only_file.empty() && files.size() > 1)
+    if (writer_ && settings_.files.empty() && files.size() > 1)
         throw Error(settings_.log_label + " has stores to " + files[0] + " and to " + files[1] +
-                    ". Choose one with --file.");
-    const bool wanted = settings_.only_file.empty() || settings_.only_file == registration.path;
-    registration.is_wanted = wanted;
-    return wanted;
+                    ". Give a --pool and a --file for each.");
 }
 
 bool LogImporter::store(std::string_view fields)
@@ -166,24 +170,29 @@ bool LogImporter::store(std::string_view fields)
 
     const Ranges::Range *range = mapped_.within(address, address + 1);
     found_.stray_stores += !range;
-    if (!range || !wants(registrations_[range->stack]))
+    if (!range)
         return true;
-    const Registration &registration = registrations_[range->stack];
+    Registration &registration = registrations_[range->stack];
+    if (!registration.has_stores)
+        note_first_store(registration);
+    if (!registration.pool)
+        return true;
     const uint64_t offset = address - registration.base;
     found_.stores++;
     if (!writer_)
         return true;
-    if (offset >= pool_bytes_ || bytes > pool_bytes_ - offset)
+    const Pool &pool = pools_[*registration.pool];
+    if (offset >= pool.bytes || bytes > pool.bytes - offset)
         throw Error(settings_.log_label + " stores to offset " + hex(offset) + " at byte " +
                     std::to_string(position_) + ", but the initial image has only " +
-                    std::to_string(pool_bytes_) +
+                    std::to_string(pool.bytes) +
                     " bytes. Give the pool as it was before the run, at its full size.");
     found_.may_lack_offset = found_.may_lack_offset || registration.is_doubtful;
     for (const uint64_t line : {offset / LINE_BYTES, (offset + bytes - 1) / LINE_BYTES})
-        dirty_.data()[line / 8] |= 1U << line % 8;
+        pool.dirty.data()[line / 8] |= 1U << line % 8;
     emit({.kind = CL_STORE,
           .stack = fields.empty() ? 0 : stack_number(fields),
-          .offset = offset,
+          .offset = pool_start(*registration.pool) + offset,
           .payload = {reinterpret_cast<const uint8_t *>(&value), bytes}});
     return true;
 }
@@ -221,14 +230,18 @@ bool LogImporter::register_file(std::string_view fields)
         path.find('\0') != path.npos)
         throw Malformed("a file has an impossible name or range");
 
-    const bool is_doubtful = *offset == 0 && *bytes + PAGE_BYTES <= pool_bytes_;
+    const std::vector<std::string> &files = settings_.files;
+    const size_t number = std::ranges::find(files, path) - files.begin();
+    const auto pool = files.empty() || number < files.size() ? std::optional(number) : std::nullopt;
+    const bool is_doubtful =
+        *offset == 0 && number < pools_.size() && *bytes + PAGE_BYTES <= pools_[number].bytes;
     const auto [entry, is_new] = registration_numbers_.try_emplace(
         {path, *address - *offset, is_doubtful}, registrations_.size());
     if (is_new && registrations_.size() == REGISTRATIONS_MAX)
         throw Error(settings_.log_label + " maps files at more than 65,536 places, which is the "
                                           "limit. Log a smaller workload.");
     if (is_new)
-        registrations_.push_back({path, *address - *offset, is_doubtful, std::nullopt});
+        registrations_.push_back({path, *address - *offset, is_doubtful, pool});
     mapped_.add({*address, *address + *bytes, entry->second});
     return true;
 }
@@ -246,22 +259,21 @@ void LogImporter::flush(std::string_view fields)
     uint64_t at = address;
     while (const Ranges::Range *range = writer_ ? mapped_.within(at, end) : nullptr) {
         const Registration &registration = registrations_[range->stack];
-        const bool is_ours = settings_.only_file.empty()
-                                 ? found_.files.empty() || found_.files[0] == registration.path
-                                 : settings_.only_file == registration.path;
+        const bool is_another = settings_.files.empty() && !found_.files.empty() &&
+                                found_.files[0] != registration.path;
         const uint64_t start = std::max(at, range->start) - registration.base;
         at = std::min(end, range->end);
-        if (is_ours)
-            flush_lines(start, std::min(at - registration.base, pool_bytes_));
+        if (const auto pool = registration.pool; pool && !is_another)
+            flush_lines(*pool, start, std::min(at - registration.base, pools_[*pool].bytes));
     }
 }
 
 // A long range comes from msync. Its clean lines are left out, as there may be millions.
-void LogImporter::flush_lines(uint64_t start, uint64_t end)
+void LogImporter::flush_lines(size_t pool, uint64_t start, uint64_t end)
 {
     const bool is_long = start < end && end - start > SHORT_FLUSH_BYTES;
     for (uint64_t line = start / LINE_BYTES; start < end && line * LINE_BYTES < end; line++) {
-        uint8_t &bits = dirty_.data()[line / 8];
+        uint8_t &bits = pools_[pool].dirty.data()[line / 8];
         if (is_long && !(bits >> line % 8 & 1)) {
             line |= bits == 0 ? 7 : 0;
             continue;
@@ -269,7 +281,7 @@ void LogImporter::flush_lines(uint64_t start, uint64_t end)
         bits &= ~(1U << line % 8);
         has_flushed_ = true;
         found_.flushes++;
-        emit({.kind = CL_FLUSH, .flags = CL_CLWB, .offset = line * LINE_BYTES});
+        emit({.kind = CL_FLUSH, .flags = CL_CLWB, .offset = pool_start(pool) + line * LINE_BYTES});
     }
 }
 

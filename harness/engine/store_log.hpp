@@ -11,9 +11,10 @@ namespace crashline
 
 struct ImportSettings {
     std::string log_label;
-    std::string image_path; // if empty, the log is only surveyed
+    std::vector<std::string> image_paths; // if empty, the log is only surveyed
     std::string trace_path, trace_label;
-    std::string only_file; // as the log names it; if empty, there must be stores to just one
+    // Of each image, as the log names it. If empty, there must be stores to just one.
+    std::vector<std::string> files;
     bool markers_are_operations = false;
 };
 
@@ -51,7 +52,12 @@ private:
         std::string path;
         uint64_t base; // an address less its offset
         bool is_doubtful;
-        std::optional<bool> is_wanted; // known from its first store on
+        std::optional<size_t> pool; // none if the file is not wanted
+        bool has_stores = false;
+    };
+    struct Pool {
+        uint64_t bytes;
+        Mapping dirty; // a bit for each line that was stored to since its last flush
     };
     struct Hasher : std::hash<std::string_view> {
         using is_transparent = void;
@@ -62,22 +68,21 @@ private:
     bool store(std::string_view fields);
     bool register_file(std::string_view fields);
     void flush(std::string_view fields);
-    void flush_lines(uint64_t start, uint64_t end);
+    void flush_lines(size_t pool, uint64_t start, uint64_t end);
     void marker(std::string_view text);
-    bool wants(Registration &registration);
+    void note_first_store(Registration &registration);
     uint32_t stack_number(std::string_view frames);
     void emit(Event &&event);
 
     ImportSettings settings_;
     std::optional<TraceWriter> writer_;
-    uint64_t pool_bytes_ = POOL_MAX_BYTES;
+    std::vector<Pool> pools_;
     Findings found_;
     Ranges mapped_; // each with the number of its registration for a stack
     std::vector<Registration> registrations_;
     std::map<std::tuple<std::string, uint64_t, bool>, uint32_t> registration_numbers_;
     std::unordered_map<std::string, uint32_t, Hasher, std::equal_to<>> stack_numbers_;
     uint64_t stack_bytes_ = 0;
-    Mapping dirty_; // a bit for each line that was stored to since its last flush
     std::string unfinished_;
     uint64_t position_ = 0; // of the record in hand
     bool has_flushed_ = false, had_barrier_ = false;

@@ -142,6 +142,28 @@ def test_pmreorders_verdicts(here, program, log, checker, status):
     assert Path("pool").read_bytes() == before
 
 
+@pytest.mark.parametrize(("between", "status"), [("FENCE|", 0), ("", 1)])
+def test_the_files_of_one_log_crash_together(here, build, between, status):
+    flag, data = (here / new_pool(name=name) for name in ("flag", "flag.data"))
+    Path("stores.log").write_text(
+        f"==1== START|REGISTER_FILE;{flag};0x1000;0x1000;0x0|"
+        f"REGISTER_FILE;{data};0x3000;0x1000;0x0|"
+        f"STORE;0x3000;0x1;0x8|FLUSH;0x3000;0x40|{between}"
+        "STORE;0x1000;0x1;0x8|FLUSH;0x1000;0x40|FENCE|STOP\n"
+    )
+    check = f"{build('foreign')} check_two {flag}"
+    eagerly = ["--search", "eager", "-j", "1"]
+    assert (
+        crashline(
+            "pmreorder", "-l", "stores.log", "-r", "ReorderFull", *eagerly, "-p", check
+        ).status
+        == status
+    )
+    pools = [word for path in (flag, data) for word in ("--pool", path, "--file", path)]
+    assert crashline("import", "stores.log", *pools, "-o", "t").status == 0
+    assert crashline("replay", "t", *eagerly, "--check", check).status == status
+
+
 def test_our_store_log_with_markers_engines_and_both_checkers(here, program):
     logging = ["--log-stores=yes", "--log-stores-stacktraces=yes", "--log-file=stores.log"]
     assert pmemcheck(*logging, program("faults"), new_pool(), "regions").status == 0

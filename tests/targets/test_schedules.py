@@ -65,6 +65,15 @@ def test_record_writes_a_folder_that_replay_takes(here, build):
     assert result.report["trace"] == f"{here}/t/schedule-{result.report['schedule_seed']}.trace"
 
 
+def test_a_pattern_that_takes_in_our_own_files_is_refused_before_any_is_touched(here):
+    Path("scratch").mkdir()
+    target = ["--pool", new_pool(), "--volatile", "scratch/*", "--schedules", "2"]
+    result = crashline(
+        "record", *target, "-o", "t", "--", "true", env={"TMPDIR": f"{here}/scratch"}
+    )
+    result.refused("crashline's own files")
+
+
 def test_no_schedules_is_refused():
     with pytest.raises(CrashlineError, match="--schedules 0"):
         Target("pool", ("true",), schedules=0)

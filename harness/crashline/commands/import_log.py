@@ -1,11 +1,12 @@
 """`crashline import`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from crashline.commands import options
+from crashline.errors import CrashlineError
 from crashline.scratch import check_distinct
 from crashline.terminal import note
 
@@ -19,17 +20,26 @@ def import_log(
     ],
     output: Annotated[Path, Option("--output", "-o", metavar="TRACE", help="The trace.")],
     file: Annotated[
-        str | None,
-        Option("--file", metavar="PATH", help="The pool's path in the log, if that has several."),
+        list[str] | None,
+        Option("--file", metavar="PATH", help="Each pool's path in the log, if that has several."),
     ] = None,
 ) -> None:
     """Turn a pmemcheck store log into a trace."""
     from crashline.pmemcheck import importing
     from crashline.recording import describe_tally
 
-    image = Path(options.once("--pool", pool) or "")
-    check_distinct(output, log, image)
-    found = importing.import_log(log, image, output, file=file)
+    images, files = [Path(each) for each in pool], file or []
+    if len(set(files)) != len(files) or (len(files) or 1) != len(images):
+        raise CrashlineError("each --pool needs a --file of its own. Give them in the same order.")
+    check_distinct(output, log, *images)
+    others = list(zip(images[1:], files[1:], strict=True))
+    found = importing.import_log(
+        log, images[0], output, file=next(iter(files), None), others=others
+    )
+    if left_out := [
+        os.fsdecode(path) for path in found.files if files and os.fsdecode(path) not in files
+    ]:
+        note(f"warning: Left out: the stores to {', '.join(left_out[:8])}.", style="yellow")
     note(f"Imported {describe_tally(found.stores, found.flushes, found.fences)} into {output}.")
     note(importing.LIMITS)
     for warning in found.warnings:

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -114,7 +114,7 @@ def _read(log: Path, importer: _engine.LogImporter) -> Imported:
 
 def survey_log(log: Path) -> Imported:
     """Reads a log for its files and markers alone."""
-    return _read(log, _engine.LogImporter(os.fsencode(log), b"", b"", b"", b"", True))
+    return _read(log, _engine.LogImporter(os.fsencode(log), [], b"", b"", [], True))
 
 
 def import_log(
@@ -123,24 +123,36 @@ def import_log(
     output: Path,
     *,
     file: str | None = None,
+    others: Sequence[tuple[Path, str]] = (),
     markers_are_operations: bool = False,
 ) -> Imported:
-    """`file` is the pool's path in the log, which is needed if it has stores to several."""
-    with _plain_image(image) as plain, atomic_output(output, streams=False) as partial:
+    """`file` is the pool's path in the log, which is needed if it has stores to several.
+
+    `others` are the images and paths of further pools.
+    """
+    files = [file, *(path for _, path in others)] if file else []
+    with ExitStack() as stack:
+        images = [
+            stack.enter_context(_plain_image(each))
+            for each in (image, *(pair[0] for pair in others))
+        ]
+        partial = stack.enter_context(atomic_output(output, streams=False))
         importer = _engine.LogImporter(
             os.fsencode(log),
-            os.fsencode(plain),
+            [os.fsencode(each) for each in images],
             os.fsencode(partial),
             os.fsencode(output),
-            os.fsencode(file or ""),
+            [os.fsencode(each) for each in files],
             markers_are_operations,
         )
         found = _read(log, importer)
-        if not found.stores:
-            names = ", ".join(map(os.fsdecode, found.files[:8]))
-            raise CrashlineError(f"{log} has no store to {file}. Give --file one of: {names}.")
-        path = file or os.fsdecode(found.files[0])
-        info = TraceInfo(pools=[PoolNames(path=path, given=path)], imported_from="pmemcheck")
+        stored = [os.fsdecode(path) for path in found.files]
+        for path in files:
+            if path not in stored:
+                names = ", ".join(stored[:8])
+                raise CrashlineError(f"{log} has no store to {path}. Give --file one of: {names}.")
+        pools = [PoolNames(path=path, given=path) for path in files or stored]
+        info = TraceInfo(pools=pools, imported_from="pmemcheck")
         info.set_stacks([_parse_stack(text) for text in found.stacks])
         importer.finish(info.encode())
     return found

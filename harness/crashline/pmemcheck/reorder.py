@@ -21,10 +21,6 @@ from crashline.verdict import attach_trace
 
 _MARKERS_VARIABLE = "PMREORDER_MARKERS"
 _MARKERS_MAX_BYTES = 120_000  # Linux passes no string of 128 KiB to a program
-_ONE_BY_ONE = (
-    "Each file was crashed by itself, with the others as they were at the start, so the order of "
-    "stores between files was not checked."
-)
 
 
 @contextmanager
@@ -42,16 +38,26 @@ def _exported(markers: str | None) -> Iterator[None]:
 
 
 def _check_file(
-    log: Path, file: str, oracle: Oracle, search: Search, default: str, engines: Mapping[str, str]
+    log: Path,
+    files: list[str],
+    oracle: Oracle,
+    search: Search,
+    default: str,
+    engines: Mapping[str, str],
 ) -> Report | None:
-    if not Path(file).is_file():
-        raise CrashlineError(
-            f"the log names {file}, which is not there. Restore it as it was before the run, or "
-            "give a copy to `crashline import --pool`."
-        )
-    with scratch_folder(data_bytes(Path(file)) + log.stat().st_size) as scratch:
+    """All the files crash, and the checker is given the first."""
+    for file in files:
+        if not Path(file).is_file():
+            raise CrashlineError(
+                f"the log names {file}, which is not there. Restore it as it was before the run, "
+                "or give a copy to `crashline import --pool`."
+            )
+    first, *others = pools = [(Path(file), file) for file in files]
+    with scratch_folder(sum(data_bytes(path) for path, _ in pools) + log.stat().st_size) as scratch:
         trace = scratch / "trace"
-        found = import_log(log, Path(file), trace, file=file, markers_are_operations=True)
+        found = import_log(
+            log, first[0], trace, file=first[1], others=others, markers_are_operations=True
+        )
         markers = [(os.fsdecode(text), barrier) for text, barrier in found.markers]
         scopes = scopes_between(markers, default, engines)
         if set(scopes) == {SKIP}:
@@ -81,17 +87,19 @@ def _check_file(
 def check_log(
     log: Path, oracle: Oracle, search: Search, default: str, engines: Mapping[str, str]
 ) -> Report:
-    """Each file is checked by itself, until one fails."""
+    """As under pmreorder, the checker is given each file in turn, until one fails."""
     began = time.monotonic()
     total = None
+    oracle = replace(oracle, takes_one_pool=True)
     with scratch_folder() as scratch:
         if log.exists() and not log.is_file() and not log.is_dir():  # a pipe can be read only once
             with log.open("rb") as source, (scratch / "log").open("wb") as copy:
                 shutil.copyfileobj(source, copy)
             log = scratch / "log"
-        files = survey_log(log).files
+        files = [os.fsdecode(file) for file in survey_log(log).files]
         for file in files:
-            report = _check_file(log, os.fsdecode(file), oracle, search, default, engines)
+            in_turn = [file, *(other for other in files if other != file)]
+            report = _check_file(log, in_turn, oracle, search, default, engines)
             if report and total and not report.findings:
                 _add(report, total)
             total = report or total
@@ -102,9 +110,6 @@ def check_log(
             "the engine is NoReorderNoCheck throughout, so nothing would be checked. "
             "Give -r ReorderFull, or with -x name a marker that the log has."
         )
-    if len(files) > 1:
-        total.exhaustive = False
-        total.warnings = [*(total.warnings or []), _ONE_BY_ONE]
     total.seconds = round(time.monotonic() - began, 3)
     return total
 
