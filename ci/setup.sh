@@ -9,8 +9,12 @@ packages=(
     ninja-build pkg-config python3-dev python3-venv valgrind
 )
 if [ "${1:-}" = test ]; then
-    packages+=(chromium default-jre-headless e2fsprogs git libpmem-dev qemu-system-x86 strace)
-    packages+=(liblmdb-dev lmdb-utils sqlite3)
+    packages+=(
+        default-jre-headless e2fsprogs git liblmdb-dev libpmem-dev lmdb-utils qemu-system-x86 sqlite3
+        strace
+    )
+    # Ubuntu has no such package, only a snap that apt installs under this name.
+    command -v chromium >/dev/null || packages+=(chromium)
 fi
 
 if ! command -v dpkg-query >/dev/null; then

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
-from crashline.commands.keys import arguments, options_of
+from crashline.commands.keys import arguments, options_of, workload_words
 from crashline.commands.record import record as record_command
 from crashline.commands.replay import replay as replay_command
 from crashline.commands.run import run as run_command
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 StrPath = str | os.PathLike[str]
 Words = Sequence[StrPath | int]
 Command = str | Words
-"""A shell command, or its words."""
+"""Its words, or a string. A workload's string may use quotes, but no other syntax of the shell."""
 
 _COMMANDS = ("setup", "check", "observe")
 
@@ -31,6 +31,9 @@ class _Anywhere(TypedDict, total=False):
     cwd: StrPath | None
     env: Mapping[str, str] | None
     """Added to this process's."""
+    volatile: StrPath | Sequence[StrPath]
+    seed: int
+    domain: Literal["adr", "eadr", "disk"]
     on: Literal["host", "qemu"]
     nvdimm: Literal["fsdax", "devdax"]
     nvdimm_size: str | None
@@ -43,6 +46,8 @@ class RecordOptions(_Anywhere, total=False):
     setup: Command | None
     op_function: str | Sequence[str]
     annotations: bool
+    as_: StrPath | Sequence[StrPath]
+    schedules: int | None
 
 
 class _SearchOptions(_Anywhere, total=False):
@@ -57,9 +62,7 @@ class _SearchOptions(_Anywhere, total=False):
     timeout: float
     max_states: int | None
     time_limit: float | None
-    seed: int
     depth: int
-    domain: Literal["adr", "eadr"]
     tear: Literal["word", "line"]
 
 
@@ -75,7 +78,7 @@ class RunOptions(RecordOptions, _SearchOptions, total=False):
 def _words(command: Command) -> list[str]:
     if isinstance(command, os.PathLike):
         return [os.fspath(command)]
-    return shlex.split(command) if isinstance(command, str) else [str(word) for word in command]
+    return workload_words(command) if isinstance(command, str) else list(map(str, command))
 
 
 def _plain(name: str, value: Any) -> object:

@@ -49,6 +49,8 @@ class Launch:
 
     def program(self, command: Sequence[str]) -> tuple[int, str]:
         """Returns the exit status and all that was printed."""
+        if self.folder and not self.folder.is_dir():
+            raise CrashlineError(f"there is no folder {self.folder} to run in. Check the path.")
         with scratch_folder() as scratch, (scratch / "output").open("w+b") as output:
             (scratch / "input").write_bytes(self.stdin)
             with (scratch / "input").open("rb") as stdin:

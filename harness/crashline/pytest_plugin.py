@@ -30,6 +30,10 @@ class BoundedPass(UserWarning):
     """Some crash states were not checked."""
 
 
+class WeakPass(UserWarning):
+    """The report of a pass has a warning, such as that the checker read nothing."""
+
+
 class Crashline:
     """As `crashline.run` and `replay`, but a finding fails the test."""
 
@@ -75,6 +79,8 @@ def _passed(report: Report, printed: str, require_exhaustive: bool) -> Report:
         if require_exhaustive:
             raise CrashFailure(printed + "require_exhaustive was not met.", report)
         warnings.warn(printed[printed.rfind("PASS") :].rstrip(), BoundedPass, stacklevel=3)
+    for warning in report.warnings or []:
+        warnings.warn(warning, WeakPass, stacklevel=3)
     return report
 
 

@@ -168,6 +168,7 @@ class Report(BaseModel):
     workloads: int | None = None
     bounded_workloads: list[str] | None = None
     failing_workloads: int | None = None
+    left_out_workloads: list[str] | None = None
     unexplained_states: int | None = None
     shard: Shard | None = None
     coverage: dict[str, int] | None = None

@@ -43,7 +43,9 @@ def test_record_replay_and_run_return_the_reports_objects(here, programs, capfd)
 
 def test_no_verdict_is_an_exception(here):
     with pytest.raises(library.CrashlineError, match="stored nothing"):
-        library.run("grep -q hello", stdin="hello", pool="p", setup=ZEROS, check="true")
+        library.run("""grep -q 'hello$'""", stdin="hello", pool="p", setup=ZEROS, check="true")
+    with pytest.raises(library.CrashlineError, match="no shell runs it"):
+        library.run("""a '&' "b;" \\| > log""", pool="p", check="true")
     with pytest.raises(library.CrashlineError, match="The nearest is max_states"):
         library.replay("t", check="true", maxstates=1)
 

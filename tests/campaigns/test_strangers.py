@@ -35,7 +35,11 @@ def test_the_real_library_passes_and_the_pool_is_as_it_was(here):
     subprocess.run([CRASHLINE, "fs", "mkfs", "my pool", "--size", "1M"], check=True)
     before = Path("my pool").read_bytes()
     mixed = "mkdir d\ncreate d/a\nappend d/a 100\nlink d/a b\nchmod b 600\nsymlink b s\nunlink c\n"
-    result = campaign("atomic", RENAME, mixed, "create a\nchown a 1 1\n", options=())
+    Path("victim").write_text("mine")
+    escape = f"symlink ..{here}/victim s\ntruncate s 0\n"
+    result = campaign("atomic", RENAME, mixed, "create a\nchown a 1 1\n", escape, options=())
+    assert Path("victim").read_text() == "mine"
+    assert result.report["left_out_workloads"] == ["2.txt", "3.txt"]
     assert result.status == 0, result
     assert (result.report["workloads"], result.report["exhaustive"]) == (2, True)
     assert "Left out: 1 workload with chown" in result.out

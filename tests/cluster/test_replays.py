@@ -1,6 +1,7 @@
 """A replay in parts covers the states, and finds the bugs, of a replay in one piece."""
 
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,17 @@ from crashline.errors import CrashlineError
 from crashline.recording import record
 from crashline.settings import Oracle, Target
 from support import tracefile
-from support.harness import ROOT, compile_program, crashline, new_pool, recorded, replayed
+from support.harness import (
+    CRASHLINE,
+    ROOT,
+    compile_program,
+    crashline,
+    new_pool,
+    processes_mentioning,
+    recorded,
+    replayed,
+    wait_until,
+)
 from support.strategies import initial_images, seeded, traces
 
 COVERAGE = (
@@ -49,6 +60,13 @@ def test_on_a_cluster_that_has_none_of_the_files(two_bugs, cluster):
     assert crashline("repro", "test.trace", remote.findings[1]["id"], "-o", "image").status == 0
     crashline("replay", *two_bugs, *options).refused("on a worker: the checker cannot start")
 
+    slow = f"cat {{pool}} > {Path.cwd()}/started; sleep 1000"
+    command = [CRASHLINE, "replay", "test.trace", "--check", slow, "--timeout", "1000", *options]
+    with subprocess.Popen(command) as client:
+        wait_until(Path("started").exists)
+        client.terminate()
+    wait_until(lambda: not processes_mentioning(f"{Path.cwd()}/started"))
+
 
 def test_merged_shards(two_bugs):
     local = crashline("replay", *two_bugs)
@@ -60,6 +78,11 @@ def test_merged_shards(two_bugs):
     assert merged.status == 1
     assert essence(merged.report) == essence(local.report)
     assert merged.findings[0]["repro"].startswith("crashline repro test.trace")
+
+    compile_program(ROOT / "tests/gate/record.c", "record", "-DFIXED")
+    crashline("replay", *two_bugs, "--shard", "2/2")
+    shutil.move("report.json", "2.json")
+    crashline("merge", "1.json", "2.json").refused("different runs")
 
 
 @seeded(25)

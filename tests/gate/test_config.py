@@ -62,6 +62,7 @@ def test_keys_become_the_options_of_the_command(here, text):
         ("timeout = 2", 'search = "lasy"', 'The nearest is "lazy"'),
         ("timeout = 2", 'shard = "1/2"', "checks.log.shard is not a known key"),
         ("timeout = 2", 'finding = "a.c"', 'Add expect = "fail"'),
+        ('"replay"\ntrace', '"run"\npool = "p"\nworkload = "a && b"\noutput', "no shell runs it"),
         ("checks.log", 'checks."../up"', "needs another name"),
         ("[checks.log]", "[[checks]]", "has no checks"),
         ("timeout = 2", "timeout =", "line 9"),

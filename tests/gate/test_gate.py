@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from crashline.findings import fingerprint
 from crashline.gate.baseline import Accepted, Baseline, load_baseline
 from crashline.gate.config import Check, Expect, Kind
 from crashline.gate.judging import judge
@@ -115,10 +116,10 @@ def test_no_verdict_is_an_error_and_leaves_the_baseline_alone(project, here):
     gate().refused("build ended with status 1", "missing.h")
 
 
-def finding(fingerprint="f1", **fields):
+def finding(mark="f1", **fields):
     return Finding(
         **{"id": "1", "kind": "not-atomic", "summary": "", "sources": ["a.c:1"]} | fields,
-        fingerprint=fingerprint,
+        fingerprint=mark,
     )
 
 
@@ -177,3 +178,28 @@ def test_the_github_action_runs_the_gate_and_names_its_reports(project, here):
     reports = Path(Path("outputs").read_text().strip().removeprefix("reports="))
     assert "record.c" in (reports / "gate.sarif").read_text()
     assert (reports / "gate.html").exists() and list(reports.glob("traces/record/*.trace"))
+
+
+@pytest.mark.parametrize("kind", ["check-failed", "flaky-checker"])
+def test_a_checker_that_judges_nothing_is_neither_accepted_nor_a_catch(kind):
+    broken = finding(fingerprint(kind, []), kind=kind)
+    assert problems(Baseline([Accepted("c", broken.fingerprint, "", "why")]), findings=[broken])
+    assert problems(Baseline(), Expect.FAIL, findings=[broken])
+    assert problems(Baseline(), Expect.FAIL, "a.c", findings=[broken])
+    assert not problems(Baseline(), Expect.FAIL, broken.fingerprint, findings=[broken])
+
+
+def test_workloads_that_are_newly_left_out_are_lost_coverage():
+    baseline = Baseline(exhaustive={"c": ["link"]})
+    fields = {"exhaustive": True, "bounded_workloads": []}
+    assert not problems(baseline, left_out_workloads=["link"], **fields)
+    assert problems(baseline, left_out_workloads=["link", "rename"], **fields)
+
+
+def test_a_broken_checker_stays_red_and_a_blind_one_is_pointed_out(project):
+    configure()
+    config = Path("crashline.toml").read_text()
+    Path("crashline.toml").write_text(config.replace("./record check", "exec 3<{pool}; false"))
+    assert "can judge nothing" in (broken := gate("--update-baseline")).out and broken.status == 1
+    Path("crashline.toml").write_text(config.replace("./record check", "exec 3<{pool}; true"))
+    assert "never read a byte" in gate().out

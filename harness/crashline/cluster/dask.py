@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from crashline.cluster import worker
@@ -14,6 +15,7 @@ from crashline.errors import CrashlineError
 from crashline.terminal import counted, note
 
 _CONNECT_SECONDS = 15
+_PATIENCE_SECONDS = 3
 Result = TypeVar("Result")
 
 
@@ -35,8 +37,6 @@ class Cluster:
         """Yields each job's place and result, in any order. See `worker.work` for the rest.
 
         The scheduler gives the jobs of a worker that dies to another."""
-        from distributed import as_completed
-
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             # As a task and not scattered: the scheduler then has a copy that outlives any worker.
@@ -46,8 +46,20 @@ class Cluster:
             self._client.submit(worker.work, worker.packed(job), *fixed, pure=False): place
             for place, job in enumerate(jobs)
         }
-        for future in as_completed(list(places), loop=self._client.loop):
-            yield places.pop(future), future.result()
+        ended: SimpleQueue[Any] = SimpleQueue()
+        for future in places:
+            future.add_done_callback(ended.put)
+        had_workers = True
+        while places:
+            try:
+                future = ended.get(timeout=_PATIENCE_SECONDS)
+            except Empty:
+                has_workers = bool(self._client.nthreads())
+                if had_workers and not has_workers:
+                    note("No worker is left. Waiting for one to join the scheduler...")
+                had_workers = has_workers
+            else:
+                yield places.pop(future), future.result()
 
 
 @contextmanager
@@ -65,7 +77,8 @@ def connected(address: str) -> Iterator[Cluster]:
 
     connect: Callable[..., Any] = Connection
     # It logs each failure with a traceback, besides raising it.
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    for name in ("distributed", "asyncio", "tornado"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         client = connect(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -76,7 +89,7 @@ def connected(address: str) -> Iterator[Cluster]:
         yield Cluster(client)
     except KilledWorker:
         raise CrashlineError("several workers died on one job. Give them more memory.") from None
-    except (CancelledError, ConnectionError, ImportError, RuntimeError) as error:
+    except (CancelledError, OSError, ImportError, RuntimeError) as error:
         raise CrashlineError(
             f"the cluster at {address} gave no result: {error!r}. "
             "Check that the scheduler runs, and that it and every worker have crashline."

@@ -55,7 +55,7 @@ def load_shards(paths: Sequence[Path]) -> list[Report]:
         if (shard.count, shard.work) != (first.count, first.work):
             raise CrashlineError(
                 f"{path} and {paths[0]} are shards of different runs. Give each the same "
-                "options and input, but for the I of --shard I/N."
+                "build, options and input, but for the I of --shard I/N."
             )
         if shard.number in found:
             raise CrashlineError(

@@ -1,5 +1,7 @@
 """A replay cut into stretches of its trace: one shard of it, or all on a cluster."""
 
+import os
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from crashline.cluster.merging import merge_replays, shard_of
-from crashline.cluster.spread import Spread, digest
+from crashline.cluster.spread import Spread, code_of, digest
 from crashline.errors import CrashlineError
 from crashline.replaying import replay
 from crashline.report import Report
@@ -60,6 +62,19 @@ def _on_cluster(
     return report
 
 
+def _programs(oracle: Oracle) -> list[Path]:
+    """Those that the oracle names by their paths."""
+    words = re.split(
+        r"""[\s'"|&;()<>:]+""", oracle.check or oracle.observe or oracle.check_lib or ""
+    )
+    runs = (
+        word
+        for word in words
+        if os.access(word, os.R_OK | os.X_OK) or word.endswith((".so", ".py", ".sh"))
+    )
+    return [Path(word) for word in runs if os.path.isfile(word)]  # noqa: PTH113 (Path.is_file may raise)
+
+
 def replay_spread(
     trace: Path, oracle: Oracle, search: Search, spread: Spread, uploads: Sequence[Path]
 ) -> Report:
@@ -68,5 +83,5 @@ def replay_spread(
     report = replay(trace, oracle, replace(search, part=spread.shard))
     stdin = oracle.stdin if oracle.stdin and oracle.stdin.is_file() else None
     alike = (replace(oracle, stdin=None), replace(search, jobs=None))
-    shard_of(report).work = digest(trace, stdin, *alike)
+    shard_of(report).work = digest(trace, stdin, *alike, *map(code_of, _programs(oracle)))
     return report

@@ -2,12 +2,15 @@
 
 import hashlib
 import re
+import struct
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from crashline.errors import CrashlineError
 
 SHARDS_MAX = 10_000
+_PT_LOAD = _EXECUTABLE = 1
 
 
 @dataclass(frozen=True)
@@ -71,3 +74,17 @@ def digest(*things: object) -> str:
         else:
             total.update(ascii(thing).encode() + b"\0")
     return total.hexdigest()[:32]
+
+
+def code_of(path: Path) -> bytes:
+    """A digest of what an ELF file loads, but for its headers and build id, so that two builds of
+    one source agree. Of any other file, a digest of all."""
+    data = path.read_bytes()
+    with suppress(struct.error, OverflowError):
+        table, entry_bytes, entries = struct.unpack_from("<Q14xHH", data, 32)
+        starts = (table + n * entry_bytes for n in range(entries * data.startswith(b"\x7fELF\2")))
+        segments = [struct.unpack_from("<IIQ16xQ", data, start) for start in starts]
+        loaded = [(at, size, flags) for kind, flags, at, size in segments if kind == _PT_LOAD]
+        parts = [data[at : at + size] for at, size, flags in loaded if at or flags & _EXECUTABLE]
+        data = b"".join(parts) or data
+    return hashlib.sha256(data).digest()

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from crashline.cluster.spread import installed_version
 from crashline.errors import CrashlineError
@@ -24,6 +25,21 @@ def packed(thing: object) -> bytes:
 
 def unpacked(data: bytes) -> Any:
     return pickle.loads(data)
+
+
+def _read_while_wanted(stream: IO[bytes]) -> bytes:
+    """Dask cannot stop a task that runs, but it marks one whose client has gone."""
+    from distributed import get_worker
+
+    worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+    data = bytearray()
+    while task.state != "cancelled":
+        if select.select([stream], [], [], 0.5)[0]:
+            if not (block := os.read(stream.fileno(), 1 << 16)):
+                return bytes(data)
+            data += block
+    raise CrashlineError("the job was cancelled.")
 
 
 def work(job: bytes, files: Mapping[str, bytes], folder: Path | None, version: str) -> Any:
@@ -46,7 +62,7 @@ def work(job: bytes, files: Mapping[str, bytes], folder: Path | None, version: s
             with suppress(BrokenPipeError):
                 pickle.dump((job, files, folder), process.stdin)
                 process.stdin.flush()
-            printed, has_result, result = process.stdout.read().partition(_RESULT)
+            printed, has_result, result = _read_while_wanted(process.stdout).partition(_RESULT)
             process.wait()
         finally:
             end(process)

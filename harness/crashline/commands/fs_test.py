@@ -80,6 +80,7 @@ def fs_test(
     at: other.At = None,
     pool: other.Pool = None,
     contract: other.ContractOption = None,
+    volatile: options.Volatile = None,
     mkfs: other.Mkfs = None,
     recover: other.Recover = None,
     fsck: other.Fsck = None,
@@ -110,7 +111,7 @@ def fs_test(
     campaign = Campaign(Driver(fault), settings)
     guest = options.guest(on, nvdimm, nvdimm_size, kernel)
     given = {"--on qemu": guest, "--scheduler": scheduler, "--shard": shard, "--resume": resume}
-    if stranger := other.stranger(preload, at, pool, contract, mkfs, recover, fsck):
+    if stranger := other.stranger(preload, at, pool, contract, volatile, mkfs, recover, fsck):
         from crashline.fs.strangers.campaign import run_stranger
 
         _refuse(given | {"--fault": fault, "--crash process": crash is Crash.PROCESS}, "--preload")

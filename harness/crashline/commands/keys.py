@@ -1,5 +1,7 @@
 """A command's options as typed keys, which the gate's checks and the Python API are given."""
 
+import re
+import shlex
 import types
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -78,3 +80,16 @@ def arguments(
         else:
             options += [part for word in words for part in (f"--{name}", word)]
     return options, operands
+
+
+def workload_words(text: str, where: str = "the workload") -> list[str]:
+    """No shell reads it, so `a && b` would run only `a`."""
+    try:
+        unquoted = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", "", text.strip(), flags=re.DOTALL)
+        if syntax := re.search(r"[|&;<>$`*\n]", unquoted):
+            raise ValueError(f"it has the shell's {syntax[0]!r}, and no shell runs it")
+        return shlex.split(text)
+    except ValueError as error:
+        raise CrashlineError(
+            f'{where}: {error}. Write it as a list, or as ["sh", "-c", "..."].'
+        ) from None

@@ -72,6 +72,8 @@ def _with_formats(name: str, command: Callable[..., None]) -> Callable[..., None
             command(**arguments)
             return
         json_path = arguments["report"]
+        if arguments.get("shard") and not json_path:
+            raise CrashlineError("a shard's result is its report. Add --report FILE.")
         outputs = [path for path in (json_path, *formats.values()) if path]
         _check_outputs(outputs)
         with standing_for(outputs) as written:

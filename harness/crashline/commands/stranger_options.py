@@ -24,11 +24,12 @@ def stranger(
     at: str | None,
     pool: Path | None,
     contract: Contract | None,
+    volatile: list[str] | None,
     *commands: str | None,
 ) -> Stranger | None:
     if preload and at and pool and contract:
-        return Stranger(preload, at, pool, contract, *commands)
-    if any(value is not None for value in (preload, at, pool, contract, *commands)):
+        return Stranger(preload, at, pool, contract, tuple(volatile or ()), *commands)
+    if any(value is not None for value in (preload, at, pool, contract, volatile, *commands)):
         raise CrashlineError(
             "another file system needs --preload, --at, --pool and --contract. Give all four."
         )

@@ -36,7 +36,7 @@ _SHAPES = {
         "stat": "stat:pv lstat:pv fstat:fv newfstatat:dpv statx:dp__v",
         "mmap": "mmap:____f",
         "ioctl": "ioctl:f",
-        "other": "mknod:p mknodat:dp setxattr:p lsetxattr:p fsetxattr:f",
+        "other": "syncfs:f mknod:p mknodat:dp setxattr:p lsetxattr:p fsetxattr:f",
     }.items()
     for name, _, shape in (form.partition(":") for form in forms.split())
 }
@@ -53,6 +53,7 @@ class _Position:
 
     offset: int = 0
     appends: bool = False
+    syncs: bool = False
 
 
 def is_relevant(call: Syscall) -> bool:
@@ -99,6 +100,9 @@ class _Translator:
                         return resolved
         return None
 
+    def _seems_inside(self, path: str) -> bool:
+        return any(posixpath.normpath(path).startswith(f"{r.rstrip('/')}/") for r in self._roots)
+
     def take(self, call: Syscall) -> None:
         self._call, arguments = call, split_arguments(call.arguments)
         here = self._last_folder = self._folder()[0]
@@ -121,7 +125,10 @@ class _Translator:
             if letter == "d":
                 start = self._described(argument)
             elif letter == "p":
-                paths.append(self._inside(posixpath.join(start, _string(argument)), follow))
+                path = posixpath.join(start, _string(argument))
+                paths.append(self._inside(path, follow))
+                if not paths[-1] and handler not in _ONLY_LOOKS and self._seems_inside(path):
+                    self.left_out["through a symbolic link that is absolute or leads out"] += 1
             elif letter == "f":
                 self._descriptor = argument.partition("<")[0]
                 paths.append(self._inside(self._described(argument)))
@@ -156,7 +163,9 @@ class _Translator:
         node = node or self.tree.known(
             path, stat.S_IFDIR if "O_DIRECTORY" in flags else stat.S_IFREG
         )
-        self._bind(node, _Position(appends="O_APPEND" in flags))
+        self._bind(
+            node, _Position(appends="O_APPEND" in flags, syncs=bool(re.search("O_D?SYNC", flags)))
+        )
 
     def _dup(self, path: str) -> None:
         if self._call.remark.startswith("<"):
@@ -185,6 +194,8 @@ class _Translator:
         else:
             self.tree.note("write", path, numbers=(offset, length))
         self.tree.resize(node, max(node.size, offset + length))
+        if position.syncs:
+            self._fsync(path)
 
     def _truncate(self, path: str, size: str) -> None:
         self.tree.resize(self.tree.prepared(path), int(size))
@@ -227,7 +238,9 @@ class _Translator:
             self.tree.link(old, new)
         elif new:
             self.tree.create(new, Node())
-            self.left_out["to bring in a file's contents from elsewhere"] += 1
+            self.left_out[
+                "to bring in a file or a folder from elsewhere (it becomes an empty file)"
+            ] += 1
 
     def _on_node(self, verb: str, path: str, *numbers: int) -> None:
         if self.tree.known(path).kind == stat.S_IFLNK:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from crashline import _engine
 from crashline.cluster.merging import add_up, shard_of
-from crashline.cluster.spread import Spread, digest
+from crashline.cluster.spread import Spread, code_of, digest
 from crashline.errors import CrashlineError
 from crashline.fs.batch import Outcome, check
 from crashline.fs.campaign import (
@@ -29,11 +29,15 @@ from crashline.report import Report, Shard
 from crashline.settings import Search
 
 
+def _build(driver: Driver) -> str:
+    return digest(*map(code_of, driver.files()))
+
+
 def _job(batch: Batch, driver: Driver, search: Search, build: str, _scratch: Path) -> Outcome:
-    if digest(*driver.files()) != build:
+    if _build(driver) != build:
         raise CrashlineError(
             "the file system is another build than the one to be tested. "
-            "Install the same wheel on every machine."
+            "Install the same on every machine."
         )
     return check(batch, driver, search)
 
@@ -44,7 +48,7 @@ def _on_cluster(
     from crashline.cluster.dask import connected
 
     search = replace(campaign.batch_search, jobs=campaign.search.jobs or 1)
-    driver, build = campaign.driver, digest(*campaign.driver.files())
+    driver, build = campaign.driver, _build(campaign.driver)
     with connected(address) as cluster:
         yield from cluster.run(
             [partial(_job, batch, driver, search, build) for batch in batches], {}
@@ -63,10 +67,12 @@ def run_spread(choice: Choice, campaign: Campaign, spread: Spread, *, resume: bo
     began = time.monotonic()
     batches = batches_of(choice.workloads(campaign.search.seed))
     texts = ([(workload.name, str(workload)) for workload in batch] for batch in batches)
-    work = digest(*texts, campaign.driver, replace(campaign.search, jobs=None))
+    work = digest(
+        *texts, campaign.driver, _build(campaign.driver), replace(campaign.search, jobs=None)
+    )
     if spread.shard:
         batches = _share(batches, *spread.shard)
-    journal = Journal(digest(work, spread.shard, Path(_engine.__file__), *campaign.driver.files()))
+    journal = Journal(digest(work, spread.shard, Path(_engine.__file__)))
     executor = partial(_on_cluster, spread.scheduler) if spread.scheduler else on_all_cores
     outcomes = check_all(batches, campaign, journal.around(executor, resume=resume))
     # Hypothesis shrinks by going through all examples again, and a shard knows only its own.

@@ -2,16 +2,14 @@
 
 import math
 import re
-import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import Enum
 from pathlib import Path
-from typing import Any
 
 from crashline.commands.fs_test import fs_test
-from crashline.commands.keys import Key, arguments, options_of
+from crashline.commands.keys import Key, arguments, options_of, workload_words
 from crashline.commands.lint import lint
 from crashline.commands.model import model
 from crashline.commands.replay import replay
@@ -86,14 +84,6 @@ class Config:
         return [check for check in self.checks if not names or check.name in names]
 
 
-def _split_workload(table: dict[str, Any], where: str) -> None:
-    if isinstance(table.get("workload"), str):
-        try:
-            table["workload"] = shlex.split(table["workload"])
-        except ValueError as error:
-            raise CrashlineError(f"{where}workload: {error}. Write it as a list.") from None
-
-
 def _check(path: Path, name: str, table: object) -> Check:
     where = f"{path}: checks.{name}."
     if not _NAME.fullmatch(name):
@@ -120,7 +110,8 @@ def _check(path: Path, name: str, table: object) -> Check:
         raise CrashlineError(f"{where}budget is out of range. Give a number of seconds above 0.")
     if "finding" in common and expect is Expect.PASS:
         raise CrashlineError(f'{where}finding is for a known-bad case. Add expect = "fail".')
-    _split_workload(table, where)
+    if isinstance(table.get("workload"), str):
+        table["workload"] = workload_words(table["workload"], f"{where}workload")
     options, operands = arguments({k: v for k, v in table.items() if k in keys}, keys, where)
     return Check(
         name=name,

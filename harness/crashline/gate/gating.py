@@ -14,7 +14,7 @@ from crashline.gate.judging import Judgement, judge
 from crashline.launching import Launch, tail
 from crashline.report import Report
 from crashline.terminal import counted, note, say
-from crashline.verdict import approximate
+from crashline.verdict import approximate, repro_command
 
 
 def _build(config: Config, script: str) -> None:
@@ -67,6 +67,8 @@ def _print(judgement: Judgement, printed: str, width: int) -> None:
         f"{report.seconds:6.1f} s  {'; '.join(facts)}",
         style="bold red" if problems else None,
     )
+    for warning in [] if problems else report.warnings or []:
+        say(f"      warning: {warning}", style="yellow")
     for line in printed.splitlines() if problems else []:
         say(f"      | {line}".rstrip())
     for problem in problems:
@@ -82,6 +84,11 @@ def _judge_all(
         folder = traces / check.name
         _discard_traces(folder)
         report, printed = _run_check(config, check, folder)
+        if report.trace and config.path.parent.resolve() != Path.cwd():
+            for finding in report.findings:
+                from_here = repro_command(Path(report.trace), finding)
+                printed = printed.replace(finding.repro or from_here, from_here)
+                finding.repro = from_here
         judgements.append(judge(check, report, baseline))
         _print(judgements[-1], printed, width)
         if not (judgements[-1].problems or judgements[-1].accepted):
@@ -113,6 +120,12 @@ def _warnings(
         f"stale in {config.baseline}: there is no check {name} to be exhaustive."
         for name in baseline.exhaustive
         if name not in names
+    ]
+    texts += [
+        f"stale in {config.baseline}: fewer workloads of {each.check.name} fail than it accepts, "
+        "which leaves room for new failures."
+        for each in judgements
+        if baseline.failing_workloads.get(each.check.name, 0) > (each.report.failing_workloads or 0)
     ]
     unheld = [
         each.check.name

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from crashline.findings import FLAKY, fingerprint
 from crashline.gate.baseline import Accepted, Baseline
 from crashline.gate.config import Check, Expect
 from crashline.report import Finding, Report
@@ -31,10 +32,10 @@ class Judgement:
     def exhaustive_but(self) -> list[str] | None:
         """What a baseline would hold this check to from now on, if anything."""
         report, bounded = self.report, self.report.bounded_workloads or []
+        left_out = report.left_out_workloads or []
         partly = 0 < len(bounded) < (report.workloads or 0)
-        return (
-            bounded if self.check.expect is Expect.PASS and (report.exhaustive or partly) else None
-        )
+        is_held = self.check.expect is Expect.PASS and (report.exhaustive or partly)
+        return [*bounded, *left_out] if is_held else None
 
 
 def _is_named(finding: Finding, name: str) -> bool:
@@ -42,21 +43,32 @@ def _is_named(finding: Finding, name: str) -> bool:
     return name in (finding.kind, finding.fingerprint, *finding.sources, *files)
 
 
+def _blames_the_checker(finding: Finding) -> bool:
+    """It has no store at fault: the checker fails from the start, or gives two answers."""
+    has_stores = any(step.role in ("lost", "survived") for step in finding.steps or [])
+    return finding.fingerprint == fingerprint(finding.kind, []) and not has_stores
+
+
 def _escape(check: Check, report: Report) -> str | None:
-    if not report.findings:
-        return "this known-bad case is no longer caught"
-    if check.finding and not any(_is_named(each, check.finding) for each in report.findings):
-        return f"this known-bad case is no longer caught: no finding names {check.finding}"
+    escaped = "this known-bad case is no longer caught"
+    findings = [
+        each
+        for each in report.findings
+        if not _blames_the_checker(each) or check.finding in (each.fingerprint, FLAKY)
+    ]
+    if not findings:
+        return escaped + ": its checker fails whatever was stored" * bool(report.findings)
+    if check.finding and not any(_is_named(each, check.finding) for each in findings):
+        return f"{escaped}: no finding names {check.finding}"
     return None
 
 
 def _lost_coverage(report: Report, exceptions: list[str]) -> str | None:
-    if report.exhaustive:
-        return None
-    if not report.bounded_workloads:
+    if not (report.exhaustive or report.bounded_workloads):
         return "this check was exhaustive and no longer is"
     excepted = set(exceptions)
-    lost = [name for name in report.bounded_workloads if name not in excepted]
+    unsearched = [*(report.bounded_workloads or []), *(report.left_out_workloads or [])]
+    lost = [name for name in unsearched if name not in excepted]
     if not lost:
         return None
     names = "; ".join(lost[:_NAMES_MAX]) + "; ..." * (len(lost) > _NAMES_MAX)
@@ -74,7 +86,11 @@ def judge(check: Check, report: Report, baseline: Baseline) -> Judgement:
         return result
     for finding in report.findings:
         entry = next((e for e in result.stale if e.fingerprint == finding.fingerprint), None)
-        if entry:
+        if _blames_the_checker(finding):
+            result.unmet.append(
+                f"the checker can judge nothing, which cannot be accepted: {finding.summary}"
+            )
+        elif entry:
             result.stale.remove(entry)
             result.accepted.append(finding.model_copy(update={"reason": entry.reason}))
         else:

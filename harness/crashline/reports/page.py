@@ -18,6 +18,7 @@ from crashline.reports.text import covered, not_covered
 from crashline.reports.timeline import LINE_BYTES
 from crashline.symbols import place, place_and_function
 from crashline.terminal import counted, inert
+from crashline.trace import offset_text
 from crashline.verdict import approximate
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -86,6 +87,7 @@ def html_page(results: Sequence[tuple[str, Report]]) -> str:
         "excerpt": Sources().excerpt,
         "figures": _figures,
         "not_covered": not_covered,
+        "offset_text": offset_text,
         "place": place,
         "place_and_function": place_and_function,
         "profiling": profiling,

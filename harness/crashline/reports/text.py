@@ -36,6 +36,10 @@ def covered(report: Report) -> list[str]:
     if report.coverage:
         counts = "; ".join(f"{label}: {count:,}" for label, count in report.coverage.items())
         facts.append(f"{counts[0].upper()}{counts[1:]}.")
+    if report.schedules:
+        facts.append(
+            f"{counted(report.schedules, 'schedule')} of the threads, each searched apart."
+        )
     if report.operations:
         facts.append(f"{counted(report.operations, 'marked operation')}.")
     if report.stores is not None:
@@ -60,6 +64,10 @@ def not_covered(report: Report) -> list[str]:
         (
             "schedules" in (report.coverage or {}),
             "Interleavings of the processes beyond those schedules.",
+        ),
+        (
+            report.left_out_workloads,
+            f"{counted(len(report.left_out_workloads or []), 'workload')} that were left out.",
         ),
         (report.shard, "The work of the other shards; crashline merge adds them up."),
         (report.crash_points == 0 and not report.coverage, "The crash states were not searched."),

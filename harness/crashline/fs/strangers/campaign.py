@@ -137,7 +137,7 @@ def run_stranger(stranger: Stranger, choice: Choice, search: Search) -> Report:
             raise CrashlineError(
                 f"the file system lacks fsync, {missing['fsync']}. Use --contract atomic."
             )
-        workloads, left_out = offered(workloads, missing, volume)
+        workloads, names, left_out = offered(workloads, missing, volume)
         if not workloads:
             raise CrashlineError(f"no workload can be run. Write others. {' '.join(left_out)}")
         if needs_syncs and not choice.files:
@@ -149,5 +149,5 @@ def run_stranger(stranger: Stranger, choice: Choice, search: Search) -> Report:
         outcomes = check_all(batches, campaign)
         explained = explanations(failures(batches, outcomes), campaign)
     report = summarise(batches, outcomes, findings_of(explained), campaign, began)
-    report.warnings = left_out or None
+    report.warnings, report.left_out_workloads = left_out or None, names
     return report

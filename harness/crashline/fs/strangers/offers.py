@@ -18,6 +18,8 @@ _TRIALS = (
 )
 _NOT_JUDGED = ("chown", "utimens", "su", "remount")
 _DECLINED = (errno.ENOSYS, errno.EOPNOTSUPP, errno.ENAMETOOLONG, errno.EXDEV)
+# Also what the kernel says of a path or a descriptor that only the library knows.
+_NOT_OFFERED = (*_DECLINED, errno.EPERM, errno.ENOENT, errno.EBADF, errno.EINVAL, errno.ENODEV)
 
 
 def expected_results(calls: Sequence[Call], results: Sequence[int]) -> Iterator[int]:
@@ -28,12 +30,12 @@ def expected_results(calls: Sequence[Call], results: Sequence[int]) -> Iterator[
 
 
 def missing_verbs(volume: Volume) -> dict[str, str]:
-    """With the reason. A call that is passed on to the kernel fails there, in whatever way."""
+    """With the reason. Another error, such as EIO, is left for the campaign to find."""
     missing = dict.fromkeys(_NOT_JUDGED, "which is not judged through plain calls")
     for trial in _TRIALS:
         calls = [parse_call(text) for text in ("create f", *trial.split("; "))]
         for call, result in zip(calls, volume.run_natively(calls), strict=False):
-            if result < 0:
+            if -result in _NOT_OFFERED:
                 missing.setdefault(calls[-1].verb, f"as `{call}` gives {describe_result(result)}")
                 break
     return missing
@@ -46,6 +48,8 @@ def _obstacle(workload: Workload, missing: dict[str, str], volume: Volume) -> st
         return "a full volume"
     if any(call.verb == "chmod" and call.paths == (".",) for call in workload.calls):
         return "the root's mode, which is not judged through plain calls"
+    if any(call.verb == "symlink" and ".." in call.paths[0].split("/") for call in workload.calls):
+        return "`..` in a symbolic link, which might lead to the host's files"
     results = volume.run_natively(workload.calls)
     expected = expected_results(workload.calls, results)
     for call, told, wanted in zip(workload.calls, results, expected, strict=False):
@@ -56,11 +60,12 @@ def _obstacle(workload: Workload, missing: dict[str, str], volume: Volume) -> st
 
 def offered(
     workloads: Sequence[Workload], missing: dict[str, str], volume: Volume
-) -> tuple[list[Workload], list[str]]:
-    """Those that can be run, and a sentence for each reason why others cannot."""
+) -> tuple[list[Workload], list[str], list[str]]:
+    """Those that can be run, the names of the others, and a sentence for each reason."""
     obstacles = [_obstacle(workload, missing, volume) for workload in workloads]
-    left_out = [
+    reasons = [
         f"Left out: {counted(count, 'workload')} with {obstacle}."
         for obstacle, count in Counter(filter(None, obstacles)).items()
     ]
-    return [w for w, obstacle in zip(workloads, obstacles, strict=True) if not obstacle], left_out
+    pairs = list(zip(workloads, obstacles, strict=True))
+    return [w for w, why in pairs if not why], [w.name for w, why in pairs if why], reasons

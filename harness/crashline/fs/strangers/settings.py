@@ -16,6 +16,7 @@ class Stranger:
     at: str
     pool: Path
     contract: Contract
+    volatile: tuple[str, ...] = ()
     mkfs: str | None = None
     recover: str | None = None
     fsck: str | None = None

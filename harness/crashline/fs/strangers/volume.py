@@ -64,6 +64,11 @@ class Volume:
         except subprocess.TimeoutExpired:
             raise CrashlineError(f"`{script}` hangs. Make it end by itself first.") from None
 
+    def wipe_volatile(self) -> None:
+        """It would describe the volume as the last workload left it."""
+        for path in self._stranger.volatile:
+            Path(path).unlink(missing_ok=True)
+
     def make_empty(self) -> None:
         if self._stranger.mkfs:
             status, printed = self._run(self._stranger.mkfs)
@@ -85,12 +90,13 @@ class Volume:
 
     def target(self, calls: Sequence[Call]) -> Target:
         """Empties the volume for these calls."""
+        self.wipe_volatile()
         _copy(self._folder / "empty", self._pool)
         plan, results = self._folder / "plan", self._folder / "results"
         plan.write_bytes(b"".join(encode(*pair) for pair in seeded([RESET, *calls])))
         results.write_bytes(b"")
         command = (str(self._program), "run", self._prefix, str(plan), str(results))
-        return Target(pool=str(self._pool), workload=command)
+        return Target(pool=str(self._pool), workload=command, volatile=self._stranger.volatile)
 
     def results(self) -> list[int]:
         """Of the calls that the last target has made, after that of a RESET."""
@@ -106,31 +112,44 @@ class Volume:
             script and f"(\n{script}\n) >&2"
             for script in (self._stranger.recover, self._stranger.fsck)
         )
-        return Oracle(observe=" && ".join(filter(None, (recover, inspect, fsck))))
+        return Oracle(
+            observe=" && ".join(filter(None, (recover, inspect, fsck))),
+            volatile=self._stranger.volatile,
+        )
 
 
 @contextmanager
 def borrowed(stranger: Stranger) -> Iterator[Volume]:
     """Afterwards the pool is as it was."""
-    pool = stranger.pool
+    pool = stranger.pool.resolve()
     prefix = checked_prefix(stranger.at, pool)
     if os.path.lexists(prefix):
         raise CrashlineError(
             f"--at {prefix} exists on the host, so a call that the library passes on would reach "
             "it. Choose a prefix that does not."
         )
-    existed = pool.exists()
-    if existed and not pool.is_file():
+    if pool.exists() and not pool.is_file():
         raise CrashlineError(f"the pool {pool} is not a regular file. Name the file to be mapped.")
-    with scratch_folder(2 * data_bytes(pool), executable=True) as folder:
+    aside = pool.with_name(f"{pool.name}.before-crashline")
+    if os.path.lexists(aside):
+        raise CrashlineError(
+            f"{aside} is the pool as it was before another campaign, which runs or was killed. "
+            f"Wait for that, or rename it to {pool.name}."
+        )
+    for path in filter(os.path.lexists, stranger.volatile):
+        raise CrashlineError(f"--volatile {path} exists, and may be in use. Remove it first.")
+    existed = pool.exists()
+    with scratch_folder(data_bytes(pool), executable=True) as folder:
         volume = Volume(stranger, prefix, folder)
-        if existed:
-            _copy(pool, folder / "original")
         try:
+            if existed:
+                pool.rename(aside)
+                _copy(aside, pool)
             volume.make_empty()
             yield volume
         finally:
-            if existed:
-                _copy(folder / "original", pool)
-            else:
+            if aside.exists():
+                aside.replace(pool)
+            elif not existed:
                 pool.unlink(missing_ok=True)
+            volume.wipe_volatile()
