@@ -40,7 +40,8 @@ def test_a_program_runs_as_it_is_on_real_dax(scratch, note, mode):
     Path("test.pool").write_bytes((bytes(128) + b"prepared").ljust(4096, b"\0"))
     Path("beside").write_text("a file\n")
     jobs = 1 if mode == "fsdax" else 3
-    result = run_note(note, "--nvdimm", mode, "-j", jobs, command="curious", input="typed\n")
+    options = ("--nvdimm", mode, "-j", jobs, "--seed", 5)
+    result = run_note(note, *options, command="curious", input="typed\n")
     assert result.status == 0, result
     assert result.out.startswith(
         "input: typed\nbeside: a file\nat first: prepared\nsynchronous: 1\nforced: 0\n"
@@ -124,6 +125,10 @@ def test_qemu_and_its_backing_file_end_with_the_command(scratch, number):
         (["--nvdimm-size", "4K"], {}, ["8,192 bytes", "too large", "Raise --nvdimm-size"]),
         (["--nvdimm-size", "9G"], {}, ["up to 8G"]),
         (["--on", "host", "--nvdimm", "devdax"], {}, ["Add --on qemu"]),
+        (["--pool", "other"], {}, ["a second --pool does not work in a guest"]),
+        (["--as", "other"], {}, ["--as does not work in a guest"]),
+        (["--schedules", "2"], {}, ["--schedules does not work in a guest"]),
+        (["--domain", "disk"], {}, ["--domain disk does not work in a guest"]),
         ([], {"CRASHLINE_QEMU_MEMORY": "1K"}, ["256M to 512G"]),
     ],
 )
@@ -131,6 +136,11 @@ def test_refusals_before_a_boot(scratch, note, options, environment, phrases):
     new_pool(8192)
     run_note(note, *options, env=environment).refused(*phrases)
     assert Path("test.pool").read_bytes() == bytes(8192)
+
+
+def test_a_replay_for_a_disk_is_refused(scratch, note):
+    options = ("--on", "qemu", "--domain", "disk", "--check", f"{note} check")
+    crashline("replay", recorded(note, "fixed"), *options).refused("--domain disk does not work")
 
 
 def test_a_device_needs_a_size(scratch, note):

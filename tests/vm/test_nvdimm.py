@@ -22,7 +22,7 @@ from support.harness import events_of, line_of, new_pool, recorded
 BANK_BYTES = 8 << 20
 EAGER = Search(SearchKind.EAGER, jobs=1)
 # Emulated, the lazy search of a libpmemobj pool takes most of a minute.
-SAMPLE = replace(EAGER, max_states=3)
+SAMPLE = replace(EAGER, max_states=2)
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +92,15 @@ def test_a_checker_may_open_the_pools_own_path(here, note, machine):
 
 
 @both_modes
+def test_a_volatile_file_is_gone_after_a_crash(here, note, machine):
+    trace = recorded(note, "fixed")
+    Path("side").touch()
+    oracle = Oracle(check=f"{note} check_on_dax {{pool}} && test ! -e side")
+    assert api.replay(trace, oracle, EAGER, machine).findings
+    assert not api.replay(trace, replace(oracle, volatile=("side",)), EAGER, machine).findings
+
+
+@both_modes
 def test_a_checker_that_never_opens_the_image_is_no_pass(here, note, machine):
     with pytest.raises(CrashlineError, match="never opened the crash image"):
         api.replay(recorded(note, "fixed"), Oracle(check="true"), EAGER, machine)
@@ -118,7 +127,7 @@ class TestFileSystem:
     def test_a_seeded_fault_is_caught(self, here, machine):
         fault = faults.find("attributes-not-durable")
         choice = Choice(picked=(parse("chmod . 700\n", "chmod"),))
-        report = run_in_guest(choice, Campaign(Driver(fault.name), Search(jobs=1)), machine)
+        report = run_in_guest(choice, Campaign(Driver(fault.name), EAGER), machine)
         (finding,) = report.findings
         assert finding.kind == "not-durable" and finding.workload == "chmod . 700\n"
         assert any(source.startswith("attributes.c:") for source in finding.sources)

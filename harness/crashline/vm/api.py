@@ -15,9 +15,9 @@ from crashline import _engine, recording, running
 from crashline.errors import CrashlineError
 from crashline.report import Report
 from crashline.scratch import atomic_output, check_writable, scratch_folder
-from crashline.settings import Guest, Nvdimm, Oracle, Search, Target
+from crashline.settings import Domain, Guest, Nvdimm, Oracle, Search, Target
 from crashline.terminal import note, progress
-from crashline.trace import Kind, Trace
+from crashline.trace import Kind, Trace, TraceInfo
 from crashline.verdict import attach_trace
 from crashline.vm import inside, pools
 from crashline.vm.machine import Machine, booted, check_installed
@@ -28,8 +28,8 @@ _DEFAULT_WORKERS_MAX = 8
 
 # Any other setting is refused until the guest is taught to carry it, so that none is ever ignored.
 _CARRIED: dict[type, tuple[str, ...]] = {
-    Target: ("pool", "workload", "setup", "op_functions", "annotations"),
-    Oracle: ("check", "check_lib", "observe", "ignore_lines", "unordered", "stdin"),
+    Target: ("pool", "workload", "setup", "op_functions", "annotations", "volatile", "seed"),
+    Oracle: ("check", "check_lib", "observe", "ignore_lines", "unordered", "stdin", "volatile"),
     Search: (
         *("kind", "jobs", "timeout", "max_states", "time_limit", "seed"),
         *("depth", "domain", "tear", "scopes"),
@@ -37,13 +37,29 @@ _CARRIED: dict[type, tuple[str, ...]] = {
 }
 
 
+def _refusal(what: str) -> CrashlineError:
+    return CrashlineError(f"{what} does not work in a guest. Leave out --on qemu.")
+
+
+def _check_pools(info: TraceInfo) -> None:
+    for applies, what in (
+        (info.poolsets, "a poolset"),
+        (len(info.pools) > 1, "a trace of several pools"),
+        (info.pools[0].alias, "a trace that was recorded with --as"),
+    ):
+        if applies:
+            raise _refusal(what)
+
+
 def check_carried(*settings: Target | Oracle | Search) -> None:
     for group in settings:
+        if isinstance(group, Search) and group.domain is Domain.DISK:
+            raise _refusal("--domain disk")
         for field in fields(group):
             if field.name in _CARRIED[type(group)] or getattr(group, field.name) == field.default:
                 continue
             option = field.metadata.get("option") or "--" + field.name.replace("_", "-")
-            raise CrashlineError(f"{option} does not work in a guest. Leave out --on qemu.")
+            raise _refusal(option)
 
 
 @contextmanager
@@ -75,8 +91,7 @@ def _after_setup(target: Target, where: Where, workers: int) -> Iterator[Machine
     """The set-up runs on the host: it decides the pool's size, and so the NVDIMM's."""
     if isinstance(where, Guest):
         check_installed(where)
-    if recording.prepare(target).poolsets:
-        raise CrashlineError("a poolset does not work in a guest. Leave out --on qemu.")
+    _check_pools(recording.prepare(target))
     pool = Path(target.pool).absolute()
     size = pool.stat().st_size if pool.exists() else 0
     with machine_for(where, size, workers, recording.data_bytes(pool)) as machine:
@@ -135,10 +150,7 @@ def replay(path: Path, oracle: Oracle, search: Search, where: Where) -> Report:
     check_carried(oracle, search)
     began = time.monotonic()
     trace = Trace(path)
-    if len(trace.info.pools) > 1:
-        raise CrashlineError(
-            f"{path} has several pools, and a guest takes one. Leave out --on qemu."
-        )
+    _check_pools(trace.info)
     sizes = _pool_sizes(trace)
     with machine_for(where, max(sizes), workers_of(search), trace.native.content_bytes) as machine:
         is_device = machine.layout.mode is Nvdimm.DEVDAX
