@@ -39,6 +39,7 @@ def run_note(note, *options, command="fixed", check="check_on_dax", **more):
 def test_a_program_runs_as_it_is_on_real_dax(scratch, note, mode):
     Path("test.pool").write_bytes((bytes(128) + b"prepared").ljust(4096, b"\0"))
     Path("beside").write_text("a file\n")
+    Path("json.py").write_text("raise SystemExit('not the module that crashline wants')")
     jobs = 1 if mode == "fsdax" else 3
     options = ("--nvdimm", mode, "-j", jobs, "--seed", 5)
     result = run_note(note, *options, command="curious", input="typed\n")

@@ -19,6 +19,7 @@ from crashline.report import Report
 from crashline.settings import Search
 from crashline.terminal import Progress
 from crashline.vm.api import Where, check_carried, machine_for, suited, workers_of
+from crashline.vm.inside import start_processors
 from crashline.vm.machine import Machine
 
 
@@ -47,6 +48,7 @@ def run_in_guest(choice: Choice, campaign: Campaign, where: Where) -> Report:
         nonlocal machine
         size = max(batch[0].volume_bytes for batch in batches)
         machine = stack.enter_context(machine_for(where, size, workers_of(ours.search), size))
+        machine.call(start_processors)
         jobs = suited(ours.search, machine).jobs
         return on_all_cores(batches, replace(ours, search=replace(ours.search, jobs=jobs)))
 

@@ -3,14 +3,17 @@
 import os
 import shlex
 import stat
+import subprocess
 import sys
 from pathlib import Path
 
 from crashline.paths import bundled
 from crashline.settings import Nvdimm
+from crashline.vm.kernel import cache_folder
 from crashline.vm.nvdimm import Layout
 
-_AGENT = "import sys; from crashline.vm.agent import main; main(*sys.argv[1:])"
+_AGENT = "from crashline.vm.agent import main; main(*sys.argv[1:])"
+_AGENTS_IMPORTS = "import crashline.vm.shell, crashline.recording, crashline.fs.batch"
 _INHERITED = ("HOME", "LANG", "LD_LIBRARY_PATH", "PATH")
 
 
@@ -21,11 +24,29 @@ def _entry(number: int, name: str, mode: int, data: bytes, device: tuple[int, in
     return head + bytes(-len(head) % 4) + data + bytes(-len(data) % 4)
 
 
+def _python(code: str) -> list[str]:
+    """With -c, a file in the working folder could otherwise take a module's place."""
+    bytecode = f"pycache_prefix={cache_folder() / 'bytecode'}"
+    start = "import sys; sys.path[:] = filter(None, sys.path)"
+    return [sys.executable, "-X", bytecode, "-c", f"{start}; {code}"]
+
+
+def compile_agent() -> "subprocess.Popen[bytes]":
+    """Fills the agent's bytecode cache while the kernel boots: compiling is slow when emulated."""
+    return subprocess.Popen(
+        _python(_AGENTS_IMPORTS),
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+
+
 def _settings(layout: Layout) -> bytes:
     # What Python needs to start. Each job brings the whole environment with it.
     names = [n for n in os.environ if n.startswith(("PYTHON", "LC_")) or n in _INHERITED]
     variables = [f"{name}={os.environ[name]}" for name in names]
-    agent = [sys.executable, "-c", _AGENT, layout.mode.value, str(int(layout.has_ledger))]
+    agent = [*_python(_AGENT), layout.mode.value, str(int(layout.has_ledger))]
     devices = sum(namespace.mode is Nvdimm.DEVDAX for namespace in layout.namespaces)
     lines = [
         f"nvdimm={layout.mode.value}",

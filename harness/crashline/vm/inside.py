@@ -81,6 +81,12 @@ def enter(folder: Path, environment: dict[str, str]) -> None:
     os.chdir(folder)
 
 
+def start_processors() -> None:
+    """The guest boots on one, since on a busy host several waste time waiting for each other."""
+    for switch in Path("/sys/devices/system/cpu").glob("cpu*/online"):
+        switch.write_text("1")
+
+
 @contextmanager
 def placed_pool(original: Path | None, contents: Path | None) -> Iterator[Path]:
     """The pool on the NVDIMM. Its path on the host, which has no links in it, leads there too."""
@@ -124,4 +130,5 @@ def replay(
 ) -> "Report":
     from crashline import replaying
 
+    start_processors()
     return replaying.replay(trace, replace(oracle, stdin=stdin), search, on_progress=on_progress)

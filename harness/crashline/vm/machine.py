@@ -19,7 +19,7 @@ from crashline.settings import Guest, Nvdimm, parse_size
 from crashline.terminal import Progress, note
 from crashline.vm import inside
 from crashline.vm.channel import CHUNK_BYTES, HEARTBEAT_SECONDS, Channel, Kind, write_all
-from crashline.vm.initramfs import write_initramfs
+from crashline.vm.initramfs import compile_agent, write_initramfs
 from crashline.vm.kernel import find_busybox, find_kernel
 from crashline.vm.nvdimm import Layout, backing_files, find_mke2fs
 from crashline.vm.qemu import Hardware, Qemu, accelerators, find_qemu
@@ -238,6 +238,7 @@ def booted(guest: Guest, layout: Layout, data_bytes: int = 0) -> Iterator[Machin
     with (
         scratch_folder(layout.pools * used_bytes + 3 * data_bytes) as folder,
         backing_files(layout, folder) as backing,
+        compile_agent(),
     ):
         (folder / "exchange").mkdir()
         write_initramfs(folder / "initramfs", kernel, busybox, layout)

@@ -19,8 +19,8 @@ _CONSOLE_LINES = 20
 # All but the first line spare the emulated processor some work.
 _KERNEL_ARGUMENTS = (
     "console=ttyS0 quiet panic=-1 oops=panic "
-    "mitigations=off nokaslr no_timer_check tsc=reliable nowatchdog init_on_alloc=0 audit=0 "
-    "lsm=capability cryptomgr.notests transparent_hugepage=madvise rcupdate.rcu_expedited=1"
+    "maxcpus=1 mitigations=off nokaslr no_timer_check tsc=reliable nowatchdog init_on_alloc=0 "
+    "audit=0 lsm=capability cryptomgr.notests transparent_hugepage=madvise rcupdate.rcu_expedited=1"
 )
 # Emulated, `rep movsb` goes a byte at a time, and five-level paging lengthens every TLB miss.
 _EMULATED_CPU = "max,-erms,-la57,-smap"
