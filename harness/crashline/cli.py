@@ -11,6 +11,7 @@ import typer
 from crashline.commands.demo import demo
 from crashline.commands.doctor import doctor
 from crashline.commands.fs import fs
+from crashline.commands.fs_conform import fs_conform
 from crashline.commands.fs_test import fs_test
 from crashline.commands.gate import gate
 from crashline.commands.import_log import import_log
@@ -46,6 +47,7 @@ app.command()(pmreorder)
 app.command()(profile)
 app.command("report")(convert)
 fs.command("test")(fs_test)
+fs.command("conform")(fs_conform)
 app.add_typer(fs, name="fs")
 app.add_typer(vm, name="vm")
 add_formats(app)

@@ -15,7 +15,7 @@ from crashline.errors import CrashlineError
 from crashline.model.catalogue import Model, tla_folder
 from crashline.model.config import read_source
 from crashline.model.coverage import fired_actions
-from crashline.model.output import Verdict, read_verdict, states_so_far
+from crashline.model.output import Verdict, read_verdict, split_messages, states_so_far
 from crashline.scratch import scratch_folder
 
 DEFAULT_JAR_SHA256 = "58c6df9a1045beb341ee947bc640fe8d89988ad1d0b700e392aa8dd97502129a"
@@ -53,6 +53,8 @@ class Run:
     seconds: float
     fired: frozenset[str]
     """The actions that TLC took, if the model counts towards coverage."""
+    printed: str = ""
+    """The text outside TLC's messages, which holds what the specification printed."""
 
 
 def _java() -> str:
@@ -180,7 +182,7 @@ class _Process:
             raise CrashlineError(f"{self.model.name}: {error}") from error
         fired = fired_actions(self._graph) if self.model.coverage else frozenset()
         shutil.rmtree(self._folder)
-        return Run(self.model, verdict, seconds, fired)
+        return Run(self.model, verdict, seconds, fired, split_messages(output.replace("\r\n", "\n"))[1])
 
 
 def run_models(

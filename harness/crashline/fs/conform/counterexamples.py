@@ -1,0 +1,228 @@
+"""Plays each counterexample of the published protocol on the library, with and without its flaw.
+
+The two protocols do not have the same steps. So in each turn a process runs up to the last action
+of that turn that both have, or until it must wait. The judge is that of `--crash process`.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from crashline.fs.campaign import Campaign
+from crashline.fs.conform.outcome import Outcome, finding
+from crashline.fs.conform.plays import DIRECTORY_IDS, FILLERS, ROOT, parse_operation, spellings
+from crashline.fs.conform.published import NOBODY, Outline, violated_models
+from crashline.fs.driver import Driver
+from crashline.fs.process import power
+from crashline.fs.process.cast import Cast
+from crashline.fs.process.conductor import Conductor, Line, conducting
+from crashline.fs.process.exploring import venue_of
+from crashline.fs.process.histories import Judge
+from crashline.fs.process.judging import objection
+from crashline.fs.process.schedules import Kind, Schedule, actions_of
+from crashline.fs.workload import DEFAULT_VOLUME_BYTES, parse
+from crashline.scratch import scratch_folder
+from crashline.settings import Search
+from crashline.terminal import Progress
+
+_SAME_IN_BOTH = (
+    *("Call", "Search", "Return", "Create2_InitEntry", "Create4_InitBlock", "Create5_SetSlot"),
+    *("Delete3_DropLink", "Delete5_ClearSlot", "Cross1_WriteLog", "Cross4_SetParent"),
+    *("Rename5_RedirectSlot", "Rename7_SetSlot", "Rename8_ClearSlot"),
+)
+_LANDMARKS = {
+    **{action: action for action in _SAME_IN_BOTH},
+    "Lock_SetFlag": "Lock",
+    "Timeout_TakeOver": "Timeout_Claim",
+    # The first store that hides the name.
+    "Delete2_InvalidateEntry": "Delete5_ClearSlot",
+}
+_STEPS_MAX = 500
+
+
+@dataclass(frozen=True)
+class Match:
+    fault: str
+    setup: tuple[str, ...] = ()
+    """More calls, since a row has one slot in the model and seven in the library."""
+    calls: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    """What a process calls instead, where the flaw needs a step that the library does not have."""
+
+
+def _filling(name: str, row: int) -> tuple[str, ...]:
+    return tuple(f"link {name} {filler}" for filler in FILLERS[row])
+
+
+MATCHES = {
+    "published-lock-timeout-stamp": Match("stale-lock-stamp"),
+    "published-lock-timeout-slow": Match("without-death-test"),
+    "published-lock-timeout-waiters": Match("without-claim"),
+    "published-lock-timeout-unflushed": Match("without-redo"),
+    "published-delete": Match("without-slot-first"),
+    # The library allocates only under the row's lock, so the create must have another row.
+    "published-delete-twice": Match(
+        "without-slot-first", calls={("p2", "create c X"): "create b X"}
+    ),
+    "published-delete-link-count": Match("link-dropped-twice"),
+    # Rows share no block, so the empty one that p2 picks must be its own row's.
+    "published-delete-block": Match(
+        "empty-block-freed", (*_filling("b", 1), "link b d", "rename d f1")
+    ),
+    "published-rename": Match("without-validate"),
+    "published-rename-one-row": Match("without-slot-mark"),
+    "published-rename-new-row": Match("without-target-lock"),
+    "published-cross-rename-deadlock": Match("without-lock-order"),
+    "published-cross-rename-cycle": Match("without-tree-lock,without-log-lock"),
+    "published-cross-rename-log": Match("without-log-lock"),
+    "published-create": Match("without-row-links", (*_filling("a", 0), *_filling("b", 1))),
+    "published-create-lookup": Match("without-validate"),
+    # The library's unlink does not look the name up before it locks.
+    "published-mixed": Match("without-validate", calls={("p2", "unlink a"): "lookup a"}),
+}
+
+
+def _setup(outline: Outline, paths: dict[str, str]) -> Iterator[str]:
+    """Fills in `paths`, by id."""
+    pending = list(outline.tree)
+    while pending:
+        where, name, identity = next(it for it in pending if it[0] in paths)
+        pending.remove((where, name, identity))
+        path = f"{paths[where]}/{spellings()[name]}"
+        made = "mkdir" if identity in DIRECTORY_IDS else "create"
+        yield f"link {paths[identity]} {path}" if identity in paths else f"{made} {path}"
+        paths.setdefault(identity, path)
+
+
+def cast_of(name: str, outline: Outline) -> Cast:
+    match, paths = MATCHES[name], {ROOT: "."}
+
+    def spelled(words: str) -> str:
+        operation = parse_operation(words)
+        verb = (
+            "mkdir" if operation.id in DIRECTORY_IDS else operation.kind.replace("lookup", "stat")
+        )
+        places = (f"{paths[where]}/{spellings()[it]}" for where, it in operation.places)
+        return " ".join([verb, *places])
+
+    lines = [f"setup {call}" for call in (*_setup(outline, paths), *map(spelled, match.setup))]
+    for process, actions in outline.turns:
+        for words in (it.removeprefix("Call ") for it in actions if it.startswith("Call ")):
+            lines.append(f"{process[1:]}: {spelled(match.calls.get((process, words), words))}")
+    return Cast(parse("\n".join(lines), name))
+
+
+@dataclass(frozen=True)
+class _Scripted(Schedule):
+    turns: tuple[str, ...] = ()
+
+    def opening(self, cast: Cast, first_of_plan: int = 0) -> list[str]:
+        return [*super().opening(cast, first_of_plan), *self.turns]
+
+
+class _Transcriber:
+    """Finds out how many of the library's steps each turn is."""
+
+    def __init__(self, conductor: Conductor, cast: Cast) -> None:
+        self._conductor = conductor
+        self._cast = cast
+        self._log: list[Line] = conductor.obey(Schedule(Kind.UNDISTURBED, 1, 0).opening(cast))
+        self._counts = Counter[tuple[int, str]]()
+        self.turns: list[str] = []
+
+    def _obey(self, command: str) -> list[Line]:
+        self.turns.append(command)
+        self._log += (lines := self._conductor.obey([command]))
+        return lines
+
+    def _has_reached(self, process: int, landmark: str) -> bool:
+        *taken, pending = actions_of(self._log, process)
+        count = self._counts[process, landmark]
+        if landmark == "Return":
+            return (
+                sum(it.kind == "return" and it.numbers[0] == process for it in self._log) >= count
+            )
+        if landmark == "Call":
+            # A change has resolved its paths by then. A lookup has nothing to do first.
+            call, _ = self._cast.parts[process][count - 1]
+            return call.verb == "stat" or [*taken, pending].count("Call") >= count
+        return taken.count(landmark) >= (count if landmark == "Lock" else 1)
+
+    def take_turn(self, process: int, actions: list[str]) -> None:
+        removes = self._cast.parts[process][0][0].verb == "unlink"
+        known = _LANDMARKS | ({"Free_Release": "Free_Release"} if removes else {})
+        landmarks = [known[word] for it in actions if (word := it.split()[0]) in known]
+        self._counts.update((process, landmark) for landmark in landmarks)
+        for _ in range(_STEPS_MAX):
+            if not landmarks or self._has_reached(process, landmarks[-1]):
+                break
+            moved = self._obey(f"run {process} 1")
+            recent = actions_of(self._log, process)[-2:]
+            if not moved or recent[-1] == "Idle" or recent == ["Lock_Timeout", "Lock_Wait"]:
+                break
+        if "Die" in actions:
+            self._obey(f"kill {process}")
+
+
+def _run(cast: Cast, outline: Outline, campaign: Campaign) -> tuple[Schedule, str | None]:
+    """The schedule up to the power failure, if there is one, and what is wrong without it."""
+    with conducting(venue_of(cast, campaign)) as conductor:
+        transcriber = _Transcriber(conductor, cast)
+        for process, actions in outline.turns:
+            if process == NOBODY:
+                break
+            transcriber.take_turn(int(process[1:]), actions)
+        schedule = _Scripted(Kind.UNDISTURBED, 1, 0, turns=tuple(transcriber.turns))
+        wrong = objection(conductor.obey(schedule.commands(cast)), cast, Judge(cast))
+    return schedule, wrong.summary if wrong else None
+
+
+def _failures(
+    outlines: Mapping[str, Outline], fault: str | None, heartbeat: Progress
+) -> dict[str, str]:
+    campaign = Campaign(Driver(fault), Search())
+    failures, trials = {}, []
+    for name, outline in outlines.items():
+        heartbeat("", None)
+        cast = cast_of(name, outline)
+        schedule, wrong = _run(cast, outline, campaign)
+        if wrong:
+            failures[name] = wrong
+        elif any(process == NOBODY for process, _ in outline.turns):
+            trials.append((cast, schedule))
+    if trials:
+        judges = {cast: Judge(cast, power_fails=True) for cast, _ in trials}
+        with scratch_folder(DEFAULT_VOLUME_BYTES) as folder:
+            for place in power.check(
+                trials, judges, campaign, folder, on_progress=heartbeat
+            ).failing:
+                failures[trials[place][0].workload.name] = "A power failure leaves a wrong volume."
+    return failures
+
+
+def check(outlines: Mapping[str, Outline], heartbeat: Progress) -> Outcome:
+    outcome = Outcome()
+    names = [model.name for model in violated_models()]
+    usable = {name: outlines[name] for name in names if name in outlines and name in MATCHES}
+    by_fault: dict[str, dict[str, Outline]] = defaultdict(dict)
+    for name, outline in usable.items():
+        by_fault[MATCHES[name].fault][name] = outline
+    broken = {name for f, group in by_fault.items() for name in _failures(group, f, heartbeat)}
+    real = _failures(usable, None, heartbeat)
+    for name in names:
+        if name not in usable:
+            kind, summary = "flaw-not-reproduced", f"{name} has no counterexample, or no fault."
+        elif name in real:
+            kind = "counterexample-breaks-library"
+            summary = f"The counterexample of {name} breaks the real library. {real[name]}"
+        elif name not in broken:
+            kind = "flaw-not-reproduced"
+            summary = f"The counterexample of {name} does not break {MATCHES[name].fault}."
+        else:
+            continue
+        outcome.findings.append(finding(kind, summary, [(None, name)]))
+    outcome.coverage = {
+        "counterexamples of the published protocol": len(names),
+        "counterexamples that break their faulty build": len(broken),
+        "counterexamples that leave the real one intact": len(usable) - len(real),
+    }
+    return outcome

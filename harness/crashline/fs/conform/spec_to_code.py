@@ -1,0 +1,246 @@
+"""Has TLC make behaviours, and the library follow them with the same state after every step."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from crashline.fs.conform.abstraction import (
+    HEAD,
+    LINE_BYTES,
+    LOG,
+    Lines,
+    Volume,
+    line_of,
+    model_names,
+    parts_of,
+    place_of,
+)
+from crashline.fs.conform.notation import (
+    NIL,
+    evaluate,
+    fields_of,
+    function,
+    items_of,
+    pairs_of,
+    plain,
+    record,
+    renamed,
+    sequence,
+    text,
+)
+from crashline.fs.conform.outcome import Outcome, finding
+from crashline.fs.conform.plays import PLAYS, PROCESSES, Play, Take, setup_constant, takes
+from crashline.fs.conform.stepping import DivergedError, Move, Stepper, venue
+from crashline.fs.process.conductor import Conductor, conducting
+from crashline.model.catalogue import tla_folder
+from crashline.model.coverage import declared_actions
+from crashline.model.values import Value, show
+from crashline.report import Finding
+from crashline.terminal import Progress
+
+_ROUNDS_MAX = 4
+
+
+@dataclass(frozen=True)
+class Step:
+    action: str
+    by: str | None
+    result: Value
+    stores: Lines
+    locks: Value
+    broken: tuple[str, ...]
+
+
+def _start(conductor: Conductor, play: Play) -> Value:
+    volume = Stepper(conductor, play).volume()
+    return volume.start(play, model_names(volume.objects.items()))
+
+
+def behaviours(
+    conductor: Conductor, wanted: Sequence[Take], heartbeat: Progress
+) -> list[list[Step]]:
+    """Each begins with `Init`."""
+    plays = list(dict.fromkeys(take.play for take in wanted))
+
+    def walk(take: Take) -> Value:
+        scripts = dict(zip(PROCESSES, (*take.play.scripts, (), ()), strict=False))
+        crashes = (record(kind=text(kind), after=str(after)) for kind, after in take.crashes)
+        return record(
+            start=str(plays.index(take.play) + 1),
+            script=function(
+                {text(p): sequence(op.value for op in it) for p, it in scripts.items()}
+            ),
+            seed=str(take.seed),
+            crashes=sequence(crashes),
+        )
+
+    constants = {
+        "Setup": setup_constant(),
+        "Starts": sequence(_start(conductor, play) for play in plays),
+        "Walks": sequence(map(walk, wanted)),
+    }
+    overrides = {"Choices": "ScriptedChoice", "Candidates": "NeverUsed"}
+    found: list[list[Step]] = [[] for _ in wanted]
+    for _, number, taken, last, locks, broken in evaluate("Walk", constants, overrides, heartbeat):
+        steps, fields = found[int(plain(number)) - 1], fields_of(last)
+        assert int(plain(taken)) == len(steps), "a walk has one way to go"
+        by = None if fields["by"] == NIL else plain(fields["by"])
+        stores, names = pairs_of(fields["stores"]), tuple(map(plain, items_of(broken)))
+        steps.append(Step(plain(fields["action"]), by, fields["result"], stores, locks, names))
+    return found
+
+
+def _is_blank(content: Value) -> bool:
+    """Of a line that is no head."""
+    fields = fields_of(content)
+    words = (*items_of(fields.get("slots", sequence([]))), fields.get("next"), fields.get("toDir"))
+    return all(word in (NIL, None) for word in words)
+
+
+def _without_dead_logs(lines: Lines) -> Lines:
+    """The library zeroes the log of a directory that it frees, and the model does not."""
+
+    def counts(owner: Value, part: Value) -> bool:
+        return part != LOG or fields_of(lines[line_of(owner, HEAD)])["valid"] == "TRUE"
+
+    return {line: content for line, content in lines.items() if counts(*items_of(line))}
+
+
+class _Follower:
+    """The model's objects get their offsets when the library allocates them."""
+
+    def __init__(self, conductor: Conductor, play: Play) -> None:
+        self._stepper = Stepper(conductor, play)
+        self._scripts = dict(zip(play.processes, map(iter, play.scripts), strict=True))
+        volume = self._stepper.volume()
+        self._kinds = volume.objects
+        names = model_names(self._kinds.items())
+        self._offsets: dict[Value, Value] = {name: offset for offset, name in names.items()}
+        self._memory = pairs_of(renamed(function(volume.lines), names))
+        self._expected = volume.lines
+        self._seen: dict[tuple[Value, Value], bytes] = {}
+        """The bytes that a line had when it had some content."""
+        self._remember(volume)
+        self.place = 0
+
+    def _remember(self, volume: Volume) -> None:
+        for line, content in volume.lines.items():
+            at = place_of(line, self._kinds[items_of(line)[0]])
+            self._seen[line, content] = volume.image[at : at + LINE_BYTES]
+
+    def _translate(self) -> None:
+        def counts(owner: Value, part: Value, content: Value) -> bool:
+            head = fields_of(self._memory.get(line_of(owner, HEAD), NIL))
+            in_use = "TRUE" in (head.get("valid"), head.get("dirty"))
+            return in_use and (part == HEAD or not _is_blank(content))
+
+        self._expected = {
+            renamed(line, self._offsets): renamed(content, self._offsets)
+            for line, content in self._memory.items()
+            for owner, part in [items_of(line)]
+            if counts(owner, part, content)
+        }
+
+    def _image(self) -> Iterator[tuple[int, bytes]]:
+        """The cache lines that differ in the image that TLC chose."""
+        volume = self._stepper.volume()
+        for owner, kind in volume.objects.items():
+            for line in parts_of(owner, kind):
+                if (content := self._expected.get(line)) != volume.lines.get(line):
+                    data = bytes(LINE_BYTES) if content is None else self._seen[line, content]
+                    yield place_of(line, kind), data
+
+    def _take(self, step: Step) -> Move | None:
+        stepper = self._stepper
+        if step.by is None:
+            if step.action != "PowerOn":
+                return stepper.lose_dram(step.action)
+            self._translate()
+            return stepper.power_on(dict(self._image()))
+        if step.action == "Call":
+            return stepper.call(step.by, next(self._scripts[step.by]))
+        if step.action == "Die":
+            return stepper.die(step.by)
+        return stepper.reap(step.by) if step.action == "Reap_Claim" else stepper.advance(step.by)
+
+    def _name_new_object(self, step: Step, volume: Volume) -> None:
+        known = {items_of(line)[0] for line in self._expected}
+        new = [pair for pair in volume.objects.items() if pair[0] not in known]
+        for line, (offset, kind) in zip(step.stores, new, strict=False):
+            self._offsets[items_of(line)[0]] = offset
+            self._kinds[offset] = kind
+
+    def follow(self, step: Step) -> None:
+        self._memory |= step.stores
+        move = self._take(step)
+        if move is None:
+            raise DivergedError(f"{step.by} waits, or has nobody to help.")
+        self.place = move.place
+        if move.action != step.action:
+            raise DivergedError(f"{step.by} takes {move.action} instead.")
+        if step.action == "Return" and move.operand != step.result:
+            raise DivergedError(f"It returns {show(move.operand)} and not {show(step.result)}.")
+        volume = self._stepper.volume()
+        if "_Alloc" in step.action:
+            self._name_new_object(step, volume)
+        if step.stores:
+            self._translate()
+        if move.locks != (locks := renamed(step.locks, self._offsets)):
+            raise DivergedError(f"The locks are then {show(move.locks)} and not {show(locks)}.")
+        if volume.lines != self._expected:
+            real, expected = map(_without_dead_logs, (volume.lines, self._expected))
+            for line in sorted(real.keys() | expected.keys(), key=show):
+                if real.get(line) != expected.get(line):
+                    has, wants = (show(lines.get(line, "nothing")) for lines in (real, expected))
+                    raise DivergedError(f"The line {show(line)} then holds {has} and not {wants}.")
+        self._remember(volume)
+
+
+def _objection(conductor: Conductor, take: Take, steps: Sequence[Step]) -> Finding | None:
+    follower = _Follower(conductor, take.play)
+    for number, step in enumerate(steps):
+        story = [(earlier.by, earlier.action) for earlier in steps[1 : number + 1]]
+        if step.broken:
+            summary = f"The model breaks {', '.join(step.broken)} in {take}, at step {number}."
+            return finding("invariant-broken", summary, story)
+        try:
+            if number:
+                follower.follow(step)
+        except DivergedError as error:
+            summary = (
+                f"The library does not follow the behaviour {take} at step {number}, "
+                f"{step.action}. {error}"
+            )
+            return finding("not-followed", summary, story, follower.place)
+    return None
+
+
+def check(seed: int, fault: str | None, heartbeat: Progress, plays: list[Play] = PLAYS) -> Outcome:
+    """Goes on with further seeds until every action has been followed."""
+    actions = declared_actions(tla_folder() / "MCHardened.tla") - {"Finished"}
+    plays = [play for play in plays if play.steerable]
+    outcome, followed = Outcome(), list[Sequence[Step]]()
+    missing, made = set(actions), 0
+    with conducting(venue(fault)) as conductor:
+        for further in range(_ROUNDS_MAX):
+            wanted = takes(plays, seed + (further + 1 << 64))
+            made += len(wanted)
+            for take, steps in zip(wanted, behaviours(conductor, wanted, heartbeat), strict=True):
+                heartbeat("", None)
+                if found := _objection(conductor, take, steps):
+                    outcome.findings.append(found)
+                else:
+                    followed.append(steps[1:])
+                    missing -= {step.action for step in steps}
+            if outcome.findings or not missing:
+                break
+    if missing and not outcome.findings:
+        summary = f"No behaviour took {', '.join(sorted(missing))}, so that part is unchecked."
+        outcome.findings.append(finding("action-not-covered", summary))
+    outcome.coverage = {
+        "behaviours from TLC": made,
+        "behaviours that the library followed": len(followed),
+        "steps after which the states were equal": sum(map(len, followed)),
+        "actions followed": len(actions - missing),
+        "actions of the model": len(actions),
+    }
+    return outcome
