@@ -14,6 +14,7 @@ from crashline.fs.process.schedules import Kind, Schedule, actions_of, helper_sc
 
 STEPS_MAX = 1000
 
+_HELPING = ("_Claim", "Help_Done")
 _STOPS = (Kind.STOP, Kind.LATE_STOP)
 _BEFORE_POWER_FAILS = (Kind.STOP, Kind.DEATH_AWAITED, Kind.LAST_DEATH)
 
@@ -64,7 +65,9 @@ class _Explorer:
         self.found.runs[schedule.kind] += 1
         self.found.helped += "Help_Done" in actions
         self.found.waited += schedule.kind in _STOPS and "Lock_Timeout" in actions
-        outward = tuple(line for line in log if line.kind != "step")
+        outward = tuple(
+            line for line in log if line.kind != "step" or line.action.endswith(_HELPING)
+        )
         if outward not in self._passed:
             if wrong := objection(outward, self._cast, self._judge):
                 self.found.failure = Failure(schedule, log, wrong)

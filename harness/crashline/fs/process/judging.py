@@ -47,6 +47,26 @@ def differences(tree: Tree, now: Possibilities) -> str:
     return "\n".join(sorted(texts, key=lambda text: (len(text), text))[:_TREES_SHOWN_MAX])
 
 
+def rival_helpers(log: Sequence[Line]) -> Objection | None:
+    """Two living processes that work on one call at once, which MutualExclusion forbids."""
+    helping: dict[int, int] = {}
+    all_alive = True
+    for line in log:
+        all_alive &= line.kind not in ("killed", "died", "hung")
+        if line.action.endswith("_Claim"):
+            process, record = line.numbers[:2]
+            if all_alive:
+                summary = f"Process {process} takes over the call of one that is alive."
+                return Objection("lock-stolen", summary, process=process)
+            if rivals := [other for other in helping if helping[other] == record]:
+                summary = f"Processes {rivals[0]} and {process} both take over one call."
+                return Objection("lock-stolen", summary, process=process)
+            helping[process] = record
+        elif line.action == "Help_Done" or line.kind == "killed":
+            helping.pop(line.numbers[0], None)
+    return None
+
+
 def mishap(log: Sequence[Line]) -> Objection | None:
     """What is wrong whatever the calls were."""
     for line in log:
@@ -66,7 +86,7 @@ def mishap(log: Sequence[Line]) -> Objection | None:
 
 
 def objection(log: Sequence[Line], cast: Cast, judge: Judge) -> Objection | None:
-    if found := mishap(log):
+    if found := rival_helpers(log) or mishap(log):
         return found
     history = history_of(log)
     stages = judge.follow(history)
