@@ -63,9 +63,11 @@ void side_files_after_mprotect(const UWord *args)
 {
     if (!dormant || !(args[2] & VKI_PROT_WRITE))
         return;
-    const NSegment *segment;
-    for (Addr at = args[0]; at < args[0] + args[1] && (segment = VG_(am_find_nsegment)(at));
-         at = segment->end + 1) {
+    for (Addr at = args[0]; at < args[0] + args[1];) {
+        const NSegment *segment = VG_(am_find_nsegment)(at);
+        if (!segment)
+            return;
+        at = segment->end + 1;
         const struct dormant *file = find_dormant(segment->dev, segment->ino);
         if (file && segment->kind == SkFileC)
             report(file->path);

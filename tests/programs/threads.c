@@ -5,7 +5,7 @@
 #include "testing.h"
 
 static word *pool;
-static atomic_int is_ready;
+static atomic_int is_ready, arrived;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 
@@ -50,7 +50,6 @@ static int check(const char *path)
 
 static void *append(void *name)
 {
-    static int arrived;
     pthread_mutex_lock(&lock);
     arrived++;
     pthread_cond_broadcast(&changed);
