@@ -155,19 +155,26 @@ static Bool is_asleep_or_gone(Int task)
     return state == 0 || state == 'S' || state == 'Z' || state == 'X';
 }
 
+static Bool all_are_quiet(void)
+{
+    for (ThreadId other = 1; other < seats_used; other++) {
+        const volatile struct seat *seat = &seats[other];
+        if (seat->state == STARTING || (seat->state == IN_KERNEL && !is_asleep_or_gone(seat->task)))
+            return False;
+    }
+    return True;
+}
+
 /* A thread that sleeps for Valgrind's lock gets it before we do, and then counts as a change. */
 static void settle(ThreadId tid)
 {
     static const struct vki_timespec pause = {0, SETTLE_NANOSECONDS};
     while (settled_at != changes && seats[holder].state != RUNNING && !VG_(is_exiting)(tid)) {
         ULong before = changes;
-        Bool quiet = True;
         VG_(release_BigLock)(tid, STATUS_YIELDING, "crashline settles");
-        for (ThreadId other = 1; quiet && other < seats_used; other++) {
-            const volatile struct seat *seat = &seats[other];
-            quiet = seat->state != STARTING &&
-                    (seat->state != IN_KERNEL || is_asleep_or_gone(seat->task));
-        }
+        /* One that was seen asleep may have been woken by another before that was seen gone. */
+        Bool quiet = all_are_quiet();
+        quiet = quiet && all_are_quiet();
         if (!quiet)
             raw_syscall(__NR_nanosleep, (UWord)&pause, 0, 0, 0);
         VG_(acquire_BigLock)(tid, "crashline settles");

@@ -41,12 +41,14 @@ def test_the_corrected_program_passes_and_the_report_says_what_that_covers(here,
 
 def test_a_seed_fixes_the_interleaving_through_locks_waits_and_a_fork(here, build):
     def schedule(seed):
-        return order(recorded(build("threads"), "crowd", schedules=1, seed=seed))
+        """Each thread stores its name. The spinner's fence races with the other process."""
+        trace = recorded(build("threads"), "crowd", schedules=1, seed=seed)
+        return [(e.kind, e.offset, e.payload) for e in events_of(trace, tf.STORE, tf.FLUSH)]
 
     orders = [schedule(seed) for seed in range(3)]
     assert orders == [schedule(seed) for seed in range(3)]
     assert len({tuple(each) for each in orders}) == 3
-    assert all(sum(event[1] == tf.STORE for event in each) == 160 for each in orders)
+    assert all(sum(event[0] == tf.STORE for event in each) == 160 for each in orders)
 
 
 def test_record_writes_a_folder_that_replay_takes(here, build):
