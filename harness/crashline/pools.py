@@ -16,7 +16,7 @@ from crashline.views import lies_in
 _SIGNATURE = b"PMEMPOOLSET"
 _POOLSET_MAX_BYTES = 1 << 20
 _PART = re.compile(r"(\s*(?:\d+[A-Za-z]*|AUTO)\s+)(/[^\s#]*)(\s*(?:#.*)?)")
-_OTHER_LINE = re.compile(r"\s*(PMEMPOOLSET|REPLICA|OPTION(\s+\w+)+)?\s*(#.*)?")
+_OTHER_LINE = re.compile(r"(PMEMPOOLSET|REPLICA|OPTION(\s+\w+)+)?")
 
 
 def check_pool(pool: Path) -> None:
@@ -52,12 +52,12 @@ def read_poolset(path: Path) -> str | None:
 def _parts(poolset: PoolSet) -> Iterator[str]:
     for number, line in enumerate(poolset.text.split("\n"), 1):
         part = _PART.fullmatch(line)
-        if not part and not _OTHER_LINE.fullmatch(line):
+        if not part and not _OTHER_LINE.fullmatch(line.partition("#")[0].strip()):
             raise CrashlineError(
                 f"line {number} of the poolset {poolset.given} is not a size and an absolute path, "
                 "REPLICA or OPTION. Correct it; remote replicas cannot be checked."
             )
-        if part and Path(part[2]).is_dir():
+        if part and os.path.isdir(part[2]):  # noqa: PTH112 (Path.is_dir may raise)
             raise CrashlineError(
                 f"line {number} of the poolset {poolset.given} is a folder, in which PMDK adds "
                 "files as it goes. List the parts as files."

@@ -5,13 +5,16 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from crashline.errors import CrashlineError
 from crashline.pmemcheck.lint import lint
-from crashline.pools import describe_pools
+from crashline.pools import describe_pools, stand_ins
 from crashline.reproducing import reproduce
 from crashline.settings import Domain, Oracle, Target
 from support.harness import crashline, line_of, new_pool, recorded, replayed
+from support.strategies import seeded
 
 DATA = "test.pool.data"
 FAULT = [line_of("foreign", "/* the data */"), line_of("foreign", "/* the flag */")]
@@ -122,6 +125,27 @@ def test_bad_poolsets_are_refused(here, text, phrase):
     Path("bad.set").write_text(text)
     with pytest.raises(CrashlineError, match=phrase):
         describe_pools(Target("bad.set", ("true",)))
+
+
+_WORDS = ["8M", "AUTO", "/no/a", "/no/b", "REPLICA", "OPTION", "#", " ", "\t", "\r", "\xe9", "x"]
+_LINES = st.sampled_from(["8M /no/c", " 1GiB\t/no/d\r", "REPLICA # two"]) | st.lists(
+    st.sampled_from(_WORDS), max_size=4
+).map("".join)
+
+
+@seeded(200)
+@given(st.lists(_LINES, max_size=4))
+def test_a_fuzzed_poolset_is_refused_or_names_just_the_images(here, lines):
+    Path("fuzzed.set").write_bytes("\n".join(["PMEMPOOLSET", *lines]).encode("latin-1"))
+    try:
+        info = describe_pools(Target("fuzzed.set", ("true",)))
+    except CrashlineError as error:
+        assert "poolset fuzzed.set" in str(error) or "one file" in str(error)
+        return
+    images = [f"/images/{number}" for number in range(len(info.pools))]
+    Path("out").mkdir(exist_ok=True)
+    (written,) = stand_ins(info, [Path(image) for image in images], Path("out"))
+    assert [pool.path for pool in describe_pools(Target(str(written), ("true",))).pools] == images
 
 
 def test_one_file_is_not_two_pools(here):
