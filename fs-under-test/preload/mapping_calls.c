@@ -174,6 +174,8 @@ static void *map_private(void *hint, size_t length, int protection, int flags, i
     int copy = copy_to_memory(file, offset, end_of(NULL, length), "simurghfs copy");
     if (copy < 0)
         return MAP_FAILED;
+    /* The pages are there already, so mapping them now only saves faults. */
+    flags |= protection == PROT_READ ? MAP_POPULATE : 0;
     void *start = map_on_host(hint, length, protection, flags, copy, 0);
     HOST(close)(copy);
     return start;

@@ -329,10 +329,9 @@ EXPORT char *realpath(const char *path, char *result)
 {
     char own[PATH_MAX];
     char *resolved = result ? result : own;
-    if (ROUTED(AT_FDCWD, path, FOLLOWS, real_path_in_volume(path, resolved),
-               HOST(realpath)(to.path, resolved) ? 0 : -1) != 0)
-        return NULL;
-    return result ? result : strdup(own);
+    long failed = ROUTED(AT_FDCWD, path, FOLLOWS, real_path_in_volume(path, resolved),
+                         HOST(realpath)(to.path, resolved) ? 0 : -1);
+    return failed ? NULL : result ? result : strdup(own);
 }
 
 EXPORT char *__realpath_chk(const char *path, char *result, size_t room)
