@@ -16,10 +16,12 @@
 #define SHADOW_BYTES (BLOCK_BYTES / SHADOW_RATIO) /* of one block */
 #define SHADOWED_BLOCKS (HUGE_BYTES / SHADOW_BYTES)
 #define BLOCKS_BETWEEN_LOOKS 256
+/* The shadows of fewer fit the TLB as they are, and copying them would only cost time. */
+#define MANY_SLABS (4 * SHADOWED_BLOCKS)
 
 static bool is_large(const struct simurgh *v)
 {
-    return v->pool.blocks >= 2 * SHADOWED_BLOCKS;
+    return v->pool.blocks > MANY_SLABS;
 }
 
 /* At the start of a huge page, which the kernel would not choose. */
@@ -44,16 +46,23 @@ void *shared_attach(const struct simurgh *v, int id)
     return address;
 }
 
+static uint64_t count_slabs(const struct simurgh *v, uint64_t first, uint64_t end)
+{
+    uint64_t slabs = 0;
+    for (uint64_t block = first; block < end; block++)
+        slabs += *slab_byte(v, block) != NO_SLAB;
+    return slabs;
+}
+
 /* Only where an eighth of the blocks are slabs, so that file data never costs DRAM by itself. */
 static void enlarge_around(const struct simurgh *v, uint64_t block)
 {
     char *page = v->shadows + block * SHADOW_BYTES;
     page -= (page - (char *)v->shared) % HUGE_BYTES;
-    uint64_t end = (page + HUGE_BYTES - v->shadows) / SHADOW_BYTES, slabs = 0;
+    uint64_t end = (page + HUGE_BYTES - v->shadows) / SHADOW_BYTES;
     if (end > v->pool.blocks)
         return;
-    for (uint64_t i = end - MIN(end, SHADOWED_BLOCKS); i < end; i++)
-        slabs += *slab_byte(v, i) != NO_SLAB;
+    uint64_t slabs = count_slabs(v, end - MIN(end, SHADOWED_BLOCKS), end);
     /* The kernel wants one small page to start from. */
     if (slabs >= SHADOWED_BLOCKS / 8 && madvise(page, BLOCK_BYTES, MADV_POPULATE_READ) == 0)
         madvise(page, HUGE_BYTES, MADV_COLLAPSE);
@@ -61,8 +70,15 @@ static void enlarge_around(const struct simurgh *v, uint64_t block)
 
 void shadows_enlarge(const struct simurgh *v, uint64_t first, uint64_t count)
 {
-    uint64_t step = count > SHADOWED_BLOCKS ? SHADOWED_BLOCKS : BLOCKS_BETWEEN_LOOKS;
-    for (uint64_t block = first + -first % step; is_large(v) && block < first + count;
-         block += step)
+    if (!is_large(v))
+        return;
+    uint64_t added = count_slabs(v, first, first + count);
+    uint64_t total = ADD(v->shared->slab_blocks, added);
+    if (total < MANY_SLABS)
+        return;
+    bool is_first_time = total - added < MANY_SLABS;
+    uint64_t step = is_first_time ? SHADOWED_BLOCKS : BLOCKS_BETWEEN_LOOKS;
+    uint64_t end = is_first_time ? v->pool.blocks : first + count;
+    for (uint64_t block = is_first_time ? 0 : first + -first % step; block < end; block += step)
         enlarge_around(v, block);
 }

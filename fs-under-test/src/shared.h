@@ -6,7 +6,7 @@
 
 #include "pool.h"
 
-#define SHARED_MAGIC 0x32304d4152444653UL /* changes with this file's layout */
+#define SHARED_MAGIC 0x33304d4152444653UL /* changes with this file's layout */
 #define MAX_ACTORS 1024
 #define MAX_PROCESSES 512
 #define MAX_SEGMENTS 512
@@ -116,6 +116,7 @@ struct shared {
     uint64_t segment_count, segment_blocks;
     uint32_t actor_count, process_count; /* high-water marks */
     uint64_t forks;
+    OWN_LINE uint64_t slab_blocks; /* counted only in a large pool */
     OWN_LINE uint64_t tree_lock;
     struct {
         uint32_t taken, pin_count;

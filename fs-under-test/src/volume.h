@@ -410,7 +410,7 @@ void advisory_owner_left(struct simurgh *v, uint32_t owner);
 
 /* As shmat. */
 void *shared_attach(const struct simurgh *v, int id);
-/* Call when there may be new slabs among these blocks. */
+/* Call once for each range of blocks in which slabs have appeared. */
 void shadows_enlarge(const struct simurgh *v, uint64_t first, uint64_t count);
 
 /* recovery.c */
