@@ -44,6 +44,9 @@ struct simurgh_cause {
  * holds anything and SIMURGH_OVERWRITE is not set, and EBUSY if it is in use. */
 int simurgh_mkfs(const char *pool, uint64_t size_bytes, int flags, struct simurgh_cause *cause);
 
+/* How to wait for a lock: see docs/waiting.md. Each process may choose its own. */
+enum simurgh_policy { SIMURGH_ADAPTIVE, SIMURGH_SPIN, SIMURGH_SLEEP };
+
 /* All zeros are the defaults. */
 struct simurgh_options {
     /* Where the volume appears in a larger tree, for symbolic links with an absolute target.
@@ -58,6 +61,7 @@ struct simurgh_options {
     /* The time to stamp, in ns since 1970. With this and `segments` set, the same calls by one
      * thread on the same volume always make the same stores. */
     int64_t (*clock)(void);
+    enum simurgh_policy wait;
 };
 
 /* Joins the pool's users, or recovers the volume if there are none. Gives EMEDIUMTYPE for a foreign
@@ -82,6 +86,33 @@ int simurgh_fsck(const char *pool, simurgh_complaint *complain, void *context,
                  struct simurgh_census *census, struct simurgh_cause *cause);
 
 int simurgh_statvfs(struct simurgh *volume, struct statvfs *status);
+
+enum simurgh_device { SIMURGH_VERY_FAST, SIMURGH_FAST, SIMURGH_MAINSTREAM };
+
+/* What a waiter chose, and the test that settled it. */
+enum simurgh_decision {
+    SIMURGH_SPUN_BY_POLICY,
+    SIMURGH_SLEPT_BY_POLICY,
+    SIMURGH_SPUN_FOR_DEVICE,
+    SIMURGH_SLEPT_FOR_DEVICE,
+    SIMURGH_SLEPT_FOR_SIZE,
+    SIMURGH_SLEPT_FOR_CPU,
+    SIMURGH_SPUN_FOR_CPU,
+    SIMURGH_DECISIONS
+};
+
+/* Of all the volume's users, since the first of them mounted it. */
+struct simurgh_waits {
+    uint64_t decisions[SIMURGH_DECISIONS];
+    uint64_t spun_out;         /* spins that reached their bound, and so went on to sleep */
+    uint64_t sleeps, timeouts; /* one wait may have several */
+    uint64_t device;           /* an enum simurgh_device */
+    uint64_t threshold_bytes;
+    uint64_t block_ns, switch_ns; /* to write 4 KiB, and to wake a sleeper; 0 until measured */
+    uint64_t cpu_percent;         /* in the last window, without spinning */
+};
+
+void simurgh_get_waits(struct simurgh *volume, struct simurgh_waits *waits);
 
 /* The effective user, the groups and the umask are read at mount. Call this after changing them,
  * while no other call is under way. */

@@ -10,8 +10,12 @@
 #define PRELOAD "LD_PRELOAD="
 
 /* Each is NAME=VALUE as at our start, or only NAME= if it was not set. */
-static char settings[][PATH_MAX + 32] = {
-    PRELOAD, "SIMURGH_POOL=", "SIMURGH_AT=", "SIMURGH_RELAXED_WRITES=", "PMEM2_FORCE_GRANULARITY="};
+static char settings[][PATH_MAX + 32] = {PRELOAD,
+                                         "SIMURGH_POOL=",
+                                         "SIMURGH_AT=",
+                                         "SIMURGH_RELAXED_WRITES=",
+                                         "PMEM2_FORCE_GRANULARITY=",
+                                         "SIMURGH_WAIT="};
 #define SETTINGS (sizeof settings / sizeof *settings)
 
 static size_t count_of(char *const list[])

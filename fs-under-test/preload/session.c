@@ -1,7 +1,7 @@
 /* The settings, mounting on first use, fork, and following the process's identity.
  *
  * SIMURGH_POOL names the pool and SIMURGH_AT the prefix: absolute, without a trailing slash.
- * SIMURGH_RELAXED_WRITES=1 sets that option.
+ * SIMURGH_RELAXED_WRITES=1 sets that option, and SIMURGH_WAIT is adaptive, spin or sleep.
  */
 #include "preload.h"
 
@@ -113,6 +113,16 @@ void mount_once(void)
         pthread_once(&once, mount_pool);
 }
 
+/* An unknown name gives a number that the mount refuses. */
+static enum simurgh_policy policy_named(const char *name)
+{
+    static const char *const names[] = {"adaptive", "spin", "sleep"};
+    enum simurgh_policy policy = SIMURGH_ADAPTIVE;
+    while (name && *name && policy <= SIMURGH_SLEEP && strcmp(name, names[policy]) != 0)
+        policy++;
+    return policy;
+}
+
 static void configure(void)
 {
     const char *pool_setting = getenv("SIMURGH_POOL");
@@ -121,6 +131,7 @@ static void configure(void)
     if (!pool_setting || !at || *at != '/')
         return;
     options.relaxed_writes = relaxed && strcmp(relaxed, "1") == 0;
+    options.wait = policy_named(getenv("SIMURGH_WAIT"));
     snprintf(pool, sizeof pool, "%s", pool_setting);
     snprintf(prefix, sizeof prefix, "%s", at);
     prefix_length = strlen(prefix);

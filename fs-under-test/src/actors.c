@@ -5,13 +5,16 @@
  * one if that helper dies too. A holder that is slow or stopped gives EBUSY for ever.
  */
 #include <linux/futex.h>
+#include <sys/syscall.h>
 
 #include "volume.h"
 
+#define NAP_NS 50000
 #define FAST_THREAD_LOCAL static _Thread_local __attribute__((tls_model("initial-exec")))
 
 FAST_THREAD_LOCAL uint32_t favourite;
 FAST_THREAD_LOCAL bool in_call;
+FAST_THREAD_LOCAL uint64_t own_work_bytes;
 
 /* Records are set up on first use, so that a mount touches few pages. Several threads may do it at
  * once or late, so pthread_mutex_init would not do: this copies the only word that it sets. */
@@ -56,6 +59,7 @@ static void help(struct simurgh *v, struct actor *dead)
     if (FAULT(without_owner))
         memset(dead->job.objects, 0, sizeof dead->job.objects);
     actor_clean_up(v, dead);
+    ring_early(dead);
     STEP(Help_Done, dead->id);
 }
 
@@ -77,6 +81,9 @@ void actor_help_if_dead(struct simurgh *v, uint32_t id)
         help(v, actor);
         return;
     }
+    /* Trying the mutex of a live holder would only take its line away. */
+    if (!(LOAD(actor->alive.__data.__lock) & FUTEX_OWNER_DIED) && !FAULT(without_death_test))
+        return;
     int result = pthread_mutex_trylock(&actor->alive);
     if (result == EOWNERDEAD || (FAULT(without_death_test) && result == EBUSY)) {
         STEP(Timeout_Claim, id);
@@ -86,28 +93,38 @@ void actor_help_if_dead(struct simurgh *v, uint32_t id)
         pthread_mutex_unlock(&actor->alive);
 }
 
-struct actor *actor_begin(struct simurgh *v)
+uint64_t actor_own_work(void)
+{
+    return in_call ? own_work_bytes : 0;
+}
+
+struct actor *actor_begin_work(struct simurgh *v, uint64_t bytes)
 {
     if (in_call)
         return NULL;
     in_call = true;
-    struct waiting waiting = {0};
+    own_work_bytes = MAX(bytes, BLOCK_BYTES);
     uint32_t first = favourite < LOAD(v->shared->actor_count) ? favourite : 0;
     for (uint32_t i = first, tried = 0;; i = tried++ % MAX_ACTORS) {
         if (i >= LOAD(v->shared->actor_count))
             enlist(v->shared, i);
-        if (claim(v, &v->shared->actors[i])) {
+        struct actor *self = &v->shared->actors[i];
+        if (claim(v, self)) {
             favourite = i;
-            return &v->shared->actors[i];
+            if (self->work_bytes != own_work_bytes)
+                STORE(self->work_bytes, own_work_bytes);
+            return self;
         }
-        if (tried >= MAX_ACTORS)
-            wait_for(v, &waiting, 0);
+        if (tried && tried % MAX_ACTORS == 0)
+            syscall(SYS_nanosleep, &(struct timespec){0, NAP_NS}, NULL);
     }
 }
 
+/* Unlocking a robust mutex takes a locked instruction: the barrier that a ring needs. */
 void actor_end(struct actor *self)
 {
     pthread_mutex_unlock(&self->alive);
+    ring(self);
     in_call = false;
 }
 

@@ -18,9 +18,9 @@ void inode_stamp(struct simurgh *v, struct inode *inode, bool content)
     pm_flush(&v->pool, inode, LINE_BYTES);
 }
 
-int edit_begin(struct simurgh *v, struct handle handle, struct actor **self)
+int edit_begin_work(struct simurgh *v, struct handle handle, uint64_t bytes, struct actor **self)
 {
-    struct actor *actor = actor_begin(v);
+    struct actor *actor = actor_begin_work(v, bytes);
     if (!actor)
         return -EDEADLK;
     lock_take(v, actor, guard_key(v, handle.inode));

@@ -21,7 +21,7 @@ static void recount(struct simurgh *v, uint64_t index)
 /* Once recovery has marked the used blocks. Segments share no word of the bitmap. */
 void blocks_init(struct simurgh *v)
 {
-    long wanted = v->options.segments ? v->options.segments : 2 * sysconf(_SC_NPROCESSORS_ONLN);
+    long wanted = v->options.segments ? v->options.segments : 2L * v->shared->monitors.cores;
     wanted = MIN(MAX(wanted, 1), MAX_SEGMENTS);
     uint64_t each = ((v->pool.blocks + wanted - 1) / wanted + 63) / 64 * 64;
     v->shared->segment_blocks = each;

@@ -49,7 +49,9 @@
     X(fallocate_shows_stale)                                                                       \
     X(append_at_stale_end)                                                                         \
     X(unlink_leaks_blocks)                                                                         \
-    X(blocks_freed_twice)
+    X(blocks_freed_twice)                                                                          \
+    X(lost_wake_up)                                                                                \
+    X(wake_up_omitted)
 
 #define FAULT_ENUMERATOR(name) FAULT_##name,
 enum fault { FAULTS(FAULT_ENUMERATOR) NAMED_FAULTS };

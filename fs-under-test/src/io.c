@@ -17,10 +17,10 @@ static ssize_t read_file(struct simurgh *v, struct file *file, char *buffer, uin
         return -EBADF;
     if (S_ISDIR(file->mode))
         return -EISDIR;
-    struct actor *self = actor_begin(v);
+    const struct inode *inode = inode_at(v, file->handle.inode);
+    struct actor *self = actor_begin_work(v, MIN(size, LOAD(inode->size)));
     if (!self)
         return -EDEADLK;
-    const struct inode *inode = inode_at(v, file->handle.inode);
     lock_share(v, self, file->handle.inode);
     uint64_t start, count;
     do {
@@ -37,7 +37,7 @@ static ssize_t read_file(struct simurgh *v, struct file *file, char *buffer, uin
 static bool write_relaxed(struct simurgh *v, struct file *file, const char *buffer, uint64_t size,
                           off_t offset)
 {
-    struct actor *self = actor_begin(v);
+    struct actor *self = actor_begin_work(v, size);
     if (!self)
         return false;
     struct inode *inode = inode_at(v, file->handle.inode);
@@ -62,7 +62,7 @@ static ssize_t write_file(struct simurgh *v, struct file *file, const char *buff
         (v->options.relaxed_writes && !appends && write_relaxed(v, file, buffer, size, offset)))
         return (ssize_t)size;
     struct actor *self = NULL;
-    ssize_t result = edit_begin(v, file->handle, &self);
+    ssize_t result = edit_begin_work(v, file->handle, size, &self);
     if (result)
         return result;
     struct inode *inode = inode_at(v, file->handle.inode);
@@ -71,9 +71,12 @@ static ssize_t write_file(struct simurgh *v, struct file *file, const char *buff
                                              : (uint64_t)offset;
     if (FAULT(append_at_stale_end) && appends && file->position)
         start = file->position;
+    uint64_t began_ns = LOAD(v->shared->monitors.wants_sample) ? monotonic_ns() : 0;
     result = start >= MAX_FILE_BYTES
                  ? -EFBIG
                  : data_write(v, self, inode, buffer, MIN(size, MAX_FILE_BYTES - start), start);
+    if (result > 0 && began_ns)
+        device_note_write(v, result, monotonic_ns() - began_ns);
     if (result > 0 && offset == AT_POSITION)
         STORE(file->position, start + result);
     edit_end(v, self);

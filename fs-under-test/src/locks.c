@@ -1,52 +1,18 @@
-/* Locks whose word names the holder, and the one place where the library waits. */
-#include <immintrin.h>
-#include <sched.h>
-#include <sys/syscall.h>
-
+/* Locks whose word names the holder. */
 #include "volume.h"
-
-#define SPIN_ROUNDS 256
-#define YIELD_ROUNDS 16
-#define MAX_NAP_NS 1000000UL
-
-/* One round of waiting for an actor, or for nobody in particular if `holder` is 0. The timeout
- * takes nothing from anyone: it only decides when to ask whether the holder is dead. */
-void wait_for(struct simurgh *v, struct waiting *waiting, uint32_t holder)
-{
-    if (waiting->rounds++ < SPIN_ROUNDS) {
-        _mm_pause();
-        return;
-    }
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    uint64_t time_ns = now.tv_sec * 1000000000UL + now.tv_nsec;
-    if (!waiting->since_ns)
-        waiting->since_ns = time_ns;
-    uint64_t waited_ns = time_ns - waiting->since_ns;
-    if (holder && waited_ns >= v->options.lock_timeout_ns) {
-        STEP(Lock_Timeout, holder);
-        actor_help_if_dead(v, holder);
-    }
-    STEP(Lock_Wait, holder);
-    if (waiting->rounds < SPIN_ROUNDS + YIELD_ROUNDS) {
-        sched_yield();
-        return;
-    }
-    /* Not the C library's nanosleep, at which a thread can be cancelled. */
-    struct timespec nap = {0, (long)MIN(waited_ns / 4, MAX_NAP_NS)};
-    syscall(SYS_nanosleep, &nap, NULL);
-}
 
 uint64_t lock_await(struct simurgh *v, const uint64_t *lock)
 {
     struct waiting waiting = {0};
     for (;;) {
         uint64_t word = LOAD(*lock);
-        if (!(word & LOCK_HOLDER))
+        if (!(word & LOCK_HOLDER)) {
+            wait_end(v, &waiting);
             return word;
+        }
         if (FAULT(stale_lock_stamp))
             faulty_rob_unstamped(lock, word);
-        wait_for(v, &waiting, word & LOCK_HOLDER);
+        wait_for(v, &waiting, word & LOCK_HOLDER, lock, word);
     }
 }
 
@@ -95,6 +61,7 @@ void lock_share(struct simurgh *v, struct actor *self, uint64_t inode)
         if (lock_unchanged(&shadow->lock, word))
             return;
         lock_unshare(self);
+        ring_early(self);
     }
 }
 
@@ -111,8 +78,10 @@ void lock_drain_readers(struct simurgh *v, uint64_t inode)
         return;
     for (uint32_t i = 0; i < LOAD(v->shared->actor_count); i++) {
         struct waiting waiting = {0};
-        while (LOAD(v->shared->actors[i].reading) == inode)
-            wait_for(v, &waiting, i + 1);
+        const uint64_t *reading = &v->shared->actors[i].reading;
+        while (LOAD(*reading) == inode)
+            wait_for(v, &waiting, i + 1, reading, inode);
+        wait_end(v, &waiting);
     }
     STORE(shadow->read, 0);
 }

@@ -47,6 +47,15 @@ static bool attach(struct simurgh *v, int id)
     return true;
 }
 
+/* Asked once, since it costs as much as recovering a small volume. */
+static uint32_t core_count(void)
+{
+    static long count;
+    if (!LOAD(count))
+        STORE(count, sysconf(_SC_NPROCESSORS_ONLN));
+    return MAX(LOAD(count), 1);
+}
+
 /* Returns the id of new shared DRAM, open to those who may write to the pool. */
 static int found_anew(struct simurgh *v, const struct stat *pool, struct simurgh_cause *cause)
 {
@@ -65,6 +74,7 @@ static int found_anew(struct simurgh *v, const struct stat *pool, struct simurgh
     v->shared->device = pool->st_dev;
     v->shared->file = pool->st_ino;
     v->shared->blocks = v->pool.blocks;
+    v->shared->monitors.cores = core_count();
     error = recover(v, cause);
     if (!error)
         shadows_enlarge(v, 0, v->pool.blocks);
@@ -140,6 +150,8 @@ static int set_up(struct simurgh *v, const char *pool, const struct simurgh_opti
     if (v->files == MAP_FAILED || (options->prefix && !v->options.prefix) ||
         simurgh_refresh_identity(v) != 0)
         return refuse(cause, ENOMEM, "there is not enough memory");
+    if (options->wait > SIMURGH_SLEEP)
+        return refuse(cause, EINVAL, "the policy for waiting is not adaptive, spin or sleep");
     v->path = realpath(pool, NULL);
     if (!v->path)
         return refuse_errno(cause, "open it");

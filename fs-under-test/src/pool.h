@@ -11,7 +11,8 @@
 
 /* Goes before a step of the protocol. Names that start with Data_, Blocks_, Slab_, Inode_ or Pin_
  * are of parts that tla/ leaves out, Lock_Timeout is a waiter about to ask whether the holder
- * is dead, and Lock_Wait one about to give up its core. All others are actions of tla/Hardened.tla.
+ * is dead, Lock_Wait one about to sleep, and Lock_Wake a holder about to wake
+ * sleepers. All others are actions of tla/Hardened.tla.
  * A Lock that loses a race comes again; a claim and a search are reported once their outcome is
  * known. */
 #ifdef SIMURGH_STEPS

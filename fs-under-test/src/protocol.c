@@ -111,6 +111,7 @@ static int lock_and_search(struct simurgh *v, struct actor *self, const struct r
         }
         STEP(Search_Relock, 0);
         lock_release_all(v, self);
+        ring_early(self);
     }
 }
 

@@ -84,6 +84,10 @@ struct actor {
     uint64_t cursors[KINDS];    /* the next object to try */
     uint64_t held[MAX_HELD];    /* keys of locks, ascending */
     OWN_LINE uint64_t reading;  /* the inode whose lock it shares */
+    /* What waiters look at. An uncontended call only reads this line, unless its size is new. */
+    OWN_LINE uint32_t bell;
+    uint64_t work_bytes, queued_bytes; /* of its call, and of those who sleep on its bell */
+    uint64_t rung_ns;
 };
 
 struct segment {
@@ -109,6 +113,16 @@ struct advisory_table {
     struct advisory locks[MAX_ADVISORY];
 };
 
+struct monitors {
+    OWN_LINE uint32_t wants_sample; /* the next write is to be timed */
+    uint32_t cores;
+    OWN_LINE uint64_t block_ns, switch_ns, asked_ns;
+    uint64_t window_began_ns, cpu_percent;
+    uint64_t busy_ticks, total_ticks, spun_before_ns; /* when the window began */
+    OWN_LINE uint64_t decisions[SIMURGH_DECISIONS];
+    uint64_t spun_out, spun_ns, sleeps, timeouts;
+};
+
 #define PIN_LEAVING 1UL /* no longer counts, but the inode may still have to be freed */
 
 struct shared {
@@ -121,6 +135,7 @@ struct shared {
     struct {
         uint32_t taken, pin_count;
     } processes[MAX_PROCESSES];
+    struct monitors monitors;
     struct segment segments[MAX_SEGMENTS];
     struct actor actors[MAX_ACTORS];
     struct advisory_table advisory;

@@ -110,6 +110,13 @@ static inline int64_t tick_ns(void)
     return now.tv_sec * 1000000000L + now.tv_nsec;
 }
 
+static inline uint64_t monotonic_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000UL + now.tv_nsec;
+}
+
 static inline int64_t now_ns(const struct simurgh *v)
 {
     return v->options.clock ? v->options.clock() : tick_ns();
@@ -152,11 +159,6 @@ static inline uint64_t guard_key(const struct simurgh *v, uint64_t inode)
     return kind_of(v, inode) == DIRECTORIES ? row_key(v, inode, 0) : file_key(v, inode);
 }
 
-struct waiting {
-    uint64_t rounds, since_ns;
-};
-
-void wait_for(struct simurgh *v, struct waiting *waiting, uint32_t holder);
 uint64_t lock_await(struct simurgh *v, const uint64_t *lock);
 
 /* The lock's word, once nobody holds it. */
@@ -179,10 +181,44 @@ void lock_share(struct simurgh *v, struct actor *self, uint64_t inode);
 void lock_unshare(struct actor *self);
 void lock_drain_readers(struct simurgh *v, uint64_t inode);
 
+/* waiting.c */
+
+struct waiting {
+    uint64_t since_ns, spin_ns, sleep_ns;
+    uint32_t pauses;
+    bool queued;
+};
+
+/* One round of waiting for an actor to change `*word` from `seen`. Start with all zeros. */
+void wait_for(struct simurgh *v, struct waiting *waiting, uint32_t holder, const uint64_t *word,
+              uint64_t seen);
+void wait_end(struct simurgh *v, struct waiting *waiting);
+/* Wakes those who wait for the actor. It must come after a barrier that follows the unlocking. */
+void ring(struct actor *actor);
+/* With that barrier, for an actor that has unlocked and may now wait itself. */
+void ring_early(struct actor *actor);
+
+/* monitors.c */
+
+uint64_t device_threshold(struct simurgh *v, uint64_t now);
+enum simurgh_device device_class(uint64_t threshold);
+uint64_t device_switch_ns(const struct simurgh *v);
+void device_note_switch(struct simurgh *v, uint64_t ns);
+void device_note_write(struct simurgh *v, uint64_t bytes, uint64_t ns);
+bool system_is_busy(struct simurgh *v, uint64_t now);
+
 /* actors.c */
 
-/* NULL if this thread is in a call already, as in a signal handler. */
-struct actor *actor_begin(struct simurgh *v);
+/* NULL if this thread is in a call already, as in a signal handler. `bytes` is what the call will
+ * read or write, for those who wait for it. A call counts as one block at least. */
+struct actor *actor_begin_work(struct simurgh *v, uint64_t bytes);
+uint64_t actor_own_work(void);
+
+static inline struct actor *actor_begin(struct simurgh *v)
+{
+    return actor_begin_work(v, 0);
+}
+
 void actor_end(struct actor *self);
 void actor_clean_up(struct simurgh *v, struct actor *self);
 void actor_help_if_dead(struct simurgh *v, uint32_t id);
@@ -363,7 +399,13 @@ void data_repair(struct simurgh *v, struct actor *dead);
 /* Sets ctime, and mtime if the content changed, and flushes them. */
 void inode_stamp(struct simurgh *v, struct inode *inode, bool content);
 /* Locks the inode against all others, or returns an error: -ESTALE if it is gone. */
-int edit_begin(struct simurgh *v, struct handle handle, struct actor **self);
+int edit_begin_work(struct simurgh *v, struct handle handle, uint64_t bytes, struct actor **self);
+
+static inline int edit_begin(struct simurgh *v, struct handle handle, struct actor **self)
+{
+    return edit_begin_work(v, handle, 0, self);
+}
+
 void edit_end(struct simurgh *v, struct actor *self);
 
 /* descriptors.c */
@@ -398,7 +440,8 @@ void processes_reap(struct simurgh *v);
 /* mappings.c, file_locks.c and bequests.c. These bytes of the pool lie between those of pool.h. */
 
 #define MAPPED_BYTES (1L << 20) /* plus an inode's number: held by each mapping of it */
-#define OWNER_BYTES (1L << 31)  /* plus the id of an owner of advisory locks: held while it lives */
+#define OWNER_BYTES (1L << 31)  /* plus the id of an owner of advisory locks: held while it lives  \
+                                 */
 
 /* Whether the kernel has a lock on that byte, or cannot be asked. */
 bool pool_is_held(const struct simurgh *v, off_t byte);

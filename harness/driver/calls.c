@@ -33,7 +33,7 @@ static int64_t frozen_clock(void)
 void user_mount(struct user *user, const char *pool)
 {
     const struct simurgh_options options = {
-        .lock_timeout_ns = 1, .segments = 2, .clock = frozen_clock};
+        .lock_timeout_ns = 1, .segments = 2, .clock = frozen_clock, .wait = SIMURGH_SLEEP};
     struct simurgh_cause cause;
     identity = 0;
     user->pool = pool;

@@ -1,7 +1,8 @@
 /* One of the conductor's processes. */
 #include <dlfcn.h>
 #include <linux/futex.h>
-#include <sched.h>
+#include <stdarg.h>
+#include <sys/syscall.h>
 
 #include "conductor.h"
 #include "crashline.h"
@@ -17,10 +18,43 @@ static uintptr_t library_base;
 static pid_t own_id;
 static int waits;
 
-/* Nobody else is running, so there is nobody to yield to but other programs. */
-int sched_yield(void)
+/* The bell that we went to sleep on, and what it was then. */
+static const struct actor *awaited;
+static uint32_t ticket;
+static bool owes_wake;
+
+/* A holder's call is over, and so it will not ring any more. A dead one's mutex is not free. */
+static void check_wake_up(void)
 {
-    return 0;
+    if (awaited && awaited->bell == ticket && awaited->alive.__data.__lock == 0) {
+        tell("forsaken %d", seat->number);
+        awaited = NULL;
+    }
+}
+
+/* Takes the place of the C library's. Nobody else is running, so a sleep times out at once, but the
+ * process counts as asleep until it gets further. */
+long syscall(long number, ...)
+{
+    long a[6];
+    va_list arguments;
+    va_start(arguments, number);
+    for (int i = 0; i < 6; i++)
+        a[i] = va_arg(arguments, long);
+    va_end(arguments);
+    if (number == SYS_futex && a[1] == FUTEX_WAIT && a[3]) {
+        awaited = (const struct actor *)(a[0] - offsetof(struct actor, bell));
+        ticket = a[2];
+        errno = awaited->bell == ticket ? ETIMEDOUT : EAGAIN;
+        check_wake_up();
+        return -1;
+    }
+    if (number == SYS_futex && a[1] == FUTEX_WAKE && (int)a[2] >= SEATS)
+        owes_wake = false;
+    static long (*host)(long, ...);
+    if (!host)
+        *(void **)&host = dlsym(RTLD_NEXT, "syscall");
+    return host(number, a[0], a[1], a[2], a[3], a[4], a[5]);
 }
 
 struct holdings {
@@ -91,6 +125,7 @@ static void park(void)
     if (write(baton, "", 1) != 1)
         _exit(0);
     await_baton();
+    check_wake_up();
     for (int i = 0; i < holdings.count; i++) {
         if ((*holdings.locks[i] & LOCK_HOLDER) != holdings.holders[i]) {
             tell("robbed %d", seat->number);
@@ -104,8 +139,12 @@ static void step_from(const char *action, uint64_t subject, uintptr_t place)
     bool is_wait = strcmp(action, "Lock_Wait") == 0;
     if (!is_wait && strcmp(action, "Lock_Timeout") != 0) {
         waits = 0;
+        awaited = NULL;
         seat->progress++;
     }
+    if (owes_wake)
+        tell("silent %d", seat->number);
+    owes_wake = strcmp(action, "Lock_Wake") == 0;
     waits += is_wait;
     if (seat->logs_steps)
         tell("step %d %s %lu %lu", seat->number, action, subject, place);

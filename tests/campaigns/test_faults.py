@@ -51,9 +51,7 @@ def run_fs_test(*arguments):
 )
 def test_it_is_explained_by_a_workload_that_the_real_library_passes(name, here):
     fault = FAULTS[name]
-    before = sum(os.times()[:4])
     result, report = run_fs_test("--fault", name)
-    cpu_seconds = sum(os.times()[:4]) - before
     assert result.status == 1, result
     finding = report["findings"][0]
     files = {path.name for path in (ROOT / "fs-under-test" / "src").iterdir()}
@@ -63,7 +61,6 @@ def test_it_is_explained_by_a_workload_that_the_real_library_passes(name, here):
     assert len(least.calls) <= len(fault.workloads()[0].calls)
     options = ["--crash", "process"] if fault.script else ["--depth", fault.depth]
     assert run_fs_test("least", *options)[0].status == 0
-    print(f"{name}: {cpu_seconds:.1f} CPU s, {report['seconds']:.1f} s, {len(least.calls)} calls")
 
 
 def test_the_oracle_is_not_told_of_the_fault(here):

@@ -133,13 +133,14 @@ def test_only_the_test_build_has_steps_and_they_are_the_models_actions():
         return b"simurgh_step_hook" in library.installed(f"lib/{name}").read_bytes()
 
     assert mentions_hook("libsimurghfs-steps.so") and not mentions_hook("libsimurghfs.so")
-    code = "".join(path.read_text() for path in (SOURCES / "src").iterdir())
+    sources = (path for path in (SOURCES / "src").iterdir() if path.name != "faulty_steps.c")
+    code = "".join(path.read_text() for path in sources)
     model = "".join(
         (ROOT / f"tla/{name}.tla").read_text() for name in ("Hardened", "Steps", "Machine")
     )
     steps = set(re.findall(r"\bSTEP\(([A-Z]\w+),", code))
     steps.update(*re.findall(r"\bSTEP_EITHER\([^,]*, ([A-Z]\w+), (\w+),", code))
-    unmodelled = {s for s in steps if re.match(r"(Data|Blocks|Slab|Inode|Pin)_|Lock_Timeout", s)}
+    unmodelled = {s for s in steps if re.match(r"(Data|Blocks|Slab|Inode|Pin|Lock)_", s)}
     actions = set(re.findall(r"(?m)^(\w+)\(p\) ==", model))
     assert steps - unmodelled <= actions
     assert {action for action in actions if "_" in action} <= steps

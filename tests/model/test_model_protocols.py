@@ -14,7 +14,8 @@ from crashline.model.tlc import Limits, find_tools, run_models
 TLA = tla_folder()
 CATALOGUE = load_catalogue(TLA)
 DEFAULT = [model for model in CATALOGUE if not model.deep]
-PAGE = Path(__file__).parents[2] / "docs" / "protocols.md"
+DOCS = Path(__file__).parents[2] / "docs"
+PAGES = "".join((DOCS / f"{name}.md").read_text() for name in ("protocols", "waiting"))
 
 
 def check_set(model_command, tmp_path, deep):
@@ -25,7 +26,7 @@ def check_set(model_command, tmp_path, deep):
     assert [(model["name"], model["outcome"]) for model in reported] == [
         (model.name, model.expected) for model in CATALOGUE if model.deep == deep
     ]
-    rows = dict(re.findall(r"^\| `([\w-]+)` \|.* ([\d,]+) \|$", PAGE.read_text(), re.MULTILINE))
+    rows = dict(re.findall(r"^\| `([\w-]+)` \|.* ([\d,]+) \|$", PAGES, re.MULTILINE))
     held = {m["name"]: f"{m['distinct_states']:,}" for m in reported if m["outcome"] == "holds"}
     assert {name: rows.get(name) for name in held} == held
     return result.stdout
@@ -64,7 +65,7 @@ def test_the_list_the_files_and_the_page_agree(model_command):
     assert names == {path.stem for path in (TLA / "models").glob("*.cfg")}
     listed = model_command("--list").stdout + model_command("--list", "--deep").stdout
     assert {line.split()[0] for line in listed.splitlines()} == names
-    assert [name for name in names if f"`{name}`" not in PAGE.read_text()] == []
+    assert [name for name in names if f"`{name}`" not in PAGES] == []
 
 
 def test_each_property_has_a_model_that_violates_it():

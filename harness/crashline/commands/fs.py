@@ -8,6 +8,7 @@ import typer
 
 from crashline.commands import options
 from crashline.errors import CrashlineError, ExitStatus
+from crashline.fs.waits import Policy
 from crashline.scratch import check_distinct
 from crashline.terminal import counted, note, say
 
@@ -98,6 +99,12 @@ def exec_(
     relaxed_writes: Annotated[
         bool, typer.Option("--relaxed-writes", help="Let overwrites of one file run at once.")
     ] = False,
+    wait: Annotated[
+        Policy, typer.Option("--wait", help="How to wait for a lock.")
+    ] = Policy.ADAPTIVE,
+    counters: Annotated[
+        bool, typer.Option("--counters", help="At the end, print how locks were waited for.")
+    ] = False,
 ) -> None:
     """Run a program with the volume under a prefix, and exit as it does."""
     from crashline.fs.preloading import checked_prefix, execute, host_state
@@ -108,7 +115,9 @@ def exec_(
     before = host_state(prefix)
     if before:
         note(f"Warning: {prefix} exists on the host, where calls that are not carried will land.")
-    status = execute(pool, prefix, command, relaxed_writes=relaxed_writes)
+    status = execute(
+        pool, prefix, command, relaxed_writes=relaxed_writes, wait=wait, counters=counters
+    )
     if changed := [path for path, at in host_state(prefix).items() if before.get(path) != at]:
         note(f"Warning: {changed[-1]} was written on the host, not in the volume.")
     raise typer.Exit(status)

@@ -233,7 +233,7 @@ _SEEN_ELSEWHERE = [
     Fault(
         "recovery-keeps-orphans",
         "Recovery believes the valid bit of an object that the root does not reach",
-        "basic: rename foo bar | file bar",
+        "reuse: remount; unlink foo",
     ),
     Fault(
         "recovery-keeps-slabs",
@@ -247,7 +247,18 @@ _SEEN_ELSEWHERE = [
     ),
 ]
 
-FAULTS = {fault.name: fault for fault in (*_PUBLISHED, *_SEEN_ELSEWHERE)}
+_OF_WAITING = [
+    Fault(
+        "lost-wake-up",
+        "A waiter does not look at the lock again before it sleeps",
+        script="create and its rival",
+    ),
+    Fault(
+        "wake-up-omitted", "A holder does not wake those who sleep", script="create and its rival"
+    ),
+]
+
+FAULTS = {fault.name: fault for fault in (*_PUBLISHED, *_OF_WAITING, *_SEEN_ELSEWHERE)}
 
 
 def seedable() -> dict[str, str]:

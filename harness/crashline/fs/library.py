@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from crashline.errors import CrashlineError
+from crashline.fs.waits import Waits
 from crashline.paths import bundled
 from crashline.settings import parse_size as parse_size
 
@@ -115,12 +116,18 @@ def fsck(pool: Path) -> Census:
 
 
 @contextmanager
-def mounted(pool: Path) -> Iterator[None]:
+def mounted(pool: Path) -> Iterator[ctypes.c_void_p]:
     """Recovers the volume if nobody uses it, and keeps its shared DRAM alive meanwhile."""
     volume = ctypes.c_void_p()
     _call("simurgh_mount", "use", pool, None, ctypes.byref(volume))
     try:
-        yield
+        yield volume
     finally:
         with _interruptible():
             _library().simurgh_unmount(volume)
+
+
+def waits(volume: ctypes.c_void_p) -> Waits:
+    counters = Waits()
+    _library().simurgh_get_waits(volume, ctypes.byref(counters))
+    return counters

@@ -10,7 +10,9 @@ from itertools import chain, islice
 from pathlib import Path
 
 from crashline.errors import CrashlineError
-from crashline.fs.library import installed, mounted
+from crashline.fs.library import installed, mounted, waits
+from crashline.fs.waits import Policy
+from crashline.terminal import note
 
 GRANULARITY = "PMEM2_FORCE_GRANULARITY"
 MAX_WATCHED = 10_000
@@ -39,7 +41,9 @@ def checked_prefix(at: str, pool: Path) -> str:
     return prefix
 
 
-def environment(pool: Path, prefix: str, *, relaxed_writes: bool = False) -> dict[str, str]:
+def environment(
+    pool: Path, prefix: str, *, relaxed_writes: bool = False, wait: Policy = Policy.ADAPTIVE
+) -> dict[str, str]:
     """What to add to a program's environment for it to see the volume."""
     layer = str(installed("lib/libsimurghfs-preload.so"))
     if " " in layer or ":" in layer:
@@ -51,6 +55,7 @@ def environment(pool: Path, prefix: str, *, relaxed_writes: bool = False) -> dic
         "SIMURGH_POOL": str(pool.resolve()),
         "SIMURGH_AT": prefix,
         "SIMURGH_RELAXED_WRITES": str(int(relaxed_writes)),
+        "SIMURGH_WAIT": wait.value,
     }
     if GRANULARITY not in os.environ and is_in_memory(pool):
         added[GRANULARITY] = "CACHE_LINE"
@@ -79,12 +84,20 @@ def _check_runnable(name: str, prefix: str) -> None:
         raise CrashlineError(f"cannot run {name}: {cause}. Check the command after --.")
 
 
-def execute(pool: Path, prefix: str, command: Sequence[str], *, relaxed_writes: bool) -> int:
+def execute(
+    pool: Path,
+    prefix: str,
+    command: Sequence[str],
+    *,
+    relaxed_writes: bool,
+    wait: Policy,
+    counters: bool,
+) -> int:
     """Returns the program's exit status, as a shell would."""
     _check_runnable(command[0], prefix)
-    os.environ.update(environment(pool, prefix, relaxed_writes=relaxed_writes))
+    os.environ.update(environment(pool, prefix, relaxed_writes=relaxed_writes, wait=wait))
     launcher = shutil.which(_LAUNCHER[0], path=os.defpath) or _LAUNCHER[0]
-    with mounted(pool):
+    with mounted(pool) as volume:
         try:
             program = subprocess.Popen([launcher, *_LAUNCHER[1:], *command], close_fds=False)
         except OSError as error:
@@ -92,6 +105,8 @@ def execute(pool: Path, prefix: str, command: Sequence[str], *, relaxed_writes: 
                 f"cannot run {command[0]}: {error.strerror}. Check the command after --."
             ) from error
         status = _wait(program)
+        if counters:
+            note("\n".join(waits(volume).lines()))
     return status if status >= 0 else 128 - status
 
 

@@ -182,7 +182,9 @@ class _Process:
             raise CrashlineError(f"{self.model.name}: {error}") from error
         fired = fired_actions(self._graph) if self.model.coverage else frozenset()
         shutil.rmtree(self._folder)
-        return Run(self.model, verdict, seconds, fired, split_messages(output.replace("\r\n", "\n"))[1])
+        return Run(
+            self.model, verdict, seconds, fired, split_messages(output.replace("\r\n", "\n"))[1]
+        )
 
 
 def run_models(

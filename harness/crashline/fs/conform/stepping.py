@@ -20,7 +20,7 @@ from crashline.model.values import SetOf, Value
 BOOT = "boot"
 
 _SEATS = {BOOT: 0, "p1": 1, "p2": 2, "p3": 3}
-_QUIET = ("Lock_Wait", "Lock_Timeout", "Lock_Sleep", "Lock_Wake", "Lookup_Begin")
+_QUIET = ("Lock_Wait", "Lock_Timeout", "Lock_Wake", "Lookup_Begin")
 _IN_ALLOCATION = ("Blocks_", "Slab_", "Flush", "Fence")
 _FOLDED_MAX = 200
 _KEY_OF_FILE = 1 << 63
@@ -165,6 +165,8 @@ class Stepper:
             folded = _IN_ALLOCATION if "_Alloc" in action else "Flush"
             while self.pending(actor).startswith(folded):
                 self._turn(actor)
+        if action == "Return" and self.pending(actor) == "Lock_Wake":
+            self._turn(actor)
         following = self.pending(actor)
         if action in _QUIET:
             return "Lookup_Begin" if following == "Lookup_ReadRow" else None

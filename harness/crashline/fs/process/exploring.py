@@ -10,7 +10,13 @@ from crashline.fs.process.cast import Cast
 from crashline.fs.process.conductor import Conductor, Line, Venue, conducting
 from crashline.fs.process.histories import Judge
 from crashline.fs.process.judging import Objection, objection
-from crashline.fs.process.schedules import Kind, Schedule, actions_of, helper_schedules
+from crashline.fs.process.schedules import (
+    Kind,
+    Schedule,
+    actions_of,
+    helper_schedules,
+    waking_schedules,
+)
 
 STEPS_MAX = 1000
 
@@ -102,6 +108,9 @@ class _Explorer:
                 at_fence = actions[steps] == "Fence"
                 if kind is Kind.DEATH_AWAITED and (at_fence or len(self._cast.processes) > 2):
                     for further in helper_schedules(self._cast, schedule, log):
+                        self.run(further)
+                if kind is Kind.STOP and actions[steps] == "Unlock" != actions[steps - 1]:
+                    for further in waking_schedules(self._cast, schedule, log):
                         self.run(further)
         if head_starts := self._head_starts(victim):
             for steps in range(1, len(actions) + 1):

@@ -72,10 +72,12 @@ def mishap(log: Sequence[Line]) -> Objection | None:
     for line in log:
         if line.kind == "complaint":
             return Objection("check-failed", line.text.decode(errors="backslashreplace"))
-        if line.kind not in ("robbed", "stuck", "hung", "died"):
+        if line.kind not in ("robbed", "forsaken", "silent", "stuck", "hung", "died"):
             continue
         kind, text = {
             "robbed": ("lock-stolen", "is alive, but another process has taken a lock from it"),
+            "forsaken": ("lost-wake-up", "sleeps, though the call that it waits for has ended"),
+            "silent": ("lost-wake-up", "rings its bell without waking all who sleep on it"),
             "stuck": ("deadlock", "waits for a lock that nobody will release"),
             "hung": ("call-hung", "does not reach its next step within --timeout"),
             "died": ("call-died", describe_status(line.numbers[-1])),

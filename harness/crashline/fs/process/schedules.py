@@ -14,6 +14,8 @@ class Kind(str, Enum):
     LATE_STOP = "one is stopped after the others have resolved their paths"
     DEATH = "one dies before the others start"
     DEATH_AWAITED = "one dies while others wait"
+    UNLOCKING_DEATH = "one dies between unlocking and waking"
+    SLEEPER_DEATH = "a sleeper dies"
     HELPER_STOP = "a helper is stopped"
     HELPER_DEATH = "a helper dies"
     LAST_DEATH = "the last user dies"
@@ -41,7 +43,8 @@ class Schedule:
                 *(f"start {OBSERVER} 0 0 0", f"run {OBSERVER} -1"),
                 *(command for process in others for command in cast.start(process, first_of_plan)),
             ]
-        awaited = [f"others {victim}", f"kill {victim}"]
+        asleep = f"others {victim}"
+        awaited = [asleep, f"kill {victim}"]
         helping = [*awaited, f"run {helper} {self.helper_steps}"]
         return {
             Kind.UNDISTURBED: [],
@@ -49,6 +52,8 @@ class Schedule:
             Kind.LATE_STOP: _stopping(victim),
             Kind.DEATH: [f"kill {victim}"],
             Kind.DEATH_AWAITED: awaited,
+            Kind.UNLOCKING_DEATH: [asleep, f"run {victim} {self.helper_steps}", f"kill {victim}"],
+            Kind.SLEEPER_DEATH: [asleep, f"kill {helper}"],
             Kind.HELPER_STOP: [*helping, *_stopping(helper)],
             Kind.HELPER_DEATH: [*helping, f"kill {helper}"],
         }[self.kind]
@@ -74,6 +79,18 @@ def _stopping(process: int) -> list[str]:
 def actions_of(log: Sequence[Line], process: int) -> list[str]:
     """After N steps the process is about to take action N of these."""
     return [line.action for line in log if line.kind == "step" and line.numbers[0] == process]
+
+
+def waking_schedules(cast: Cast, base: Schedule, log: Sequence[Line]) -> Iterator[Schedule]:
+    """In the run of `base` the victim was stopped before it unlocked, and others may have slept."""
+    actions = actions_of(log, base.victim)[base.steps :]
+    if "Lock_Wake" not in actions:
+        return
+    for steps in range(1, actions.index("Lock_Wake") + 1):
+        yield Schedule(Kind.UNLOCKING_DEATH, base.victim, base.steps, helper_steps=steps)
+    for sleeper in cast.processes:
+        if sleeper != base.victim and "Lock_Wait" in actions_of(log, sleeper):
+            yield Schedule(Kind.SLEEPER_DEATH, base.victim, base.steps, sleeper)
 
 
 def helper_schedules(cast: Cast, base: Schedule, log: Sequence[Line]) -> Iterator[Schedule]:
