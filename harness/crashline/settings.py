@@ -8,6 +8,7 @@ from enum import Enum
 from pathlib import Path
 
 from crashline.errors import CrashlineError
+from crashline.shell import PLACEHOLDER
 
 JOBS_MAX = 64
 DEPTH_MAX = 4
@@ -57,6 +58,7 @@ def _entry(flag: str, given: str) -> str:
     """The absolute path of a folder's entry, which may itself be a link or not be there."""
     path = Path(given)
     _require(path.name not in ("", ".."), f"{flag} {given!r} has no last part. Name a file.")
+    _require(not PLACEHOLDER.search(given), f"{flag} {given} is not filled in. Write the path out.")
     _require("*" not in str(path.parent), f"{flag} {given}: keep the * to the last part.")
     return str(Path(os.path.realpath(path.parent), path.name))
 

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from crashline.errors import CrashlineError
 from crashline.processes import run_supervised
+from crashline.terminal import note
 
 _ENTRIES_MAX = 4096
 
@@ -41,18 +42,29 @@ def matching(pattern: Path) -> list[Path]:
 class _Cover:
     real: Path
     stand_in: Path
-    hidden: list[str] = field(default_factory=list)
-    carried: set[str] = field(default_factory=set)
+    diverted: list[Path] = field(default_factory=list)
+    """Relative to either folder."""
+    carried: dict[str, Path | None] = field(default_factory=dict)
+    """A link is copied rather than mounted, and has its target here."""
 
-    def others_in(self, folder: Path) -> list[Path]:
-        return [
-            entry
-            for entry in sorted(folder.iterdir())
-            if not any(_matches(entry.name, pattern) for pattern in self.hidden)
-        ]
+    def made(self, folder: Path = Path()) -> Iterator[Path]:
+        """What programs left in the stand-in, but for the diverted paths and their folders."""
+        for entry in sorted((self.stand_in / folder).iterdir()):
+            rest = folder / entry.name
+            target = entry.readlink() if entry.is_symlink() else None
+            if any(lies_in(rest, path) for path in self.diverted):
+                continue
+            if not target and entry.is_dir() and any(rest in p.parents for p in self.diverted):
+                yield from self.made(rest)
+            elif (str(rest), target) not in self.carried.items():
+                yield rest
 
     def options(self) -> Iterator[str]:
-        entries = self.others_in(self.real)
+        entries = [
+            entry
+            for entry in sorted(self.real.iterdir())
+            if not any(_matches(entry.name, path.parts[0]) for path in self.diverted)
+        ]
         if len(entries) > _ENTRIES_MAX:
             raise CrashlineError(
                 f"{self.real} has more than {_ENTRIES_MAX:,} entries, which is the limit for a "
@@ -62,10 +74,11 @@ class _Cover:
             place = self.stand_in / entry.name
             is_link = os.path.islink(entry)  # noqa: PTH114 (Path's may raise)
             if not os.path.lexists(place):
-                self.carried.add(entry.name)
+                self.carried[entry.name] = None
                 if is_link:
                     with suppress(FileNotFoundError):
                         place.symlink_to(entry.readlink())
+                        self.carried[entry.name] = place.readlink()
                 elif os.path.isdir(entry):  # noqa: PTH112
                     place.mkdir()
                 else:
@@ -87,7 +100,7 @@ class View:
             self._covers[real] = _Cover(real, self._home / f"view-{len(self._covers)}")
             self._covers[real].stand_in.mkdir()
         cover, rest = self._covers[real], path.relative_to(real)
-        cover.hidden.append(rest.parts[0])
+        cover.diverted.append(rest)
         (cover.stand_in / rest).parent.mkdir(parents=True, exist_ok=True)
         return cover.stand_in / rest
 
@@ -119,14 +132,22 @@ class View:
                 "with --cap-add SYS_ADMIN --security-opt apparmor=unconfined."
             )
 
-    def give_back(self) -> None:
-        """Moves what programs made beside a diverted path to the folder that they meant."""
+    def give_back(self) -> list[Path]:
+        """Moves what programs made beside a diverted path to the folder that they meant.
+
+        Returns the paths that were taken, or could not be written.
+        """
+        left = []
         for cover in self._covers.values():
-            for entry in cover.others_in(cover.stand_in):
-                meant = cover.real / entry.name
-                if entry.name not in cover.carried and not os.path.lexists(meant):
+            for rest in cover.made():
+                made, meant = cover.stand_in / rest, cover.real / rest
+                if not os.path.lexists(meant):
                     with suppress(OSError):
-                        shutil.move(entry, meant)
+                        meant.parent.mkdir(parents=True, exist_ok=True)
+                        shutil.move(made, meant)
+                if os.path.lexists(made):
+                    left.append(meant)
+        return left
 
 
 def _inode(path: Path) -> int | None:
@@ -166,5 +187,10 @@ def lent(pools: Sequence[Path], aliases: Sequence[str]) -> Iterator[tuple[View, 
                 pool.unlink(missing_ok=True)
             elif _inode(place) != before:
                 shutil.move(place, pool)
-        view.give_back()
+        for path in view.give_back():
+            note(
+                f"warning: the {path} that was made beside an --as path was not kept, since the "
+                "real one cannot be replaced or written. Have it made in another folder.",
+                style="yellow",
+            )
         shutil.rmtree(home, ignore_errors=True)

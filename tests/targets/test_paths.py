@@ -145,3 +145,26 @@ def test_an_address_that_valgrind_cannot_give(here, build, monkeypatch, how, add
     monkeypatch.setenv("ADDRESS", address)
     with pytest.raises(CrashlineError, match=f"{address}, which Valgrind cannot give: .*{cause}"):
         recorded(build("foreign"), "store_pointer")
+
+
+def test_what_is_made_beside_a_path_whose_folder_is_missing_is_kept(here, build):
+    program, alias = build("foreign"), "data/pmem/pool"
+    setup = f"{program} raw_create {alias} && echo raw_fenced >data/pmem/case"
+    workload = ("sh", "-c", f"{program} $(cat data/pmem/case) {alias} && echo done >data/log")
+    record(Target("pool", workload, setup, aliases=(alias,)), here / "t")
+    assert sorted(map(str, Path("data").rglob("*"))) == ["data/log", "data/pmem", "data/pmem/case"]
+
+
+def test_a_file_that_cannot_reach_the_real_folder_is_named(here, build):
+    Path("link").symlink_to("elsewhere")
+    options = ["--pool", new_pool(), "--as", "alias", "--setup", "rm link && echo new >link"]
+    result = crashline(
+        "record", *options, "-o", "t", "--", build("foreign"), "raw_fenced", "{pool}"
+    )
+    assert result.status == 0 and result.err.count("was not kept") == 1
+    assert f"{here}/link" in result.err and Path("link").is_symlink()
+
+
+def test_a_placeholder_in_a_volatile_path_is_refused():
+    with pytest.raises(CrashlineError, match="Write the path out"):
+        assert Oracle(check="true", volatile=("{pool}.cache",)).volatile_paths
