@@ -1,8 +1,10 @@
 """--schedules: one workload under several seeded interleavings, each from the same files."""
 
+import filecmp
 import os
 import re
 import shutil
+import stat
 import subprocess
 import time
 from collections.abc import Callable, Generator, Iterable
@@ -42,6 +44,26 @@ def _remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def _put_back(copy: Path, path: Path) -> None:
+    """Leaves alone what has not changed, which a pattern may share with other programs."""
+    mode = copy.lstat().st_mode
+    is_same = os.path.lexists(path) and path.lstat().st_mode == mode
+    if is_same and stat.S_ISDIR(mode):
+        for entry in path.iterdir():
+            if not os.path.lexists(copy / entry.name):
+                _remove(entry)
+        for entry in copy.iterdir():
+            _put_back(entry, path / entry.name)
+    elif is_same and stat.S_ISLNK(mode):
+        is_same = copy.readlink() == path.readlink()
+    elif is_same and stat.S_ISREG(mode):
+        filecmp.clear_cache()  # a store through a mapping need not change the file's time
+        is_same = filecmp.cmp(copy, path, shallow=False)
+    if not is_same:
+        _remove(path)
+        _copy(copy, path)
+
+
 def each_schedule(target: Target) -> Generator[Target, None, None]:
     """Runs the set-up once. The pools and volatile files are put back before each later one."""
     assert target.schedules
@@ -53,6 +75,13 @@ def each_schedule(target: Target) -> Generator[Target, None, None]:
         volatile = [path for pattern in info.volatile for path in matching(Path(pattern))]
         return [*filter(Path.exists, pools), *volatile]
 
+    def start_over() -> None:
+        for path in present():
+            if path not in kept:
+                _remove(path)
+        for number, path in enumerate(kept):
+            (_copy if path in pools else _put_back)(scratch / str(number), path)
+
     position = None
     with suppress(OSError):
         position = os.lseek(0, 0, os.SEEK_CUR)
@@ -63,11 +92,13 @@ def each_schedule(target: Target) -> Generator[Target, None, None]:
             _copy(path, scratch / str(number))
         for done in range(target.schedules):
             if done:
-                for path in present():
-                    if path not in kept or path not in pools:
-                        _remove(path)
-                for number, path in enumerate(kept):
-                    _copy(scratch / str(number), path)
+                try:
+                    start_over()
+                except OSError as error:
+                    raise CrashlineError(
+                        f"--schedules cannot put back {error.filename}: {error.strerror}. Keep "
+                        "--volatile to the program's own files."
+                    ) from error
                 if position is not None:
                     os.lseek(0, position, os.SEEK_SET)
             yield replace(target, setup=None, schedules=1, seed=(target.seed + done) % 2**64)

@@ -1,10 +1,12 @@
 """Seeded interleavings of threads."""
 
+import os
 from pathlib import Path
 
 import pytest
 
 from crashline.errors import CrashlineError
+from crashline.schedules import each_schedule
 from crashline.settings import Target
 from support import tracefile as tf
 from support.harness import crashline, events_of, line_of, new_pool, recorded
@@ -79,3 +81,22 @@ def test_a_pattern_that_takes_in_our_own_files_is_refused_before_any_is_touched(
 def test_no_schedules_is_refused():
     with pytest.raises(CrashlineError, match="--schedules 0"):
         Target("pool", ("true",), schedules=0)
+
+
+def test_only_the_volatile_files_that_changed_are_put_back(here):
+    Path("run/inner").mkdir(parents=True)
+    for name in ("sem.ours", "sem.theirs", "run/inner/ours", "run/theirs"):
+        Path(name).write_text("0")
+    os.mkfifo("run/pipe")
+    # A second link keeps the number of an inode from being used again.
+    untouched = {"sem.theirs": "a", "run/theirs": "b", "run/pipe": "c"}
+    for name, link in untouched.items():
+        os.link(name, link)
+    target = Target(new_pool(), ("true",), volatile=("sem.*", "run"), schedules=3)
+    for _ in each_schedule(target):
+        assert Path("sem.ours").read_text() == Path("run/inner/ours").read_text() == "0"
+        assert not Path("sem.new").exists() and not Path("run/inner/new").exists()
+        assert all(Path(name).samefile(link) for name, link in untouched.items())
+        for name in ("sem.ours", "sem.new", "run/inner/new"):
+            Path(name).write_text("1")
+        Path("run/inner/ours").unlink()
