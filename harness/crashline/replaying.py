@@ -200,7 +200,7 @@ def _target_warnings(
         )
     if unopened and not failed:
         warnings.append(f"The checker never read {', '.join(unopened)}.")
-    if failed and info.on_disk and search.domain is not Domain.DISK:
+    if info.on_disk and search.domain is not Domain.DISK:
         warnings.append("The trace was recorded for a disk. Add --domain disk if that is meant.")
     elif failed and not info.on_disk and search.domain is Domain.DISK:
         warnings.append(
