@@ -101,7 +101,7 @@ def test_lmdb_is_atomic_and_durable(here, build):
     assert (result.status, result.report["exhaustive"], result.report["operations"]) == (0, True, 3)
 
 
-def test_lmdb_with_a_writable_map_is_consistent_and_durable_if_it_stores_the_number_last(
+def test_lmdb_with_a_writable_map_can_be_read_and_is_sound_if_it_stores_the_number_last(
     here, build
 ):
     program = build("lmdb", "-llmdb")
@@ -117,6 +117,9 @@ def test_lmdb_with_a_writable_map_is_consistent_and_durable_if_it_stores_the_num
     findings = crashline("replay", "t", "--domain", "disk", *DUMP).findings
     survivors = [s["offset"] for f in findings for s in f["steps"] if s["role"] == "survived"]
     assert survivors == ([NUMBER_AT] if number < root else [])
+    # The old root is on the new free list, which only a further commit notices.
+    writer = crashline("replay", "t", "--domain", "disk", "--check", f"{program} {{pool}} 1")
+    assert writer.status == (number < root)
 
 
 @pytest.mark.parametrize("flags", [["nosync"], ["writemap", "nosync"]], ids=" ".join)
@@ -128,3 +131,9 @@ def test_lmdb_loses_commits_without_syncs(here, build, flags):
 def test_lmdb_must_have_its_lock_file_declared(here, build):
     workload = [build("lmdb", "-llmdb"), "{pool}", "1"]
     crashline("record", "--pool", new_pool(0, "db"), "-o", "t", "--", *workload).refused("db-lock")
+
+
+def test_a_pass_in_another_domain_than_the_traces_says_so(here, build):
+    trace = recorded(build("foreign"), "flushed_only", on_disk=True)
+    report = replayed(trace, f"{build('foreign')} check_sectors")
+    assert report.verdict == "pass" and "recorded for a disk" in " ".join(report.warnings or [])
