@@ -74,6 +74,20 @@ def test_a_mistake_is_named_with_its_file_and_key(here, old, new, message):
         loaded(GOOD.replace(old, new))
 
 
+@pytest.mark.parametrize(
+    ("keys", "command"),
+    [
+        ('kind = "conform"\nseed = 3', "fs conform --seed 3"),
+        ('kind = "fs"\ncrash = "process"\nworkloads = "w"', "fs test --crash process w"),
+        ('kind = "model"\ndeep = true\nmodels = ["a", "b"]', "model --deep a b"),
+        ('kind = "lint"\npool = "p"\nworkload = "a {pool}"', "lint --pool p a {pool}"),
+    ],
+)
+def test_each_kind_has_its_command(here, keys, command):
+    (check,) = loaded(f"[checks.a]\n{keys}").checks
+    assert " ".join(check.options + check.operands) == command
+
+
 def test_init_writes_a_file_that_loads_and_replaces_none(here):
     crashline("gate").refused("no crashline.toml", "--init")
     assert crashline("gate", "--init").status == 0

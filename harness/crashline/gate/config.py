@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from enum import Enum
 from pathlib import Path
 
+from crashline.commands.fs_conform import fs_conform
 from crashline.commands.fs_test import fs_test
 from crashline.commands.keys import Key, arguments, options_of, workload_words
 from crashline.commands.lint import lint
@@ -28,6 +29,7 @@ class Kind(str, Enum):
     LINT = "lint"
     MODEL = "model"
     FS = "fs"
+    CONFORM = "conform"
 
 
 class Expect(str, Enum):
@@ -49,6 +51,7 @@ _COMMANDS = {
     Kind.LINT: _Command(("lint",), lint, {"trace": _ONE, "workload": _MANY}),
     Kind.MODEL: _Command(("model",), model, {"models": _MANY}),
     Kind.FS: _Command(("fs", "test"), fs_test, {"workloads": _MANY}),
+    Kind.CONFORM: _Command(("fs", "conform"), fs_conform, {}),
 }
 _COMMON = {"kind": Key(Kind), "expect": Key(Expect), "budget": Key(float), "finding": Key(str)}
 _TOP = {"build": Key(str), "baseline": Key(str)}

@@ -42,6 +42,8 @@ def _run_check(config: Config, check: Check, traces: Path) -> tuple[Report, str]
 
 
 def _covered(report: Report) -> str:
+    if report.coverage:
+        return "; ".join(f"{label}: {count:,}" for label, count in report.coverage.items())
     if report.models is not None:
         return f"{counted(len(report.models), 'model')}, as far as the bounds reach"
     if report.bounded_workloads is not None:
