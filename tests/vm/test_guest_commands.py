@@ -13,7 +13,7 @@ import pytest
 
 from crashline.errors import CrashlineError
 from crashline.settings import Search
-from crashline.vm import api
+from crashline.vm import api, kernel
 from support.harness import CRASHLINE, crashline, new_pool, processes_mentioning, recorded
 
 FSDAX_AND_SOAK = ["fsdax", pytest.param("devdax", marks=pytest.mark.soak)]
@@ -179,14 +179,24 @@ def test_one_command_in_the_guest(scratch):
 
 
 @pytest.mark.soak
-def test_a_kernel_without_its_modules(scratch, cached_guest):
+@pytest.mark.parametrize("has_9p", [True, False])
+def test_a_kernel_of_ones_own(scratch, cached_guest, has_9p):
     shutil.copy(cached_guest / "kernel", "vmlinux")
-    environment = {"XDG_CACHE_HOME": str(Path("cache").absolute())}
-    own = Path("cache", cached_guest.relative_to(cached_guest.parents[2]).parent)
-    shutil.copytree(cached_guest.with_name("busybox"), own / "busybox")
-    result = crashline("vm", "shell", "--kernel", "vmlinux", "--", "true", env=environment)
-    # The host's own modules are found if it runs this very kernel.
-    if result.status != 0:
+    release = kernel._release(Path("vmlinux").read_bytes())
+    (modules := Path("lib/modules", release)).mkdir(parents=True)
+    for module in cached_guest.glob("*.ko"):
+        name = module.name.partition("-")[2].partition(".")[0]
+        if has_9p or name != "9p":
+            shutil.copy(module, modules / f"{name}.ko")
+    cache = Path("cache", *cached_guest.parts[-3:-1])
+    shutil.copytree(cached_guest.with_name("busybox"), cache / "busybox")
+    result = crashline(
+        *("vm", "shell", "--kernel", "vmlinux", "--", "uname", "-r"),
+        env={"XDG_CACHE_HOME": str(Path("cache").absolute())},
+    )
+    if has_9p:
+        assert (result.status, result.out) == (0, f"{release}\n")
+    else:
         result.refused("The kernel needs 9P_FS", "console log ends")
 
 
