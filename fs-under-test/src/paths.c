@@ -2,6 +2,7 @@
 #include "volume.h"
 
 #define MAX_LINKS_FOLLOWED 40
+#define SEARCHABLE_BY_ALL (S_IXUSR | S_IXGRP | S_IXOTH)
 
 static struct handle root_of(const struct simurgh *v)
 {
@@ -86,7 +87,8 @@ static int walk(struct simurgh *v, struct place *place, const char *path)
             place->slash = false;
             return place->cut ? -ENAMETOOLONG : 0;
         }
-        if (!may(v, inode_at(v, place->dir.inode), X_OK))
+        const struct inode *dir = inode_at(v, place->dir.inode);
+        if ((LOAD(dir->mode) & SEARCHABLE_BY_ALL) != SEARCHABLE_BY_ALL && !may(v, dir, X_OK))
             return is_current(v, place->dir) ? -EACCES : -ENOENT;
         const char *end = strchrnul(path, '/');
         size_t length = end - path;
