@@ -33,6 +33,7 @@ bench: tools
 		$(if $(PMEMCHECK),--pmemcheck '$(PMEMCHECK)')
 	$(BIN)/python tests/bench/cluster_bench.py
 	$(BIN)/python tests/bench/fs_bench.py
+	$(BIN)/python tests/bench/app_bench.py
 	$(BIN)/python tests/bench/lint_bench.py $(if $(PMEMCHECK),--pmemcheck '$(PMEMCHECK)')
 	$(BIN)/python tests/bench/vm_bench.py
 
