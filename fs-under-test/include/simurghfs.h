@@ -62,6 +62,9 @@ struct simurgh_options {
      * thread on the same volume always make the same stores. */
     int64_t (*clock)(void);
     enum simurgh_policy wait;
+    /* Denies this process the pool and the shared DRAM outside these calls: see docs/protection.md.
+     * The mount gives ENOKEY if there is no memory protection key to be had. */
+    int protect;
 };
 
 /* Joins the pool's users, or recovers the volume if there are none. Gives EMEDIUMTYPE for a foreign

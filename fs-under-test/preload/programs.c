@@ -15,7 +15,8 @@ static char settings[][PATH_MAX + 32] = {PRELOAD,
                                          "SIMURGH_AT=",
                                          "SIMURGH_RELAXED_WRITES=",
                                          "PMEM2_FORCE_GRANULARITY=",
-                                         "SIMURGH_WAIT="};
+                                         "SIMURGH_WAIT=",
+                                         "SIMURGH_PROTECT="};
 #define SETTINGS (sizeof settings / sizeof *settings)
 
 static size_t count_of(char *const list[])

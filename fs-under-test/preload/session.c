@@ -1,7 +1,8 @@
 /* The settings, mounting on first use, fork, and following the process's identity.
  *
  * SIMURGH_POOL names the pool and SIMURGH_AT the prefix: absolute, without a trailing slash.
- * SIMURGH_RELAXED_WRITES=1 sets that option, and SIMURGH_WAIT is adaptive, spin or sleep.
+ * SIMURGH_RELAXED_WRITES=1 and SIMURGH_PROTECT=1 set those options. SIMURGH_WAIT is adaptive, spin
+ * or sleep.
  */
 #include "preload.h"
 
@@ -131,6 +132,8 @@ static void configure(void)
     if (!pool_setting || !at || *at != '/')
         return;
     options.relaxed_writes = relaxed && strcmp(relaxed, "1") == 0;
+    const char *protect = getenv("SIMURGH_PROTECT");
+    options.protect = protect && *protect && strcmp(protect, "0") != 0;
     options.wait = policy_named(getenv("SIMURGH_WAIT"));
     snprintf(pool, sizeof pool, "%s", pool_setting);
     snprintf(prefix, sizeof prefix, "%s", at);

@@ -63,9 +63,24 @@ static void help(struct simurgh *v, struct actor *dead)
     STEP(Help_Done, dead->id);
 }
 
-static bool claim(struct simurgh *v, struct actor *actor)
+static int try_to_hold(const struct simurgh *v, struct actor *actor)
 {
     int result = pthread_mutex_trylock(&actor->alive);
+    if (v->key_bits && (result == 0 || result == EOWNERDEAD))
+        keys_sign(v, actor);
+    return result;
+}
+
+static void let_go(struct actor *actor)
+{
+    if (LOAD(actor->signature))
+        STORE(actor->signature, 0);
+    pthread_mutex_unlock(&actor->alive);
+}
+
+static bool claim(struct simurgh *v, struct actor *actor)
+{
+    int result = try_to_hold(v, actor);
     if (result == EOWNERDEAD) {
         STEP(Reap_Claim, actor->id);
         help(v, actor);
@@ -84,13 +99,13 @@ void actor_help_if_dead(struct simurgh *v, uint32_t id)
     /* Trying the mutex of a live holder would only take its line away. */
     if (!(LOAD(actor->alive.__data.__lock) & FUTEX_OWNER_DIED) && !FAULT(without_death_test))
         return;
-    int result = pthread_mutex_trylock(&actor->alive);
+    int result = try_to_hold(v, actor);
     if (result == EOWNERDEAD || (FAULT(without_death_test) && result == EBUSY)) {
         STEP(Timeout_Claim, id);
         help(v, actor);
     }
     if (result == 0 || result == EOWNERDEAD)
-        pthread_mutex_unlock(&actor->alive);
+        let_go(actor);
 }
 
 uint64_t actor_own_work(void)
@@ -123,7 +138,7 @@ struct actor *actor_begin_work(struct simurgh *v, uint64_t bytes)
 /* Unlocking a robust mutex takes a locked instruction: the barrier that a ring needs. */
 void actor_end(struct actor *self)
 {
-    pthread_mutex_unlock(&self->alive);
+    let_go(self);
     ring(self);
     in_call = false;
 }
@@ -133,7 +148,7 @@ void reap(struct simurgh *v)
     for (uint32_t i = 0; i < LOAD(v->shared->actor_count); i++) {
         struct actor *actor = &v->shared->actors[i];
         if (claim(v, actor))
-            pthread_mutex_unlock(&actor->alive);
+            let_go(actor);
     }
     processes_reap(v);
 }

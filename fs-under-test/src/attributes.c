@@ -86,6 +86,7 @@ static bool worth_another_look(int error, const struct found *found)
 
 int simurgh_stat(struct simurgh *v, int dir, const char *path, struct stat *status, int flags)
 {
+    ENTRY(v);
     for (;;) {
         struct found found;
         int error = path_resolve(v, dir, path, flags, &found);
@@ -106,6 +107,7 @@ int simurgh_stat(struct simurgh *v, int dir, const char *path, struct stat *stat
 
 int simurgh_access(struct simurgh *v, int dir, const char *path, int mode, int flags)
 {
+    ENTRY(v);
     struct stat status;
     int error = mode & ~(R_OK | W_OK | X_OK) ? -EINVAL : simurgh_stat(v, dir, path, &status, flags);
     if (error)
@@ -158,6 +160,7 @@ static int set_mode(struct simurgh *v, struct actor *self UNUSED, struct inode *
 
 int simurgh_chmod(struct simurgh *v, int dir, const char *path, mode_t mode, int flags)
 {
+    ENTRY(v);
     return edit(v, dir, path, flags, set_mode, &mode);
 }
 
@@ -183,6 +186,7 @@ static int set_owner(struct simurgh *v, struct actor *self UNUSED, struct inode 
 
 int simurgh_chown(struct simurgh *v, int dir, const char *path, uid_t user, gid_t group, int flags)
 {
+    ENTRY(v);
     return edit(v, dir, path, flags, set_owner, (uint32_t[]){user, group});
 }
 
@@ -208,6 +212,7 @@ static int set_times(struct simurgh *v, struct actor *self UNUSED, struct inode 
 int simurgh_utimens(struct simurgh *v, int dir, const char *path, const struct timespec times[2],
                     int flags)
 {
+    ENTRY(v);
     static const struct timespec touch[2] = {{0, UTIME_NOW}, {0, UTIME_NOW}};
     if (times && times[0].tv_nsec == UTIME_OMIT && times[1].tv_nsec == UTIME_OMIT)
         return 0;
@@ -231,5 +236,6 @@ static int set_size(struct simurgh *v, struct actor *self, struct inode *inode, 
 
 int simurgh_truncate(struct simurgh *v, int dir, const char *path, off_t size)
 {
+    ENTRY(v);
     return size < 0 ? -EINVAL : edit(v, dir, path, 0, set_size, &size);
 }

@@ -36,6 +36,7 @@ static uint32_t unused_id(struct simurgh *v, int fd)
 
 int simurgh_hold_owner(struct simurgh *v, struct simurgh_owner *owner)
 {
+    ENTRY(v);
     int fd = owner->id < OWNERS ? pool_reopen(v, O_RDWR) : -1;
     if (fd < 0)
         return -ENOLCK;
@@ -55,6 +56,7 @@ int simurgh_hold_owner(struct simurgh *v, struct simurgh_owner *owner)
 
 void simurgh_drop_owner(struct simurgh *v, struct simurgh_owner *owner)
 {
+    ENTRY(v);
     munmap(owner->token, v->pool.alignment);
     advisory_owner_left(v, owner->id);
     *owner = (struct simurgh_owner){0};
@@ -92,6 +94,7 @@ static int slot_for_reader(struct simurgh *v, int reader)
 
 int simurgh_bequeath(struct simurgh *v, const struct simurgh_legacy *legacies, size_t count)
 {
+    ENTRY(v);
     int fd = pool_reopen(v, O_RDONLY);
     if (fd < 0)
         return -errno;

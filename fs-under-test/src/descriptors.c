@@ -110,6 +110,7 @@ void file_put(struct simurgh *v, struct file *file)
 
 int simurgh_close(struct simurgh *v, int descriptor)
 {
+    ENTRY(v);
     struct file *file = slot_of(v, descriptor);
     uint32_t state;
     do {
@@ -123,6 +124,7 @@ int simurgh_close(struct simurgh *v, int descriptor)
 
 int simurgh_dup(struct simurgh *v, int descriptor)
 {
+    ENTRY(v);
     struct file *original = file_get(v, descriptor);
     if (!original)
         return -EBADF;
@@ -137,6 +139,7 @@ int simurgh_dup(struct simurgh *v, int descriptor)
 
 int simurgh_get_flags(struct simurgh *v, int descriptor)
 {
+    ENTRY(v);
     struct file *file = file_get(v, descriptor);
     if (!file)
         return -EBADF;
@@ -147,6 +150,7 @@ int simurgh_get_flags(struct simurgh *v, int descriptor)
 
 int simurgh_set_flags(struct simurgh *v, int descriptor, int flags)
 {
+    ENTRY(v);
     struct file *file = file_get(v, descriptor);
     if (!file)
         return -EBADF;

@@ -226,6 +226,7 @@ static int identify(struct simurgh *v, int descriptor, struct advisory *wish)
 int simurgh_lock(struct simurgh *v, int descriptor, const struct simurgh_owner *owner, int command,
                  struct flock *range)
 {
+    ENTRY(v);
     struct advisory wish = {.owner = owner->id, .pid = owner->pid, .type = range->l_type};
     int flags = identify(v, descriptor, &wish);
     if (flags < 0)
@@ -255,6 +256,7 @@ int simurgh_lock(struct simurgh *v, int descriptor, const struct simurgh_owner *
 int simurgh_flock(struct simurgh *v, int descriptor, const struct simurgh_owner *owner,
                   int operation)
 {
+    ENTRY(v);
     int kind = operation & ~LOCK_NB;
     struct advisory wish = {.owner = owner->id, .is_flock = true, .last = INT64_MAX};
     wish.type = kind == LOCK_SH ? F_RDLCK : kind == LOCK_EX ? F_WRLCK : F_UNLCK;
@@ -286,6 +288,7 @@ static bool is_open(struct simurgh *v, uint64_t inode)
 
 void simurgh_unlock_closed(struct simurgh *v, const struct simurgh_owner *owner)
 {
+    ENTRY(v);
     struct advisory_table *table = &v->shared->advisory;
     struct actor *self = table_enter(v);
     if (!self)

@@ -86,10 +86,12 @@ static ssize_t write_file(struct simurgh *v, struct file *file, const char *buff
 static ssize_t transfer(struct simurgh *v, int descriptor, bool writes, void *buffer, size_t size,
                         off_t offset)
 {
+    size = MIN(size, MAX_TRANSFER_BYTES);
+    if (v->key_bits && keys_cover(v, buffer, size))
+        return -EFAULT;
     struct file *file = file_get(v, descriptor);
     if (!file)
         return -EBADF;
-    size = MIN(size, MAX_TRANSFER_BYTES);
     ssize_t result = writes ? write_file(v, file, buffer, size, offset)
                             : read_file(v, file, buffer, size, offset);
     if (result == -ENOSPC) {
@@ -102,21 +104,25 @@ static ssize_t transfer(struct simurgh *v, int descriptor, bool writes, void *bu
 
 ssize_t simurgh_read(struct simurgh *v, int file, void *buffer, size_t size)
 {
+    ENTRY(v);
     return transfer(v, file, false, buffer, size, AT_POSITION);
 }
 
 ssize_t simurgh_write(struct simurgh *v, int file, const void *buffer, size_t size)
 {
+    ENTRY(v);
     return transfer(v, file, true, (void *)buffer, size, AT_POSITION);
 }
 
 ssize_t simurgh_pread(struct simurgh *v, int file, void *buffer, size_t size, off_t offset)
 {
+    ENTRY(v);
     return offset < 0 ? -EINVAL : transfer(v, file, false, buffer, size, offset);
 }
 
 ssize_t simurgh_pwrite(struct simurgh *v, int file, const void *buffer, size_t size, off_t offset)
 {
+    ENTRY(v);
     return offset < 0 ? -EINVAL : transfer(v, file, true, (void *)buffer, size, offset);
 }
 
@@ -169,6 +175,7 @@ static off_t seek(struct simurgh *v, struct file *file, off_t offset, int whence
 
 off_t simurgh_lseek(struct simurgh *v, int descriptor, off_t offset, int whence)
 {
+    ENTRY(v);
     struct file *file = file_get(v, descriptor);
     if (!file)
         return -EBADF;
@@ -179,6 +186,7 @@ off_t simurgh_lseek(struct simurgh *v, int descriptor, off_t offset, int whence)
 
 int simurgh_ftruncate(struct simurgh *v, int descriptor, off_t size)
 {
+    ENTRY(v);
     if (size < 0)
         return -EINVAL;
     struct file *file = file_get(v, descriptor);
@@ -232,6 +240,7 @@ static int allocate(struct simurgh *v, struct file *file, int mode, off_t offset
 
 int simurgh_fallocate(struct simurgh *v, int descriptor, int mode, off_t offset, off_t length)
 {
+    ENTRY(v);
     struct file *file = file_get(v, descriptor);
     if (!file)
         return -EBADF;

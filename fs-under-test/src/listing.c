@@ -85,6 +85,7 @@ static int refill(struct simurgh_stream *stream)
 
 int simurgh_opendir(struct simurgh *v, int dir, struct simurgh_stream **stream)
 {
+    ENTRY(v);
     struct file *file = file_get(v, dir);
     if (!file)
         return -EBADF;
@@ -102,6 +103,7 @@ int simurgh_opendir(struct simurgh *v, int dir, struct simurgh_stream **stream)
 
 int simurgh_readdir(struct simurgh_stream *stream, struct simurgh_name *name)
 {
+    ENTRY(stream->volume);
     while (stream->read == stream->filled) {
         if (stream->next_row == ROWS)
             return 0;

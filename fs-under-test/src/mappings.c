@@ -153,6 +153,7 @@ static int check_request(const struct simurgh *v, const struct file *file, int p
 int simurgh_mmap(struct simurgh *v, int descriptor, void **address, size_t length, int protection,
                  int flags, off_t offset)
 {
+    ENTRY(v);
     int type = flags & MAP_TYPE;
     if (!length || offset < 0 || offset % BLOCK_BYTES ||
         (type != MAP_SHARED && type != MAP_SHARED_VALIDATE))
@@ -180,6 +181,7 @@ int simurgh_mmap(struct simurgh *v, int descriptor, void **address, size_t lengt
 
 int simurgh_sync(struct simurgh *v, int descriptor, uint64_t offset, uint64_t length)
 {
+    ENTRY(v);
     struct file *file = file_get(v, descriptor);
     if (!file)
         return -EBADF;

@@ -123,6 +123,7 @@ bool system_is_busy(struct simurgh *v, uint64_t now)
 
 void simurgh_get_waits(struct simurgh *v, struct simurgh_waits *waits)
 {
+    ENTRY(v);
     const struct monitors *monitors = &v->shared->monitors;
     *waits = (struct simurgh_waits){
         .spun_out = LOAD(monitors->spun_out),

@@ -37,6 +37,7 @@ static bool attach(struct simurgh *v, int id)
     if (address == (void *)-1)
         return false;
     v->shared = address;
+    v->shared_bytes = shared_bytes(v->pool.blocks);
     char *next = (char *)(v->shared + 1);
     v->used = carve(&next, bitmap_bytes(v->pool.blocks));
     for (int kind = 0; kind < KINDS; kind++) {
@@ -113,11 +114,15 @@ static int enter(struct simurgh *v, struct simurgh_cause *cause)
     if (!error)
         error = pool_map(&v->pool, fd, true, cause);
     if (!error)
+        error = keys_protect(v, v->pool.base, v->pool.file_bytes, cause);
+    if (!error)
         error = pool_identify(&v->pool, cause);
     if (!error) {
         id = id < 0 ? found_anew(v, &pool, cause) : join(v, id, &pool, cause);
         error = MIN(id, 0);
     }
+    if (!error)
+        error = keys_protect(v, v->shared, v->shared_bytes, cause);
     /* The mapping keeps this lock, in children too, after the descriptor is closed. */
     if (!error && pool_lock(fd, F_OFD_SETLK, F_RDLCK, USER_BYTES + id) != 0)
         error = refuse_errno(cause, "lock it");
@@ -152,6 +157,10 @@ static int set_up(struct simurgh *v, const char *pool, const struct simurgh_opti
         return refuse(cause, ENOMEM, "there is not enough memory");
     if (options->wait > SIMURGH_SLEEP)
         return refuse(cause, EINVAL, "the policy for waiting is not adaptive, spin or sleep");
+    v->process = -1;
+    if (options->protect && keys_obtain(v, cause) != 0)
+        return -ENOKEY;
+    ENTRY(v);
     v->path = realpath(pool, NULL);
     if (!v->path)
         return refuse_errno(cause, "open it");
@@ -183,6 +192,7 @@ int simurgh_mount(const char *pool, const struct simurgh_options *options, struc
 
 void simurgh_unmount(struct simurgh *v)
 {
+    ENTRY(v);
     process_leave(v);
     reap(v);
     destroy(v);
@@ -190,6 +200,7 @@ void simurgh_unmount(struct simurgh *v)
 
 int simurgh_statvfs(struct simurgh *v, struct statvfs *status)
 {
+    ENTRY(v);
     reap(v);
     uint64_t free_blocks = blocks_free(v);
     *status = (struct statvfs){

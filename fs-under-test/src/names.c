@@ -17,12 +17,14 @@ static int add_name(struct simurgh *v, int dir, const char *path, struct request
 
 int simurgh_mkdir(struct simurgh *v, int dir, const char *path, mode_t mode)
 {
+    ENTRY(v);
     struct request request = {.change = CREATE, .mode = S_IFDIR | (mode & (S_ISVTX | 0777))};
     return add_name(v, dir, path, request);
 }
 
 int simurgh_symlink(struct simurgh *v, const char *target, int dir, const char *path)
 {
+    ENTRY(v);
     if (!*target)
         return -ENOENT;
     if (strlen(target) > MAX_TARGET_BYTES)
@@ -34,6 +36,7 @@ int simurgh_symlink(struct simurgh *v, const char *target, int dir, const char *
 int simurgh_link(struct simurgh *v, int dir, const char *path, int new_dir, const char *new_path,
                  int flags)
 {
+    ENTRY(v);
     if (flags & ~AT_SYMLINK_FOLLOW)
         return -EINVAL;
     struct place from;
@@ -49,6 +52,7 @@ int simurgh_link(struct simurgh *v, int dir, const char *path, int new_dir, cons
 
 int simurgh_unlink(struct simurgh *v, int dir, const char *path, int flags)
 {
+    ENTRY(v);
     static const int rmdir_errors[] = {
         [LAST_DOT] = -EINVAL, [LAST_DOTDOT] = -ENOTEMPTY, [LAST_ROOT] = -EBUSY};
     if (flags & ~AT_REMOVEDIR)
@@ -65,6 +69,7 @@ int simurgh_unlink(struct simurgh *v, int dir, const char *path, int flags)
 int simurgh_rename(struct simurgh *v, int dir, const char *path, int new_dir, const char *new_path,
                    unsigned flags)
 {
+    ENTRY(v);
     if (flags & ~RENAME_NOREPLACE)
         return -EINVAL;
     struct place from, to;
@@ -83,6 +88,7 @@ int simurgh_rename(struct simurgh *v, int dir, const char *path, int new_dir, co
 
 ssize_t simurgh_readlink(struct simurgh *v, int dir, const char *path, char *buffer, size_t size)
 {
+    ENTRY(v);
     char target[PATH_MAX];
     int length = size ? -ESTALE : -EINVAL;
     while (length == -ESTALE) {
@@ -171,6 +177,7 @@ static int open_or_create(struct simurgh *v, struct file *file, struct place *pl
 
 int simurgh_open(struct simurgh *v, int dir, const char *path, int flags, mode_t mode)
 {
+    ENTRY(v);
     if (flags & O_PATH)
         flags &= O_PATH | O_DIRECTORY | O_NOFOLLOW;
     if ((flags & O_TMPFILE) == O_TMPFILE)
@@ -204,6 +211,7 @@ int simurgh_open(struct simurgh *v, int dir, const char *path, int flags, mode_t
 
 int simurgh_get_handle(struct simurgh *v, int descriptor, struct simurgh_handle *handle)
 {
+    ENTRY(v);
     struct file *file = file_get(v, descriptor);
     if (!file)
         return -EBADF;
@@ -214,6 +222,7 @@ int simurgh_get_handle(struct simurgh *v, int descriptor, struct simurgh_handle 
 
 int simurgh_open_handle(struct simurgh *v, struct simurgh_handle handle, int flags)
 {
+    ENTRY(v);
     enum kind kind = handle.inode / BLOCK_BYTES < v->pool.blocks ? kind_of(v, handle.inode) : KINDS;
     if ((kind != INODES && kind != DIRECTORIES) || handle.inode % object_bytes(kind))
         return -ESTALE;

@@ -41,6 +41,7 @@ void processes_reap(struct simurgh *v)
             fd = pool_reopen(v, O_RDWR);
         if (fd < 0 || pool_lock(fd, F_OFD_SETLK, F_WRLCK, PROCESS_BYTES + slot) != 0)
             continue;
+        keys_mark_dead(v, slot);
         vacate(v, slot);
         pool_lock(fd, F_OFD_SETLK, F_UNLCK, PROCESS_BYTES + slot);
     }
@@ -55,6 +56,7 @@ int process_take_slot(struct simurgh *v, int fd)
         slot++;
     if (slot == MAX_PROCESSES)
         return -1;
+    keys_mark_dead(v, slot);
     vacate(v, slot);
     raise_mark(&v->shared->process_count, slot + 1);
     STORE(v->shared->processes[slot].taken, 1);
@@ -80,6 +82,7 @@ static void before_fork(void)
 {
     pthread_mutex_lock(&volumes_lock);
     for (struct simurgh *v = volumes; v; v = v->next) {
+        ENTRY(v);
         v->child = take_slot(v, &v->child_token);
         if (v->child >= 0 && v->process >= 0)
             files_copy_pins(v, v->child);
@@ -98,6 +101,7 @@ static void after_fork_in_parent(void)
 static void after_fork_in_child(void)
 {
     for (struct simurgh *v = volumes; v; v = v->next) {
+        ENTRY(v);
         v->process = v->child;
         v->token = v->child_token;
         if (v->process >= 0)
@@ -144,4 +148,5 @@ void process_leave(struct simurgh *v)
         vacate(v, v->process);
         munmap(v->token, v->pool.alignment);
     }
+    v->process = -1;
 }

@@ -6,7 +6,7 @@
 
 #include "pool.h"
 
-#define SHARED_MAGIC 0x33304d4152444653UL /* changes with this file's layout */
+#define SHARED_MAGIC 0x34304d4152444653UL /* changes with this file's layout */
 #define MAX_ACTORS 1024
 #define MAX_PROCESSES 512
 #define MAX_SEGMENTS 512
@@ -76,8 +76,9 @@ struct actor {
     uint32_t id;
     uint32_t announced;
     uint32_t held_count;
-    uint32_t segment; /* plus 1 */
-    uint64_t editing; /* an inode whose data or attributes it changes */
+    uint32_t segment;   /* plus 1 */
+    uint64_t editing;   /* an inode whose data or attributes it changes */
+    uint64_t signature; /* of a protected process that holds `alive`: see keys.c */
     struct job job;
     struct loose loose;
     uint64_t scrap, scrap_link; /* a hash block of a dead directory, and the word that links it */

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "keys.h"
 #include "shared.h"
 
 /* An inode as it was found. The generation gives it away if it is freed and used again. */
@@ -35,7 +36,9 @@ struct identity {
 
 struct simurgh {
     struct pool pool;
+    uint32_t key_bits; /* see keys.h */
     struct shared *shared;
+    uint64_t shared_bytes;
     uint64_t *used;           /* a bit for each block */
     uint64_t *hints[KINDS];   /* a bit for each block that may have a free object */
     uint64_t *summary[KINDS]; /* a bit for each word of hints that may have a bit */
@@ -224,6 +227,18 @@ void actor_clean_up(struct simurgh *v, struct actor *self);
 void actor_help_if_dead(struct simurgh *v, uint32_t id);
 /* Cleans up after all dead threads and processes. */
 MODELLED void reap(struct simurgh *v);
+
+/* keys.c */
+
+int keys_obtain(struct simurgh *v, struct simurgh_cause *cause);
+/* Does nothing for a volume without a key. */
+int keys_protect(const struct simurgh *v, void *start, size_t bytes, struct simurgh_cause *cause);
+/* Whether a caller's buffer lies in what the key protects. */
+bool keys_cover(const struct simurgh *v, const void *buffer, size_t size);
+void keys_sign(const struct simurgh *v, struct actor *actor);
+/* The caller holds the lock of that process's slot. */
+void keys_mark_dead(struct simurgh *v, int process);
+void keys_check_signer(struct simurgh *v, const struct actor *actor);
 
 /* blocks.c */
 
@@ -440,8 +455,9 @@ void processes_reap(struct simurgh *v);
 /* mappings.c, file_locks.c and bequests.c. These bytes of the pool lie between those of pool.h. */
 
 #define MAPPED_BYTES (1L << 20) /* plus an inode's number: held by each mapping of it */
-#define OWNER_BYTES (1L << 31)  /* plus the id of an owner of advisory locks: held while it lives  \
-                                 */
+#define OWNER_BYTES                                                                                \
+    (1L << 31) /* plus the id of an owner of advisory locks: held while it lives                   \
+                */
 
 /* Whether the kernel has a lock on that byte, or cannot be asked. */
 bool pool_is_held(const struct simurgh *v, off_t byte);

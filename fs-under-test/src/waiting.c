@@ -68,6 +68,7 @@ static void sleep_on(struct simurgh *v, struct waiting *waiting, struct actor *h
         device_note_switch(v, monotonic_ns() - LOAD(holder->rung_ns));
     } else if (errno == ETIMEDOUT) {
         ADD(monitors->timeouts, 1);
+        keys_check_signer(v, holder);
         waiting->sleep_ns = MIN(2 * waiting->sleep_ns, MAX_SLEEP_NS);
         return;
     }

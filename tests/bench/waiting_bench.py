@@ -47,9 +47,8 @@ def compare(program, pool, work, processes, options):
     of_best = rates["adaptive"] / max(rates["spin"], rates["sleep"])
     of_spin = rates["adaptive"] / rates["spin"]
     met = of_best >= NEAR_THE_BEST and (processes <= os.cpu_count() or of_spin >= OVER_SPINNING)
-    print(
-        f"  adaptive: {of_best:.2f} of the better, {of_spin:.2f} of spin: {'met' if met else 'MISSED'}"
-    )
+    verdict = "met" if met else "MISSED"
+    print(f"  adaptive: {of_best:.2f} of the better, {of_spin:.2f} of spin: {verdict}")
     return met
 
 

@@ -15,7 +15,9 @@ TLA = tla_folder()
 CATALOGUE = load_catalogue(TLA)
 DEFAULT = [model for model in CATALOGUE if not model.deep]
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = "".join((DOCS / f"{name}.md").read_text() for name in ("protocols", "waiting"))
+PAGES = "".join(
+    (DOCS / f"{name}.md").read_text() for name in ("protocols", "waiting", "protection")
+)
 
 
 def check_set(model_command, tmp_path, deep):

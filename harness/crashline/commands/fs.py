@@ -105,6 +105,9 @@ def exec_(
     counters: Annotated[
         bool, typer.Option("--counters", help="At the end, print how locks were waited for.")
     ] = False,
+    protect: Annotated[
+        bool, typer.Option("--protect", help="Make stray accesses to the volume fault, or refuse.")
+    ] = False,
 ) -> None:
     """Run a program with the volume under a prefix, and exit as it does."""
     from crashline.fs.preloading import checked_prefix, execute, host_state
@@ -116,7 +119,13 @@ def exec_(
     if before:
         note(f"Warning: {prefix} exists on the host, where calls that are not carried will land.")
     status = execute(
-        pool, prefix, command, relaxed_writes=relaxed_writes, wait=wait, counters=counters
+        pool,
+        prefix,
+        command,
+        relaxed_writes=relaxed_writes,
+        wait=wait,
+        counters=counters,
+        protect=protect,
     )
     if changed := [path for path, at in host_state(prefix).items() if before.get(path) != at]:
         note(f"Warning: {changed[-1]} was written on the host, not in the volume.")

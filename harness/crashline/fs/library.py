@@ -25,11 +25,26 @@ _NEXT_STEPS = {
     errno.EINVAL: "Give another --size, such as 64M.",
     errno.EMEDIUMTYPE: "Name a pool that `crashline fs mkfs` made.",
     errno.ENOENT: "Check the path; `crashline fs mkfs` makes a pool.",
+    errno.ENOKEY: "Leave out --protect, or try `crashline vm shell`, whose guest has them.",
     errno.ENOSPC: "Free some space or give a smaller --size.",
     errno.ENOTSUP: "Use a newer crashline.",
     errno.EUCLEAN: "Restore it from a copy, or erase it with `crashline fs mkfs --force`.",
 }
 _Complaint = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p)
+
+
+class _Options(ctypes.Structure):
+    """`struct simurgh_options`."""
+
+    _fields_ = (
+        ("prefix", ctypes.c_char_p),
+        ("lock_timeout_ns", ctypes.c_uint64),
+        ("relaxed_writes", ctypes.c_int),
+        ("segments", ctypes.c_uint),
+        ("clock", ctypes.c_void_p),
+        ("wait", ctypes.c_int),
+        ("protect", ctypes.c_int),
+    )
 
 
 @dataclass(frozen=True)
@@ -116,10 +131,12 @@ def fsck(pool: Path) -> Census:
 
 
 @contextmanager
-def mounted(pool: Path) -> Iterator[ctypes.c_void_p]:
+def mounted(pool: Path, *, protect: bool = False) -> Iterator[ctypes.c_void_p]:
     """Recovers the volume if nobody uses it, and keeps its shared DRAM alive meanwhile."""
     volume = ctypes.c_void_p()
-    _call("simurgh_mount", "use", pool, None, ctypes.byref(volume))
+    _call(
+        "simurgh_mount", "use", pool, ctypes.byref(_Options(protect=protect)), ctypes.byref(volume)
+    )
     try:
         yield volume
     finally:

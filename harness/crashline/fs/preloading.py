@@ -42,7 +42,12 @@ def checked_prefix(at: str, pool: Path) -> str:
 
 
 def environment(
-    pool: Path, prefix: str, *, relaxed_writes: bool = False, wait: Policy = Policy.ADAPTIVE
+    pool: Path,
+    prefix: str,
+    *,
+    relaxed_writes: bool = False,
+    wait: Policy = Policy.ADAPTIVE,
+    protect: bool = False,
 ) -> dict[str, str]:
     """What to add to a program's environment for it to see the volume."""
     layer = str(installed("lib/libsimurghfs-preload.so"))
@@ -57,6 +62,8 @@ def environment(
         "SIMURGH_RELAXED_WRITES": str(int(relaxed_writes)),
         "SIMURGH_WAIT": wait.value,
     }
+    if protect:
+        added["SIMURGH_PROTECT"] = "1"
     if GRANULARITY not in os.environ and is_in_memory(pool):
         added[GRANULARITY] = "CACHE_LINE"
     return added
@@ -92,12 +99,15 @@ def execute(
     relaxed_writes: bool,
     wait: Policy,
     counters: bool,
+    protect: bool,
 ) -> int:
     """Returns the program's exit status, as a shell would."""
     _check_runnable(command[0], prefix)
-    os.environ.update(environment(pool, prefix, relaxed_writes=relaxed_writes, wait=wait))
+    os.environ.update(
+        environment(pool, prefix, relaxed_writes=relaxed_writes, wait=wait, protect=protect)
+    )
     launcher = shutil.which(_LAUNCHER[0], path=os.defpath) or _LAUNCHER[0]
-    with mounted(pool) as volume:
+    with mounted(pool, protect=protect) as volume:
         try:
             program = subprocess.Popen([launcher, *_LAUNCHER[1:], *command], close_fds=False)
         except OSError as error:

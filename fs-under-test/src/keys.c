@@ -1,0 +1,85 @@
+/* Putting a volume behind a protection key. */
+#include <cpuid.h>
+#include <linux/futex.h>
+#include <sys/mman.h>
+
+#include "volume.h"
+
+#define CPUID_OSPKE (1U << 4)
+#define PKRU_BITS_PER_KEY 2
+
+/* One key serves all volumes and is never freed: a thread could keep its rights to a key that is
+ * handed out again. Threads start with all keys denied, and so do signal handlers. */
+static int key = -1, key_error;
+
+static void allocate_key(void)
+{
+    unsigned a, b, c = 0, d;
+    __get_cpuid_count(7, 0, &a, &b, &c, &d);
+    errno = ENOTSUP;
+    key = c & CPUID_OSPKE ? pkey_alloc(0, PKEY_DISABLE_ACCESS) : -1;
+    key_error = errno;
+}
+
+int keys_obtain(struct simurgh *v, struct simurgh_cause *cause)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, allocate_key);
+    if (key < 0 && key_error == ENOSPC)
+        return refuse(cause, ENOKEY, "this process has no memory protection key left");
+    if (key < 0)
+        return refuse(cause, ENOKEY, "this processor or kernel has no memory protection keys");
+    v->key_bits = (PKEY_DISABLE_ACCESS | PKEY_DISABLE_WRITE) << PKRU_BITS_PER_KEY * key;
+    return 0;
+}
+
+int keys_protect(const struct simurgh *v, void *start, size_t bytes, struct simurgh_cause *cause)
+{
+    if (!v->key_bits || pkey_mprotect(start, bytes, PROT_READ | PROT_WRITE, key) == 0)
+        return 0;
+    return refuse_errno(cause, "give it a protection key");
+}
+
+static bool overlaps(const void *buffer, size_t size, const void *start, size_t bytes)
+{
+    return (uintptr_t)buffer - (uintptr_t)start < bytes ||
+           (uintptr_t)start - (uintptr_t)buffer < size;
+}
+
+bool keys_cover(const struct simurgh *v, const void *buffer, size_t size)
+{
+    return overlaps(buffer, size, v->pool.base, v->pool.file_bytes) ||
+           overlaps(buffer, size, v->shared, v->shared_bytes);
+}
+
+/* The kernel marks a dead thread's mutex with that thread's rights. If it died in a signal handler
+ * it had none, and the mutex stays as if its holder lived. So a protected process signs what it
+ * holds, and whoever finds that process gone marks it instead. */
+void keys_sign(const struct simurgh *v, struct actor *actor)
+{
+    uint64_t thread = LOAD(actor->alive.__data.__lock) & FUTEX_TID_MASK;
+    STORE(actor->signature, (uint64_t)(v->process + 1) << 32 | thread);
+}
+
+void keys_mark_dead(struct simurgh *v, int process)
+{
+    for (uint32_t i = 0; i < LOAD(v->shared->actor_count); i++) {
+        struct actor *actor = &v->shared->actors[i];
+        uint64_t signature = LOAD(actor->signature);
+        if (signature >> 32 == (uint64_t)process + 1 && SWAP_IF(actor->signature, signature, 0))
+            (void)SWAP_IF(actor->alive.__data.__lock, (int)(uint32_t)signature, FUTEX_OWNER_DIED);
+    }
+}
+
+void keys_check_signer(struct simurgh *v, const struct actor *actor)
+{
+    int process = (int)(LOAD(actor->signature) >> 32) - 1;
+    int fd = process < 0 || process == v->process ? -1 : pool_reopen(v, O_RDWR);
+    if (fd < 0)
+        return;
+    if (pool_lock(fd, F_OFD_SETLK, F_WRLCK, PROCESS_BYTES + process) == 0) {
+        keys_mark_dead(v, process);
+        pool_lock(fd, F_OFD_SETLK, F_UNLCK, PROCESS_BYTES + process);
+    }
+    close(fd);
+}
