@@ -1,6 +1,7 @@
 """The judge of concurrent calls, on histories that are written out."""
 
 import errno
+from dataclasses import replace
 
 import pytest
 
@@ -8,12 +9,12 @@ from crashline.fs.process.cast import Cast
 from crashline.fs.process.conductor import Line
 from crashline.fs.process.histories import Judge
 from crashline.fs.process.judging import history_of, rival_helpers
-from crashline.fs.reference import State, step
+from crashline.fs.reference import State, pattern, step
 from crashline.fs.trees import tree_of
 from crashline.fs.workload import parse
 
 
-def follow(workload, history):
+def follow(workload, history, *, power_fails=False):
     """In a history `1` is that process's next call, and `1=RESULT` its return."""
     cast = Cast(parse(workload.replace(";", "\n"), "test"))
     log, state = [], State()
@@ -26,7 +27,7 @@ def follow(workload, history):
         made[process] += not result
         value = (-getattr(errno, result) if result.isalpha() else int(result),) if result else ()
         log.append(Line("return" if result else "call", (process, made[process], *value)))
-    judge = Judge(cast)
+    judge = Judge(cast, power_fails=power_fails)
     return judge, judge.follow(history_of(log))[-1]
 
 
@@ -78,6 +79,20 @@ def test_a_death_may_tear_an_overwrite_but_not_an_append():
     judge, now = follow(f"setup {start};1: append a 8K", "1")
     assert judge.showing(now, tree(f"{start};setup append a 8K")).worlds
     assert not judge.may_recover(now, tree(f"{start};setup append a 4K"))
+
+
+def test_the_power_may_mix_two_overwrites_but_only_where_they_wrote():
+    workload = "setup create a;setup append a 6;1: write a 0 3;2: write a 0 3"
+    judge, now = follow(workload, "1 2", power_fails=True)
+    old, first, second = (pattern(seed, 6) for seed in range(3))
+
+    def recovers(data):
+        files = tree("create a")
+        return judge.may_recover(now, files | {"./a": replace(files["./a"], data=data)})
+
+    assert recovers(old[:1] + first[1:2] + second[2:3] + old[3:])
+    assert not recovers(old[:1] + first[1:2] + b"\0" + old[3:])
+    assert not recovers(old[:1] + first[1:2] + second[2:4] + old[4:])
 
 
 def test_one_helper_at_a_time_and_only_for_the_dead():

@@ -37,7 +37,9 @@ def test_two_processes_race_through_every_generated_workload(here):
 
 
 def test_a_workload_without_processes_is_raced_and_no_pass_is_exhaustive(here):
-    report = campaign(here, "--require-exhaustive", workload="setup create a;unlink a", status=3)
+    """The power can leave bytes of both writes beside old ones, and that is no finding."""
+    workload = "setup create a;setup append a 100;write a 59 11"
+    report = campaign(here, "--require-exhaustive", workload=workload, status=3)
     assert report["verdict"] == "pass"
     assert report["coverage"]["a waiter timed out on a live holder"] > 0
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from crashline.errors import CrashlineError
 from crashline.fs.process.cast import OBSERVER, Cast
 from crashline.fs.reference import State, step
-from crashline.fs.trees import Tree, is_allowed
+from crashline.fs.trees import Tree, is_allowed, tree_of
 from crashline.fs.workload import DESCRIPTORS_MAX, Call
 
 WORLDS_MAX = 5000
@@ -139,6 +139,28 @@ def _cut_short(before: State, after: State, verb: str) -> Iterator[State]:
             yield replace(before, nodes={**before.nodes, number: node})
 
 
+def _is_mixture(tree: Tree, states: Sequence[State], torn: Sequence[range]) -> bool:
+    """C3 for several overwrites of one place. Outside `torn` the tree is that of one state.
+    Inside, each byte is that of some state whose file is as long."""
+    trees = [tree_of(state) for state in states]
+
+    def mended(path: str, wanted: bytes) -> bytes:
+        seen = tree[path].data
+        others = {t[path].data for t in trees if path in t and len(t[path].data) == len(seen)}
+        data = bytearray(seen)
+        for span in torn if len(wanted) == len(seen) else ():
+            for at in range(span.start, min(span.stop, len(seen))):
+                if any(other[at] == seen[at] for other in others):
+                    data[at] = wanted[at]
+        return bytes(data)
+
+    return any(
+        is_allowed({p: replace(tree[p], data=mended(p, one[p].data)) for p in tree}, state, state)
+        for state, one in zip(states, trees, strict=True)
+        if one.keys() == tree.keys()
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class World:
     state: State
@@ -200,7 +222,7 @@ class Judge:
             held = {key: n for key, n in after.descriptors.items() if key[1] != _SPARE_DESCRIPTOR}
             after = state if result < 0 else replace(after, descriptors=held)
             yield after, _Done(result)
-            if event.result is None:
+            if event.result is None or self._power_fails:
                 yield from ((part, _Done(None)) for part in _cut_short(state, after, call.verb))
 
     def _closure(self, worlds: Sequence[World], calls: Mapping[int, Event]) -> list[World]:
@@ -269,11 +291,15 @@ class Judge:
 
     def may_recover(self, now: Possibilities, tree: Tree) -> bool:
         """After a power failure, which may tear what was under way."""
-        return bool(self.showing(now, tree).worlds) or any(
+        if self.showing(now, tree).worlds or any(
             is_allowed(tree, before.state, after.state, self.call_of(event).verb)
             for process, event in now.calls.items()
             for before in now.worlds
             if not before.has_done(process)
             for after in now.worlds
             if after.has_done(process)
-        )
+        ):
+            return True
+        calls = map(self.call_of, now.calls.values())
+        torn = [range(c.numbers[0], sum(c.numbers)) for c in calls if c.verb in _TEARING]
+        return len(torn) > 1 and _is_mixture(tree, [world.state for world in now.worlds], torn)
