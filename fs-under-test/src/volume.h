@@ -452,7 +452,7 @@ int process_join(struct simurgh *v, struct simurgh_cause *cause);
 void process_leave(struct simurgh *v);
 void processes_reap(struct simurgh *v);
 
-/* mappings.c, file_locks.c and bequests.c. These bytes of the pool lie between those of pool.h. */
+/* mappings.c, file_locks.c and bequests.c. These bytes lie between those of pool.h. */
 
 #define MAPPED_BYTES (1L << 20) /* plus an inode's number: held by each mapping of it */
 #define OWNER_BYTES                                                                                \
