@@ -28,7 +28,7 @@ def boot(mode):
 
 
 def small(mode):
-    """`run` on tests/vm/note.c."""
+    """`run` on tests/programs/note.c."""
     Path("pool").write_bytes(bytes(4096))
     check = ("--check", "./note check_on_dax")
     seconds, _ = in_guest(mode, "run", "--pool", "pool", *check, "--", "./note", "fixed", "{pool}")
@@ -64,8 +64,8 @@ def main():
     os.environ.setdefault("CRASHLINE_QEMU_ACCEL", "tcg")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        flags = ("-O1", "-g", "-D_GNU_SOURCE", f"-I{ROOT}/tests/programs")
-        run("cc", *flags, ROOT / "tests/vm/note.c", "-o", "note")
+        flags = ("-O1", "-g", "-D_GNU_SOURCE")
+        run("cc", *flags, ROOT / "tests/programs/note.c", "-o", "note")
         run("cc", *flags, ROOT / "docs/examples/bank.c", "-o", "bank", "-lpmemobj")
         print(f"{len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f}")
         for name in given.only or parts:

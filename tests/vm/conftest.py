@@ -1,10 +1,7 @@
-from pathlib import Path
-
 import pytest
 
 from crashline.settings import Guest
 from crashline.vm.machine import check_installed
-from support.harness import compile_program
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -14,9 +11,8 @@ def cached_guest():
 
 
 @pytest.fixture(scope="session")
-def note(tmp_path_factory):
-    source = Path(__file__).with_name("note.c")
-    return compile_program(source, tmp_path_factory.mktemp("programs") / "note")
+def note(build):
+    return build("note")
 
 
 @pytest.fixture(autouse=True)
