@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define SIMURGH_STEPS
 #include "crashline.h"
 #include "simurghfs.h"
 

@@ -102,7 +102,7 @@ class Promise:
 
     def fails(self, fault, folder):
         lib = installed("lib")
-        flags = [f"-I{ROOT}/fs-under-test/include", "-DSIMURGH_STEPS", f"-Wl,-rpath,{lib}"]
+        flags = [f"-I{ROOT}/fs-under-test/include", f"-Wl,-rpath,{lib}"]
         source, program = Path(__file__).with_name("promises.c"), folder / "promises"
         compile_program(source, program, *flags, f"-L{lib}", "-lsimurghfs-steps")
         command = (str(program), self.action, "{pool}")
