@@ -71,15 +71,21 @@ enum simurgh_device device_class(uint64_t threshold)
                                              : SIMURGH_VERY_FAST;
 }
 
-/* Direct system calls, at which a thread cannot be cancelled. */
+/* Past the preload layer, which would route the path and let the thread be cancelled. */
+static long kernel_call(long number, long a, long b, long c)
+{
+    __asm__ volatile("syscall" : "+a"(number) : "D"(a), "S"(b), "d"(c) : "rcx", "r11", "memory");
+    return number;
+}
+
 static bool read_ticks(uint64_t *busy, uint64_t *total)
 {
     char text[256] = "";
-    long fd = syscall(SYS_openat, AT_FDCWD, "/proc/stat", O_RDONLY | O_CLOEXEC);
+    long fd = kernel_call(SYS_openat, AT_FDCWD, (long)"/proc/stat", O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return false;
-    long size = syscall(SYS_read, fd, text, sizeof text - 1);
-    syscall(SYS_close, fd);
+    long size = kernel_call(SYS_read, fd, (long)text, sizeof text - 1);
+    kernel_call(SYS_close, fd, 0, 0);
     if (size <= 0 || strncmp(text, "cpu ", 4) != 0)
         return false;
     char *next = text + 4;
