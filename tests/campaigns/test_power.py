@@ -1,12 +1,18 @@
 """Power-failure campaigns on the real library."""
 
+import errno
 import json
+import shlex
 import signal
 import subprocess
 import time
 
 import pytest
 
+from crashline.fs.batch import shortfall
+from crashline.fs.driver import RESET, Driver
+from crashline.fs.sequences import sequences
+from crashline.fs.workload import DEFAULT_VOLUME_BYTES
 from support.harness import CRASHLINE, crashline, processes_mentioning
 
 
@@ -42,6 +48,38 @@ def test_a_written_workload_with_crashes_in_recovery(here):
     once = campaign(here, "w", "--require-exhaustive")
     twice = campaign(here, "w", "--depth", 2, "--require-exhaustive")
     assert once["workloads"] == 1 and twice["crash_points"] > once["crash_points"]
+
+
+def test_a_file_whose_calls_fail_passes_with_a_warning(here):
+    scripts = {
+        "typo": "setup create config;rename cofig new",
+        "forbidden": "su 1;create a;append a 9",
+        "sound": "create a;append a 9;stat b",
+    }
+    for name, script in scripts.items():
+        (here / name).write_text(script.replace(";", "\n"))
+    typo, forbidden = campaign(here, *scripts)["warnings"]
+    assert "In typo, `rename cofig new` returns ENOENT." in typo
+    assert "`create a` returns EACCES, and 1 later call" in forbidden
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_only_the_full_volume_refuses_generated_calls(here, full):
+    """The oracle takes the library's word for these results, so a library that always gave them
+    would pass every campaign."""
+    chosen = [it for it in sequences(1) if (it.volume_bytes != DEFAULT_VOLUME_BYTES) == full]
+    calls = [call for workload in chosen for call in (RESET, *workload.calls)]
+    target = Driver().target(calls, chosen[0].volume_bytes, here)
+    for command in (shlex.split(target.setup), target.workload):
+        subprocess.run([word.replace("{pool}", target.pool) for word in command], check=True)
+    results = map(int, (here / "results").read_text().split())
+    on_trust = [
+        how
+        for call, result in zip(calls, results, strict=True)
+        if (how := shortfall(call, result))
+        and (result >= 0 or -result in (errno.ENOSPC, errno.EACCES, errno.EPERM))
+    ]
+    assert bool(on_trust) == full, on_trust[:5]
 
 
 def test_ctrl_c_leaves_nothing_behind(here, monkeypatch):

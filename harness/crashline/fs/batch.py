@@ -24,7 +24,7 @@ from crashline.replaying import replay
 from crashline.report import Finding, Frame, Report
 from crashline.scratch import scratch_folder
 from crashline.settings import Search, Target
-from crashline.terminal import Progress
+from crashline.terminal import Progress, counted
 
 
 @dataclass
@@ -38,6 +38,7 @@ class Outcome:
     failing: dict[int, int] = field(default_factory=dict)
     """The number of each one's first call that fails."""
     findings: list[Finding] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,31 @@ def follow(plan: list[tuple[int, int, Call]], results: list[int], outcome: Outco
     return moments
 
 
+def shortfall(call: Call, result: int) -> str | None:
+    """How a call did less than it says, if it did. A `stat` is there to ask."""
+    if result < 0 and call.verb != "stat":
+        return f"`{call}` returns {describe_result(result)}"
+    if call.verb in ("write", "append") and result < call.numbers[-1]:
+        return f"`{call}` writes only {counted(result, 'byte')}"
+    return None
+
+
+def _warnings(
+    workloads: Sequence[Workload], plan: list[tuple[int, int, Call]], results: list[int]
+) -> list[str]:
+    """A call that fails as it may is no finding, but it leaves a crash little to break."""
+    short: dict[int, list[str]] = {}
+    for (place, _, call), result in zip(plan, results, strict=False):
+        if workloads[place].from_file and (how := shortfall(call, result)):
+            short.setdefault(place, []).append(how)
+    return [
+        f"In {workloads[place].name}, {first}"
+        + f", and {counted(len(rest), 'later call')} fell short too" * bool(rest)
+        + ". What was not done was not crashed."
+        for place, (first, *rest) in short.items()
+    ]
+
+
 def add_replay(outcome: Outcome, report: Report, contract: Contract) -> None:
     outcome.crash_points = report.crash_points or 0
     outcome.states_checked = report.states_checked or 0
@@ -175,6 +201,7 @@ def check(
             place, number, call = plan[done - (plan[done][2] is RESET)]
             return _without(place, number, call, workloads, driver, search, on_progress)
         results = [int(word) for word in (folder / "results").read_text().split()]
+        outcome.warnings = _warnings(workloads, plan, results)
         contract = Contract(follow(plan, results, outcome), volume_bytes, blames=bool(trace))
         if "a" in contract.scopes:
             settings = replace(search, scopes=contract.scopes)

@@ -144,6 +144,7 @@ def summarise(
     return Report(
         findings=findings,
         verdict="fail" if findings else "pass",
+        warnings=[text for outcome in outcomes for text in outcome.warnings] or None,
         exhaustive=not bounded,
         workloads=sum(map(len, batches)),
         bounded_workloads=bounded,

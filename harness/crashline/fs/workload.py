@@ -5,7 +5,7 @@ import difflib
 import os
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from crashline.errors import CrashlineError
@@ -79,6 +79,8 @@ class Workload:
     calls: tuple[Call, ...]
     volume_bytes: int = DEFAULT_VOLUME_BYTES
     name: str = ""
+    from_file: bool = field(default=False, compare=False)
+    """Generated ones have calls that fail on purpose; in a file that is more likely a slip."""
 
     def __str__(self) -> str:
         """As a file that reads back the same."""
@@ -210,7 +212,8 @@ def load(path: Path) -> Workload:
         raise CrashlineError(f"{path} is larger than 1 MiB, the limit for a workload. Split it.")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return parse(data.decode("utf-16" if wide else "utf-8-sig"), str(path))
+        text = data.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
         raise CrashlineError(f"{path}, line {line}: it is not UTF-8. Save it as that.") from None
+    return replace(parse(text, str(path)), from_file=True)
