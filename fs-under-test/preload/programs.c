@@ -215,11 +215,27 @@ static int launch_from_volume(struct launch launch, char *const environment[])
     return -1;
 }
 
+/* The kernel says ENOENT of a script on the host whose interpreter lies in the volume. */
+static int interpret_from_volume(const struct launch *script, char *const environment[])
+{
+    char head[HEAD_BYTES] = "", *interpreter, *argument;
+    int fd = HOST(open)(script->path, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0) {
+        HOST(read)(fd, head, sizeof head - 1);
+        HOST(close)(fd);
+    }
+    return parse_script(head, &interpreter, &argument) &&
+                   is_in_volume(AT_FDCWD, interpreter, FOLLOWS)
+               ? interpret(interpreter, argument, script, environment)
+               : answer(-ENOENT);
+}
+
 static int launch_routed(const struct route *to, struct launch launch, char *const environment[])
 {
     if (!to->ours) {
         launch.path = to->path;
-        return with_environment(environment, launch_on_host, &launch);
+        with_environment(environment, launch_on_host, &launch);
+        return errno == ENOENT ? interpret_from_volume(&launch, environment) : -1;
     }
     /* A link may yet lead back to the host. */
     if (CARRY(simurgh_access, to->dir, to->path, F_OK, to->flags) != 0)

@@ -104,22 +104,38 @@ static int start_at(struct walk *walk, int dir)
     return 0;
 }
 
-/* If the path is this process's link in /proc to something of ours, the library's descriptor. */
+/* Another process's link is as good as our own if both lead to one stand-in, as after fork. */
+static bool is_inherited(const char *path, int fd, bool is_cwd)
+{
+    struct stat theirs, ours;
+    bool named = is_cwd || descriptions[inner(fd)].sharing == SHARED;
+    return named && HOST(stat)(path, &theirs) == 0 &&
+           HOST(fstatat)(fd, "", &ours, AT_EMPTY_PATH) == 0 && theirs.st_dev == ours.st_dev &&
+           theirs.st_ino == ours.st_ino;
+}
+
+/* If the path is a link in /proc to something of ours, the library's descriptor. */
 static int file_behind(const char *path)
 {
     if (!starts_with(path, "/proc/"))
         return -1;
     char *rest;
-    if (strtol(path + strlen("/proc/"), &rest, 10) != getpid())
-        return -1;
+    bool is_own = strtol(path + strlen("/proc/"), &rest, 10) == getpid();
     if (starts_with(rest, "/task/"))
         rest = strchrnul(rest + strlen("/task/"), '/');
     if (strcmp(rest, "/cwd") == 0)
-        return working_directory;
+        return is_own || is_inherited(path, AT_FDCWD, true) ? working_directory : -1;
     if (!starts_with(rest, "/fd/"))
         return -1;
     int fd = (int)strtol(rest + strlen("/fd/"), NULL, 10);
-    return is_ours(fd) ? inner(fd) : -1;
+    int file = is_ours(fd) ? inner(fd) : -1;
+    return file >= 0 && (is_own || is_inherited(path, fd, false)) ? file : -1;
+}
+
+static bool is_stand_in(const char *target)
+{
+    return starts_with(target, "/memfd:simurghfs-") ||
+           strcmp(target, "/memfd:simurghfs (deleted)") == 0;
 }
 
 #define STOP 1 /* the rest is left to the call itself, which will mostly fail there */
@@ -138,6 +154,12 @@ static int follow(struct walk *walk, const char *inside)
     if (length <= 0)
         return STOP;
     target[length] = '\0';
+    /* Another process's stand-in, which the host would show as an empty file. */
+    if (starts_with(walk->path, "/proc/") && is_stand_in(target)) {
+        mount_once();
+        walk->crossed = true;
+        return -ENOENT;
+    }
     /* The kernel's links to pipes and removed files spell no path. */
     if (starts_with(walk->path, "/proc/") &&
         ((*target != '/' && strchr(target, ':')) || strstr(target, " (deleted)")))
@@ -259,10 +281,13 @@ static bool needs_care(struct route *to)
     const char *path = to->given_path;
     if (strstr(path, strrchr(prefix, '/') + 1))
         return true;
-    if (volume && (starts_with(path, "/dev/fd/") || starts_with(path, "/dev/std") ||
-                   (starts_with(path, "/proc/") && (strstr(path, "/fd/") || strstr(path, "/cwd")))))
+    if (volume && (starts_with(path, "/dev/fd/") || starts_with(path, "/dev/std")))
         return true;
-    if (!is_shadowing() && to->ending != CREATES)
+    if (starts_with(path, "/proc/") && (strstr(path, "/fd/") || strstr(path, "/cwd")))
+        return true;
+    /* A link to /dev/stdin would lead to the stand-in, which reads as empty. */
+    bool may_be_input = to->ending == FOLLOWS && is_ours(STDIN_FILENO);
+    if (!is_shadowing() && to->ending != CREATES && !may_be_input)
         return false;
     to->final = true;
     return (is_shadowing() && *path != '/') || may_meet_link(to);

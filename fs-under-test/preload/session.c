@@ -81,6 +81,12 @@ EXPORT pid_t vfork(void)
     return fork();
 }
 
+/* Without the handlers, parent and child would write over each other. */
+EXPORT pid_t _Fork(void)
+{
+    return volume ? fork() : HOST(_Fork)();
+}
+
 bool is_mounting(void)
 {
     return mounting;

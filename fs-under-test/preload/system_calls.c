@@ -36,6 +36,10 @@ EXPORT __attribute__((no_sanitize_address)) long syscall(long number, ...)
     case SYS_utimensat:
         return path ? utimensat(fd, path, (struct timespec *)a[2], (int)a[3])
                     : futimens(fd, (struct timespec *)a[2]);
+    case SYS_fork:
+        if (volume)
+            return fork();
+        break;
     case SYS_close:
         return close(fd);
     case SYS_close_range:

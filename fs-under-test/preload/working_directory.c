@@ -24,6 +24,9 @@ static int enter_stand_in(int file)
         if (strcmp(parents[i], prefix) == 0 || !HOST(mkdtemp)(path))
             continue;
         error = HOST(chdir)(path) ? -errno : 0;
+        /* Even a removed directory has a way out through `..`, for whoever may search it. */
+        if (!error)
+            HOST(chmod)(".", 0);
         HOST(rmdir)(path);
         return error;
     }

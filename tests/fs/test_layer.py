@@ -88,6 +88,54 @@ def test_threads_keep_their_places_while_another_forks(pool):
     assert python_alike(pool, script) == "12"
 
 
+@pytest.mark.parametrize("fork", ["_Fork()", "syscall(57)"])
+def test_a_child_made_without_handlers_shares_positions(pool, fork):
+    script = f"""
+    import ctypes
+    fd = os.open("f", os.O_CREAT | os.O_RDWR)
+    if ctypes.CDLL(None).{fork} == 0:
+        os.write(fd, b"child "); os._exit(0)
+    os.wait(); os.write(fd, b"parent"); print(open("f").read())
+    """
+    assert python_alike(pool, script) == "child parent"
+
+
+def test_links_to_descriptors_lead_to_their_files(pool, memory):
+    (memory / "input").symlink_to("/dev/stdin")
+    script = f"""
+    echo text >f; exec 3<f; cat /proc/$$/fd/3 /proc/$$/cwd/f; cat {memory}/input <f
+    cat //dev/stdin <f
+    """
+    assert alike(pool, "sh", "-ec", script).split() == ["text"] * 4
+
+
+def test_another_processs_descriptor_is_never_read_as_empty(pool):
+    script = """
+    fd = os.open("f", os.O_CREAT | os.O_RDWR); os.write(fd, b"text")
+    done = subprocess.run(["cat", f"/proc/{os.getpid()}/fd/{fd}"], cwd="/", capture_output=True)
+    print(done.returncode)
+    """
+    assert on_volume(pool, script) == "1\n"
+
+
+def test_a_script_on_the_host_may_have_its_interpreter_in_the_volume(pool, memory):
+    script = f"""
+    cp /bin/sh own; printf '#!%s/own -e\\necho ran $1' "$PWD" >{memory}/s; chmod +x {memory}/s
+    {memory}/s well
+    """
+    assert alike(pool, "sh", "-ec", script) == "ran well"
+
+
+def test_a_call_that_is_not_carried_cannot_climb_out_of_the_working_directory(pool):
+    script = """
+    import ctypes
+    if os.getuid() == 0: os.setuid(65534)
+    os.chdir("."); SYS_ACCESS = 21
+    print(ctypes.CDLL(None).syscall(SYS_ACCESS, b"..", 0), os.access(".", os.F_OK))
+    """
+    assert on_volume(pool, script) == "-1 True\n"
+
+
 LOCKING = """
     R, W, U = fcntl.F_RDLCK, fcntl.F_WRLCK, fcntl.F_UNLCK
     def lock(fd, command, kind, start=0, length=0, whence=0):
