@@ -1,12 +1,15 @@
 """The oracle of the campaigns: what it lets through, and what it does not."""
 
+import errno
 from dataclasses import replace
 
 import pytest
 
+from crashline.fs.batch import Outcome, follow
+from crashline.fs.driver import RESET
 from crashline.fs.reference import State, step
 from crashline.fs.trees import Recovered, is_allowed, space_objection, tree_of
-from crashline.fs.workload import parse
+from crashline.fs.workload import parse, parse_call
 
 
 def states(text):
@@ -70,3 +73,12 @@ def test_a_stamp_is_due_on_return():
 def test_one_leaked_block_is_noticed():
     assert space_objection(Recovered({}, 3), 256 << 10, 2) is None
     assert "4 blocks" in space_objection(Recovered({}, 4), 256 << 10, 2)
+
+
+@pytest.mark.parametrize(("volume_bytes", "is_believed"), [(256 << 10, False), (64 << 10, True)])
+@pytest.mark.parametrize("told", [-errno.ENOSPC, 1])
+def test_no_room_is_believed_only_of_a_volume_that_could_be_full(volume_bytes, is_believed, told):
+    calls = [RESET, parse_call("create a"), parse_call("append a 5000")]
+    outcome = Outcome()
+    follow([(0, n, call) for n, call in enumerate(calls, -1)], [0, 0, told], outcome, volume_bytes)
+    assert (not outcome.findings) == is_believed

@@ -4,6 +4,7 @@ Starting Valgrind costs more than a workload does, and an answer about one workl
 serves the next one's too.
 """
 
+import errno
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -25,6 +26,8 @@ from crashline.report import Finding, Frame, Report
 from crashline.scratch import scratch_folder
 from crashline.settings import Search, Target
 from crashline.terminal import Progress, counted
+
+_CALL_OVERHEAD_BYTES_MAX = 7 * 4096
 
 
 @dataclass
@@ -93,13 +96,24 @@ def death_finding(call: Call) -> Finding:
     return _call_finding("call-died", call, summary)
 
 
-def follow(plan: list[tuple[int, int, Call]], results: list[int], outcome: Outcome) -> list[Moment]:
+def _bytes_taken_at_most(call: Call) -> int:
+    """Its data, and blocks for new slabs, nodes of a file's map and partly filled ends."""
+    data = call.numbers[-1] if call.verb in ("write", "append", "fallocate") else 0
+    return data + _CALL_OVERHEAD_BYTES_MAX
+
+
+def follow(
+    plan: list[tuple[int, int, Call]], results: list[int], outcome: Outcome, volume_bytes: int = 0
+) -> list[Moment]:
     """Takes the model through the calls, and notes those whose result it disputes."""
     moments = []
-    state, most_in_root = State(), 0
+    state, most_in_root, taken = State(), 0, 0
     seeds = (seed for _, seed in seeded(call for _, _, call in plan))
     for (workload, number, call), seed, told in zip(plan, seeds, results, strict=False):
-        expected, after = (0, State()) if call is RESET else step(state, call, seed, told)
+        taken = _bytes_taken_at_most(call) + (0 if call is RESET else taken)
+        is_credible = taken >= volume_bytes or told in (-errno.EACCES, -errno.EPERM)
+        believed = told if is_credible else None
+        expected, after = (0, State()) if call is RESET else step(state, call, seed, believed)
         most_in_root = 0 if call is RESET else max(most_in_root, len(after.nodes[0].children))
         if expected != told and workload not in outcome.failing:
             outcome.failing[workload] = number
@@ -202,7 +216,9 @@ def check(
             return _without(place, number, call, workloads, driver, search, on_progress)
         results = [int(word) for word in (folder / "results").read_text().split()]
         outcome.warnings = _warnings(workloads, plan, results)
-        contract = Contract(follow(plan, results, outcome), volume_bytes, blames=bool(trace))
+        contract = Contract(
+            follow(plan, results, outcome, volume_bytes), volume_bytes, blames=bool(trace)
+        )
         if "a" in contract.scopes:
             settings = replace(search, scopes=contract.scopes)
             oracle = driver.oracle(volume_bytes)

@@ -53,6 +53,10 @@ def _obstacle(workload: Workload, missing: dict[str, str], volume: Volume) -> st
     results = volume.run_natively(workload.calls)
     expected = expected_results(workload.calls, results)
     for call, told, wanted in zip(workload.calls, results, expected, strict=False):
+        if told == -errno.ENOSPC or (
+            call.verb in ("write", "append") and 0 <= told < call.numbers[-1]
+        ):
+            return f"a {call.verb} that finds no room"
         if -told in _DECLINED and wanted >= 0:
             return f"a form of {call.verb} that gives {describe_result(told)}"
     return None
