@@ -44,6 +44,12 @@ def test_a_workload_without_processes_is_raced_and_no_pass_is_exhaustive(here):
     assert report["coverage"]["a waiter timed out on a live holder"] > 0
 
 
+def test_a_call_that_never_succeeds_gets_a_warning(here):
+    report = campaign(here, workload="1: rename x y;2: stat z")
+    (warning,) = report["warnings"]
+    assert "`1: rename x y` returns ENOENT" in warning
+
+
 @pytest.mark.parametrize(
     ("fault", "workload", "kind", "needed"),
     [

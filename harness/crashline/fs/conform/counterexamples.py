@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from crashline.errors import CrashlineError
 from crashline.fs.campaign import Campaign
 from crashline.fs.conform.outcome import Outcome, finding
 from crashline.fs.conform.plays import DIRECTORY_IDS, FILLERS, ROOT, parse_operation, spellings
@@ -38,6 +39,7 @@ _LANDMARKS = {
     "Delete2_InvalidateEntry": "Delete5_ClearSlot",
 }
 _STEPS_MAX = 500
+_PATIENCE_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -173,13 +175,16 @@ def _run(cast: Cast, outline: Outline, campaign: Campaign) -> tuple[Schedule, st
             transcriber.take_turn(int(process[1:]), actions)
         schedule = _Scripted(Kind.UNDISTURBED, 1, 0, turns=tuple(transcriber.turns))
         wrong = objection(conductor.obey(schedule.commands(cast)), cast, Judge(cast))
+    if wrong and wrong.kind == "call-hung":
+        # No flaw shows like that, and a busy machine must not pass for one.
+        raise CrashlineError(f"a process stalled in {cast.workload.name}. Run it again.")
     return schedule, wrong.summary if wrong else None
 
 
 def _failures(
     outlines: Mapping[str, Outline], fault: str | None, heartbeat: Progress
 ) -> dict[str, str]:
-    campaign = Campaign(Driver(fault), Search())
+    campaign = Campaign(Driver(fault), Search(timeout=_PATIENCE_SECONDS))
     failures, trials = {}, []
     for name, outline in outlines.items():
         heartbeat("", None)

@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import TypeVar
 
 from crashline.errors import CrashlineError
-from crashline.fs.batch import read_count
+from crashline.fs.batch import read_count, shortfall
 from crashline.fs.campaign import Campaign
 from crashline.fs.process import power
 from crashline.fs.process.cast import Cast, with_processes
@@ -103,6 +103,17 @@ def _findings(
     return list(findings.values())
 
 
+def _warnings(explored: Sequence[Exploration]) -> list[str]:
+    """A call that never succeeds leaves a crash little to break. In a file it is likely a slip."""
+    return [
+        f"In {found.cast.workload.name}, {how} at best. What was not done was not crashed."
+        for found in explored
+        if found.cast.workload.from_file and not found.failure
+        for call, result in found.results.items()
+        if (how := shortfall(call, result))
+    ]
+
+
 def run_processes(workloads: Sequence[Workload], campaign: Campaign) -> Report:
     began, search = time.monotonic(), campaign.search
     casts = [Cast(with_processes(workload)) for workload in workloads]
@@ -126,6 +137,7 @@ def run_processes(workloads: Sequence[Workload], campaign: Campaign) -> Report:
         verdict="fail" if failing else "pass",
         # Whatever the engine covers, these are not all interleavings.
         exhaustive=False,
+        warnings=_warnings(explored) or None,
         workloads=len(casts),
         failing_workloads=len(failing),
         bounded_workloads=list(bounded),

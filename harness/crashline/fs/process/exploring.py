@@ -17,6 +17,7 @@ from crashline.fs.process.schedules import (
     helper_schedules,
     waking_schedules,
 )
+from crashline.fs.workload import Call
 
 STEPS_MAX = 1000
 
@@ -43,6 +44,8 @@ class Exploration:
     failure: Failure | None = None
     """The first; no more schedules are tried then."""
     for_power: list[Schedule] = field(default_factory=list)
+    results: dict[Call, int] = field(default_factory=dict)
+    """The best that each call has returned."""
     power_judge: Judge = field(init=False)
 
     def __post_init__(self) -> None:
@@ -79,6 +82,9 @@ class _Explorer:
                 self.found.failure = Failure(schedule, log, wrong)
                 raise _FailedError
             self._passed.add(outward)
+            for process, number, result in (it.numbers for it in log if it.kind == "return"):
+                call, _ = self._cast.parts[process][number]
+                self.found.results[call] = max(result, self.found.results.get(call, result))
         return log
 
     def _alone(self, process: int) -> list[str]:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from crashline.errors import CrashlineError
 from crashline.fs.process.cast import OBSERVER, Cast
-from crashline.fs.reference import State, step
+from crashline.fs.reference import STAMP_SECONDS, State, step
 from crashline.fs.trees import Tree, is_allowed, tree_of
 from crashline.fs.workload import DESCRIPTORS_MAX, Call
 
@@ -289,6 +289,17 @@ class Judge:
         """What is left when someone has seen this tree."""
         return replace(now, worlds=[w for w in now.worlds if is_allowed(tree, w.state, w.state)])
 
+    def _restamped(self, tree: Tree, state: State) -> Tree:
+        """C8: a call leaves a stamp that it finds in place to the one under way that stored it."""
+        earlier = {c.numbers[0] for c in self._cast.workload.calls if c.verb == "utimens"}
+        stamped = {path for path, n in state.walk() if state.nodes[n].mtime == STAMP_SECONDS}
+        return {
+            path: replace(entry, mtime=STAMP_SECONDS)
+            if path in stamped and entry.mtime in earlier
+            else entry
+            for path, entry in tree.items()
+        }
+
     def may_recover(self, now: Possibilities, tree: Tree) -> bool:
         """After a power failure, which may tear what was under way."""
         if self.showing(now, tree).worlds or any(
@@ -300,6 +311,10 @@ class Judge:
             if after.has_done(process)
         ):
             return True
-        calls = map(self.call_of, now.calls.values())
+        calls = list(map(self.call_of, now.calls.values()))
+        if any(call.verb in _ON_NAMES for call in calls) and any(
+            is_allowed(self._restamped(tree, w.state), w.state, w.state) for w in now.worlds
+        ):
+            return True
         torn = [range(c.numbers[0], sum(c.numbers)) for c in calls if c.verb in _TEARING]
         return len(torn) > 1 and _is_mixture(tree, [world.state for world in now.worlds], torn)

@@ -98,7 +98,8 @@ def _stretches(trial: int, log: Sequence[Line], judge: Judge) -> Iterator[_Stret
             judged = line.numbers[0] != _OVER
         if line == Line("mark", (_SEEN,)) and not judge.may_lose_bytes(now):
             (output,) = (line.text for line in log if line.kind == "tree")
-            now = judge.showing(now, parse_output(output).tree)
+            # The listing has waited for every lock, so no call is under way any more.
+            now = replace(judge.showing(now, parse_output(output).tree), calls={})
         if line.kind in ("call", "return", "mark"):
             yield _Stretch(trial, judge, now if judged else None)
 

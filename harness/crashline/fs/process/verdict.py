@@ -35,10 +35,9 @@ def _print(report: Report) -> None:
         )
     for name in report.bounded_workloads or []:
         say(f"  bounded: {name}")
-    say(
-        f"(one process is disturbed at a time, not all interleavings; {report.seconds:.1f} s)",
-        style="dim",
-    )
+    scope = "one process is disturbed at a time, not all interleavings"
+    power = f"depth {report.depth}, domain {report.domain}, tearing by {report.tear}"
+    say(f"({scope}; {power}; {report.seconds:.1f} s)", style="dim")
 
 
 def deliver_processes(report: Report, path: Path | None, *, require_exhaustive: bool) -> ExitStatus:
