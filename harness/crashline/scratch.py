@@ -22,8 +22,8 @@ _stand_ins: dict[Path, list[Path]] = {}
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Holds back a second Ctrl-C until the clean-up after the first is done."""
+def uninterrupted() -> Iterator[None]:
+    """Holds back Ctrl-C until the block, such as the clean-up after an earlier one, is done."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
     try:
         yield
@@ -59,7 +59,7 @@ def scratch_folder(needed_bytes: int = 0, *, executable: bool = False) -> Iterat
             ) from error
         yield folder
     finally:
-        with _uninterrupted():
+        with uninterrupted():
             shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -124,7 +124,7 @@ def atomic_output(path: Path, *, streams: bool = True) -> Iterator[Path]:
                 os.fsync(written.fileno())
             partial.replace(target)
         finally:
-            with _uninterrupted():
+            with uninterrupted():
                 partial.unlink(missing_ok=True)
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)

@@ -144,6 +144,11 @@ def test_a_replay_for_a_disk_is_refused(scratch, note):
     crashline("replay", recorded(note, "fixed"), *options).refused("--domain disk does not work")
 
 
+def test_a_device_of_the_host_is_refused(scratch):
+    arguments = ["--on", "qemu", "--pool", "/dev/zero", "-o", "t", "--", "true"]
+    crashline("record", *arguments).refused("a device of the host")
+
+
 def test_a_device_needs_a_size(scratch, note):
     run_note(note, "--nvdimm", "devdax").refused("missing or empty", "--setup")
 

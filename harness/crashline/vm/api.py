@@ -14,7 +14,7 @@ from pathlib import Path
 from crashline import _engine, recording, running
 from crashline.errors import CrashlineError
 from crashline.report import Report
-from crashline.scratch import atomic_output, check_writable, scratch_folder
+from crashline.scratch import atomic_output, check_writable, scratch_folder, uninterrupted
 from crashline.settings import Domain, Guest, Nvdimm, Oracle, Search, Target
 from crashline.terminal import note, progress
 from crashline.trace import Kind, Trace, TraceInfo
@@ -89,6 +89,8 @@ def suited(search: Search, machine: Machine) -> Search:
 @contextmanager
 def _after_setup(target: Target, where: Where, workers: int) -> Iterator[Machine]:
     """The set-up runs on the host: it decides the pool's size, and so the NVDIMM's."""
+    if Path(target.pool).is_char_device():
+        raise _refusal("a device of the host as --pool")
     if isinstance(where, Guest):
         check_installed(where)
     _check_pools(recording.prepare(target))
@@ -114,7 +116,8 @@ def _record_in(machine: Machine, target: Target, output: Path) -> str:
             )
         finally:
             if after.on_host.exists():
-                pools.unpack(after.on_host, pool)
+                with uninterrupted():
+                    pools.unpack(after.on_host, pool)
         with atomic_output(output, streams=False) as partial_output:
             shutil.copyfile(trace.on_host, partial_output)
     return told
