@@ -187,7 +187,7 @@ void lock_drain_readers(struct simurgh *v, uint64_t inode);
 /* waiting.c */
 
 struct waiting {
-    uint64_t since_ns, spin_ns, sleep_ns;
+    uint64_t since_ns, decided_ns, spin_ns, sleep_ns;
     uint32_t pauses;
     bool queued;
 };

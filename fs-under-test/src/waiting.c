@@ -13,6 +13,7 @@
 
 #define BELL_WANTED 1U
 #define MAX_PAUSES 256
+#define GRACE_NS 3000UL
 #define SPIN_POLICY_NS 1000000000UL
 #define MAX_SLEEP_NS 10000000UL
 
@@ -34,8 +35,7 @@ static void begin(struct simurgh *v, struct waiting *waiting, uint32_t holder, u
 {
     enum simurgh_decision decision = decide(v, &v->shared->actors[holder - 1], now);
     ADD(v->shared->monitors.decisions[decision], 1);
-    waiting->since_ns = now;
-    waiting->pauses = 1;
+    waiting->decided_ns = now;
     waiting->sleep_ns = MIN(v->options.lock_timeout_ns, MAX_SLEEP_NS);
     if (decision == SIMURGH_SPUN_BY_POLICY)
         waiting->spin_ns = SPIN_POLICY_NS;
@@ -46,9 +46,9 @@ static void begin(struct simurgh *v, struct waiting *waiting, uint32_t holder, u
 /* Each look at the lock takes its line from the holder, so the looks grow further apart. */
 static void spin(struct waiting *waiting)
 {
+    waiting->pauses = MIN(2 * waiting->pauses + 1, MAX_PAUSES);
     for (uint32_t i = 0; i < waiting->pauses; i++)
         _mm_pause();
-    waiting->pauses = MIN(2 * waiting->pauses, MAX_PAUSES);
 }
 
 /* Not through a function of the C library at which a thread can be cancelled. */
@@ -81,13 +81,20 @@ void wait_for(struct simurgh *v, struct waiting *waiting, uint32_t holder, const
 {
     uint64_t now = monotonic_ns();
     if (!waiting->since_ns)
-        begin(v, waiting, holder, now);
+        waiting->since_ns = now;
     uint64_t waited_ns = now - waiting->since_ns;
+    /* A short call is over before the kernel could put us to sleep, and would still pay to wake. */
+    if (v->options.wait == SIMURGH_ADAPTIVE && waited_ns < GRACE_NS) {
+        spin(waiting);
+        return;
+    }
+    if (!waiting->decided_ns)
+        begin(v, waiting, holder, now);
     if (waited_ns >= v->options.lock_timeout_ns) {
         STEP(Lock_Timeout, holder);
         actor_help_if_dead(v, holder);
     }
-    if (waited_ns < waiting->spin_ns) {
+    if (now - waiting->decided_ns < waiting->spin_ns) {
         spin(waiting);
         return;
     }
@@ -102,7 +109,8 @@ void wait_for(struct simurgh *v, struct waiting *waiting, uint32_t holder, const
 void wait_end(struct simurgh *v, struct waiting *waiting)
 {
     if (waiting->spin_ns)
-        ADD(v->shared->monitors.spun_ns, MIN(monotonic_ns() - waiting->since_ns, waiting->spin_ns));
+        ADD(v->shared->monitors.spun_ns,
+            MIN(monotonic_ns() - waiting->decided_ns, waiting->spin_ns));
     waiting->spin_ns = 0;
 }
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from crashline.fs import library, preloading
 
 POLICIES = ("adaptive", "spin", "sleep")
+WORK = ("metadata", "write")
 NEAR_THE_BEST, OVER_SPINNING = 0.9, 2
 
 
@@ -56,6 +57,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--milliseconds", type=int, default=400, help="of one measurement")
+    parser.add_argument("--work", nargs="+", choices=WORK, default=WORK)
     parser.add_argument("--counters", action="store_true", help="add struct simurgh_waits")
     options = parser.parse_args()
     os.environ[preloading.GRANULARITY] = "CACHE_LINE"
@@ -67,7 +69,7 @@ def main():
         print("work      processes  policy      operations/s  CPU us/op  switches/1000")
         met = [
             compare(program, Path(shm, "pool"), work, processes, options)
-            for work in ("metadata", "write")
+            for work in options.work
             for processes in (max(cores, 2), 4 * cores)
         ]
     return not all(met)
