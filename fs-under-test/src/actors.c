@@ -53,7 +53,7 @@ static void help(struct simurgh *v, struct actor *dead)
     blocks_repair(v, dead);
     data_repair(v, dead);
     if (dead->announced)
-        commit(v, dead);
+        commit(v, dead, true);
     else
         STEP(Retract, dead->id);
     if (FAULT(without_owner))

@@ -7,10 +7,10 @@
 #define DEVICE_MAJOR 4095 /* the kernel gives it to no driver */
 
 /* Most calls find the tick unchanged, and so leave the line of a shared directory alone. */
-void inode_stamp(struct simurgh *v, struct inode *inode, bool content)
+void inode_stamp(struct simurgh *v, struct inode *inode, bool content, bool again)
 {
     int64_t now = now_ns(v);
-    if (LOAD(inode->ctime_ns) == now && (!content || LOAD(inode->mtime_ns) == now))
+    if (!again && LOAD(inode->ctime_ns) == now && (!content || LOAD(inode->mtime_ns) == now))
         return;
     if (content)
         STORE(inode->mtime_ns, now);

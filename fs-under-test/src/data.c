@@ -73,7 +73,7 @@ static void end_change(struct simurgh *v, struct inode *inode, uint64_t size)
     if (size > inode->size)
         pm_fence(&v->pool);
     if (size == inode->size) {
-        inode_stamp(v, inode, true);
+        inode_stamp(v, inode, true, false);
         pm_fence(&v->pool);
         return;
     }

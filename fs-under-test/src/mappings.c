@@ -134,7 +134,7 @@ static int map_locked(struct simurgh *v, struct actor *self, uint64_t object, bo
                                                                      : map_runs(v, inode, fd, wish);
     close(fd);
     if (!error && wish->protection & PROT_WRITE) {
-        inode_stamp(v, inode, true);
+        inode_stamp(v, inode, true, false);
         pm_fence(&v->pool);
     }
     return error;

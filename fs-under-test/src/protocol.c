@@ -286,25 +286,25 @@ static void commit_rename(struct simurgh *v, struct actor *self, uint64_t slot)
 }
 
 /* The times ride on the commit's first fence. */
-static void stamp_all(struct simurgh *v, const struct job *job)
+static void stamp_all(struct simurgh *v, const struct job *job, bool again)
 {
     if (job->dir && job->change != LINK)
-        inode_stamp(v, at(v, job->dir), true);
+        inode_stamp(v, at(v, job->dir), true, again);
     if (job->to_dir && (job->to_dir != job->dir || job->change == LINK))
-        inode_stamp(v, at(v, job->to_dir), true);
+        inode_stamp(v, at(v, job->to_dir), true, again);
     if (job->change == LINK || job->change == RENAME)
-        inode_stamp(v, at(v, job->objects[INODE]), false);
+        inode_stamp(v, at(v, job->objects[INODE]), false, again);
     if (job->objects[LOSER] && (job->links > 0 || job->pinned))
-        inode_stamp(v, at(v, job->objects[LOSER]), false);
+        inode_stamp(v, at(v, job->objects[LOSER]), false, again);
 }
 
 /* May be repeated from the top at any point. Nothing after the last fence needs a flush, since
  * mark and sweep rebuilds it. */
-void commit(struct simurgh *v, struct actor *self)
+void commit(struct simurgh *v, struct actor *self, bool again)
 {
     const struct job *job = &self->job;
     uint64_t slot = job->tag | job->objects[NEW_ENTRY];
-    stamp_all(v, job);
+    stamp_all(v, job, again);
     if (job->change == UNLINK || job->change == RMDIR) {
         commit_removal(v, self);
         return;
@@ -356,7 +356,7 @@ static int attempt(struct simurgh *v, const struct request *request)
                      (struct handle){inode, *word_at(v, inode) & HEAD_GENERATION});
         STEP(Announce, self->id);
         STORE(self->announced, 1);
-        commit(v, self);
+        commit(v, self, false);
     }
     actor_clean_up(v, self);
     STEP(Return, (uint64_t)-MIN(verdict, 0));

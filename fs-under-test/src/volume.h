@@ -367,7 +367,8 @@ struct request {
 /* Fills in the job, and returns the verdict: 0, NOTHING_TO_DO or an error. */
 int survey(struct simurgh *v, const struct request *request, struct job *job, unsigned *new_row);
 MODELLED int change_directory(struct simurgh *v, const struct request *request);
-void commit(struct simurgh *v, struct actor *self);
+/* A helper commits `again`. */
+void commit(struct simurgh *v, struct actor *self, bool again);
 void finish_rename(struct simurgh *v, uint64_t from, uint64_t to, uint64_t slot);
 
 /* filemap.c */
@@ -411,8 +412,9 @@ void data_repair(struct simurgh *v, struct actor *dead);
 
 /* attributes.c */
 
-/* Sets ctime, and mtime if the content changed, and flushes them. */
-void inode_stamp(struct simurgh *v, struct inode *inode, bool content);
+/* Sets ctime, and mtime if the content changed, and flushes them. A helper does it `again` even if
+ * they are set, since the dead may have left them unflushed. */
+void inode_stamp(struct simurgh *v, struct inode *inode, bool content, bool again);
 /* Locks the inode against all others, or returns an error: -ESTALE if it is gone. */
 int edit_begin_work(struct simurgh *v, struct handle handle, uint64_t bytes, struct actor **self);
 

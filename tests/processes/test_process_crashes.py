@@ -44,6 +44,13 @@ def test_a_workload_without_processes_is_raced_and_no_pass_is_exhaustive(here):
     assert report["coverage"]["a waiter timed out on a live holder"] > 0
 
 
+def test_a_helper_flushes_the_times_that_the_dead_have_stamped(here):
+    """Process 1 stamps A and dies before its fence. Its helper finds the same tick there. If it
+    left the line alone, the new name would be durable and the time would go back to 5."""
+    workload = "setup mkdir A;setup utimens A 5;1: create A/a;2: create A/b"
+    assert campaign(here, workload=workload)["crash_points"] > 0
+
+
 def test_a_call_that_never_succeeds_gets_a_warning(here):
     report = campaign(here, workload="1: rename x y;2: stat z")
     (warning,) = report["warnings"]
