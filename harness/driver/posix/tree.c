@@ -30,8 +30,9 @@ static long must(long result, const char *action, const char *path)
 
 static void add_path(const char *dir, const char *name)
 {
-    if (path_count == NAMES_MAX || asprintf(&paths[path_count++], "%s/%s", dir, name) < 0)
+    if (path_count == NAMES_MAX || asprintf(&paths[path_count], "%s/%s", dir, name) < 0)
         give_up("After recovery, the tree has no end.");
+    path_count++;
 }
 
 static void list(const char *path)
