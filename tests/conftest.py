@@ -1,3 +1,4 @@
+import signal
 from functools import cache
 
 import pytest
@@ -5,6 +6,10 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.harness import compile_program, source_of  # noqa: E402
+
+# A shell's background job ignores Ctrl-C, and so would the programs that tests send it to.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -143,8 +143,10 @@ int supervise(char **arguments)
         perror("crashline-runner");
         return 1;
     }
-    /* A kill aimed at crashline's process group must leave us to clean up. */
-    setpgid(0, 0);
+    /* A kill aimed at crashline's process group must leave us to clean up. Another group in the
+     * same session would not do: if crashline's is an orphan, as under many CI runners, the
+     * workload's exit would orphan it anew, and the kernel would hang up on its stopped members. */
+    setsid();
     if (oracle)
         close(CL_CONTROL_FD);
 

@@ -165,3 +165,14 @@ def test_even_sigkill_leaves_no_process(here, tmp_path_factory, stage):
     process.communicate(timeout=120)
     wait_until(lambda: not processes_mentioning(str(scratch)))
     assert not (here / "t").exists()
+
+
+def test_a_stopped_process_beside_crashline_is_left_alone(here):
+    script = f"""
+        sleep 1000 & kill -STOP $!
+        until grep -q '^State:.T' /proc/$!/status; do sleep 0.01; done
+        {CRASHLINE} record --pool pool -o trace -- sh -c 'echo x > pool' || exit
+        grep '^State:' /proc/$!/status; kill -KILL $!
+    """
+    done = subprocess.run(["sh", "-c", script], start_new_session=True, capture_output=True)
+    assert b"stopped" in done.stdout, done
