@@ -33,8 +33,8 @@ def throughput(workers, campaign):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--depth", default="2", help="of the campaign `--seq 1`")
-    campaign = ["--seq", "1", "--depth", parser.parse_args().depth]
+    parser.add_argument("--seq", default="2", help="operations in a workload")
+    campaign = ["--seq", parser.parse_args().seq]
     one, two = (throughput(workers, campaign) for workers in (1, 2))
     print(
         f"ratio {two / one:.2f}; target >= {TARGET}: {'met' if two / one >= TARGET else 'MISSED'}"
