@@ -11,7 +11,7 @@ packages=(
 if [ "${1:-}" = test ]; then
     packages+=(
         default-jre-headless e2fsprogs git liblmdb-dev libpmem-dev lmdb-utils qemu-system-x86 sqlite3
-        strace
+        strace zstd
     )
     # Ubuntu has no such package, only a snap that apt installs under this name.
     command -v chromium >/dev/null || packages+=(chromium)
