@@ -13,15 +13,17 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-_FILE_MAX_BYTES = 4 << 20
+_FILE_MAX_MIB = 4
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, max_mib: int = _FILE_MAX_MIB, advice: str = "Shorten it.") -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(_FILE_MAX_BYTES + 1)
-        if len(data) > _FILE_MAX_BYTES:
-            raise CrashlineError(f"{path} is larger than 4 MiB, which is the limit. Shorten it.")
+            data = file.read((max_mib << 20) + 1)
+        if len(data) > max_mib << 20:
+            raise CrashlineError(
+                f"{path} is larger than {max_mib} MiB, which is the limit. {advice}"
+            )
         return data.decode("utf-8-sig")
     except OSError as error:
         raise CrashlineError(f"cannot read {path}: {error.strerror}. Check the path.") from error
@@ -29,11 +31,15 @@ def read_text(path: Path) -> str:
         raise CrashlineError(f"{path} is not UTF-8, as TOML must be. Save it so.") from error
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise CrashlineError(f"{path} is not valid TOML: {error}. Correct it.") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    return parse_toml(read_text(path), path)
 
 
 def nearest(word: str, valid: Collection[str]) -> str:

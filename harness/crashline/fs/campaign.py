@@ -91,11 +91,11 @@ def check_all(
     return [outcomes[place] for place in range(len(batches))]
 
 
-def _first_few(failures: Sequence[Explained]) -> list[Explained]:
-    """The one that fails soonest for each of a few kinds of call."""
-    by_verb: dict[tuple[str, ...], Explained] = {}
-    for each in sorted(failures, key=lambda each: each.rank):
-        by_verb.setdefault(tuple(each.keys), each)
+def _first_few(failures: Sequence[Explained]) -> list[int]:
+    """The places of the one that fails soonest for each of a few kinds of call."""
+    by_verb: dict[tuple[str, ...], int] = {}
+    for place in sorted(range(len(failures)), key=lambda place: failures[place].rank):
+        by_verb.setdefault(tuple(failures[place].keys), place)
     return list(by_verb.values())[:_EXPLAINED_MAX]
 
 
@@ -103,12 +103,14 @@ def explanations(failing: list[tuple[Workload, int]], campaign: Campaign) -> lis
     """A failure that is among the first few of all is also among those of its shard."""
     if not failing:
         return []
-    all_failures = [Explained(keys=[w.calls[n].verb], rank=[n], findings=[]) for w, n in failing]
-    source = {id(each): pair for each, pair in zip(all_failures, failing, strict=True)}
-    chosen = _first_few(all_failures)
+    ranked = [Explained(keys=[w.calls[n].verb], rank=[n], findings=[]) for w, n in failing]
+    chosen = []
     with progress("Shrinking the workloads that fail"):
-        for each in chosen:
-            each.findings = explain(*source[id(each)], campaign.driver, campaign.batch_search)
+        for place in _first_few(ranked):
+            ranked[place].findings = explain(
+                *failing[place], campaign.driver, campaign.batch_search
+            )
+            chosen.append(ranked[place])
     if not any(each.findings for each in chosen):
         raise CrashlineError(
             f"the workload '{failing[0][0].name}' failed in its batch but not by itself, so the "
@@ -119,8 +121,8 @@ def explanations(failing: list[tuple[Workload, int]], campaign: Campaign) -> lis
 
 def findings_of(explained: Sequence[Explained]) -> list[Finding]:
     findings: dict[str, Finding] = {}
-    for each in _first_few(explained):
-        for finding in each.findings:
+    for place in _first_few(explained):
+        for finding in explained[place].findings:
             findings.setdefault(finding.fingerprint, finding)
     return list(findings.values())
 

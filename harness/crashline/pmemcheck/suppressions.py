@@ -1,6 +1,5 @@
 """The file that says which of lint's findings are known and accepted, and why."""
 
-import sys
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -8,13 +7,9 @@ from pathlib import Path
 from crashline.errors import CrashlineError
 from crashline.pmemcheck.checks import Fault, Note
 from crashline.report import Frame
+from crashline.toml_file import parse_toml, read_text
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
-_FILE_MAX_BYTES = 1 << 20
+_FILE_MAX_MIB = 1
 _KEYS = ("kind", "function", "file", "reason")
 
 
@@ -66,18 +61,7 @@ def _parse(entry: object) -> Suppression:
 
 def load_suppressions(path: Path) -> list[Suppression]:
     """Reads the [[suppress]] tables of a TOML file, which may hold other things too."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(_FILE_MAX_BYTES + 1)
-        if len(data) > _FILE_MAX_BYTES:
-            raise CrashlineError(f"{path} is larger than 1 MiB, which is the limit. Use patterns.")
-        document = tomllib.loads(data.decode("utf-8-sig"))
-    except OSError as error:
-        raise CrashlineError(f"cannot read {path}: {error.strerror}. Check the path.") from error
-    except UnicodeDecodeError as error:
-        raise CrashlineError(f"{path} is not UTF-8, as TOML must be. Save it so.") from error
-    except (ValueError, RecursionError) as error:
-        raise CrashlineError(f"{path} is not valid TOML: {error}. Correct it.") from error
+    document = parse_toml(read_text(path, _FILE_MAX_MIB, "Use patterns."), path)
     entries = document.get("suppress", None if document else [])
     if not isinstance(entries, list):
         raise CrashlineError(f"{path} has no [[suppress]] table. Start each entry with that line.")

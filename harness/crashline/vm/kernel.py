@@ -14,6 +14,7 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
+from crashline import paths
 from crashline.errors import CrashlineError
 from crashline.oracle import is_dynamic
 from crashline.vm.packages import Apt, download, unpack
@@ -35,8 +36,7 @@ _CACHE_FORMAT = 1
 
 
 def cache_folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(base, "crashline", f"guest-{_CACHE_FORMAT}").absolute()
+    return paths.cache_folder() / f"guest-{_CACHE_FORMAT}"
 
 
 def _cached(name: str, fill: Callable[[Path, Path], None]) -> Path:
