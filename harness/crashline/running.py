@@ -13,7 +13,8 @@ from pathlib import Path
 from crashline.recording import data_bytes, record
 from crashline.replaying import replay
 from crashline.report import Finding, Report
-from crashline.schedules import check_each, each_schedule
+from crashline.restarting import each_schedule
+from crashline.schedules import check_each
 from crashline.scratch import atomic_output, scratch_folder
 from crashline.settings import Oracle, Search, Target
 from crashline.terminal import note

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from crashline.errors import CrashlineError
-from crashline.schedules import each_schedule
+from crashline.restarting import each_schedule
 from crashline.settings import Target
 from support import tracefile as tf
 from support.harness import crashline, events_of, line_of, new_pool, recorded

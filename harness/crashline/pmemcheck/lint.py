@@ -16,7 +16,7 @@ from crashline.pmemcheck.checks import Checks, Fault, Note, uses_pool_library
 from crashline.pmemcheck.suppressions import Suppression
 from crashline.recording import capture
 from crashline.report import Finding, Frame, Report, Step
-from crashline.schedules import each_schedule
+from crashline.restarting import each_schedule
 from crashline.settings import Domain, Target
 from crashline.symbols import Stack, place, users_part
 from crashline.terminal import counted
