@@ -18,8 +18,8 @@ from crashline.fs.process.campaign import run_processes
 from crashline.fs.process.cast import Cast
 from crashline.fs.process.exploring import explore
 from crashline.fs.workload import Call, Workload, parse
-from crashline.model.catalogue import load_catalogue, tla_folder
 from crashline.settings import Search
+from crashline.tlc.catalogue import load_catalogue, tla_folder
 from support.harness import ROOT, crashline
 
 EXPLAINED_QUICKLY = ("rename-sets-first", "without-inode-lock")

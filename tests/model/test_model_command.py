@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from crashline.model.tlc import find_tools
+from crashline.tlc.running import find_tools
 
 HOLDS = "SPECIFICATION Spec\nINVARIANT Bounded\n"
 FAILS = "SPECIFICATION Spec\nINVARIANTS Bounded Small\n"

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from crashline.errors import CrashlineError
-from crashline.model import judge
-from crashline.model.catalogue import load_catalogue
-from crashline.model.tlc import Limits, find_tools, run_models
+from crashline.tlc import judge
+from crashline.tlc.catalogue import load_catalogue
+from crashline.tlc.running import Limits, find_tools, run_models
 
 
 @pytest.fixture

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crashline.errors import CrashlineError
-from crashline.model.catalogue import Display
-from crashline.model.config import parse_config, without_comments
-from crashline.model.counterexample import changes, render
-from crashline.model.output import Counterexample, TraceStep, read_verdict
-from crashline.model.tlc import find_tools
-from crashline.model.values import Function, Sequence, SetOf, parse_state, parse_value, show
+from crashline.tlc.catalogue import Display
+from crashline.tlc.config import parse_config, without_comments
+from crashline.tlc.counterexample import changes, render
+from crashline.tlc.output import Counterexample, TraceStep, read_verdict
+from crashline.tlc.running import find_tools
+from crashline.tlc.values import Function, Sequence, SetOf, parse_state, parse_value, show
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from crashline.model.catalogue import load_catalogue, select, tla_folder
-from crashline.model.coverage import declared_actions
-from crashline.model.tlc import Limits, find_tools, run_models
+from crashline.tlc.catalogue import load_catalogue, select, tla_folder
+from crashline.tlc.coverage import declared_actions
+from crashline.tlc.running import Limits, find_tools, run_models
 
 TLA = tla_folder()
 CATALOGUE = load_catalogue(TLA)

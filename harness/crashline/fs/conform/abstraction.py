@@ -24,7 +24,7 @@ from crashline.fs.conform.notation import (
     text,
 )
 from crashline.fs.conform.plays import MODES, ROWS, SLOTS, Play, spellings
-from crashline.model.values import Sequence, Value
+from crashline.tlc.values import Sequence, Value
 
 LINE_BYTES = 64
 HEAD, LOG = text("head"), text("log")

@@ -8,10 +8,10 @@ from crashline.errors import ExitStatus
 from crashline.fs.conform import code_to_spec, counterexamples, published, spec_to_code
 from crashline.fs.conform.outcome import Outcome
 from crashline.fs.process.campaign import on_all_cores
-from crashline.model.tlc import find_tools
 from crashline.report import Report
 from crashline.settings import Search
 from crashline.terminal import Progress, counted, say
+from crashline.tlc.running import find_tools
 from crashline.verdict import deliver, print_findings
 
 _FINDINGS_PER_PART_MAX = 3

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing
 
 from crashline.errors import CrashlineError
-from crashline.model.catalogue import Model
-from crashline.model.config import parse_config
-from crashline.model.tlc import Limits, find_tools, run_models
-from crashline.model.values import Function, Sequence, SetOf, Value, parse_value, show
 from crashline.scratch import scratch_folder
 from crashline.terminal import Progress
+from crashline.tlc.catalogue import Model
+from crashline.tlc.config import parse_config
+from crashline.tlc.running import Limits, find_tools, run_models
+from crashline.tlc.values import Function, Sequence, SetOf, Value, parse_value, show
 
 NIL = "Nil"
 

@@ -17,7 +17,7 @@ from crashline.fs.conform.notation import (
     text,
 )
 from crashline.fs.library import installed
-from crashline.model.values import Value
+from crashline.tlc.values import Value
 
 ROWS, SLOTS = 29, 7
 ROOT = "root"

@@ -11,11 +11,11 @@ from pydantic import BaseModel, TypeAdapter
 
 from crashline.fs.conform.notation import NIL, fields_of, items_of, plain
 from crashline.fs.conform.plays import Operation
-from crashline.model.catalogue import Model, load_catalogue, tla_folder
-from crashline.model.output import Counterexample
-from crashline.model.tlc import Limits, find_tools, run_models
-from crashline.model.values import Value
 from crashline.terminal import Progress
+from crashline.tlc.catalogue import Model, load_catalogue, tla_folder
+from crashline.tlc.output import Counterexample
+from crashline.tlc.running import Limits, find_tools, run_models
+from crashline.tlc.values import Value
 
 NOBODY = "-"
 

@@ -32,9 +32,9 @@ from crashline.fs.conform.notation import (
 from crashline.fs.conform.plays import Take
 from crashline.fs.conform.stepping import REHEARSAL, DivergedError, Move, Stepper, venue
 from crashline.fs.process.conductor import Line, conducting, recorded
-from crashline.model.values import Value, show
 from crashline.scratch import scratch_folder
 from crashline.terminal import Progress
+from crashline.tlc.values import Value, show
 from crashline.trace import Kind, Trace
 
 _BEGINS, _ENDS = 1, 2

@@ -15,7 +15,7 @@ from crashline.fs.driver import encode
 from crashline.fs.process.conductor import MARK_STEPS, Conductor, Line, Venue
 from crashline.fs.process.judging import mishap
 from crashline.fs.workload import DEFAULT_VOLUME_BYTES, Call
-from crashline.model.values import SetOf, Value
+from crashline.tlc.values import SetOf, Value
 
 BOOT = "boot"
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from crashline.model.catalogue import Display
-from crashline.model.output import Counterexample
-from crashline.model.values import Function, Sequence, SetOf, State, Value, field_name, show
 from crashline.report import Behaviour, ModelStep
+from crashline.tlc.catalogue import Display
+from crashline.tlc.output import Counterexample
+from crashline.tlc.values import Function, Sequence, SetOf, State, Value, field_name, show
 
 _MAX_INITIAL_CHARACTERS = 200
 

@@ -8,8 +8,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from crashline.errors import CrashlineError
-from crashline.model.config import Config, read_config, read_source
 from crashline.paths import bundled
+from crashline.tlc.config import Config, read_config, read_source
 
 
 class Display(BaseModel):

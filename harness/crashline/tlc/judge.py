@@ -5,13 +5,13 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from crashline.model.catalogue import Model
-from crashline.model.config import read_source
-from crashline.model.counterexample import behaviour, render
-from crashline.model.coverage import declared_actions, modules_of
-from crashline.model.tlc import Run
 from crashline.report import Behaviour, Finding, Frame, ModelResult, Step
 from crashline.terminal import counted
+from crashline.tlc.catalogue import Model
+from crashline.tlc.config import read_source
+from crashline.tlc.counterexample import behaviour, render
+from crashline.tlc.coverage import declared_actions, modules_of
+from crashline.tlc.running import Run
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crashline.errors import CrashlineError
-from crashline.model.catalogue import Model, tla_folder
-from crashline.model.config import read_source
-from crashline.model.coverage import fired_actions
-from crashline.model.output import Verdict, read_verdict, split_messages, states_so_far
 from crashline.scratch import scratch_folder
+from crashline.tlc.catalogue import Model, tla_folder
+from crashline.tlc.config import read_source
+from crashline.tlc.coverage import fired_actions
+from crashline.tlc.output import Verdict, read_verdict, split_messages, states_so_far
 
 DEFAULT_JAR_SHA256 = "58c6df9a1045beb341ee947bc640fe8d89988ad1d0b700e392aa8dd97502129a"
 _POLL_SECONDS = 0.05

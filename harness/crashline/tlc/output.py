@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from crashline.errors import CrashlineError
-from crashline.model.values import State, parse_state
+from crashline.tlc.values import State, parse_state
 
 _MARK = re.compile(r"@!@!@(?:STARTMSG (\d{1,9}):(\d)|ENDMSG \d{1,9}) @!@!@\n?")
 _COUNTS = re.compile(
