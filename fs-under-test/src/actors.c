@@ -7,7 +7,15 @@
 #include <linux/futex.h>
 #include <sys/syscall.h>
 
-#include "volume.h"
+#include "actors.h"
+#include "blocks.h"
+#include "data.h"
+#include "locks.h"
+#include "processes.h"
+#include "protection.h"
+#include "protocol.h"
+#include "slabs.h"
+#include "waiting.h"
 
 #define NAP_NS 50000
 #define FAST_THREAD_LOCAL static _Thread_local __attribute__((tls_model("initial-exec")))

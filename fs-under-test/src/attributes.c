@@ -1,7 +1,14 @@
 /* Modes, owners and times. */
 #include <sys/sysmacros.h>
 
-#include "volume.h"
+#include "actors.h"
+#include "attributes.h"
+#include "data.h"
+#include "directory.h"
+#include "locks.h"
+#include "mappings.h"
+#include "paths.h"
+#include "permissions.h"
 
 #define NS_PER_SECOND 1000000000L
 #define DEVICE_MAJOR 4095 /* the kernel gives it to no driver */

@@ -7,7 +7,11 @@
  */
 #include <sys/mman.h>
 
-#include "volume.h"
+#include "bequests.h"
+#include "descriptors.h"
+#include "file_locks.h"
+#include "pins.h"
+#include "processes.h"
 
 #define OWNERS (USER_BYTES - OWNER_BYTES)
 

@@ -1,5 +1,6 @@
 /* The block allocator: first fit, in segments of one bitmap in shared DRAM, each with a lock. */
-#include "volume.h"
+#include "blocks.h"
+#include "locks.h"
 
 static uint64_t segment_end(const struct simurgh *v, uint64_t index)
 {

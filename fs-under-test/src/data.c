@@ -4,7 +4,11 @@
  * zeroed before the size grows over it, and blocks beyond it are freed by whoever recovers. Within
  * the size, a block is durable before the map points to it.
  */
-#include "volume.h"
+#include "data.h"
+#include "attributes.h"
+#include "blocks.h"
+#include "filemap.h"
+#include "permissions.h"
 
 static bool is_written(uint64_t word)
 {

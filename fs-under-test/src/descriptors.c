@@ -2,7 +2,8 @@
  * free again when its descriptor is closed and the last call that uses it has returned. */
 #include <sys/single_threaded.h>
 
-#include "volume.h"
+#include "descriptors.h"
+#include "pins.h"
 
 #define FILE_OPEN (1U << 31)
 #define SETTABLE_FLAGS (O_APPEND | O_NONBLOCK)

@@ -4,7 +4,8 @@
 #include <emmintrin.h>
 #include <xxhash.h>
 
-#include "volume.h"
+#include "directory.h"
+#include "locks.h"
 
 struct name name_of(const char *text, size_t length)
 {

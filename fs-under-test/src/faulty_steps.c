@@ -1,5 +1,6 @@
 /* The longer parts of seeded faults. The release build has none of this. */
-#include "volume.h"
+#include "directory.h"
+#include "slabs.h"
 
 #ifdef SIMURGH_STEPS
 

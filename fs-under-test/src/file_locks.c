@@ -5,7 +5,11 @@
 #include <sys/file.h>
 #include <sys/syscall.h>
 
-#include "volume.h"
+#include "actors.h"
+#include "bequests.h"
+#include "descriptors.h"
+#include "file_locks.h"
+#include "locks.h"
 
 /* Nobody announces a death, so a waiter looks again after this long. */
 #define NAP_NS 10000000

@@ -1,5 +1,6 @@
 /* A file's map: a radix tree of blocks, like a page table. A word of 0 is a hole. */
-#include "volume.h"
+#include "filemap.h"
+#include "blocks.h"
 
 static uint64_t *child(const struct simurgh *v, uint64_t word, uint64_t index, unsigned height)
 {

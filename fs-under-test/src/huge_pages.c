@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <sys/shm.h>
 
-#include "volume.h"
+#include "huge_pages.h"
 
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25 /* Linux 6.1 */

@@ -1,5 +1,13 @@
 /* The calls on a descriptor's data: their arguments, their locks and the file position. */
-#include "volume.h"
+#include "actors.h"
+#include "attributes.h"
+#include "data.h"
+#include "descriptors.h"
+#include "filemap.h"
+#include "locks.h"
+#include "mappings.h"
+#include "monitors.h"
+#include "protection.h"
 
 #define AT_POSITION (-1)
 #define MAX_TRANSFER_BYTES 0x7ffff000UL /* as on Linux */

@@ -3,7 +3,10 @@
 #include <dirent.h>
 #include <stdlib.h>
 
-#include "volume.h"
+#include "actors.h"
+#include "descriptors.h"
+#include "directory.h"
+#include "locks.h"
 
 struct record {
     uint64_t inode;

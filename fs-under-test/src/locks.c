@@ -1,5 +1,6 @@
 /* Locks whose word names the holder. */
-#include "volume.h"
+#include "locks.h"
+#include "waiting.h"
 
 uint64_t lock_await(struct simurgh *v, const uint64_t *lock)
 {

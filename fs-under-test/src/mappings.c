@@ -6,7 +6,14 @@
  */
 #include <sys/mman.h>
 
-#include "volume.h"
+#include "attributes.h"
+#include "bequests.h"
+#include "blocks.h"
+#include "data.h"
+#include "descriptors.h"
+#include "filemap.h"
+#include "mappings.h"
+#include "processes.h"
 
 static off_t mapped_byte(uint64_t inode)
 {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <sys/syscall.h>
 
-#include "volume.h"
+#include "monitors.h"
 
 #define WINDOW_NS 100000000UL
 /* SmartCon probes this range of sizes, and found that threshold for its fast devices. */

@@ -8,7 +8,12 @@
 #include <sys/mman.h>
 #include <sys/shm.h>
 
-#include "volume.h"
+#include "actors.h"
+#include "blocks.h"
+#include "huge_pages.h"
+#include "processes.h"
+#include "protection.h"
+#include "recovery.h"
 
 #define DEFAULT_LOCK_TIMEOUT_NS 100000
 #define JOIN_ATTEMPTS 2000 /* a millisecond apart */

@@ -1,7 +1,16 @@
 /* The calls that make, remove and open names. */
 #include <stdio.h>
 
-#include "volume.h"
+#include "attributes.h"
+#include "data.h"
+#include "descriptors.h"
+#include "directory.h"
+#include "locks.h"
+#include "mappings.h"
+#include "paths.h"
+#include "permissions.h"
+#include "protocol.h"
+#include "survey.h"
 
 #define KEPT_FLAGS (O_ACCMODE | O_APPEND | O_NONBLOCK | O_SYNC | O_DIRECTORY | O_PATH)
 

@@ -1,5 +1,8 @@
 /* Resolving a path: a series of lookups, each atomic by itself. */
-#include "volume.h"
+#include "paths.h"
+#include "descriptors.h"
+#include "directory.h"
+#include "permissions.h"
 
 #define MAX_LINKS_FOLLOWED 40
 #define SEARCHABLE_BY_ALL (S_IXUSR | S_IXGRP | S_IXOTH)

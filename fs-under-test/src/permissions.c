@@ -4,7 +4,7 @@
 #include <sys/single_threaded.h>
 #include <sys/syscall.h>
 
-#include "volume.h"
+#include "permissions.h"
 
 /* umask() changes it for a moment, under the feet of any other threads. It is called directly,
  * because the preload layer's would come back here. */

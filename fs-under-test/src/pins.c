@@ -1,6 +1,9 @@
 /* Keeping a file alive while it is open. Each descriptor pins its inode in a table in shared DRAM,
  * where it can be seen by whoever removes the last name, and dropped if its process dies. */
-#include "volume.h"
+#include "pins.h"
+#include "actors.h"
+#include "locks.h"
+#include "slabs.h"
 
 void pin_set(struct simurgh *v, int process, uint32_t index, uint64_t inode)
 {

@@ -111,9 +111,11 @@ static inline void pm_zero(const struct pool *pool, void *start, size_t size)
 
 /* The kernel's locks on the pool file are how processes find each other. They belong to one file
  * and one boot, and last as long as a descriptor or a mapping made from it. These are bytes. */
-#define GATE_BYTE 0L          /* held while mounting, making or checking a volume */
-#define PROCESS_BYTES 1L      /* plus a process's slot: held as long as it lives */
-#define USER_BYTES (1L << 32) /* plus the id of the shared DRAM: held by all who use it */
+#define GATE_BYTE 0L            /* held while mounting, making or checking a volume */
+#define PROCESS_BYTES 1L        /* plus a process's slot: held as long as it lives */
+#define MAPPED_BYTES (1L << 20) /* plus an inode's number: held by each mapping of it */
+#define OWNER_BYTES (1L << 31)  /* plus an owner of advisory locks: held while it lives */
+#define USER_BYTES (1L << 32)   /* plus the id of the shared DRAM: held by all who use it */
 
 int pool_lock(int fd, int command, short type, off_t byte);
 

@@ -6,7 +6,10 @@
  */
 #include <sys/mman.h>
 
-#include "volume.h"
+#include "descriptors.h"
+#include "pins.h"
+#include "processes.h"
+#include "protection.h"
 
 static pthread_mutex_t volumes_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct simurgh *volumes;

@@ -1,6 +1,18 @@
 /* Every change to a directory, in the phases of tla/Hardened.tla:
  * Lock, Search, Prepare, Announce, Commit, Retract, Cleanup. */
-#include "volume.h"
+#include "protocol.h"
+#include "actors.h"
+#include "attributes.h"
+#include "data.h"
+#include "descriptors.h"
+#include "directory.h"
+#include "locks.h"
+#include "paths.h"
+#include "permissions.h"
+#include "pins.h"
+#include "slabs.h"
+#include "survey.h"
+#include "waiting.h"
 
 /* The most that one search can add: a directory's rows, the tree and a file. */
 #define MAX_LACKING (ROWS + 2)

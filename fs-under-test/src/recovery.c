@@ -8,7 +8,12 @@
  */
 #include <stdlib.h>
 
-#include "volume.h"
+#include "blocks.h"
+#include "directory.h"
+#include "filemap.h"
+#include "protocol.h"
+#include "recovery.h"
+#include "slabs.h"
 
 struct list {
     uint64_t *items;

@@ -78,7 +78,7 @@ struct actor {
     uint32_t held_count;
     uint32_t segment;   /* plus 1 */
     uint64_t editing;   /* an inode whose data or attributes it changes */
-    uint64_t signature; /* of a protected process that holds `alive`: see keys.c */
+    uint64_t signature; /* of a protected process that holds `alive`: see protection.c */
     struct job job;
     struct loose loose;
     uint64_t scrap, scrap_link; /* a hash block of a dead directory, and the word that links it */

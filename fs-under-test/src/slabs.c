@@ -1,7 +1,10 @@
 /* The allocator of metadata objects. An object's head alone says whether it is free; the hints in
  * shared DRAM only say where to look first. Beyond its head a free object may hold anything that a
  * crash left there, but one that was in use since the recovery is zero. */
-#include "volume.h"
+#include "slabs.h"
+#include "blocks.h"
+#include "filemap.h"
+#include "huge_pages.h"
 
 #define MAX_GROWTH_BLOCKS 16
 

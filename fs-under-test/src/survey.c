@@ -1,6 +1,9 @@
 /* What a change finds under its rows' locks, and so its result. Where several errors apply, the
  * order is that of Linux. */
-#include "volume.h"
+#include "survey.h"
+#include "directory.h"
+#include "paths.h"
+#include "permissions.h"
 
 static bool is_dir(const struct simurgh *v, uint64_t inode)
 {

@@ -9,7 +9,10 @@
 #include <linux/futex.h>
 #include <sys/syscall.h>
 
-#include "volume.h"
+#include "actors.h"
+#include "monitors.h"
+#include "protection.h"
+#include "waiting.h"
 
 #define BELL_WANTED 1U
 #define MAX_PAUSES 256

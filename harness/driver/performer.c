@@ -6,7 +6,7 @@
 
 #include "conductor.h"
 #include "crashline.h"
-#include "volume.h"
+#include "locks.h"
 
 /* The first look at a lock comes before the timeout, and the second after it. */
 enum { WAITS_BEFORE_BLOCKED = 2, WATCHED_MAX = SEATS * (MAX_HELD + 1) };

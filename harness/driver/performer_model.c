@@ -4,8 +4,12 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "../../fs-under-test/src/protocol.h"
+#include "actors.h"
 #include "conductor.h"
-#include "volume.h"
+#include "directory.h"
+#include "paths.h"
+#include "survey.h"
 
 static char *next_word(char **rest)
 {

@@ -3,7 +3,8 @@
 #include <linux/futex.h>
 #include <sys/mman.h>
 
-#include "volume.h"
+#include "processes.h"
+#include "protection.h"
 
 #define CPUID_OSPKE (1U << 4)
 #define PKRU_BITS_PER_KEY 2
