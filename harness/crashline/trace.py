@@ -24,6 +24,7 @@ class Kind(IntEnum):
     MAP = 9
     UNMAP = 10
     ANNOTATION = 128
+    UNFENCED_END = 129
 
 
 _NAMES: dict[int, tuple[str, ...]] = {
@@ -33,6 +34,7 @@ _NAMES: dict[int, tuple[str, ...]] = {
     Kind.RESIZE: ("resize", "create", "remove"),
     Kind.MARKER: ("marker", "begin", "end"),
     Kind.DEATH: ("exit", "killed"),
+    Kind.UNFENCED_END: ("thread ends unfenced",),
     Kind.MAP: ("map",),
     Kind.UNMAP: ("unmap",),
     Kind.ANNOTATION: (

@@ -15,6 +15,12 @@ _TOOL = "crashline-amd64-linux"
 _CORE_LIBRARY = "vgpreload_core-amd64-linux.so"
 _LIBRARY_FOLDERS = ("libexec/valgrind", "lib/x86_64-linux-gnu/valgrind", "lib64/valgrind")
 
+# In one process at a time. Valgrind sets 7 KiB aside for each, which slows every fork of an oracle.
+_WORKLOAD_THREADS_MAX = 4096
+_ORACLE_THREADS_MAX = 512
+# As in harness/recorder/unsupported.c.
+_SPARE_THREAD_SLOTS = 16
+
 # The runner tells our shared memory from a checker's by this name.
 SESSION_NAME = "crashline-session"
 
@@ -65,7 +71,11 @@ def tool_setting(scratch: Path) -> str:
 
 
 def tool_command(session: Path, log: Path | None = None) -> list[str]:
-    """What goes before a program's command line to run it, and all its children, under the tool."""
+    """What goes before a program's command line to run it, and all its children, under the tool.
+
+    A workload has a `log`, and an oracle has none.
+    """
+    threads = _WORKLOAD_THREADS_MAX if log else _ORACLE_THREADS_MAX
     return [
         str(find_valgrind().launcher),
         "--tool=crashline",
@@ -75,6 +85,7 @@ def tool_command(session: Path, log: Path | None = None) -> list[str]:
         f"--log-file={log}" if log else "--log-fd=-1",
         "--trace-children=yes",
         "--fair-sched=try",
+        f"--max-threads={threads + _SPARE_THREAD_SLOTS}",
         "--vgdb=no",
         "--sigill-diagnostics=no",
         "--default-suppressions=no",

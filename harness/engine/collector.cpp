@@ -115,6 +115,7 @@ void Session::restart(bool recording) const
     session.intent = {};
     session.last_thread = 0;
     session.stack_count = 0;
+    session.unfenced_count = 0;
     session.tail = session.head;
     session.refused = session.fence_awaited = 0;
     session.recording = recording;
@@ -156,12 +157,28 @@ void Collector::switch_thread(uint64_t id)
     thread_ = known == thread_numbers_.end() ? 0 : known->second;
 }
 
+// Adds the number of events that came while the sync ran, if there were any.
+Bytes Collector::sync_payload(const cl_record &record, Bytes length)
+{
+    const auto start = sync_starts_.find(thread_id_);
+    if (record.flags == CL_SYNC_WRITE || start == sync_starts_.end() ||
+        start->second == event_count_)
+        return length;
+    sync_payload_.clear();
+    sync_payload_.raw(length);
+    sync_payload_.fixed(event_count_ - start->second);
+    return sync_payload_.bytes();
+}
+
 void Collector::take(const cl_record &record, Bytes payload)
 {
     if (record.kind == CL_THREAD) {
         switch_thread(record.offset);
     } else if (record.kind == CL_THREAD_END) {
         thread_numbers_.erase(thread_id_);
+        sync_starts_.erase(thread_id_);
+    } else if (record.kind == CL_SYNC_BEGINS) {
+        sync_starts_[thread_id_] = event_count_;
     } else if (record.kind == CL_SIDE_FILE) {
         side_files_.emplace(text_of(payload));
     } else if (record.kind == CL_STACK) {
@@ -170,6 +187,8 @@ void Collector::take(const cl_record &record, Bytes payload)
     } else {
         if (thread_ == 0)
             thread_ = thread_numbers_[thread_id_] = ++thread_count_;
+        if (record.kind == CL_SYNC)
+            payload = sync_payload(record, payload);
         const Event event{
             .kind = record.kind,
             .flags = record.flags,

@@ -6,6 +6,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "session.h"
 #include "trace.hpp"
 
 namespace crashline
@@ -74,6 +75,7 @@ public:
 private:
     void take(const cl_record &record, Bytes payload);
     void switch_thread(uint64_t id);
+    Bytes sync_payload(const cl_record &record, Bytes length);
 
     const Session &session_;
     StackTable &stacks_;
@@ -81,6 +83,8 @@ private:
     std::vector<uint8_t> buffer_;
     std::vector<uint32_t> stack_numbers_; // by the tool's number
     std::unordered_map<uint64_t, uint32_t> thread_numbers_;
+    std::unordered_map<uint64_t, uint64_t> sync_starts_; // by thread id: the count of events then
+    Encoder sync_payload_;
     std::set<std::string> side_files_;
     uint64_t thread_id_ = 0;
     uint32_t thread_ = 0;

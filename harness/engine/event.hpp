@@ -5,7 +5,7 @@
 #include <cstring>
 #include <vector>
 
-#include "session.h"
+#include "event_kinds.h"
 #include "system.hpp"
 
 namespace crashline
@@ -63,11 +63,14 @@ struct Event {
     // Of a range whose length is the first word of the payload. It never reaches the next pool.
     [[nodiscard]] uint64_t range_end() const
     {
+        if (offset >= OFFSETS_END) // `crashline pmemcheck` has no pools, and longer ranges
+            return offset + payload_word(0);
         return offset + std::min(payload_word(0), POOL_SPAN_BYTES - within_pool(offset));
     }
     [[nodiscard]] bool has_offset() const
     {
-        return kind != CL_FENCE && kind != CL_THREAD && kind != CL_MARKER && kind != CL_DEATH;
+        return kind != CL_FENCE && kind != CL_THREAD && kind != CL_MARKER && kind != CL_DEATH &&
+               kind != CL_UNFENCED_END;
     }
     // Which pools exist after this event, given those that did before it.
     [[nodiscard]] PoolSet leaves(PoolSet existing) const

@@ -8,23 +8,20 @@
 
 #include <stdint.h>
 
+#include "event_kinds.h"
+
 enum {
-    CL_PAGE_BYTES = 4096,
     CL_WORDS_PER_PAGE = CL_PAGE_BYTES / 8,
     CL_PATH_BYTES = 4096,
     CL_RING_BYTES = 4 << 20,
-    CL_PAYLOAD_MAX_BYTES = 32768,
     CL_OP_FUNCTIONS_MAX = 64,
     CL_OP_FUNCTION_BYTES = 512,
     CL_SLOTS_MAX = 1 << 18,
     CL_TOUCHES_MAX = 1 << 24,
     CL_WARM_MAX = 1 << 16,
     CL_SPANS_MAX = 16384,
-    CL_POOLS_MAX = 64,
+    CL_UNFENCED_THREADS_MAX = 1024,
 };
-
-/* All pools share one range of offsets, in which each has this many. */
-#define CL_POOL_SPAN_BYTES (1ULL << 41)
 
 /* Under CL_MODE_REGISTERED each file, and each process's other memory, has this many offsets. */
 #define CL_SPAN_BYTES (1ULL << 48)
@@ -39,50 +36,12 @@ enum {
     CL_MODE_DISK = 32,      /* the pools are not made to look like persistent memory */
 };
 
-/* CL_ANNOTATION and those up to CL_UNMAP are the event kinds of spec/trace-format.md. */
-enum cl_kind {
-    CL_STORE = 1,
-    CL_FLUSH = 2,
-    CL_FENCE = 3,
-    CL_SYNC = 4,
-    CL_RESIZE = 5,
-    CL_THREAD = 6,
-    CL_MARKER = 7,
-    CL_DEATH = 8,
-    CL_MAP = 9,
-    CL_UNMAP = 10,
-    CL_STACK = 100,      /* per frame: 8-byte address, object path, NUL, function name, NUL */
-    CL_THREAD_END = 101, /* the kernel may now reuse the thread's id */
-    /* These four come only under CL_MODE_REGISTERED. */
-    CL_BASE = 102,       /* its offset is what turns later offsets into addresses */
-    CL_LOG_RECORD = 103, /* text for the store log */
-    CL_MESSAGE = 104,    /* a line for the report */
-    CL_REPORT_NOW = 105,
-    CL_SIDE_FILE = 106, /* the path of a file, not a pool, that is mapped shared and writable */
-    CL_ANNOTATION = 128,
-};
-
-/* Each kind's flags, as in spec/trace-format.md. */
-enum { CL_STORE_NON_TEMPORAL = 1, CL_STORE_KERNEL = 2, CL_STORE_ATOMIC = 4, CL_STORE_JOINED = 8 };
-enum { CL_CLFLUSH, CL_CLFLUSHOPT, CL_CLWB };
-enum { CL_SFENCE, CL_MFENCE, CL_LOCKED };
-enum { CL_MSYNC, CL_FSYNC, CL_SYNC_WRITE };
-enum { CL_RESIZED, CL_CREATED, CL_REMOVED };
-enum { CL_MARK_TEXT, CL_MARK_BEGIN, CL_MARK_END };
-enum { CL_EXITED, CL_KILLED };
+/* Records that are for the collector alone, and are not events. */
 enum {
-    CL_REGISTERED,
-    CL_VOLATILE,
-    CL_SET_CLEAN,
-    CL_TX_BEGIN,
-    CL_TX_END,
-    CL_TX_ADD,
-    CL_TX_REMOVE,
-    CL_TX_JOIN,
-    CL_TX_LEAVE,
-    CL_TX_IGNORE,
-    CL_CLAIMED_FLUSH = 254, /* these two come only under CL_MODE_REGISTERED */
-    CL_CLAIMED_FENCE = 255,
+    CL_STACK = 100,       /* per frame: 8-byte address, object path, NUL, function name, NUL */
+    CL_THREAD_END = 101,  /* the kernel may now reuse the thread's id */
+    CL_SYNC_BEGINS = 102, /* the thread enters a call that may sync a pool */
+    CL_SIDE_FILE = 106,   /* the path of a file, not a pool, that is mapped shared and writable */
 };
 
 /* One entry of the ring, followed by its payload padded to 8 bytes. SYNC has a length as its
@@ -108,7 +67,8 @@ struct cl_intent {
 
 struct cl_pool {
     uint32_t exists;
-    uint32_t generation; /* counts removals: older mappings show another file */
+    uint32_t generation;    /* counts removals: older mappings show another file */
+    uint32_t is_dax_device; /* some process has reached it by a DAX device's path */
     uint64_t device, inode, bytes;
     uint64_t table_start, table_pages; /* its part of the page table */
 };
@@ -135,6 +95,9 @@ struct cl_session {
     uint64_t last_base;
     struct cl_intent intent;
     uint32_t span_count;
+    /* The threads, as `pid << 32 | tid`, that have non-temporal stores and no fence after them. */
+    uint32_t unfenced_count;
+    uint64_t unfenced[CL_UNFENCED_THREADS_MAX];
     struct cl_pool pools[CL_POOLS_MAX];
     char pool_paths[CL_POOLS_MAX][CL_PATH_BYTES];
     __attribute__((aligned(64))) uint64_t head;

@@ -1,0 +1,61 @@
+/* The kinds of event and their flags, as in spec/trace-format.md. This header is C, so that every
+ * source of events can include it. */
+#ifndef CRASHLINE_EVENT_KINDS_H
+#define CRASHLINE_EVENT_KINDS_H
+
+enum { CL_PAGE_BYTES = 4096, CL_POOLS_MAX = 64, CL_PAYLOAD_MAX_BYTES = 32768 };
+
+/* All pools share one range of offsets, in which each has this many. */
+#define CL_POOL_SPAN_BYTES (1ULL << 41)
+
+/* Kinds 100 to 119 belong to session.h. */
+enum cl_kind {
+    CL_STORE = 1,
+    CL_FLUSH = 2,
+    CL_FENCE = 3,
+    CL_SYNC = 4,
+    CL_RESIZE = 5,
+    CL_THREAD = 6,
+    CL_MARKER = 7,
+    CL_DEATH = 8,
+    CL_MAP = 9,
+    CL_UNMAP = 10,
+
+    /* These five serve `crashline pmemcheck`, and are never in a trace. */
+    CL_BASE = 120,       /* its offset is what turns later offsets into addresses */
+    CL_LOG_RECORD = 121, /* text for the store log */
+    CL_MESSAGE = 122,    /* a line for the report */
+    CL_REPORT_NOW = 123,
+    CL_RANGE_FLUSH = 124, /* a claimed flush that is believed; it has a length, as a sync does */
+
+    CL_ANNOTATION = 128,
+    CL_UNFENCED_END = 129, /* the thread ended with non-temporal stores that it had not fenced */
+};
+
+/* Each kind's flags. */
+enum { CL_STORE_NON_TEMPORAL = 1, CL_STORE_KERNEL = 2, CL_STORE_ATOMIC = 4, CL_STORE_JOINED = 8 };
+enum { CL_CLFLUSH, CL_CLFLUSHOPT, CL_CLWB };
+enum { CL_SFENCE, CL_MFENCE, CL_LOCKED };
+enum { CL_MSYNC, CL_FSYNC, CL_SYNC_WRITE };
+enum { CL_RESIZED, CL_CREATED, CL_REMOVED };
+enum { CL_MARK_TEXT, CL_MARK_BEGIN, CL_MARK_END };
+enum { CL_EXITED, CL_KILLED };
+enum {
+    CL_REGISTERED,
+    CL_VOLATILE,
+    CL_SET_CLEAN,
+    CL_TX_BEGIN,
+    CL_TX_END,
+    CL_TX_ADD,
+    CL_TX_REMOVE,
+    CL_TX_JOIN,
+    CL_TX_LEAVE,
+    CL_TX_IGNORE,
+    CL_CLAIMED_FLUSH = 254, /* these two serve `crashline pmemcheck`, and are never in a trace */
+    CL_CLAIMED_FENCE = 255,
+};
+
+/* A bit of the third word of a map event's payload. */
+enum { CL_MAP_SPARSE_WITHOUT_MAP_SYNC = 1 };
+
+#endif
