@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "hash.hpp"
-#include "tracker.hpp"
+#include "reads.hpp"
 
 namespace crashline
 {

@@ -92,7 +92,7 @@ Shrunk Blame::shrink_within_budget(const Crash &crash, Verdict verdict)
         if (!is_known && hangs_ >= HANGS_WHILE_SHRINKING_MAX)
             return false;
         const uint64_t runs = oracle_.runs();
-        const OutcomeId outcome = oracle_.insist(other);
+        const OutcomeId outcome = oracle_.answer_now(other);
         hangs_ += oracle_.runs() > runs && oracle_.outcome(outcome).status == HUNG;
         return judge_(*crash.point, outcome) == verdict;
     });
@@ -171,7 +171,7 @@ Cause Blame::describe(const Shrunk &shrunk, Verdict verdict, const Run &run)
     cause.expected_after = output(expected.after);
     if (expected.by_prefix && !point.outer) {
         cause.expected_before.reset();
-        cause.expected_after = output(oracle_.insist({.point = &point}));
+        cause.expected_after = output(oracle_.answer_now({.point = &point}));
     }
     cause.operation = expected.operation;
     cause.marked = !expected.by_prefix;

@@ -3,8 +3,8 @@
 
 #include <deque>
 
+#include "reads.hpp"
 #include "state.hpp"
-#include "tracker.hpp"
 
 namespace crashline
 {

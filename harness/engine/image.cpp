@@ -102,7 +102,7 @@ void PoolImage::put(uint64_t offset, const Content &content)
                        std::min(LINE_BYTES, size_ - offset)});
 }
 
-void PoolImage::become(const PoolImage &model)
+void PoolImage::copy_from(const PoolImage &model)
 {
     if (size_ != model.size_ || file_.size() != model.size_)
         resize(model.size_);
@@ -177,10 +177,10 @@ void Image::apply(const Event &event)
     }
 }
 
-void Image::become(const Image &model)
+void Image::copy_from(const Image &model)
 {
     for (size_t pool = 0; pool < pools_.size(); pool++)
-        pools_[pool].become(model.pools_[pool]);
+        pools_[pool].copy_from(model.pools_[pool]);
     existing_ = model.existing_;
 }
 

@@ -44,7 +44,7 @@ public:
     void put(uint64_t offset, const Content &content);
 
     // Makes this image equal to `model`, whatever another process has done to the file.
-    void become(const PoolImage &model);
+    void copy_from(const PoolImage &model);
     // The first offset at which `other`, a file of the same size, differs.
     [[nodiscard]] std::optional<uint64_t> first_difference(const File &other,
                                                            const Heartbeat &heartbeat) const;
@@ -100,7 +100,7 @@ public:
     {
         pools_[pool_of(patch.offset)].put(within_pool(patch.offset), patch.content);
     }
-    void become(const Image &model);
+    void copy_from(const Image &model);
 
 private:
     std::vector<PoolImage> pools_;

@@ -53,7 +53,7 @@ Hash Oracle::key(const Crash &crash) const
 
 Hash Oracle::root(const Crash &crash) const
 {
-    return salt('e', timeline_.era()) + salt('o', told(crash));
+    return salt('e', timeline_.size_epoch()) + salt('o', told(crash));
 }
 
 void Oracle::track_reads(double seconds)
@@ -199,6 +199,14 @@ Run Oracle::run(const Crash &crash, bool tracked)
     return result;
 }
 
+Run Oracle::probe(const Crash &crash, bool tracked)
+{
+    Run result = run(crash, tracked);
+    if (!tracked)
+        remember(crash, intern(result));
+    return result;
+}
+
 Oracle::Knowledge Oracle::look_up(const Crash &crash, std::vector<Read> *reads)
 {
     heartbeat_();
@@ -284,7 +292,7 @@ std::vector<OutcomeId> Oracle::answer(const std::vector<Crash> &crashes)
     }
 }
 
-OutcomeId Oracle::insist(const Crash &crash)
+OutcomeId Oracle::answer_now(const Crash &crash)
 {
     OutcomeId outcome = look_up(crash).outcome;
     if (outcome == NO_OUTCOME)

@@ -61,9 +61,11 @@ public:
     // An outcome for each, with as few runs as can be. NO_OUTCOME only after a stop.
     std::vector<OutcomeId> answer(const std::vector<Crash> &crashes);
     // One outcome, whatever the limits say.
-    OutcomeId insist(const Crash &crash);
+    OutcomeId answer_now(const Crash &crash);
     // A fresh run, whatever is known.
     Run run(const Crash &crash, bool tracked);
+    // A first run, before the search relies on the oracle.
+    Run probe(const Crash &crash, bool tracked);
     // What recovery does to this image.
     std::shared_ptr<const EventList> recovery_of(const Crash &crash);
 

@@ -67,7 +67,7 @@ Replay::Survey Replay::take_survey()
             survey.stores += !event->continues_store();
             survey.storing_threads.insert(event->thread);
             survey.stored_pools |= pool_bit(pool_of(event->offset));
-            survey.watched.add(*event);
+            survey.watched.add_changes(*event, timeline_);
             timeline_.store(*event);
         } else if (event->kind == CL_RESIZE) {
             uint64_t &largest = survey.largest_pool_bytes[pool_of(event->offset)];
@@ -88,11 +88,7 @@ Replay::Survey Replay::take_survey()
 
 Run Replay::probe(bool tracked)
 {
-    const Crash crash{.point = &final_};
-    Run run = oracle_.run(crash, tracked);
-    if (!tracked)
-        oracle_.remember(crash, oracle_.intern(run));
-    return run;
+    return oracle_.probe({.point = &final_}, tracked);
 }
 
 std::string Replay::final_id() const
@@ -139,7 +135,7 @@ void Replay::judge_final_image()
     timeline_.locate(final_);
     final_.segment = survey_.boundaries.size();
     const Crash crash{.point = &final_};
-    const OutcomeId outcome = oracle_.insist(crash);
+    const OutcomeId outcome = oracle_.answer_now(crash);
     Blame::Context context;
     if (is_failure(judge_(final_, outcome)))
         blame_.consider(crash, outcome, context);

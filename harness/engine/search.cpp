@@ -241,7 +241,7 @@ void Search::pool_created()
 bool Search::is_still_forming(const Site &site)
 {
     const Test passes = [&](const Crash &crash) {
-        return !is_failure(campaign_.judge(site.point, campaign_.oracle.insist(crash)));
+        return !is_failure(campaign_.judge(site.point, campaign_.oracle.answer_now(crash)));
     };
     // An operation that has returned was owed a pool that recovers.
     if (site.point.operations_done > 0) {

@@ -33,7 +33,7 @@ void Timeline::locate(CrashPoint &point)
         hash_ += hash_of(change.offset, change.after) - hash_of(change.offset, change.before);
     }
     point.position = journal_.size();
-    point.hash = hash_ + salt('e', era_);
+    point.hash = hash_ + salt('e', size_epoch_);
 }
 
 void Timeline::seek(Cursor &cursor, size_t position) const
@@ -78,13 +78,13 @@ void Timeline::forget(const std::vector<Cursor *> &others)
 void Timeline::resize(const Event &event)
 {
     own_.image.apply(event);
-    era_++;
+    size_epoch_++;
 }
 
 void Timeline::restart()
 {
     hash_ = 0;
-    era_ = 0;
+    size_epoch_ = 0;
 }
 
 Branch::Branch(const Crash &crash, std::function<Content(uint64_t)> read)

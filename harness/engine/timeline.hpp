@@ -62,8 +62,8 @@ public:
     [[nodiscard]] Cursor &own() { return own_; }
     [[nodiscard]] const Cursor &own() const { return own_; }
     [[nodiscard]] bool journal_is_long() const { return journal_.size() >= 1 << 16; }
-    // Counts changes of size. Verdicts are not reused from one era to another.
-    [[nodiscard]] uint64_t era() const { return era_; }
+    // Counts changes of size. Verdicts are not reused across one.
+    [[nodiscard]] uint64_t size_epoch() const { return size_epoch_; }
 
     void seek(Cursor &cursor, size_t position) const;
     // Writes a crash image, and returns what takes it back to the journal's image.
@@ -86,7 +86,7 @@ private:
     std::vector<Change> journal_;
     size_t hashed_ = 0; // changes after this one may still grow
     Hash hash_ = 0;
-    uint64_t era_ = 0;
+    uint64_t size_epoch_ = 0;
 };
 
 // A crash image with further stores on top, kept in memory.

@@ -8,23 +8,6 @@
 namespace crashline
 {
 
-bool WatchedBytes::add(const Event &store)
-{
-    const uint64_t before = count_;
-    each_line(store, [&](uint64_t line) {
-        uint64_t &known = pages_[line / PAGE_BYTES][line % PAGE_BYTES / LINE_BYTES];
-        const uint64_t fresh = bytes_in_line(store, line) & ~known;
-        if (fresh == 0)
-            return;
-        known |= fresh;
-        count_ += std::popcount(fresh);
-        if (entries_.size() == sealed_ || entries_.back().line != line)
-            entries_.push_back({line, 0});
-        entries_.back().bytes |= fresh;
-    });
-    return count_ > before;
-}
-
 Tracker::Tracker(const std::string &path, uint32_t mode, const std::vector<uint64_t> &pool_bytes)
     : session_(path, CL_MODE_TRACK | mode, pool_bytes)
 {

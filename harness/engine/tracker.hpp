@@ -2,40 +2,10 @@
 #pragma once
 
 #include "collector.hpp"
+#include "reads.hpp"
 
 namespace crashline
 {
-
-// Some bytes of one word.
-struct Read {
-    uint64_t word : 56; // its number in the pool
-    uint64_t bytes : 8; // a bit for each
-
-    [[nodiscard]] uint64_t offset() const { return word * WORD_BYTES; }
-    bool operator==(const Read &) const = default;
-};
-
-// Every byte that some store has touched. No other byte can differ between two crash states.
-class WatchedBytes
-{
-public:
-    struct Entry {
-        uint64_t line, bytes;
-    };
-
-    // Returns whether any of the store's bytes are new.
-    bool add(const Event &store);
-    [[nodiscard]] uint64_t count() const { return count_; }
-    // Entries are only appended or, until `seal`, the last one widened.
-    [[nodiscard]] const std::vector<Entry> &entries() const { return entries_; }
-    void seal() { sealed_ = entries_.size(); }
-
-private:
-    std::unordered_map<uint64_t, std::array<uint64_t, PAGE_BYTES / LINE_BYTES>> pages_;
-    std::vector<Entry> entries_;
-    size_t sealed_ = 0;
-    uint64_t count_ = 0;
-};
 
 class Tracker
 {

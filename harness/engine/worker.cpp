@@ -104,7 +104,7 @@ void Worker::show_only(PoolSet pools)
 
 void Worker::restore()
 {
-    cursor_->image.become(bench_.timeline.own().image);
+    cursor_->image.copy_from(bench_.timeline.own().image);
     if (cursor_->image.existing() != 0) // otherwise no run is made
         show_only(cursor_->image.existing());
     cursor_->position = bench_.timeline.own().position;
