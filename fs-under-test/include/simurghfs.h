@@ -40,8 +40,9 @@ struct simurgh_cause {
 
 #define SIMURGH_OVERWRITE 1
 
-/* Makes an empty volume. A size of 0 keeps that of the file or device. Gives EEXIST if the pool
- * holds anything and SIMURGH_OVERWRITE is not set, and EBUSY if it is in use. */
+/* Makes an empty volume; a new file gets mode 600. A size of 0 keeps that of the file or device.
+ * Gives EEXIST if the pool holds anything and SIMURGH_OVERWRITE is not set, and EBUSY if it is in
+ * use. */
 int simurgh_mkfs(const char *pool, uint64_t size_bytes, int flags, struct simurgh_cause *cause);
 
 /* How to wait for a lock: see docs/waiting.md. Each process may choose its own. */
@@ -71,6 +72,17 @@ struct simurgh_options {
  * pool, ENOTSUP for another format version, and EUCLEAN for a truncated or corrupt one. */
 int simurgh_mount(const char *pool, const struct simurgh_options *options, struct simurgh **volume,
                   struct simurgh_cause *cause);
+
+#define SIMURGH_POOL_ID_BYTES 144
+
+/* A path can come to name another file. So a process that tells another the path `pool` of a
+ * mounted volume gives it this text too, which identifies the file. */
+void simurgh_get_pool_id(struct simurgh *volume, const char *pool, char id[SIMURGH_POOL_ID_BYTES]);
+/* As simurgh_mount, but only of the file that `id` identifies. Finds a moved file while the process
+ * that made the id has it mounted, and otherwise gives ESTALE. Ignores an id that is NULL or was
+ * made for another path. */
+int simurgh_mount_same(const char *pool, const char *id, const struct simurgh_options *options,
+                       struct simurgh **volume, struct simurgh_cause *cause);
 
 /* Closes all descriptors. No other call on the volume may be under way. */
 void simurgh_unmount(struct simurgh *volume);

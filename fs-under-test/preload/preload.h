@@ -274,6 +274,8 @@ int copy_to_memory(int file, off_t offset, size_t length, const char *name);
 
 void stdio_divert(void);
 void programs_configure(void);
+/* The value of SIMURGH_POOL_ID that programs are started with, or room for one. */
+char *programs_pool_id(void);
 /* Warns if the program will not see the volume. */
 void program_check(const char *path);
 /* Looks for a program as execvp does. */

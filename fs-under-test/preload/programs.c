@@ -13,10 +13,11 @@
 static char settings[][PATH_MAX + 32] = {PRELOAD,
                                          "SIMURGH_POOL=",
                                          "SIMURGH_AT=",
+                                         "SIMURGH_POOL_ID=",
                                          "SIMURGH_RELAXED_WRITES=",
-                                         "PMEM2_FORCE_GRANULARITY=",
                                          "SIMURGH_WAIT=",
                                          "SIMURGH_PROTECT="};
+#define POOL_ID 3 /* its index. The settings after it are optional */
 #define SETTINGS (sizeof settings / sizeof *settings)
 
 static size_t count_of(char *const list[])
@@ -45,6 +46,11 @@ void programs_configure(void)
     }
 }
 
+char *programs_pool_id(void)
+{
+    return strchr(settings[POOL_ID], '=') + 1;
+}
+
 /* Otherwise a program under `env -i` would take the prefix for the host's. */
 int with_environment(char *const given[], int (*start)(char *const environment[], void *context),
                      void *context)
@@ -58,7 +64,7 @@ int with_environment(char *const given[], int (*start)(char *const environment[]
     for (size_t i = 0; i < SETTINGS; i++) {
         const char *value = strchr(settings[i], '=') + 1;
         long index = find_setting(given, settings[i]);
-        bool is_optional = i >= 3 && has_pool;
+        bool is_optional = i > POOL_ID && has_pool;
         if (*value && index < 0 && !is_optional) {
             environment[count++] = settings[i];
         } else if (*value && i == 0 && !strstr(given[index], "libsimurghfs-preload") &&

@@ -2,7 +2,7 @@
  *
  * SIMURGH_POOL names the pool and SIMURGH_AT the prefix: absolute, without a trailing slash.
  * SIMURGH_RELAXED_WRITES=1 and SIMURGH_PROTECT=1 set those options. SIMURGH_WAIT is adaptive, spin
- * or sleep.
+ * or sleep. SIMURGH_POOL_ID keeps a process on the file that its ancestors use.
  */
 #include "preload.h"
 
@@ -102,9 +102,12 @@ static void mount_pool(void)
     /* From another library's constructor. This runs libpmem2's, whose turn may not have come. */
     if (!constructed)
         dlopen("libpmem2.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    if (hidden || simurgh_mount(pool, &options, &mounted, &cause) != 0) {
+    char *id = programs_pool_id();
+    if (hidden || simurgh_mount_same(pool, id, &options, &mounted, &cause) != 0) {
         dprintf(STDERR_FILENO, "libsimurghfs: cannot use SIMURGH_POOL: %s\n", cause.text);
     } else {
+        if (!*id)
+            simurgh_get_pool_id(mounted, pool, id);
         /* After the library's own, so that we hold the guard while it copies its descriptors. */
         pthread_atfork(before_fork, after_fork, after_fork_in_child);
         stdio_divert();

@@ -1,7 +1,7 @@
 /* Making an empty volume. */
-#include <linux/magic.h>
+#include <libgen.h>
+#include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/vfs.h>
 
 #include "volume.h"
 
@@ -92,13 +92,27 @@ static void format(const struct pool *pool, uint64_t size)
  * Only speed depends on whether the kernel obliges. */
 static void enlarge_pages(const struct pool *pool, int fd)
 {
-    struct statfs host;
-    if (pool->file_bytes >= LARGE_VOLUME_BYTES && fstatfs(fd, &host) == 0 &&
-        host.f_type == TMPFS_MAGIC)
+    if (pool->file_bytes >= LARGE_VOLUME_BYTES && is_tmpfs_file(fd))
         madvise(pool->base, pool->file_bytes, MADV_COLLAPSE);
 }
 
-static int make(int fd, uint64_t size, bool overwrite, struct simurgh_cause *cause)
+/* Also of a file that existed, since whoever made it may not have synced its name. */
+static int sync_name(const char *path, int fd, struct simurgh_cause *cause)
+{
+    char *resolved = realpath(path, NULL);
+    int folder = resolved ? open(dirname(resolved), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    /* A folder that we cannot read, or that has no fsync, is synced with its whole file system. */
+    bool synced =
+        (folder >= 0 && fsync(folder) == 0) || ((folder < 0 || errno == EINVAL) && syncfs(fd) == 0);
+    int error = synced ? 0 : refuse_errno(cause, "sync its folder");
+    if (folder >= 0)
+        close(folder);
+    free(resolved);
+    return error;
+}
+
+static int make(const char *path, int fd, uint64_t size, bool overwrite,
+                struct simurgh_cause *cause)
 {
     struct stat status;
     struct pool pool = {0};
@@ -110,6 +124,7 @@ static int make(int fd, uint64_t size, bool overwrite, struct simurgh_cause *cau
         size = size ? size : (uint64_t)status.st_size;
         error = check_size(size, cause);
         error = error ? error : size_file(fd, size, status.st_size, cause);
+        error = error ? error : sync_name(path, fd, cause);
     }
     error = error ? error : pool_map(&pool, fd, true, cause);
     if (error)
@@ -139,7 +154,7 @@ int simurgh_mkfs(const char *path, uint64_t size, int flags, struct simurgh_caus
     if (fd < 0)
         return fd;
     int error = shared_id >= 0 ? refuse(cause, EBUSY, "it is in use")
-                               : make(fd, size, flags & SIMURGH_OVERWRITE, cause);
+                               : make(path, fd, size, flags & SIMURGH_OVERWRITE, cause);
     if (error && error != -EEXIST && error != -EBUSY && created)
         unlink(path);
     pool_leave(fd);

@@ -4,12 +4,14 @@
  * with its last user, however that one ends. Its id is known only from the users' lock on the pool
  * file, which neither a copy of the file nor a reboot preserves.
  */
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 
 #include "actors.h"
 #include "blocks.h"
+#include "directory.h"
 #include "huge_pages.h"
 #include "processes.h"
 #include "protection.h"
@@ -107,8 +109,72 @@ static void detach(struct simurgh *v)
     pool_unmap(&v->pool);
 }
 
+/* What simurgh_get_pool_id says of a pool. */
+struct pool_id {
+    uint64_t path_hash, device, file;
+    char link[POOL_LINK_BYTES];
+};
+
+static uint64_t hash_of_path(const char *path)
+{
+    return name_of(path, strlen(path)).hash;
+}
+
+void simurgh_get_pool_id(struct simurgh *v, const char *pool, char id[SIMURGH_POOL_ID_BYTES])
+{
+    ENTRY(v);
+    char process[16] = "", link[POOL_LINK_BYTES];
+    /* Not getpid(), since /proc may be that of an outer PID namespace. */
+    pool_link(v, readlink("/proc/self", process, sizeof process - 1) > 0 ? process : "self", link);
+    snprintf(id, SIMURGH_POOL_ID_BYTES, "%lx:%lx:%lx:%s", hash_of_path(pool), v->shared->device,
+             v->shared->file, link);
+}
+
+/* False unless the text is an id that was made for that path. */
+static bool parse_id(const char *text, const char *pool, struct pool_id *id)
+{
+    uint64_t *numbers[] = {&id->path_hash, &id->device, &id->file};
+    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) {
+        char *end;
+        *numbers[i] = strtoul(text, &end, 16);
+        if (*end != ':')
+            return false;
+        text = end + 1;
+    }
+    snprintf(id->link, sizeof id->link, "%s", text);
+    return id->path_hash == hash_of_path(pool);
+}
+
+static bool is_file_of(const struct pool_id *id, const struct stat *status)
+{
+    return status->st_dev == id->device && status->st_ino == id->file;
+}
+
+static int refuse_other_file(struct simurgh_cause *cause)
+{
+    return refuse(cause, ESTALE,
+                  "the pool was replaced, moved or removed while the program that started this "
+                  "one used it. End that program and start it again");
+}
+
+/* Sets the path of the pool's file, wherever that is now. */
+static int find_pool(struct simurgh *v, const char *pool, const struct pool_id *id,
+                     struct simurgh_cause *cause)
+{
+    struct stat status;
+    char moved[PATH_MAX] = "";
+    if (id && (stat(pool, &status) == 0 ? !is_file_of(id, &status) : errno != EACCES)) {
+        if (readlink(id->link, moved, sizeof moved - 1) < 0 || stat(moved, &status) != 0 ||
+            !is_file_of(id, &status))
+            return refuse_other_file(cause);
+        pool = moved;
+    }
+    v->path = realpath(pool, NULL);
+    return v->path ? 0 : refuse_errno(cause, "open it");
+}
+
 /* Returns -EAGAIN if the pool has users whose shared DRAM is not to be had. */
-static int enter(struct simurgh *v, struct simurgh_cause *cause)
+static int enter(struct simurgh *v, const struct pool_id *expected, struct simurgh_cause *cause)
 {
     int id;
     int fd = pool_enter(v->path, O_RDWR, &id, cause);
@@ -116,6 +182,8 @@ static int enter(struct simurgh *v, struct simurgh_cause *cause)
         return fd;
     struct stat pool;
     int error = fstat(fd, &pool) ? refuse_errno(cause, "examine it") : 0;
+    if (!error && expected && !is_file_of(expected, &pool))
+        error = refuse_other_file(cause);
     if (!error)
         error = pool_map(&v->pool, fd, true, cause);
     if (!error)
@@ -148,8 +216,8 @@ static void destroy(struct simurgh *v)
     free(v);
 }
 
-static int set_up(struct simurgh *v, const char *pool, const struct simurgh_options *options,
-                  struct simurgh_cause *cause)
+static int set_up(struct simurgh *v, const char *pool, const struct pool_id *id,
+                  const struct simurgh_options *options, struct simurgh_cause *cause)
 {
     v->files =
         mmap(NULL, FILE_TABLE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -162,16 +230,16 @@ static int set_up(struct simurgh *v, const char *pool, const struct simurgh_opti
         return refuse(cause, ENOMEM, "there is not enough memory");
     if (options->wait > SIMURGH_SLEEP)
         return refuse(cause, EINVAL, "the policy for waiting is not adaptive, spin or sleep");
-    v->process = -1;
+    v->process = v->thread_process = -1;
     if (options->protect && keys_obtain(v, cause) != 0)
         return -ENOKEY;
     ENTRY(v);
-    v->path = realpath(pool, NULL);
-    if (!v->path)
-        return refuse_errno(cause, "open it");
+    int error = find_pool(v, pool, id, cause);
+    if (error)
+        return error;
     /* The last user, on its way out, lets go of the shared DRAM a moment before the lock. */
     for (int attempt = 0; attempt < JOIN_ATTEMPTS; attempt++) {
-        int error = enter(v, cause);
+        error = enter(v, id, cause);
         if (error != -EAGAIN)
             return error ? error : process_join(v, cause);
         usleep(1000);
@@ -179,14 +247,16 @@ static int set_up(struct simurgh *v, const char *pool, const struct simurgh_opti
     return refuse(cause, EBUSY, "it is in use in another IPC namespace, or by another version");
 }
 
-int simurgh_mount(const char *pool, const struct simurgh_options *options, struct simurgh **volume,
-                  struct simurgh_cause *cause)
+int simurgh_mount_same(const char *pool, const char *id, const struct simurgh_options *options,
+                       struct simurgh **volume, struct simurgh_cause *cause)
 {
     static const struct simurgh_options defaults;
     struct simurgh *v = calloc(1, sizeof *v);
     if (!v)
         return refuse(cause, ENOMEM, "there is not enough memory");
-    int error = set_up(v, pool, options ? options : &defaults, cause);
+    struct pool_id parsed;
+    bool has_id = id && parse_id(id, pool, &parsed);
+    int error = set_up(v, pool, has_id ? &parsed : NULL, options ? options : &defaults, cause);
     if (error) {
         destroy(v);
         return error;
@@ -195,11 +265,17 @@ int simurgh_mount(const char *pool, const struct simurgh_options *options, struc
     return 0;
 }
 
+int simurgh_mount(const char *pool, const struct simurgh_options *options, struct simurgh **volume,
+                  struct simurgh_cause *cause)
+{
+    return simurgh_mount_same(pool, NULL, options, volume, cause);
+}
+
 void simurgh_unmount(struct simurgh *v)
 {
     ENTRY(v);
-    process_leave(v);
     reap(v);
+    process_leave(v);
     destroy(v);
 }
 

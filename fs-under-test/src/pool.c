@@ -3,9 +3,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -42,7 +46,7 @@ int pool_lock(int fd, int command, short type, off_t byte)
 int pool_enter(const char *path, int flags, int *shared_id, struct simurgh_cause *cause)
 {
     /* O_NONBLOCK, or a named pipe would hang us. */
-    int fd = open(path, flags | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666);
+    int fd = open(path, flags | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0600);
     if (fd < 0)
         return refuse_errno(cause, "open it");
     struct stat status;
@@ -67,6 +71,46 @@ void pool_leave(int fd)
 {
     pool_lock(fd, F_OFD_SETLK, F_UNLCK, GATE_BYTE);
     close(fd);
+}
+
+bool is_tmpfs_file(int fd)
+{
+    struct stat status;
+    struct statfs host;
+    return fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && fstatfs(fd, &host) == 0 &&
+           host.f_type == TMPFS_MAGIC;
+}
+
+/* libpmem2 gives out its functions for cache lines only with a map of that granularity. They work
+ * at any address, so a map of one byte will do. It is never deleted, since PMDK 1.12 leaks a
+ * thread-specific key with each such map. */
+static struct pmem2_map *cache_line_map;
+
+static void make_cache_line_map(void)
+{
+    static char *byte;
+    struct pmem2_source *source = NULL;
+    byte = malloc(1);
+    if (byte && pmem2_source_from_anon(&source, 1) == 0)
+        pmem2_map_from_existing(&cache_line_map, source, byte, 1, PMEM2_GRANULARITY_CACHE_LINE);
+    pmem2_source_delete(&source);
+}
+
+/* On tmpfs an msync costs a system call and does nothing, so such a pool is flushed as persistent
+ * memory is, unless the user has chosen a granularity. */
+static void choose_functions(struct pool *pool, int fd)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    struct pmem2_map *map = pool->map;
+    if (!getenv("PMEM2_FORCE_GRANULARITY") && is_tmpfs_file(fd)) {
+        pthread_once(&once, make_cache_line_map);
+        map = cache_line_map ? cache_line_map : map;
+    }
+    pool->by_page = pmem2_map_get_store_granularity(map) == PMEM2_GRANULARITY_PAGE;
+    pool->flush = pmem2_get_flush_fn(map);
+    pool->drain = pmem2_get_drain_fn(map);
+    pool->copy = pmem2_get_memcpy_fn(map);
+    pool->fill = pmem2_get_memset_fn(map);
 }
 
 static int map_source(struct pool *pool, struct pmem2_source *source, bool writable,
@@ -99,11 +143,7 @@ int pool_map(struct pool *pool, int fd, bool writable, struct simurgh_cause *cau
     if (error)
         return error;
     pool->base = pmem2_map_get_address(pool->map);
-    pool->by_page = pmem2_map_get_store_granularity(pool->map) == PMEM2_GRANULARITY_PAGE;
-    pool->flush = pmem2_get_flush_fn(pool->map);
-    pool->drain = pmem2_get_drain_fn(pool->map);
-    pool->copy = pmem2_get_memcpy_fn(pool->map);
-    pool->fill = pmem2_get_memset_fn(pool->map);
+    choose_functions(pool, fd);
     return 0;
 }
 

@@ -123,6 +123,7 @@ int pool_lock(int fd, int command, short type, off_t byte);
 int pool_enter(const char *path, int flags, int *shared_id, struct simurgh_cause *cause);
 void pool_leave(int fd);
 
+bool is_tmpfs_file(int fd);
 int pool_map(struct pool *pool, int fd, bool writable, struct simurgh_cause *cause);
 void pool_unmap(struct pool *pool);
 

@@ -4,26 +4,52 @@
  * of the pool whose descriptor is closed. So no close() of the program's can drop it, no child
  * inherits it, and it ends exactly when the address space does.
  */
+#include <stdio.h>
 #include <sys/mman.h>
 
 #include "descriptors.h"
+#include "holders.h"
 #include "pins.h"
 #include "processes.h"
-#include "protection.h"
 
 static pthread_mutex_t volumes_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct simurgh *volumes;
 
-int pool_reopen(const struct simurgh *v, int access)
+void pool_link(const struct simurgh *v, const char *process, char link[POOL_LINK_BYTES])
+{
+    uintptr_t start = (uintptr_t)v->token;
+    snprintf(link, POOL_LINK_BYTES, "/proc/%s/map_files/%lx-%lx", process, start,
+             start + v->pool.alignment);
+}
+
+static int open_if_pool(const struct simurgh *v, const char *path, int access)
 {
     struct stat status;
-    int fd = open(v->path, access | O_CLOEXEC | O_NONBLOCK);
+    int fd = open(path, access | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     if (fd < 0 || (fstat(fd, &status) == 0 && status.st_dev == v->shared->device &&
                    status.st_ino == v->shared->file))
         return fd;
     close(fd);
     errno = ESTALE;
     return -1;
+}
+
+/* Apart from pool_reopen, whose callers may have a small stack. */
+static __attribute__((noinline)) int open_moved(const struct simurgh *v, int access)
+{
+    char link[POOL_LINK_BYTES], path[PATH_MAX] = "";
+    pool_link(v, "self", link);
+    int fd = readlink(link, path, sizeof path - 1) > 0 ? open_if_pool(v, path, access) : -1;
+    if (fd < 0)
+        errno = ESTALE;
+    return fd;
+}
+
+int pool_reopen(const struct simurgh *v, int access)
+{
+    int fd = open_if_pool(v, v->path, access);
+    bool is_elsewhere = fd < 0 && (errno == ESTALE || errno == ENOENT || errno == ENOTDIR);
+    return is_elsewhere ? open_moved(v, access) : fd;
 }
 
 static void vacate(struct simurgh *v, int slot)
@@ -38,18 +64,33 @@ void processes_reap(struct simurgh *v)
 {
     int fd = -1;
     for (int slot = 0; slot < (int)LOAD(v->shared->process_count); slot++) {
-        if (slot == v->process || !LOAD(v->shared->processes[slot].taken))
+        if (slot == v->thread_process || !LOAD(v->shared->processes[slot].taken))
             continue;
         if (fd < 0)
             fd = pool_reopen(v, O_RDWR);
         if (fd < 0 || pool_lock(fd, F_OFD_SETLK, F_WRLCK, PROCESS_BYTES + slot) != 0)
             continue;
-        keys_mark_dead(v, slot);
+        holders_mark_dead(v, slot);
         vacate(v, slot);
         pool_lock(fd, F_OFD_SETLK, F_UNLCK, PROCESS_BYTES + slot);
     }
     if (fd >= 0)
         close(fd);
+}
+
+void process_check_holder(struct simurgh *v, uint64_t holder)
+{
+    int slot = holder ? holder_process(holder) : v->thread_process;
+    if (slot == v->thread_process || !LOAD(v->shared->processes[slot].is_protected))
+        return;
+    int fd = pool_reopen(v, O_RDWR);
+    if (fd < 0)
+        return;
+    if (pool_lock(fd, F_OFD_SETLK, F_WRLCK, PROCESS_BYTES + slot) == 0) {
+        holders_mark_dead(v, slot);
+        pool_lock(fd, F_OFD_SETLK, F_UNLCK, PROCESS_BYTES + slot);
+    }
+    close(fd);
 }
 
 int process_take_slot(struct simurgh *v, int fd)
@@ -59,7 +100,10 @@ int process_take_slot(struct simurgh *v, int fd)
         slot++;
     if (slot == MAX_PROCESSES)
         return -1;
-    keys_mark_dead(v, slot);
+    holders_mark_dead(v, slot);
+    STORE(v->shared->processes[slot].is_protected, v->key_bits != 0);
+    if (!v->token) /* this process is joining, and vacate may have to make calls */
+        v->thread_process = slot;
     vacate(v, slot);
     raise_mark(&v->shared->process_count, slot + 1);
     STORE(v->shared->processes[slot].taken, 1);
@@ -89,6 +133,7 @@ static void before_fork(void)
         v->child = take_slot(v, &v->child_token);
         if (v->child >= 0 && v->process >= 0)
             files_copy_pins(v, v->child);
+        madvise(v->token, v->pool.alignment, v->child < 0 ? MADV_DOFORK : MADV_DONTFORK);
     }
 }
 
@@ -100,15 +145,21 @@ static void after_fork_in_parent(void)
     pthread_mutex_unlock(&volumes_lock);
 }
 
-/* A child for which there was no slot has no descriptors, and can open none. */
+/* A child for which there was no slot has no descriptors, and can open none. It keeps its parent's
+ * token and shares its thread slots. That is safe only within one PID namespace, so a child that
+ * cannot see its parent gets none, and can change nothing. */
 static void after_fork_in_child(void)
 {
     for (struct simurgh *v = volumes; v; v = v->next) {
         ENTRY(v);
         v->process = v->child;
-        v->token = v->child_token;
-        if (v->process >= 0)
+        if (v->child >= 0) {
+            v->thread_process = v->child;
+            v->token = v->child_token;
             madvise(v->token, v->pool.alignment, MADV_DONTFORK);
+        } else if (getppid() == 0) {
+            v->thread_process = -1;
+        }
         files_adopt(v);
     }
     pthread_mutex_unlock(&volumes_lock);
@@ -147,9 +198,8 @@ void process_leave(struct simurgh *v)
         link = &(*link)->next;
     *link = v->next;
     pthread_mutex_unlock(&volumes_lock);
-    if (v->process >= 0) {
+    if (v->process >= 0)
         vacate(v, v->process);
-        munmap(v->token, v->pool.alignment);
-    }
+    munmap(v->token, v->pool.alignment);
     v->process = -1;
 }

@@ -1,9 +1,7 @@
 /* Putting a volume behind a protection key. */
 #include <cpuid.h>
-#include <linux/futex.h>
 #include <sys/mman.h>
 
-#include "processes.h"
 #include "protection.h"
 
 #define CPUID_OSPKE (1U << 4)
@@ -51,36 +49,4 @@ bool keys_cover(const struct simurgh *v, const void *buffer, size_t size)
 {
     return overlaps(buffer, size, v->pool.base, v->pool.file_bytes) ||
            overlaps(buffer, size, v->shared, v->shared_bytes);
-}
-
-/* The kernel marks a dead thread's mutex with that thread's rights. If it died in a signal handler
- * it had none, and the mutex stays as if its holder lived. So a protected process signs what it
- * holds, and whoever finds that process gone marks it instead. */
-void keys_sign(const struct simurgh *v, struct actor *actor)
-{
-    uint64_t thread = LOAD(actor->alive.__data.__lock) & FUTEX_TID_MASK;
-    STORE(actor->signature, (uint64_t)(v->process + 1) << 32 | thread);
-}
-
-void keys_mark_dead(struct simurgh *v, int process)
-{
-    for (uint32_t i = 0; i < LOAD(v->shared->actor_count); i++) {
-        struct actor *actor = &v->shared->actors[i];
-        uint64_t signature = LOAD(actor->signature);
-        if (signature >> 32 == (uint64_t)process + 1 && SWAP_IF(actor->signature, signature, 0))
-            (void)SWAP_IF(actor->alive.__data.__lock, (int)(uint32_t)signature, FUTEX_OWNER_DIED);
-    }
-}
-
-void keys_check_signer(struct simurgh *v, const struct actor *actor)
-{
-    int process = (int)(LOAD(actor->signature) >> 32) - 1;
-    int fd = process < 0 || process == v->process ? -1 : pool_reopen(v, O_RDWR);
-    if (fd < 0)
-        return;
-    if (pool_lock(fd, F_OFD_SETLK, F_WRLCK, PROCESS_BYTES + process) == 0) {
-        keys_mark_dead(v, process);
-        pool_lock(fd, F_OFD_SETLK, F_UNLCK, PROCESS_BYTES + process);
-    }
-    close(fd);
 }

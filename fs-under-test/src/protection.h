@@ -9,9 +9,5 @@ int keys_obtain(struct simurgh *v, struct simurgh_cause *cause);
 int keys_protect(const struct simurgh *v, void *start, size_t bytes, struct simurgh_cause *cause);
 /* Whether a caller's buffer lies in what the key protects. */
 bool keys_cover(const struct simurgh *v, const void *buffer, size_t size);
-void keys_sign(const struct simurgh *v, struct actor *actor);
-/* The caller holds the lock of that process's slot. */
-void keys_mark_dead(struct simurgh *v, int process);
-void keys_check_signer(struct simurgh *v, const struct actor *actor);
 
 #endif

@@ -6,9 +6,10 @@
 
 #include "pool.h"
 
-#define SHARED_MAGIC 0x34304d4152444653UL /* changes with this file's layout */
+#define SHARED_MAGIC 0x35304d4152444653UL /* changes with this file's layout */
 #define MAX_ACTORS 1024
 #define MAX_PROCESSES 512
+#define THREAD_SLOTS 512 /* of each process: half for its calls, and half for helping */
 #define MAX_SEGMENTS 512
 #define MAX_HELD 80
 #define MAX_ADVISORY 4096
@@ -71,14 +72,12 @@ struct loose {
 /* What TLA+ calls a process: one call in one thread. Everything that it takes is noted here before
  * it tries, so that a helper can carry on in its name. */
 struct actor {
-    /* Robust, and held for the length of a call: the kernel marks it if the thread dies. */
-    OWN_LINE pthread_mutex_t alive;
+    OWN_LINE uint64_t holder; /* the thread that makes the call or helps it; 0 between calls */
     uint32_t id;
     uint32_t announced;
     uint32_t held_count;
-    uint32_t segment;   /* plus 1 */
-    uint64_t editing;   /* an inode whose data or attributes it changes */
-    uint64_t signature; /* of a protected process that holds `alive`: see protection.c */
+    uint32_t segment; /* plus 1 */
+    uint64_t editing; /* an inode whose data or attributes it changes */
     struct job job;
     struct loose loose;
     uint64_t scrap, scrap_link; /* a hash block of a dead directory, and the word that links it */
@@ -126,6 +125,18 @@ struct monitors {
 
 #define PIN_LEAVING 1UL /* no longer counts, but the inode may still have to be freed */
 
+struct process {
+    uint32_t taken;
+    uint32_t pin_count, thread_count; /* high-water marks */
+    uint32_t is_protected;
+};
+
+/* See holders.c. Processors fetch cache lines in pairs, so each slot has a pair to itself. */
+struct thread_slot {
+    _Alignas(2 * LINE_BYTES) pthread_mutex_t mutex;
+    uint32_t generation; /* counts the threads that died with the mutex */
+};
+
 struct shared {
     uint64_t magic, device, file, blocks;
     uint64_t segment_count, segment_blocks;
@@ -133,13 +144,12 @@ struct shared {
     uint64_t forks;
     OWN_LINE uint64_t slab_blocks; /* counted only in a large pool */
     OWN_LINE uint64_t tree_lock;
-    struct {
-        uint32_t taken, pin_count;
-    } processes[MAX_PROCESSES];
+    struct process processes[MAX_PROCESSES];
     struct monitors monitors;
     struct segment segments[MAX_SEGMENTS];
     struct actor actors[MAX_ACTORS];
     struct advisory_table advisory;
+    struct thread_slot threads[MAX_PROCESSES * THREAD_SLOTS];
     uint64_t pins[MAX_PROCESSES][SIMURGH_OPEN_MAX]; /* the inode of each descriptor */
     /* Then the bitmap of used blocks, the slabs' hints and the shadows. */
 };

@@ -47,6 +47,7 @@ struct simurgh {
     struct simurgh_options options;
     char *path;
     int process, child; /* slots; -1 for none */
+    int thread_process; /* whose thread slots this process uses; -1 for none */
     void *token, *child_token;
     struct file *files;
     uint32_t lowest_closed; /* a hint */

@@ -11,7 +11,7 @@
 
 #include "actors.h"
 #include "monitors.h"
-#include "protection.h"
+#include "processes.h"
 #include "waiting.h"
 
 #define BELL_WANTED 1U
@@ -71,7 +71,7 @@ static void sleep_on(struct simurgh *v, struct waiting *waiting, struct actor *h
         device_note_switch(v, monotonic_ns() - LOAD(holder->rung_ns));
     } else if (errno == ETIMEDOUT) {
         ADD(monitors->timeouts, 1);
-        keys_check_signer(v, holder);
+        process_check_holder(v, LOAD(holder->holder));
         waiting->sleep_ns = MIN(2 * waiting->sleep_ns, MAX_SLEEP_NS);
         return;
     }

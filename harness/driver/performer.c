@@ -6,6 +6,7 @@
 
 #include "conductor.h"
 #include "crashline.h"
+#include "holders.h"
 #include "locks.h"
 
 /* The first look at a lock comes before the timeout, and the second after it. */
@@ -15,7 +16,6 @@ static struct seat *seat;
 static int baton;
 static struct user user;
 static uintptr_t library_base;
-static pid_t own_id;
 static int waits;
 
 /* The bell that we went to sleep on, and what it was then. */
@@ -23,10 +23,10 @@ static const struct actor *awaited;
 static uint32_t ticket;
 static bool owes_wake;
 
-/* A holder's call is over, and so it will not ring any more. A dead one's mutex is not free. */
+/* A holder's call is over, and so it will not ring any more. A dead one stays the holder. */
 static void check_wake_up(void)
 {
-    if (awaited && awaited->bell == ticket && awaited->alive.__data.__lock == 0) {
+    if (awaited && awaited->bell == ticket && !awaited->holder) {
         tell("forsaken %d", seat->number);
         awaited = NULL;
     }
@@ -76,7 +76,8 @@ static void find_holdings(const struct simurgh *v, struct holdings *holdings)
 {
     for (uint32_t i = 0; i < v->shared->actor_count; i++) {
         const struct actor *actor = &v->shared->actors[i];
-        if ((actor->alive.__data.__lock & FUTEX_TID_MASK) != own_id)
+        if (!actor->holder || holder_process(actor->holder) != v->thread_process ||
+            holder_is_dead(v, actor->holder))
             continue;
         for (uint32_t k = 0; k < actor->held_count; k++)
             note_holding(holdings, lock_at(v, actor->held[k]), actor->id);
@@ -190,7 +191,6 @@ void perform_part(struct seat *own_seat, int own_baton)
     Dl_info library;
     seat = own_seat;
     baton = own_baton;
-    own_id = getpid();
     library_base = dladdr(simurgh_fault_name(0), &library) ? (uintptr_t)library.dli_fbase : 0;
     simurgh_step_hook = hook;
     await_baton();

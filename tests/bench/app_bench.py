@@ -100,7 +100,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--cpu-time", action="store_true", help="time by CPU, on a busy machine")
     options = parser.parse_args()
-    os.environ |= {preloading.GRANULARITY: "CACHE_LINE", "GIT_CONFIG_GLOBAL": os.devnull}
+    os.environ |= {"GIT_CONFIG_GLOBAL": os.devnull}
     with (
         tempfile.TemporaryDirectory(dir="/dev/shm") as memory,
         tempfile.TemporaryDirectory() as build,

@@ -130,7 +130,6 @@ def main():
         "--cpu-time", action="store_true", help="time single processes by CPU, on a busy machine"
     )
     options = parser.parse_args()
-    os.environ[preloading.GRANULARITY] = "CACHE_LINE"
     print(f"libsimurghfs, at a load of {os.getloadavg()[0]:.1f}")
     with (
         tempfile.TemporaryDirectory(dir="/dev/shm") as memory,

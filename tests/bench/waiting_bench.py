@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from crashline.fs import library, preloading
+from crashline.fs import library
 
 POLICIES = ("adaptive", "spin", "sleep")
 WORK = ("metadata", "write")
@@ -60,7 +60,6 @@ def main():
     parser.add_argument("--work", nargs="+", choices=WORK, default=WORK)
     parser.add_argument("--counters", action="store_true", help="add struct simurgh_waits")
     options = parser.parse_args()
-    os.environ[preloading.GRANULARITY] = "CACHE_LINE"
     lib, cores = library.installed("lib"), os.cpu_count()
     flags = [f"-I{library.installed('include')}", f"-L{lib}", f"-Wl,-rpath,{lib}", "-lsimurghfs"]
     with tempfile.TemporaryDirectory() as build, tempfile.TemporaryDirectory(dir="/dev/shm") as shm:

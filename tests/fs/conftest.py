@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from crashline.fs import library, preloading
+from crashline.fs import library
 
 pytest.register_assert_rewrite("fs.volumes", "fs.layout")
 
@@ -25,9 +25,7 @@ def memory():
 
 
 @pytest.fixture
-def new_volume(memory, monkeypatch):
-    monkeypatch.setenv(preloading.GRANULARITY, "CACHE_LINE")
-
+def new_volume(memory):
     def made(size="4M"):
         library.mkfs(memory / "test.pool", library.parse_size(size), overwrite=True)
         return memory / "test.pool"

@@ -31,6 +31,26 @@ def test_a_directory_is_hammered_while_some_are_killed_or_stopped(
     assert helped > 0 or build == "release"  # which does not show its steps
 
 
+@pytest.mark.parametrize("kills", [300, pytest.param(20_000, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("namespaces", ["one", "several"])
+def test_killed_writers_lose_no_record_whatever_their_pid_namespaces(
+    program, new_volume, namespaces, kills
+):
+    pool = new_volume("64M")
+    # In a user namespace, so that making PID namespaces needs no privilege.
+    container = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child"]
+    writers = program("killed_writers", "release")
+    [acknowledged] = counts(pool, *container, writers, pool, kills, namespaces)
+    assert acknowledged > kills
+
+
+def test_a_user_in_another_ipc_namespace_is_refused(pool, holder):
+    before = pool.read_bytes()
+    done = run(pool, "unshare", "--map-root-user", "--ipc", "mkdir", f"{AT}/d")
+    assert done.returncode and "another IPC namespace" in done.stderr
+    assert pool.read_bytes() == before
+
+
 def test_a_death_at_any_step_is_recovered_even_if_the_helper_dies(program, pool):
     steps, _, helps, helpers_killed = counts(
         pool, program("interrupted", "sanitized"), pool, "kill"

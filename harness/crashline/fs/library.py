@@ -18,6 +18,7 @@ from crashline.settings import parse_size as parse_size
 
 MAX_PROBLEMS_KEPT = 100
 _CAUSE_BYTES = 256
+_POOL_ID_BYTES = 144
 _OVERWRITE = 1
 _NEXT_STEPS = {
     errno.EBUSY: "Try again when its users have finished.",
@@ -142,6 +143,13 @@ def mounted(pool: Path, *, protect: bool = False) -> Iterator[ctypes.c_void_p]:
     finally:
         with _interruptible():
             _library().simurgh_unmount(volume)
+
+
+def pool_id(volume: ctypes.c_void_p, pool: str) -> str:
+    """Identifies the volume's file to the processes that are told the path `pool`."""
+    text = ctypes.create_string_buffer(_POOL_ID_BYTES)
+    _library().simurgh_get_pool_id(volume, os.fsencode(pool), text)
+    return text.value.decode()
 
 
 def waits(volume: ctypes.c_void_p) -> Waits:

@@ -10,26 +10,15 @@ from itertools import chain, islice
 from pathlib import Path
 
 from crashline.errors import CrashlineError
-from crashline.fs.library import installed, mounted, waits
+from crashline.fs.library import installed, mounted, pool_id, waits
+from crashline.fs.pool_name import name_held
 from crashline.fs.waits import Policy
 from crashline.terminal import note
 
-GRANULARITY = "PMEM2_FORCE_GRANULARITY"
 MAX_WATCHED = 10_000
 # Changes nothing, but runs under the layer, whose exec finds programs in the volume and warns of
 # those that cannot see it. `env` would take a name with "=" for a variable.
 _LAUNCHER = ["nice", "-n", "0", "--"]
-
-
-def is_in_memory(pool: Path) -> bool:
-    """Whether the file is on a tmpfs, where msync would cost a system call and do nothing."""
-    try:
-        device = pool.stat().st_dev if pool.is_file() else 0
-        mounts = Path("/proc/self/mountinfo").read_bytes().splitlines()
-    except OSError:
-        return False
-    number = f"{os.major(device)}:{os.minor(device)}".encode()
-    return any(line.split()[2] == number and b" - tmpfs " in line for line in mounts)
 
 
 def checked_prefix(at: str, pool: Path) -> str:
@@ -64,8 +53,6 @@ def environment(
     }
     if protect:
         added["SIMURGH_PROTECT"] = "1"
-    if GRANULARITY not in os.environ and is_in_memory(pool):
-        added[GRANULARITY] = "CACHE_LINE"
     return added
 
 
@@ -107,7 +94,8 @@ def execute(
         environment(pool, prefix, relaxed_writes=relaxed_writes, wait=wait, protect=protect)
     )
     launcher = shutil.which(_LAUNCHER[0], path=os.defpath) or _LAUNCHER[0]
-    with mounted(pool, protect=protect) as volume:
+    with name_held(pool), mounted(pool, protect=protect) as volume:
+        os.environ["SIMURGH_POOL_ID"] = pool_id(volume, os.environ["SIMURGH_POOL"])
         try:
             program = subprocess.Popen([launcher, *_LAUNCHER[1:], *command], close_fds=False)
         except OSError as error:
