@@ -2,9 +2,32 @@
 pkg_get_variable(valgrind_load_address valgrind valt_load_address)
 find_library(VALGRIND_GCC_SUPPORT gcc-sup-amd64-linux HINTS ${VALGRIND_LIBRARY_DIRS})
 
-add_executable(recorder decode.c instrument.c log.c main.c mappings.c markers.c placement.c
-               ranges.c reads.c requests.c schedule.c side_files.c stacks.c
-               stores.c warmth.c writes.c)
+add_executable(recorder
+  call_control.c
+  decode.c
+  instrument.c
+  log.c
+  main.c
+  mappings.c
+  markers.c
+  placement.c
+  pools.c
+  processes.c
+  ranges.c
+  reads.c
+  remote_writes.c
+  requests.c
+  schedule.c
+  side_files.c
+  stacks.c
+  stores.c
+  syncs.c
+  unfenced.c
+  unsupported.c
+  uring.c
+  warmth.c
+  writes.c
+)
 set_target_properties(recorder PROPERTIES OUTPUT_NAME crashline-amd64-linux
                       POSITION_INDEPENDENT_CODE OFF)
 target_include_directories(recorder SYSTEM PRIVATE ${VALGRIND_INCLUDE_DIRS})
@@ -16,7 +39,8 @@ target_compile_options(recorder PRIVATE -O2 -fno-stack-protector -fno-builtin -f
 target_link_options(recorder PRIVATE -static -no-pie -nodefaultlibs -nostartfiles -u _start
                     LINKER:--build-id=none LINKER:-Ttext-segment=${valgrind_load_address}
                     LINKER:--wrap=vgModuleLocal_read_debuginfo_dwarf3
-                    LINKER:--wrap=vgPlain_di_notify_mmap LINKER:--wrap=vgPlain_tt_tc_do_chaining)
+                    LINKER:--wrap=vgPlain_di_notify_mmap LINKER:--wrap=vgPlain_tt_tc_do_chaining
+                    LINKER:--wrap=vgModuleLocal_get_linux_syscall_entry)
 target_link_libraries(recorder PRIVATE ${VALGRIND_LDFLAGS})
 if(VALGRIND_GCC_SUPPORT)
   target_link_libraries(recorder PRIVATE ${VALGRIND_GCC_SUPPORT})

@@ -152,3 +152,24 @@ struct instruction decode(Addr ip)
     }
     return out;
 }
+
+const HChar *extension_of(Addr ip)
+{
+    struct prefixes prefixes = {0};
+    const UChar *code = read_prefixes((const UChar *)ip, &prefixes);
+    if (code[0] == 0x62)
+        return "AVX-512";
+    if (code[0] != 0x0f)
+        return NULL;
+    if (code[1] == 0x01 && code[2] == 0xfc)
+        return "clzero";
+    if (code[1] == 0x01 && code[2] == 0xe8)
+        return "serialize";
+    if (code[1] == 0x01 && code[2] == 0xfa && prefixes.rep)
+        return "mcommit";
+    if (code[1] == 0x38 && code[2] == 0xf9)
+        return "movdiri";
+    if (code[1] == 0x38 && code[2] == 0xf8)
+        return prefixes.rep || prefixes.repne ? "enqcmd" : "movdir64b";
+    return NULL;
+}

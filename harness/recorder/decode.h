@@ -36,5 +36,7 @@ struct instruction {
 };
 
 struct instruction decode(Addr ip);
+/* The name of an instruction that Valgrind does not know, or of its extension; or NULL. */
+const HChar *extension_of(Addr ip);
 
 #endif

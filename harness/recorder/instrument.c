@@ -299,9 +299,15 @@ static void undecodable(Addr ip)
     const HChar *function;
     if (!VG_(get_fnname)(VG_(current_DiEpoch)(), ip, &function))
         function = "an unnamed function";
-    refuse("Valgrind could not decode the instruction that begins %02x %02x in %s. It knows no "
-           "AVX-512: build without -march=native and -mavx512*",
-           code[0], code[1], function);
+    const HChar *extension = extension_of(ip);
+    if (extension)
+        refuse("Valgrind could not decode an instruction in %s: it does not know %s. Build without "
+               "-march=native and the option that enables it, or have the program ask CPUID first",
+               function, extension);
+    else
+        refuse("Valgrind could not decode the instruction that begins %02x %02x in %s. Build "
+               "without -march=native",
+               code[0], code[1], function);
 }
 
 /* Valgrind ends a block at each flush: at clflush to discard translations, at the other two because

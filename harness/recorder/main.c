@@ -2,18 +2,29 @@
 /* Start-up, and the callbacks through which Valgrind drives the rest of the tool. */
 #include "tool.h"
 
+#include "pools.h"
+#include "processes.h"
+#include "remote_writes.h"
+#include "syncs.h"
+#include "unfenced.h"
+#include "unsupported.h"
+#include "uring.h"
+#include "writes.h"
+
 #include "pub_tool_options.h"
 
 struct cl_session *session;
 struct cl_tracking *tracking;
 struct thread self;
 ThreadId self_tid;
+UInt live_threads;
 
 static const HChar *session_path;
 static struct thread *parked;
 
 /* A thread that came through exec may still owe a fence, so every thread starts as if it did. */
-static const struct thread new_thread = {.awaits_fence = 1, .op_frame = ~(Addr)0};
+static const struct thread new_thread = {
+    .awaits_fence = 1, .op_frame = ~(Addr)0, .written_pool = -1};
 
 void become(ThreadId tid)
 {
@@ -90,6 +101,7 @@ ULong __wrap_vgPlain_di_notify_mmap(Addr address, Bool allow_own, Int fd)
 static void thread_created(ThreadId parent, ThreadId child)
 {
     *(child == self_tid ? &self : &parked[child]) = new_thread;
+    live_threads++;
     if (is_scheduled())
         schedule_thread_created(child);
 }
@@ -98,6 +110,8 @@ static void thread_ends(ThreadId tid)
 {
     become(tid);
     store_finish();
+    unfenced_thread_ends();
+    live_threads--;
     if (self.id)
         log_event(CL_THREAD_END, 0, 0, 0, NULL, 0);
     if (is_scheduled())
@@ -129,12 +143,37 @@ static void forked(ThreadId tid)
     become(tid);
     /* The child's thread is a new one, and an operation that is open stays the parent's. */
     self.id = 0;
+    self.is_unfenced = False;
+    live_threads = 1;
     self.op_frame = new_thread.op_frame;
     self.op_depth = 0;
     log_reset_process();
     warmth_after_fork();
     if (is_scheduled())
         schedule_after_fork(tid);
+}
+
+static void record_before_syscall(UInt number, const UWord *args)
+{
+    self.has_called_since_flush = True;
+    unsupported_before_syscall(number, args);
+    uring_before_syscall(number, args);
+    processes_before_syscall(number, args);
+    syncs_before_syscall(number, args);
+    writes_before_syscall(number, args);
+}
+
+static void record_after_syscall(UInt number, const UWord *args, SysRes result)
+{
+    writes_after_syscall(number, args, result);
+    processes_after_syscall(args, result);
+    uring_after_syscall(number, args, result);
+    if (sr_isError(result))
+        return;
+    pools_after_syscall(number, args);
+    syncs_after_syscall(number, args);
+    remote_writes_after_syscall(number, args, sr_Res(result));
+    unsupported_after_syscall(number, args, sr_Res(result));
 }
 
 static void before_syscall(ThreadId tid, UInt number, UWord *args, UInt count)
@@ -144,22 +183,22 @@ static void before_syscall(ThreadId tid, UInt number, UWord *args, UInt count)
     if (tracking)
         reads_before_syscall(number, args);
     if (session->recording)
-        writes_before_syscall(number, args);
+        record_before_syscall(number, args);
     if (is_scheduled())
         schedule_before_syscall(tid, number);
 }
 
 static void after_mremap(const UWord *args, Addr moved_to)
 {
-    const struct mapping *m = mapping_within(args[0], args[0] + 1);
-    Bool of_pool = m != NULL;
-    ULong offset = of_pool ? offset_in(m, args[0]) : 0;
-    UInt pool = of_pool ? m->pool : 0;
-    Bool shared = of_pool && m->shared;
+    const struct mapping *old = mapping_within(args[0], args[0] + 1);
+    struct mapping moved = old ? *old : (struct mapping){0};
+    moved.offset = offset_in(&moved, args[0]);
+    moved.start = moved_to;
+    moved.private_writes = NULL;
     mapping_remove(args[0], args[1]);
     mapping_remove(moved_to, args[2]);
-    if (of_pool)
-        mapping_add(moved_to, args[2], pool, offset, shared);
+    if (old)
+        mapping_add(moved, args[2]);
 }
 
 static void after_mmap(const UWord *args, Addr address)
@@ -170,10 +209,15 @@ static void after_mmap(const UWord *args, Addr address)
         return;
     Bool shared = (args[3] & VKI_MAP_SHARED) != 0;
     Int pool = shared || tracking ? pool_of_fd((Int)args[4]) : -1;
-    if (pool >= 0)
-        mapping_add(address, args[1], pool, pool_start(pool) + args[5], shared);
-    else if (shared && !tracking && !follows_registrations())
+    if (pool >= 0) {
+        struct mapping m = {
+            .start = address, .offset = pool_start(pool) + args[5], .pool = pool, .shared = shared};
+        if (session->mode & CL_MODE_RECORD)
+            syncs_describe_mapping(&m, (Int)args[4]);
+        mapping_add(m, args[1]);
+    } else if (shared && !tracking && !follows_registrations()) {
         side_files_after_mmap(args);
+    }
 }
 
 static void after_munmap(const UWord *args)
@@ -203,7 +247,7 @@ static void after_syscall(ThreadId tid, UInt number, UWord *args, UInt count, Sy
     if (tracking)
         reads_after_syscall(number, args, result);
     if (session->recording)
-        writes_after_syscall(number, args, result);
+        record_after_syscall(number, args, result);
 }
 
 static void kernel_wrote(CorePart part, ThreadId tid, Addr address, SizeT bytes)

@@ -52,24 +52,22 @@ static void insert(struct mapping m)
 
 static void log_mapping(UInt kind, const struct mapping *m, Addr start, Addr end)
 {
-    ULong payload[] = {end - start, start};
+    ULong payload[] = {end - start, start, CL_MAP_SPARSE_WITHOUT_MAP_SYNC};
+    SizeT words = kind == CL_MAP && m->is_sparse_without_map_sync ? 3 : 2;
     if (m->shared)
-        log_event(kind, 0, 0, offset_in(m, start), payload, sizeof payload);
+        log_event(kind, 0, 0, offset_in(m, start), payload, words * sizeof *payload);
 }
 
-void mapping_add(Addr start, SizeT bytes, UInt pool, ULong offset, Bool shared)
+void mapping_add(struct mapping m, SizeT bytes)
 {
     /* No pool is as long as its span, so the rest of such a mapping cannot be used. */
+    ULong span_end = pool_start(m.pool + 1);
     if (!follows_registrations())
-        bytes = min_of(bytes, pool_start(pool + 1) - min_of(offset, pool_start(pool + 1)));
+        bytes = min_of(bytes, span_end - min_of(m.offset, span_end));
     if (bytes == 0)
         return;
-    struct mapping m = {.start = start,
-                        .end = start + VG_PGROUNDUP(bytes),
-                        .offset = offset,
-                        .pool = pool,
-                        .generation = session->pools[pool].generation,
-                        .shared = shared};
+    m.end = m.start + VG_PGROUNDUP(bytes);
+    m.generation = session->pools[m.pool].generation;
     insert(m);
     ever_made = True;
     log_mapping(CL_MAP, &m, m.start, m.end);
@@ -101,29 +99,4 @@ void mapping_remove(Addr start, SizeT bytes)
 Bool mapping_ever_made(void)
 {
     return ever_made;
-}
-
-Int pool_of_file(ULong device, ULong inode)
-{
-    for (UInt i = 0; i < session->pool_count; i++) {
-        const struct cl_pool *pool = &session->pools[i];
-        if (pool->exists && pool->device == device && pool->inode == inode)
-            return (Int)i;
-    }
-    return -1;
-}
-
-Int pool_of_fd(Int fd)
-{
-    struct vg_stat status;
-    if (VG_(fstat)(fd, &status) != 0 || !(VKI_S_ISREG(status.mode) || VKI_S_ISCHR(status.mode)))
-        return -1;
-    /* Another process may have created a pool a moment ago, and not have logged it yet. */
-    for (UInt i = 0; i < session->pool_count && session->recording; i++) {
-        if (!session->pools[i].exists) {
-            pool_refresh(False);
-            break;
-        }
-    }
-    return pool_of_file(status.dev, status.ino);
 }

@@ -7,10 +7,11 @@
  */
 #include "tool.h"
 
+#include "pools.h"
+
 enum {
     MAP_TYPE_MASK = 0xf,
     MAP_SHARED_VALIDATE_TYPE = 3,
-    MAP_SYNC_FLAG = 0x80000,
     MAP_NOREPLACE_FLAG = 0x100000,
     MOVES_KEPT = 64,
 };

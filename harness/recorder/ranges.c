@@ -91,7 +91,7 @@ static Bool adopt(Addr start, SizeT bytes)
         ULong offset = segment->kind == SkFileC ? ranges_span_of(segment->dev, segment->ino, True) +
                                                       segment->offset + (at - segment->start)
                                                 : ranges_span_of(0, VG_(getpid)(), True) + at;
-        mapping_add(at, end - at, 0, offset, True);
+        mapping_add((struct mapping){.start = at, .offset = offset, .shared = True}, end - at);
         made = True;
     }
     return made;

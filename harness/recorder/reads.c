@@ -6,6 +6,8 @@
  */
 #include "tool.h"
 
+#include "pools.h"
+
 #include "pub_tool_hashtable.h"
 
 enum { NR_IO_URING_SETUP = 425, NR_OPENAT2 = 437, NR_PIDFD_GETFD = 438 };

@@ -7,6 +7,8 @@
  */
 #include "tool.h"
 
+#include "processes.h"
+
 enum state { ABSENT, STARTING, READY, RUNNING, IN_KERNEL };
 
 enum {
@@ -36,7 +38,6 @@ Word schedule_fuel;
 static struct seat *seats; /* by ThreadId */
 static ThreadId seats_used, holder;
 static Word holders_fuel;
-static UInt live_threads;
 static ULong random_state;
 static ULong changes, settled_at; /* count moves into and out of the kernel */
 static UInt window_odds, other_odds;
@@ -68,7 +69,7 @@ void schedule_thread_created(ThreadId child)
     seats[child] = (struct seat){.state = STARTING};
     seats_used = max_of(seats_used, child + 1);
     changes++;
-    if (live_threads++ == 0)
+    if (live_threads == 1)
         holder = child;
     schedule_fuel = random_below(2) == 0 ? 0 : SLICE_BLOCKS;
 }
@@ -77,7 +78,6 @@ void schedule_after_fork(ThreadId tid)
 {
     VG_(memset)(seats, 0, seats_used * sizeof *seats);
     seats[tid] = (struct seat){.state = IN_KERNEL, .task = VG_(gettid)()};
-    live_threads = 1;
     is_deciding = False;
     holder = tid;
 }
@@ -111,7 +111,6 @@ void schedule_after_syscall(void)
 /* It stays IN_KERNEL until it is gone, which is after the kernel has woken whoever joins it. */
 void schedule_thread_ends(ThreadId tid)
 {
-    live_threads--;
     schedule_before_syscall(tid, __NR_exit);
 }
 

@@ -7,6 +7,9 @@
  */
 #include "tool.h"
 
+#include "pools.h"
+#include "unfenced.h"
+
 static Bool holds_lock;
 
 static void take_lock(void)
@@ -41,7 +44,7 @@ static UInt log_stored(Addr start, Addr stop, UInt flags, UInt stack)
         if (!m->shared)
             continue;
         if (offset_in(m, part_end) > pool_end(m->pool))
-            pool_refresh(False);
+            pools_refresh();
         /* The rest of the last page can be stored to, but is no part of the file. */
         ULong offset = offset_in(m, at);
         ULong end = min_of(offset_in(m, part_end), pool_end(m->pool));
@@ -62,8 +65,10 @@ static UInt log_stored(Addr start, Addr stop, UInt flags, UInt stack)
         }
     }
     self.in_window = True;
-    if (flags & CL_STORE_NON_TEMPORAL)
+    if (flags & CL_STORE_NON_TEMPORAL) {
         await_fence();
+        unfenced_after_non_temporal_store();
+    }
     return flags;
 }
 
@@ -183,6 +188,7 @@ void flush_line(Addr address, UWord kind, Addr ip)
     const struct mapping *m = mapping_within(address, address + 1);
     if (!m || !m->shared || !session->recording)
         return;
+    unfenced_before_flush();
     log_event(CL_FLUSH, kind, stack_at(ip), VG_ROUNDDN(logged_offset(m, address), 64), NULL, 0);
     self.in_window = kind != CL_CLFLUSH;
     if (kind != CL_CLFLUSH)
@@ -207,6 +213,7 @@ void fence(UWord kind, Addr ip)
     Bool completes = self.awaits_fence && session->fence_awaited;
     if (session->recording && (completes || (kind != CL_LOCKED && mapping_ever_made())))
         log_event(CL_FENCE, kind, stack_at(ip), 0, NULL, 0);
+    unfenced_after_fence();
     /* A lock taken between a store and its flush leaves the store as exposed as it was. */
     self.in_window = self.in_window && !self.has_flushed;
     self.has_flushed = self.has_flushed && kind == CL_LOCKED && !tracking && is_in_c_library(ip);

@@ -29,6 +29,9 @@
 
 #define GUEST(field) ((Int)offsetof(VexGuestAMD64State, guest_##field))
 
+/* Of the kernel's, which Valgrind's headers lack. */
+enum { MAP_SYNC_FLAG = 0x80000, MADV_REMOVE_ADVICE = 9 };
+
 static inline ULong min_of(ULong a, ULong b)
 {
     return a < b ? a : b;
@@ -44,11 +47,18 @@ static inline Long raw_syscall(UWord number, UWord a, UWord b, UWord c, UWord d)
 {
     Long result;
     register UWord r10 __asm__("r10") = d;
+    register UWord r8 __asm__("r8") = 0;
+    register UWord r9 __asm__("r9") = 0;
     __asm__ volatile("syscall"
                      : "=a"(result)
-                     : "a"(number), "D"(a), "S"(b), "d"(c), "r"(r10)
+                     : "a"(number), "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
                      : "rcx", "r11", "memory");
     return result;
+}
+
+static inline Bool is_readable(Addr start, SizeT bytes)
+{
+    return VG_(am_is_valid_for_client)(start, bytes, VKI_PROT_READ);
 }
 
 /* In Valgrind's core library, but not in the headers that it installs. */
@@ -78,9 +88,12 @@ struct thread {
     ULong id; /* pid << 32 | tid, or 0 until first needed */
     UInt op_depth;
     UInt syscall;
-    Bool has_flushed; /* it awaits a fence for what it is known to have done */
-    Bool in_window;   /* it has stored to a pool since its last fence or sync */
+    Bool has_flushed;            /* it awaits a fence for what it is known to have done */
+    Bool in_window;              /* it has stored to a pool since its last fence or sync */
+    Bool is_unfenced;            /* it has made a non-temporal store since its last fence */
+    Bool has_called_since_flush; /* it has made a system call since its last flush */
     Bool holds_lock_for_signal;
+    Int written_pool; /* during a write: the pool's number, or -1 */
     Bool mmap_rewritten;
     UWord mmap_address, mmap_flags; /* the program's own, while mmap runs with ours */
     Long read_position;
@@ -91,6 +104,7 @@ extern struct cl_session *session;
 extern struct cl_tracking *tracking; /* NULL unless reads are tracked */
 extern struct thread self;           /* the running thread's; the others' are parked */
 extern ThreadId self_tid;
+extern UInt live_threads; /* of this process */
 
 void become(ThreadId tid);
 void refuse(const HChar *format, ...) PRINTF_CHECK(1, 2);
@@ -138,6 +152,8 @@ struct mapping {
     ULong offset; /* with its pool's start */
     UInt pool, generation;
     Bool shared;
+    Bool has_read_only_fd; /* the kernel then ignores msync */
+    Bool is_sparse_without_map_sync;
     struct _VgHashTable *private_writes; /* reads.c: what this private mapping has overwritten */
 };
 
@@ -147,17 +163,10 @@ extern SizeT hull_bytes;
 
 /* The lowest live mapping that overlaps [start, end), or NULL. */
 struct mapping *mapping_within(Addr start, Addr end);
-void mapping_add(Addr start, SizeT bytes, UInt pool, ULong offset, Bool shared);
+/* Fills in its `end` and `generation`. */
+void mapping_add(struct mapping m, SizeT bytes);
 void mapping_remove(Addr start, SizeT bytes);
 Bool mapping_ever_made(void);
-/* These two return the pool's number, or -1. */
-Int pool_of_file(ULong device, ULong inode);
-Int pool_of_fd(Int fd);
-
-static inline Bool is_pool_fd(Int fd)
-{
-    return pool_of_fd(fd) >= 0;
-}
 
 /* Runs the body for each part [at, part_end) of [first, stop) that one mapping `m` holds. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): `at` and `part_end` are declared here */
@@ -239,14 +248,6 @@ void store_pause(void);
 void store_by_kernel(Addr start, SizeT bytes);
 void flush_line(Addr address, UWord kind, Addr ip);
 void fence(UWord kind, Addr ip);
-
-/* ---- writes.c ---- */
-
-void pool_refresh(Bool may_be_moved_in);
-/* The letter that a stat file in /proc gives, or 0 if there is none. `format` has one %d. */
-HChar process_state(const HChar *format, Int id);
-void writes_before_syscall(UInt number, const UWord *args);
-void writes_after_syscall(UInt number, const UWord *args, SysRes result);
 
 /* ---- reads.c ---- */
 

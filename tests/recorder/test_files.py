@@ -22,7 +22,7 @@ def stored(trace):
 def test_several_mappings_at_offsets_and_none_that_is_private(here, build):
     trace = recorded(build("files"), "offsets", size=3 * PAGE)
     assert stored(trace) == [(2 * PAGE + 8, 1), (16, 2), (2 * PAGE, 3)]
-    mapped = [(e.offset, struct.unpack("<QQ", e.payload)[0]) for e in events_of(trace, tf.MAP)]
+    mapped = [(e.offset, struct.unpack_from("<Q", e.payload)[0]) for e in events_of(trace, tf.MAP)]
     assert mapped == [(0, 3 * PAGE), (2 * PAGE, PAGE)]
 
 

@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* The states of processes, and the signals that stop them. */
+#ifndef CRASHLINE_PROCESSES_H
+#define CRASHLINE_PROCESSES_H
+
+#include "tool.h"
+
+/* The letter that a stat file in /proc gives, or 0 if there is none. `format` has one %d. */
+HChar process_state(const HChar *format, Int id);
+void processes_before_syscall(UInt number, const UWord *args);
+void processes_after_syscall(const UWord *args, SysRes result);
+
+#endif
