@@ -111,6 +111,9 @@ class Cause:
     marked: bool
     after_return: bool
     while_forming: bool
+    continues: int | None
+    """An earlier cause, by its position, since which the durable stores alone have failed."""
+    fails_without_crash: bool
     failing_states: int
 
 class Run:
@@ -142,8 +145,15 @@ class Summary(TypedDict):
     switches: int
     unopened_pools: int
     operations: int
+    changed_pools: int
+    """A bit for each pool in which some store changed a byte."""
     unfinished_operations: int
+    """Those that a kill cut short, which are in flight."""
+    unended_operations: list[tuple[bytes, int]]
+    """The name and first event of each that its program went on without. Refuse a pass."""
     has_formed: bool
+    formatting_took_whole_run: bool
+    """The new pool first recovered with the workload's last change. Refuse a pass."""
     reads_seen: bool
     bounded_segments: set[int]
     failing_segments: set[int]
@@ -172,6 +182,7 @@ class Replay:
         blames: bool,
         part: int,
         parts: int,
+        past_findings: bool = False,
     ) -> None: ...
     def final_id(self) -> str: ...
     def summary(self) -> Summary: ...

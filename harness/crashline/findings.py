@@ -172,6 +172,7 @@ class Narrator:
 
     def explained(self, causes: list[_engine.Cause]) -> list[Explained]:
         """One finding for each bug."""
+        causes = [cause for cause in causes if cause.continues is None]
         groups = group_by_keys(map(self._story, causes), lambda story: story.keys)
         drawn = timelines(self._trace, [_clearest(group).cause for group in groups])
         return [

@@ -118,6 +118,13 @@ def _needs_valgrind(search: Search) -> bool:
 
 
 def _refuse_empty_pass(summary: _engine.Summary, outputs: Outputs | None) -> None:
+    if not summary["changed_pools"]:
+        raise CrashlineError("no store changed a byte of the pool. Empty the pool in --setup.")
+    if summary["formatting_took_whole_run"]:
+        raise CrashlineError(
+            "the new pool first recovers after the workload's last store, so every crash was put "
+            "down to formatting. Create the pool with --setup."
+        )
     if summary["too_many_hangs"]:
         raise CrashlineError(
             "the checker hung so often before the pool was formatted that the search stopped. "
@@ -269,6 +276,11 @@ def replay(
             summary, causes = engine.summary(), engine.causes()
             recovery_stacks = engine.recovery_stacks() if causes else []
 
+    for name, event in summary["unended_operations"]:
+        raise CrashlineError(
+            f"the operation {name.decode(errors='replace')}, begun at event {event}, had not "
+            "ended when its process exited. End it on every path."
+        )
     narrator = Narrator(
         trace, symbolize(recovery_stacks), outputs, search.timeout, referee, on_disk
     )

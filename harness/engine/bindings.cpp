@@ -178,7 +178,9 @@ void bind_causes(nb::module_ &module)
         .def_prop_ro("operation", [](const Cause &cause) { return to_bytes(cause.operation); })
         .def_ro("marked", &Cause::marked)
         .def_ro("after_return", &Cause::after_return)
-        .def_ro("while_forming", &Cause::while_forming)
+        .def_prop_ro("while_forming", [](const Cause &) { return false; })
+        .def_ro("continues", &Cause::continues)
+        .def_ro("fails_without_crash", &Cause::fails_without_crash)
         .def_ro("failing_states", &Cause::failing_states);
 }
 
@@ -212,7 +214,7 @@ OracleSettings oracle_settings(nb::handle given)
 }
 
 // It holds no reference, since the search copies it without the interpreter's lock.
-Referee referee_of(nb::handle accepts)
+OutputRule output_rule_of(nb::handle accepts)
 {
     if (accepts.is_none())
         return {};
@@ -239,7 +241,7 @@ nb::dict summary_of(Replay &replay)
     summary["total_is_exact"] = coverage.total_is_exact;
     summary["covered"] = coverage.covered.get_str();
     summary["undecided"] = coverage.undecided;
-    summary["forming_failures"] = coverage.forming_failures;
+    summary["forming_failures"] = coverage.formatting_failures;
     summary["unanalysed"] = replay.blame().unanalysed();
     summary["runs"] = oracle.totals().runs;
     summary["runs_without_fork"] = oracle.totals().runs_without_fork;
@@ -252,8 +254,14 @@ nb::dict summary_of(Replay &replay)
     summary["switches"] = replay.survey().switches;
     summary["unopened_pools"] = replay.survey().stored_pools & ~oracle.totals().opened;
     summary["operations"] = replay.survey().operations;
-    summary["unfinished_operations"] = replay.survey().unfinished_operations;
-    summary["has_formed"] = replay.has_formed();
+    summary["changed_pools"] = replay.survey().changed_pools;
+    summary["unfinished_operations"] = replay.survey().open_operations.killed;
+    nb::list unended;
+    for (const Boundary &begin : replay.survey().open_operations.unended)
+        unended.append(nb::make_tuple(to_bytes(begin.name), begin.event));
+    summary["unended_operations"] = unended;
+    summary["has_formed"] = !replay.stopped_while_formatting();
+    summary["formatting_took_whole_run"] = replay.formatting().took_whole_run();
     summary["reads_seen"] = oracle.reads_seen();
     summary["bounded_segments"] = coverage.bounded_segments;
     summary["failing_segments"] = coverage.failing_segments;
@@ -295,21 +303,29 @@ void bind_replay(nb::module_ &module)
             "search",
             [](Self &self, bool caches_survive, bool tears_by_line, bool on_disk,
                uint64_t max_states, uint64_t seed, unsigned depth, const std::string &scopes,
-               const nb::object &accepts, bool blames, uint64_t part, uint64_t parts) {
+               const nb::object &accepts, bool blames, uint64_t part, uint64_t parts,
+               bool past_findings) {
+                std::vector<Scope> by_segment;
+                for (const char letter : scopes)
+                    by_segment.push_back(letter == 'a'   ? Scope::ALL
+                                         : letter == 's' ? Scope::SKIP
+                                                         : Scope::NOTHING_LOST);
                 const SearchSettings settings{{caches_survive, tears_by_line, on_disk},
                                               max_states,
                                               seed,
                                               depth,
-                                              scopes,
-                                              referee_of(accepts),
+                                              by_segment,
+                                              output_rule_of(accepts),
                                               blames,
+                                              past_findings,
                                               part,
                                               parts};
                 const nb::gil_scoped_release unlocked;
                 self->search(settings);
             },
             "caches_survive"_a, "tears_by_line"_a, "on_disk"_a, "max_states"_a, "seed"_a, "depth"_a,
-            "scopes"_a, "accepts"_a.none(), "blames"_a, "part"_a, "parts"_a)
+            "scopes"_a, "accepts"_a.none(), "blames"_a, "part"_a, "parts"_a,
+            "past_findings"_a = false)
         .def("final_id", [](Self &self) { return self->final_id(); })
         .def("summary", [](Self &self) { return summary_of(*self.operator->()); })
         .def("causes", [](Self &self) { return self->blame().causes(); })

@@ -16,10 +16,9 @@ constexpr unsigned ANALYSES_PER_POINT_MAX = 32;
 constexpr unsigned HANGS_WHILE_SHRINKING_MAX = 6;
 constexpr unsigned CONFIRMING_RUNS = 2;
 
-Hash context_key(const CrashPoint &point, Verdict verdict, bool while_forming)
+Hash context_key(const CrashPoint &point, Verdict verdict)
 {
-    return salt('v', static_cast<uint64_t>(verdict)) + salt('r', point.outer != nullptr) +
-           salt('f', while_forming);
+    return salt('v', static_cast<uint64_t>(verdict)) + salt('r', point.outer != nullptr);
 }
 
 Hash stacks_key(char kind, const std::vector<StoreNote> &stores)
@@ -40,13 +39,17 @@ bool has_returned(const CrashPoint &point, const Expectation &expected, const St
 
 } // namespace
 
-Hash Blame::culprit_key(const CrashPoint &point, Verdict verdict, const StoreNote &lost,
-                        const Context &context) const
+const StoreNote *Cause::lost_culprit() const
+{
+    const std::vector<StoreNote> &lost = levels.back().lost;
+    return shape == Shape::IN_ORDER || lost.empty() ? nullptr : &lost.front();
+}
+
+Hash Blame::culprit_key(const CrashPoint &point, Verdict verdict, const StoreNote &lost) const
 {
     const bool returned =
         verdict == Verdict::WRONG_OUTPUT && has_returned(point, judge_.expectation(point), lost);
-    return context_key(point, verdict, context.while_forming) + salt('c', lost.stack) +
-           salt('d', returned);
+    return context_key(point, verdict) + salt('c', lost.stack) + salt('d', returned);
 }
 
 // A state is put down to a known cause if it loses a store from the same place as that cause does,
@@ -59,11 +62,11 @@ size_t Blame::consider(const Crash &crash, OutcomeId outcome, Context &context)
     const std::vector<StoreNote> lost = stores_in(crash, false);
     auto known = explained_.end();
     for (auto note = lost.begin(); note != lost.end() && known == explained_.end(); ++note)
-        known = explained_.find(culprit_key(point, verdict, *note, context));
+        known = explained_.find(culprit_key(point, verdict, *note));
     Hash pattern = 0;
     if (known == explained_.end()) {
         const bool quiet = oracle_.observes() && judge_.expectation(point).in_flight == 0;
-        pattern = context_key(point, verdict, context.while_forming) + stacks_key('l', lost) +
+        pattern = context_key(point, verdict) + stacks_key('l', lost) +
                   stacks_key('k', stores_in(crash, true)) + salt('q', quiet) +
                   salt('b', point.before.stack) + salt('u', point.last_durable.stack);
         known = explained_.find(pattern);
@@ -72,8 +75,7 @@ size_t Blame::consider(const Crash &crash, OutcomeId outcome, Context &context)
     size_t cause = 0;
     if (known != explained_.end()) {
         cause = known->second;
-    } else if ((analyses_ >= ANALYSES_MAX || context.analyses >= ANALYSES_PER_POINT_MAX) &&
-               causes_.back().while_forming == context.while_forming) {
+    } else if (analyses_ >= ANALYSES_MAX || context.analyses >= ANALYSES_PER_POINT_MAX) {
         cause = causes_.size() - 1;
         unanalysed_++;
     } else {
@@ -81,11 +83,34 @@ size_t Blame::consider(const Crash &crash, OutcomeId outcome, Context &context)
         context.analyses++;
         cause = explained_[pattern] = analyse(crash, outcome, context);
     }
-    causes_[cause].failing_states++;
+    count(cause, crash, outcome, lost.empty());
     return cause;
 }
 
-Shrunk Blame::shrink_within_budget(const Crash &crash, Verdict verdict)
+void Blame::count(size_t number, const Crash &crash, OutcomeId outcome, bool loses_nothing)
+{
+    Cause &cause = causes_[number];
+    const bool in_recovery = crash.point->outer != nullptr;
+    cause.failing_states++;
+    if (loses_nothing && crash.point->is_at_end() && !in_recovery)
+        cause.fails_without_crash = true;
+    const StoreNote *culprit = cause.lost_culprit();
+    if (!culprit || (cause.levels.size() > 1) != in_recovery)
+        return;
+    culprits_.at(in_recovery).insert(culprit->stack);
+    if (oracle_.outcome(outcome).status == HUNG &&
+        hang_culprits_.at(in_recovery).insert(culprit->stack).second)
+        has_new_hang_culprits_ = true;
+}
+
+bool Blame::take_new_hang_culprits()
+{
+    if (has_new_hang_culprits_)
+        hangs_ = 0;
+    return std::exchange(has_new_hang_culprits_, false);
+}
+
+Shrunk Blame::shrink_within_budget(const Crash &crash, Verdict verdict, const Excuse &excuse)
 {
     return shrink(crash, [&](const Crash &other) {
         const bool is_known = oracle_.look_up(other).outcome != NO_OUTCOME;
@@ -94,8 +119,23 @@ Shrunk Blame::shrink_within_budget(const Crash &crash, Verdict verdict)
         const uint64_t runs = oracle_.runs();
         const OutcomeId outcome = oracle_.answer_now(other);
         hangs_ += oracle_.runs() > runs && oracle_.outcome(outcome).status == HUNG;
-        return judge_(*crash.point, outcome) == verdict;
+        return judge_(*crash.point, outcome) == verdict &&
+               !excuse.covers(other, oracle_.outcome(outcome));
     });
+}
+
+std::optional<size_t> Blame::continued_cause(const Shrunk &shrunk, Verdict verdict,
+                                             const Context &context) const
+{
+    if (shrunk.shape != Shape::ALREADY_BAD || !context.previous)
+        return std::nullopt;
+    const CrashPoint &point = *shrunk.crash.point;
+    const Cause &previous = causes_[*context.previous];
+    const bool returned = verdict == Verdict::WRONG_OUTPUT && !point.outer &&
+                          judge_.expectation(point).in_flight == 0;
+    if (returned && !previous.after_return)
+        return std::nullopt;
+    return previous.continues.value_or(*context.previous);
 }
 
 size_t Blame::analyse(const Crash &crash, OutcomeId outcome, const Context &context)
@@ -104,20 +144,21 @@ size_t Blame::analyse(const Crash &crash, OutcomeId outcome, const Context &cont
     const Verdict verdict = judge_(point, outcome);
     if (verdict == Verdict::FLAKY)
         return flaky(crash, {});
-    const Shrunk shrunk = shrink_within_budget(crash, verdict);
+    const Shrunk shrunk = shrink_within_budget(crash, verdict, context.excuse);
 
-    if (shrunk.shape == Shape::ALREADY_BAD && context.previous) {
-        const Cause &previous = causes_[*context.previous];
-        const bool returned = verdict == Verdict::WRONG_OUTPUT && !point.outer &&
-                              judge_.expectation(point).in_flight == 0;
-        if (previous.while_forming == context.while_forming && (!returned || previous.after_return))
-            return *context.previous;
-    }
+    // A stretch of crash points that fail with nothing lost is one cause. The store that ends the
+    // stretch is a cause too, so that a second bug that prolongs the stretch can be noticed.
+    const std::optional<size_t> continues = continued_cause(shrunk, verdict, context);
     const bool loss_is_cause = shrunk.shape != Shape::IN_ORDER && !shrunk.lost.empty();
-    Hash key = context_key(point, verdict, context.while_forming) +
+    if (continues && context.previous && !loss_is_cause &&
+        !causes_[*context.previous].lost_culprit())
+        return *context.previous;
+    Hash key = context_key(point, verdict) +
                salt('s', shrunk.survivor ? shrunk.survivor->stack : point.last_durable.stack);
     if (loss_is_cause)
-        key = culprit_key(point, verdict, shrunk.lost.front(), context);
+        key = culprit_key(point, verdict, shrunk.lost.front());
+    if (continues)
+        key += salt('p', *continues);
     if (const auto known = explained_.find(key); known != explained_.end())
         return known->second;
 
@@ -128,7 +169,7 @@ size_t Blame::analyse(const Crash &crash, OutcomeId outcome, const Context &cont
             return flaky(shrunk.crash, run);
     }
     causes_.push_back(describe(shrunk, verdict, run));
-    causes_.back().while_forming = context.while_forming;
+    causes_.back().continues = continues;
     return explained_[key] = causes_.size() - 1;
 }
 

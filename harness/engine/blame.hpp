@@ -1,6 +1,7 @@
 // Turns failing states into causes: few, each shrunk and confirmed by a fresh run.
 #pragma once
 
+#include "formatting.hpp"
 #include "judge.hpp"
 #include "shrink.hpp"
 
@@ -27,14 +28,23 @@ struct Cause {
     std::string operation;
     bool marked = false;       // operations say what should have been printed
     bool after_return = false; // what is lost belongs to no operation in flight
-    bool while_forming = false;
     uint64_t failing_states = 0;
+    // An earlier cause, if the durable stores alone have failed at every crash point since that
+    // one.
+    std::optional<size_t> continues;
+    bool fails_without_crash = false; // one of its states is the final image, with nothing lost
+
+    // The first store whose loss makes the state fail, if the loss of any does.
+    [[nodiscard]] const StoreNote *lost_culprit() const;
 };
+
+// The stacks of stores, by their number in the trace or in the table of recovery's stacks.
+using StackSet = std::set<uint32_t>;
 
 class Blame
 {
 public:
-    Blame(const Trace &trace, Timeline &timeline, Oracle &oracle, const Judge &judge)
+    Blame(const Trace &trace, Timeline &timeline, Oracle &oracle, const StateJudge &judge)
         : trace_(trace), timeline_(timeline), oracle_(oracle), judge_(judge)
     {
     }
@@ -42,30 +52,47 @@ public:
     struct Context {
         // The cause of a failure at the previous crash point, which may just have carried over.
         std::optional<size_t> previous;
-        bool while_forming = false; // see Search
-        unsigned analyses = 0;      // at this crash point
+        Excuse excuse;
+        unsigned analyses = 0; // at this crash point
     };
     // Counts the state towards a cause, old or new, and returns that cause.
     size_t consider(const Crash &crash, OutcomeId outcome, Context &context);
 
-    [[nodiscard]] std::vector<Cause> &causes() { return causes_; }
+    [[nodiscard]] const std::vector<Cause> &causes() const { return causes_; }
+    // Among the stores in flight at this point, those whose loss is known to make states fail.
+    [[nodiscard]] const StackSet &culprits(const CrashPoint &point) const
+    {
+        return culprits_.at(point.outer != nullptr);
+    }
+    // Those of `culprits` whose loss has made the oracle hang.
+    [[nodiscard]] const StackSet &hang_culprits(const CrashPoint &point) const
+    {
+        return hang_culprits_.at(point.outer != nullptr);
+    }
+    // Whether `hang_culprits` has grown since the last call. If so, shrinking may hang anew.
+    bool take_new_hang_culprits();
     // Failing states that were counted towards another's cause for want of budget.
     [[nodiscard]] uint64_t unanalysed() const { return unanalysed_; }
 
 private:
-    [[nodiscard]] Hash culprit_key(const CrashPoint &point, Verdict verdict, const StoreNote &lost,
-                                   const Context &context) const;
+    [[nodiscard]] Hash culprit_key(const CrashPoint &point, Verdict verdict,
+                                   const StoreNote &lost) const;
+    void count(size_t number, const Crash &crash, OutcomeId outcome, bool loses_nothing);
+    [[nodiscard]] std::optional<size_t> continued_cause(const Shrunk &shrunk, Verdict verdict,
+                                                        const Context &context) const;
     size_t analyse(const Crash &crash, OutcomeId outcome, const Context &context);
-    Shrunk shrink_within_budget(const Crash &crash, Verdict verdict);
+    Shrunk shrink_within_budget(const Crash &crash, Verdict verdict, const Excuse &excuse);
     Cause describe(const Shrunk &shrunk, Verdict verdict, const Run &run);
     size_t flaky(const Crash &crash, const Run &run);
 
     const Trace &trace_;
     Timeline &timeline_;
     Oracle &oracle_;
-    const Judge &judge_;
+    const StateJudge &judge_;
     std::vector<Cause> causes_;
     std::unordered_map<Hash, size_t, HashHasher> explained_;
+    std::array<StackSet, 2> culprits_, hang_culprits_; // of the workload, then of recovery
+    bool has_new_hang_culprits_ = false;
     std::optional<size_t> flaky_;
     unsigned analyses_ = 0;
     unsigned hangs_ = 0;

@@ -35,18 +35,18 @@ struct Expectation {
 };
 
 // Whether a crash in this segment may print the output of this number.
-using Referee = std::function<bool(size_t segment, uint32_t output)>;
+using OutputRule = std::function<bool(size_t segment, uint32_t output)>;
 
-class Judge
+class StateJudge
 {
 public:
-    explicit Judge(const Oracle &oracle) : oracle_(oracle) {}
+    explicit StateJudge(const Oracle &oracle) : oracle_(oracle) {}
 
     void expect(std::vector<Expectation> by_segment) { expectations_ = std::move(by_segment); }
-    // Leaves outputs to someone who knows better than the reference images.
-    void defer_to(Referee referee, const std::vector<Boundary> &boundaries)
+    // Judges outputs by this rule, in place of reference images.
+    void use_rule(OutputRule rule, const std::vector<Boundary> &boundaries)
     {
-        referee_ = std::move(referee);
+        rule_ = std::move(rule);
         expectations_.assign(1, {});
         for (const Boundary &boundary : boundaries) {
             Expectation next = expectations_.back();
@@ -71,10 +71,9 @@ public:
         const int status = oracle_.outcome(id).status;
         if (status != 0)
             return status == TWO_ANSWERS ? Verdict::FLAKY : Verdict::FAILED;
-        if (referee_)
-            return referee_(point.segment, oracle_.outcome(id).output.number)
-                       ? Verdict::PASS
-                       : Verdict::WRONG_OUTPUT;
+        if (rule_)
+            return rule_(point.segment, oracle_.outcome(id).output.number) ? Verdict::PASS
+                                                                           : Verdict::WRONG_OUTPUT;
         if (!oracle_.observes() || expectation(point).allowed.contains(id))
             return Verdict::PASS;
         return expectation(point).complete ? Verdict::WRONG_OUTPUT : Verdict::UNDECIDED;
@@ -82,7 +81,7 @@ public:
 
 private:
     const Oracle &oracle_;
-    Referee referee_;
+    OutputRule rule_;
     std::vector<Expectation> expectations_;
 };
 

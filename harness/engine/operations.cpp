@@ -3,25 +3,60 @@
 namespace crashline
 {
 
-void BoundaryFinder::Outermost::add(const Event &event, bool begins, std::string_view name)
+void BoundaryFinder::Outermost::begin(const Event &event, ThreadInfo thread, std::string_view name)
 {
-    uint32_t &depth = depths[event.thread];
-    if (!begins && depth == 0)
-        return;
-    depth = begins ? depth + 1 : depth - 1;
-    if (depth == (begins ? 1 : 0))
-        boundaries.push_back({event.index, event.thread, begins, std::string(name)});
+    Open &operation =
+        open.try_emplace(event.thread, Open{boundaries.size(), thread.pid}).first->second;
+    if (operation.depth++ == 0)
+        boundaries.push_back({event.index, event.thread, true, std::string(name)});
 }
 
-void BoundaryFinder::add(const Event &event)
+void BoundaryFinder::Outermost::end(const Event &event)
 {
+    const auto found = open.find(event.thread);
+    if (found == open.end() || --found->second.depth > 0)
+        return;
+    open.erase(found);
+    boundaries.push_back({event.index, event.thread, false, {}});
+}
+
+void BoundaryFinder::Outermost::abandon_process(uint32_t pid)
+{
+    for (auto &[thread, operation] : open)
+        if (operation.pid == pid)
+            operation.is_abandoned = true;
+}
+
+void BoundaryFinder::add(const Event &event, ThreadInfo thread)
+{
+    if (event.kind == CL_DEATH && event.flags == CL_EXITED) {
+        marked_.abandon_process(thread.pid);
+        logged_.abandon_process(thread.pid);
+    }
     if (event.kind != CL_MARKER)
         return;
     const std::string_view text = text_of(event.payload);
-    if (event.flags != CL_MARK_TEXT)
-        marked_.add(event, event.flags == CL_MARK_BEGIN, text);
-    else if (text.ends_with(".BEGIN") || text.ends_with(".END"))
-        logged_.add(event, text.ends_with(".BEGIN"), text.substr(0, text.rfind('.')));
+    if (event.flags == CL_MARK_BEGIN)
+        marked_.begin(event, thread, text);
+    else if (event.flags == CL_MARK_END)
+        marked_.end(event);
+    else if (text.ends_with(".BEGIN"))
+        logged_.begin(event, thread, text.substr(0, text.rfind('.')));
+    else if (text.ends_with(".END"))
+        logged_.end(event);
+}
+
+OpenOperations BoundaryFinder::still_open() const
+{
+    const Outermost &marks = marked_.boundaries.empty() ? logged_ : marked_;
+    OpenOperations operations;
+    for (const auto &[thread, operation] : marks.open) {
+        if (operation.is_abandoned)
+            operations.unended.push_back(marks.boundaries[operation.boundary]);
+        else
+            operations.killed++;
+    }
+    return operations;
 }
 
 std::vector<Boundary> BoundaryFinder::take()

@@ -16,19 +16,37 @@ struct Boundary {
     std::string name; // of an operation that begins
 };
 
+// The operations that had begun, and not ended, when the trace ended.
+struct OpenOperations {
+    // Their program went on without them. Such an operation takes in all later ones of its thread,
+    // and then none of those has to be durable.
+    std::vector<Boundary> unended;
+    uint64_t killed = 0; // cut short by the death of their process, and so rightly in flight
+};
+
 // Takes the marks of --op-function and crashline.h, or if there are none PMDK's log markers.
 class BoundaryFinder
 {
 public:
-    void add(const Event &event);
+    void add(const Event &event, ThreadInfo thread);
+    [[nodiscard]] OpenOperations still_open() const;
     [[nodiscard]] std::vector<Boundary> take();
 
 private:
+    struct Open {
+        size_t boundary = 0; // where it began
+        uint32_t pid = 0;
+        uint32_t depth = 0;
+        bool is_abandoned = false;
+    };
     // Keeps the outermost of each thread's nested pairs.
     struct Outermost {
-        void add(const Event &event, bool begins, std::string_view name);
+        void begin(const Event &event, ThreadInfo thread, std::string_view name);
+        void end(const Event &event);
+        void abandon_process(uint32_t pid);
+
         std::vector<Boundary> boundaries;
-        std::map<uint32_t, uint32_t> depths;
+        std::map<uint32_t, Open> open; // by thread
     };
     Outermost marked_, logged_;
 };

@@ -23,25 +23,14 @@ public:
     [[nodiscard]] const Coverage &coverage() const { return coverage_; }
     [[nodiscard]] Blame &blame() { return blame_; }
     [[nodiscard]] double fraction_done() const;
-    // Whether a pool that the workload made was seen to recover from durable stores alone.
-    [[nodiscard]] bool has_formed() const { return has_formed_; }
-
-    struct Survey {
-        uint64_t stores = 0, operations = 0;
-        uint64_t unfinished_operations = 0;
-        uint64_t switches = 0; // from one thread's event to another's
-        std::vector<uint64_t> largest_pool_bytes;
-        PoolSet stored_pools = 0;
-        std::set<uint32_t> storing_threads;
-        std::vector<Boundary> boundaries;
-        WatchedBytes watched;
-    };
+    // Whether the search stopped before it saw a new pool recover.
+    [[nodiscard]] bool stopped_while_formatting() const { return stopped_while_formatting_; }
+    [[nodiscard]] const Formatting &formatting() const { return formatting_; }
     [[nodiscard]] const Survey &survey() const { return survey_; }
 
 private:
-    Survey take_survey();
     void rewind();
-    void walk(Search &search, const SearchSettings &settings);
+    void search_trace(const Strategy &strategy, const SearchSettings &settings);
     void judge_final_image();
 
     const Trace &trace_;
@@ -50,11 +39,12 @@ private:
     Survey survey_;
     CrashPoint final_;
     Oracle oracle_;
-    Judge judge_;
+    StateJudge judge_;
+    Formatting formatting_;
     Blame blame_;
     Coverage coverage_;
     uint64_t events_done_ = 0;
-    bool has_formed_ = true;
+    bool stopped_while_formatting_ = false;
 };
 
 } // namespace crashline

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "selection.hpp"
+#include "restriction.hpp"
 
 namespace crashline
 {
@@ -12,191 +12,225 @@ namespace
 
 // None of these depends on the number of workers, so neither do the findings.
 constexpr size_t POINTS_AT_ONCE = 256;
+constexpr size_t EARLIER_POINTS_AT_ONCE = 32;
 constexpr size_t LINES_AT_ONCE = 1 << 16;
-constexpr size_t STATES_AT_ONCE = 2048;
-constexpr size_t RUNS_PER_POINT_AT_ONCE = 64;
-constexpr uint64_t SETS_PER_RUN = 16;
-// A crash point with more states than the bound has made its case after this many failures.
-constexpr uint64_t FAILURES_PER_LARGE_POINT = 32;
+// Each costs several timeouts.
+constexpr unsigned RESUMPTIONS_MAX = 16;
 
 } // namespace
 
-void Search::Footprint::add(const std::vector<Read> *more)
+void Search::Footprint::add(const Reads &more)
 {
-    everything = everything || !more;
-    if (everything)
+    if (!reads || !more) {
+        reads.reset();
         return;
+    }
     for (Read read : *more) {
         uint8_t &bytes = known[read.word];
         read.bytes &= ~bytes;
         bytes |= read.bytes;
         if (read.bytes != 0)
-            reads.push_back(read);
+            reads->push_back(read);
     }
 }
 
 bool Search::add(CrashPoint &&point)
 {
-    weight_ += point.overlay.size();
+    batch_lines_ += point.overlay.size();
     for (const LineRef &line : point.lines)
-        weight_ += 1 + (line.use_count() <= 2 ? line->count() / 16 : 0);
-    sites_.push_back({.point = std::move(point)});
-    return sites_.size() >= POINTS_AT_ONCE || weight_ >= LINES_AT_ONCE;
+        batch_lines_ += 1 + (line.use_count() <= 2 ? line->count() / 16 : 0);
+    batch_.push_back({.result = {.point = std::move(point)}});
+    return batch_.size() >= POINTS_AT_ONCE || batch_lines_ >= LINES_AT_ONCE;
+}
+
+bool Search::add_earlier(CrashPoint &&point)
+{
+    if (!formatting_->is_over())
+        earlier_points_.push_back(std::move(point));
+    return earlier_points_.size() >= EARLIER_POINTS_AT_ONCE;
 }
 
 void Search::examine()
 {
-    if (campaign_.oracle.stop() == Stop::NOT_STOPPED) {
-        if (campaign_.oracle.tracks_reads()) {
-            search_lazily();
-        } else {
-            std::vector<Site *> all;
-            all.reserve(sites_.size());
-            for (Site &site : sites_)
-                all.push_back(&site);
-            search_eagerly(all, campaign_.settings.max_states);
-        }
+    follow_earlier_points();
+    search_batch();
+    for (Entry &entry : batch_) {
+        const PointResult &result = entry.result;
+        if (formatting_ && result.covered > 0)
+            entry.blame.excuse = formatting_->follow(result.point, result.passing);
+        entry.blame.previous = previous_cause_;
+        previous_cause_ = explain(entry, result);
     }
-    for (Site &site : sites_)
-        conclude(site);
-    sites_.clear();
-    weight_ = 0;
+    if (context_.settings.past_findings)
+        for (bool tried = true; tried;)
+            tried = retry_with_culprits_kept();
+    for (const Entry &entry : batch_)
+        count(entry.result);
+    batch_.clear();
+    batch_lines_ = 0;
 }
 
-bool Search::note(Site &site, const Crash &crash, OutcomeId outcome)
+// The state with nothing lost is enough: if it fails where another passes, the point's own shard
+// has a finding.
+void Search::follow_earlier_points()
 {
-    const Verdict verdict = campaign_.judge(site.point, outcome);
-    campaign_.coverage.undecided += verdict == Verdict::UNDECIDED;
+    std::vector<Crash> crashes;
+    crashes.reserve(earlier_points_.size());
+    for (const CrashPoint &point : earlier_points_)
+        crashes.push_back({.point = &point});
+    const std::vector<OutcomeId> outcomes = context_.oracle.answer(crashes);
+    for (size_t i = 0; i < crashes.size() && outcomes[i] != NO_OUTCOME; i++) {
+        const bool fails = is_failure(context_.judge(earlier_points_[i], outcomes[i]));
+        formatting_->follow(earlier_points_[i], fails ? std::nullopt : std::optional(crashes[i]));
+    }
+    earlier_points_.clear();
+}
+
+void Search::search_batch()
+{
+    std::vector<PointResult *> results;
+    for (Entry &entry : batch_) {
+        const CrashPoint &point = entry.result.point;
+        // Losing those stores again would only spend more timeouts.
+        entry.awaits_retry = context_.settings.past_findings &&
+                             pieces_from(point, context_.blame.hang_culprits(point)) > 0;
+        if (!entry.awaits_retry)
+            results.push_back(&entry.result);
+    }
+    if (context_.oracle.stop() == Stop::NOT_STOPPED)
+        context_.strategy.search(results, context_.oracle, *this);
+}
+
+// `tried` is the entry's own result, or that of a retry.
+std::optional<size_t> Search::explain(Entry &entry, const PointResult &tried)
+{
+    const CrashPoint &point = entry.result.point;
+    const std::vector<Cause> &causes = context_.blame.causes();
+    std::optional<size_t> lasting;
+    for (const auto &[crash, outcome] : tried.failures) {
+        const Crash state = crash.point == &point ? crash : at_original(crash, point);
+        if (entry.blame.excuse.covers(state, context_.oracle.outcome(outcome))) {
+            context_.coverage.formatting_failures++;
+            continue;
+        }
+        context_.coverage.failing_segments.insert(point.segment);
+        if (!context_.settings.blames)
+            continue;
+        entry.awaits_retry = !tried.exhaustive;
+        const size_t cause = context_.blame.consider(state, outcome, entry.blame);
+        // A failure that needs no lost store is the one that outlasts this crash point.
+        if (!lasting || causes[*lasting].lost_culprit() || !causes[cause].lost_culprit())
+            lasting = cause;
+    }
+    return lasting;
+}
+
+// Lets the oracle go on if its hangs were traced to stores that can be kept from now on.
+bool Search::resume_after_hangs()
+{
+    if (context_.oracle.stop() != Stop::HANGS || context_.resumptions >= RESUMPTIONS_MAX ||
+        !context_.blame.take_new_hang_culprits())
+        return false;
+    context_.resumptions++;
+    context_.oracle.forgive_hangs();
+    return true;
+}
+
+// Returns whether there was anything to retry.
+bool Search::retry_with_culprits_kept()
+{
+    const bool was_cut_short = resume_after_hangs();
+    if (context_.oracle.stop() != Stop::NOT_STOPPED)
+        return false;
+    std::vector<Entry *> entries;
+    std::deque<PointResult> retries;
+    std::vector<PointResult *> results;
+    for (Entry &entry : batch_) {
+        if (entry.result.exhaustive || !(entry.awaits_retry || was_cut_short))
+            continue;
+        const StackSet &culprits = context_.blame.culprits(entry.result.point);
+        const size_t pieces = pieces_from(entry.result.point, culprits);
+        // With no further store to keep, this retry is the last, and no failure may end it early.
+        const bool is_last = std::exchange(entry.pieces_kept, pieces) == pieces && !was_cut_short;
+        if (is_last && entry.result.failures_wanted == UINT64_MAX)
+            continue;
+        entry.result.failures_wanted = is_last ? UINT64_MAX : FAILURES_PER_LARGE_POINT;
+        entry.awaits_retry = false;
+        entries.push_back(&entry);
+        retries.push_back({.point = keeping_stores_from(entry.result.point, culprits),
+                           .failures_wanted = entry.result.failures_wanted});
+        results.push_back(&retries.back());
+    }
+    context_.strategy.search(results, context_.oracle, *this);
+
+    for (size_t i = 0; i < entries.size(); i++) {
+        PointResult &result = entries[i]->result;
+        explain(*entries[i], retries[i]);
+        if (result.covered < retries[i].covered)
+            result.covered = retries[i].covered;
+        result.exhaustive = retries[i].exhaustive && entries[i]->pieces_kept == 0;
+    }
+    return !entries.empty();
+}
+
+void Search::count(const PointResult &result)
+{
+    Coverage &coverage = context_.coverage;
+    coverage.points++;
+    coverage.recovery_points += result.point.outer != nullptr;
+    coverage.total += result.point.state_count();
+    coverage.covered += result.covered;
+    coverage.total_is_exact = coverage.total_is_exact && result.point.complete();
+    if (!result.exhaustive) {
+        coverage.bounded_points++;
+        coverage.bounded_segments.insert(result.point.segment);
+    }
+}
+
+bool Search::judge(PointResult &result, const Crash &crash, OutcomeId outcome)
+{
+    const Verdict verdict = context_.judge(result.point, outcome);
+    context_.coverage.undecided += verdict == Verdict::UNDECIDED;
     if (is_failure(verdict))
-        site.failures.emplace_back(crash, outcome);
-    else if (forming_ && !site.passing)
-        site.passing = crash;
+        result.failures.emplace_back(crash, outcome);
+    else if (!result.passing)
+        result.passing = crash;
     return verdict == Verdict::PASS;
 }
 
-void Search::search_eagerly(const std::vector<Site *> &sites, uint64_t limit)
+void Search::add_state(PointResult &result, const Crash &crash, OutcomeId outcome)
 {
-    Oracle &oracle = campaign_.oracle;
-    std::vector<Crash> crashes;
-    std::vector<size_t> owners;
-    std::vector<uint64_t> answered(sites.size());
-    size_t choices = 0;
-    const auto ask = [&] {
-        const std::vector<OutcomeId> outcomes = oracle.answer(crashes);
-        for (size_t i = 0; i < crashes.size(); i++) {
-            if (outcomes[i] == NO_OUTCOME)
-                continue;
-            answered[owners[i]]++;
-            const Hash key =
-                crashes[i].hash() + salt('g', crashes[i].point->segment) + salt('d', depth_);
-            if (note(*sites[owners[i]], crashes[i], outcomes[i]) && depth_ > 1 &&
-                oracle.stop() == Stop::NOT_STOPPED &&
-                campaign_.recoveries_searched.insert(key).second)
-                search_recovery(crashes[i], oracle.look_up(crashes[i]).recovery, nullptr);
-        }
-        crashes.clear();
-        owners.clear();
-        choices = 0;
-        return oracle.stop() == Stop::NOT_STOPPED;
-    };
-    for (size_t i = 0; i < sites.size() && oracle.stop() == Stop::NOT_STOPPED; i++) {
-        select_states(sites[i]->point, limit, campaign_.settings.seed, [&](Crash &&crash) {
-            choices += crash.choices.size();
-            crashes.push_back(std::move(crash));
-            owners.push_back(i);
-            return (crashes.size() < STATES_AT_ONCE && choices < 4 * LINES_AT_ONCE) || ask();
-        });
-    }
-    ask();
-
-    for (size_t i = 0; i < sites.size(); i++) {
-        Site &site = *sites[i];
-        if (site.covered < answered[i])
-            site.covered = answered[i];
-        site.exhaustive = site.point.complete() && site.point.state_count() == answered[i];
-    }
-    if (footprint_ && !sites.empty())
-        footprint_->add(nullptr);
+    if (footprint_)
+        footprint_->add(std::nullopt);
+    Oracle &oracle = context_.oracle;
+    if (!judge(result, crash, outcome) || depth_ == 1 || oracle.stop() != Stop::NOT_STOPPED)
+        return;
+    const Hash key = crash.hash() + salt('g', crash.point->segment) + salt('d', depth_);
+    if (context_.recoveries_searched.insert(key).second)
+        search_recovery(crash, oracle.look_up(crash).recovery, nullptr);
 }
 
-// Settles the open sets whose answer is known, and adds questions for some of the others.
-void Search::advance(Exploration &exploration, std::vector<Oracle::Question> &questions,
-                     std::unordered_set<Hash, HashHasher> &asked)
+bool Search::add_class(PointResult &result, const Crash &crash, const Oracle::Knowledge &known,
+                       Reads &reads)
 {
-    Classes &classes = exploration.classes;
-    std::vector<const Classes::Set *> waiting;
-    while (!classes.open.empty() && waiting.size() < RUNS_PER_POINT_AT_ONCE &&
-           exploration.failures_left > 0) {
-        const Classes::Set *set = classes.open.front();
-        classes.open.pop_front();
-        Crash crash = classes.member(set);
-        std::vector<Read> reads;
-        const Oracle::Knowledge known = campaign_.oracle.look_up(crash, &reads);
-        if (known.outcome == NO_OUTCOME) {
-            waiting.push_back(set);
-            if (exploration.runs_left > 0 && asked.insert(known.question).second) {
-                exploration.runs_left--;
-                questions.push_back({std::move(crash), known.track});
-            }
-            continue;
-        }
-
-        const std::vector<Read> *footprint = known.by_reads ? &reads : nullptr;
+    const bool passes = judge(result, crash, known.outcome);
+    if (passes && depth_ > 1) {
+        // A second recovery may read what the first did not, and that splits the class too.
         Footprint deeper;
-        if (!note(exploration.site, crash, known.outcome)) {
-            exploration.failures_left--;
-        } else if (depth_ > 1) {
-            // A second recovery may read what the first did not, and that splits the class too.
-            deeper.add(footprint);
-            search_recovery(crash, known.recovery, &deeper);
-            footprint = deeper.everything ? nullptr : &deeper.reads;
-        }
-        classes.settle(set, footprint);
-        if (footprint_)
-            footprint_->add(footprint);
+        deeper.add(reads);
+        search_recovery(crash, known.recovery, &deeper);
+        reads = std::move(deeper.reads);
     }
-    classes.open.insert(classes.open.begin(), waiting.begin(), waiting.end());
-}
-
-void Search::search_lazily()
-{
-    // A point that may prove too large keeps a quarter of its runs for the most telling states.
-    const uint64_t limit = campaign_.settings.max_states;
-    const uint64_t reserve = limit / 4;
-    std::deque<Exploration> explorations;
-    for (Site &site : sites_) {
-        const bool large = site.point.state_count() > limit;
-        explorations.push_back({site, Classes(site.point, SETS_PER_RUN * limit),
-                                large ? limit - reserve : UINT64_MAX,
-                                large ? FAILURES_PER_LARGE_POINT : UINT64_MAX});
-    }
-    for (bool going = true; going;) {
-        std::vector<Oracle::Question> questions;
-        std::unordered_set<Hash, HashHasher> asked;
-        for (Exploration &exploration : explorations)
-            if (questions.size() < STATES_AT_ONCE)
-                advance(exploration, questions, asked);
-        going = !questions.empty() && campaign_.oracle.stop() == Stop::NOT_STOPPED;
-        if (going)
-            campaign_.oracle.ask(questions);
-    }
-
-    std::vector<Site *> bounded;
-    for (Exploration &exploration : explorations) {
-        Site &site = exploration.site;
-        site.covered = exploration.classes.covered();
-        site.exhaustive = exploration.classes.finish();
-        if (!site.exhaustive && exploration.failures_left > 0 && reserve > 0)
-            bounded.push_back(&site);
-    }
-    search_eagerly(bounded, reserve);
+    if (footprint_)
+        footprint_->add(reads);
+    return passes;
 }
 
 void Search::search_recovery(const Crash &crash, std::shared_ptr<const EventList> events,
                              Footprint *footprint)
 {
     if (!events)
-        events = campaign_.oracle.recovery_of(crash);
+        events = context_.oracle.recovery_of(crash);
     bool stores = false;
     for (size_t i = 0; i < events->size(); i++) {
         stores = stores || (*events)[i].kind == CL_STORE;
@@ -206,15 +240,15 @@ void Search::search_recovery(const Crash &crash, std::shared_ptr<const EventList
     }
     if (!stores)
         return;
-    campaign_.oracle.watch_too(*events);
+    context_.oracle.watch_too(*events);
 
-    Timeline &timeline = campaign_.timeline;
+    Timeline &timeline = context_.timeline;
     Branch branch(crash, [&](uint64_t offset) {
         timeline.seek(timeline.own(), crash.point->position);
         return timeline.line(offset);
     });
-    Search inner(campaign_, depth_ - 1, footprint);
-    Model model(campaign_.settings.rules, branch, [&](CrashPoint &&point) {
+    Search inner(context_, depth_ - 1, footprint);
+    Model model(context_.settings.rules, branch, [&](CrashPoint &&point) {
         point.outer = &crash;
         point.segment = crash.point->segment;
         point.operations_done = crash.point->operations_done;
@@ -224,72 +258,12 @@ void Search::search_recovery(const Crash &crash, std::shared_ptr<const EventList
     size_t done = 0;
     for (; done < events->size(); done++) {
         const Event event = (*events)[done];
-        if (campaign_.settings.referee && event.kind == CL_MARKER && event.flags == CL_MARK_END)
+        if (context_.settings.output_rule && event.kind == CL_MARKER && event.flags == CL_MARK_END)
             break;
         model.apply(event);
     }
     model.crash_before({.index = done});
     inner.examine();
-}
-
-void Search::pool_created()
-{
-    forming_ = true;
-    has_formed_ = false;
-}
-
-bool Search::is_still_forming(const Site &site)
-{
-    const Test passes = [&](const Crash &crash) {
-        return !is_failure(campaign_.judge(site.point, campaign_.oracle.answer_now(crash)));
-    };
-    // An operation that has returned was owed a pool that recovers.
-    if (site.point.operations_done > 0) {
-        forming_ = false;
-        last_forming_store_.reset();
-    }
-    if (forming_ && site.passing) {
-        forming_ = false;
-        stores_when_formed_ = site.point.stores;
-        if (const auto store = first_store_needed(*site.passing, passes))
-            last_forming_store_ = store->store;
-    }
-    if (!forming_ && !has_formed_ && site.covered > 0)
-        has_formed_ = passes({.point = &site.point, .loses_the_rest = true});
-    return forming_ && site.point.before.kind != 0;
-}
-
-void Search::conclude(Site &site)
-{
-    Coverage &coverage = campaign_.coverage;
-    coverage.points++;
-    coverage.recovery_points += site.point.outer != nullptr;
-    coverage.bounded_points += !site.exhaustive;
-    coverage.total += site.point.state_count();
-    coverage.covered += site.covered;
-    coverage.total_is_exact = coverage.total_is_exact && site.point.complete();
-    if (!site.exhaustive)
-        coverage.bounded_segments.insert(site.point.segment);
-    if (is_still_forming(site)) {
-        coverage.forming_failures += site.failures.size();
-        return;
-    }
-    if (!site.failures.empty())
-        coverage.failing_segments.insert(site.point.segment);
-    if (!campaign_.settings.blames)
-        return;
-
-    Blame::Context context{.previous = std::exchange(previous_cause_, std::nullopt)};
-    for (const auto &[crash, outcome] : site.failures) {
-        context.while_forming = false;
-        if (last_forming_store_ && site.point.stores == stores_when_formed_) {
-            const std::vector<StoreNote> lost = stores_in(crash, false);
-            context.while_forming = !lost.empty() && lost.front().store <= *last_forming_store_;
-        }
-        const size_t cause = campaign_.blame.consider(crash, outcome, context);
-        if (!previous_cause_ || !context.while_forming)
-            previous_cause_ = cause;
-    }
 }
 
 } // namespace crashline

@@ -1,25 +1,32 @@
-// Decides which states to put to the oracle, and accounts for what the answers cover.
+// Takes crash points in batches: has a strategy try their states, judges the answers, explains the
+// failures and counts what was covered.
 #pragma once
 
+#include <deque>
 #include <unordered_set>
 
 #include "blame.hpp"
-#include "classes.hpp"
 #include "model.hpp"
+#include "strategy.hpp"
 
 namespace crashline
 {
+
+// Which states of a segment's crash points are searched.
+enum class Scope : uint8_t { SKIP, NOTHING_LOST, ALL };
 
 struct SearchSettings {
     Rules rules;
     uint64_t max_states = 0; // at one crash point
     uint64_t seed = 0;
     unsigned depth = 1;
-    // By segment: 's' skips its crash points, and 'o' keeps only their states with nothing lost.
-    std::string scopes;
+    std::vector<Scope> scopes; // by segment; ALL past the end
     // With one, the oracle's recovery is its first marked operation, and only that is crashed.
-    Referee referee;
+    OutputRule output_rule;
     bool blames = true; // if not, failures are only noted in the Coverage
+    // Where failures or hangs have used up a crash point's budget, search it again with the stores
+    // that were to blame kept, so that a known bug hides no other.
+    bool past_findings = false;
     // The events are cut into equal stretches, and only the crash points of one are searched.
     uint64_t part = 0, parts = 1;
 };
@@ -29,86 +36,84 @@ struct Coverage {
     uint64_t recovery_points = 0; // those of `points` that lie within a recovery
     mpz_class total, covered;
     bool total_is_exact = true;
-    uint64_t undecided = 0;        // states that the outputs could not judge
-    uint64_t forming_failures = 0; // see Search::pool_created
+    uint64_t undecided = 0;           // states that the outputs could not judge
+    uint64_t formatting_failures = 0; // states that failed, and that Formatting excused
     std::set<size_t> bounded_segments, failing_segments;
 };
 
 // What the searches at all depths share.
-struct Campaign {
-    SearchSettings settings;
+struct SearchContext {
+    const SearchSettings &settings;
+    const Strategy &strategy;
     Timeline &timeline;
     Oracle &oracle;
-    const Judge &judge;
+    const StateJudge &judge;
     Blame &blame;
     Coverage &coverage;
     std::unordered_set<Hash, HashHasher> recoveries_searched;
+    unsigned resumptions = 0; // after the oracle had stopped for hangs
 };
 
 // The search of one sequence of crash points: the workload's, or one recovery's.
-class Search
+class Search final : OutcomeSink
 {
 public:
-    // Everything that the runs of a search have read, for the search that it lies within.
+    // The union of the reads of many runs, in the order in which they came.
     struct Footprint {
-        std::vector<Read> reads;
+        Reads reads{std::in_place};
         std::unordered_map<uint64_t, uint8_t> known;
-        bool everything = false;
-        void add(const std::vector<Read> *more);
+        void add(const Reads &more);
     };
 
-    Search(Campaign &campaign, unsigned depth, Footprint *footprint = nullptr)
-        : campaign_(campaign), depth_(depth), footprint_(footprint)
+    // Of the workload.
+    Search(SearchContext &context, Formatting &formatting)
+        : context_(context), depth_(context.settings.depth), formatting_(&formatting)
+    {
+    }
+    // Of a recovery. `footprint`, if there is one, receives all that the search's runs read.
+    Search(SearchContext &context, unsigned depth, Footprint *footprint)
+        : context_(context), depth_(depth), footprint_(footprint)
     {
     }
 
     // Points are gathered so that all cores have work. Returns whether it is time to `examine`.
     bool add(CrashPoint &&point);
+    // The same for a point of an earlier shard, which only helps to find where formatting ends.
+    bool add_earlier(CrashPoint &&point);
     void examine();
 
-    // A new pool cannot recover until it has been formatted. Failures up to its first state that
-    // does are only counted, as long as some state made of durable stores alone recovers later.
-    void pool_created();
-    [[nodiscard]] bool has_formed() const { return has_formed_; }
-
 private:
-    // One crash point and what has been found out about it.
-    struct Site {
-        CrashPoint point;
-        std::vector<std::pair<Crash, OutcomeId>> failures;
-        std::optional<Crash> passing;
-        mpz_class covered;
-        bool exhaustive = false;
-    };
-    struct Exploration {
-        Site &site;
-        Classes classes;
-        uint64_t runs_left;
-        uint64_t failures_left;
+    struct Entry {
+        PointResult result;
+        Blame::Context blame;
+        bool awaits_retry = false; // see SearchSettings::past_findings
+        size_t pieces_kept = 0;    // in the last retry
     };
 
-    void search_eagerly(const std::vector<Site *> &sites, uint64_t limit);
-    void search_lazily();
-    void advance(Exploration &exploration, std::vector<Oracle::Question> &questions,
-                 std::unordered_set<Hash, HashHasher> &asked);
+    void add_state(PointResult &result, const Crash &crash, OutcomeId outcome) override;
+    bool add_class(PointResult &result, const Crash &crash, const Oracle::Knowledge &known,
+                   Reads &reads) override;
     // Returns whether the state passed.
-    bool note(Site &site, const Crash &crash, OutcomeId outcome);
+    bool judge(PointResult &result, const Crash &crash, OutcomeId outcome);
     void search_recovery(const Crash &crash, std::shared_ptr<const EventList> events,
                          Footprint *footprint);
-    void conclude(Site &site);
-    bool is_still_forming(const Site &site);
 
-    Campaign &campaign_;
+    void follow_earlier_points();
+    void search_batch();
+    // Returns the cause that may carry over to the next crash point.
+    std::optional<size_t> explain(Entry &entry, const PointResult &tried);
+    bool resume_after_hangs();
+    bool retry_with_culprits_kept();
+    void count(const PointResult &result);
+
+    SearchContext &context_;
     unsigned depth_;
-    Footprint *footprint_;
-    std::deque<Site> sites_;
-    size_t weight_ = 0;
+    Formatting *formatting_ = nullptr;
+    Footprint *footprint_ = nullptr;
+    std::deque<CrashPoint> earlier_points_;
+    std::deque<Entry> batch_;
+    size_t batch_lines_ = 0;
     std::optional<size_t> previous_cause_;
-
-    bool forming_ = false;
-    bool has_formed_ = true;
-    std::optional<uint64_t> last_forming_store_;
-    uint64_t stores_when_formed_ = 0;
 };
 
 } // namespace crashline

@@ -8,10 +8,6 @@
 namespace crashline
 {
 
-namespace
-{
-
-// The crash, less every store made after that one.
 Crash until(const Crash &crash, uint64_t last_store)
 {
     std::vector<Marks> marks = crash.kept();
@@ -25,6 +21,9 @@ Crash until(const Crash &crash, uint64_t last_store)
     }
     return Crash::keeping(*crash.point, marks);
 }
+
+namespace
+{
 
 // `holds` is false before the first of these stores, and true with all of them.
 StoreNote bisect(const Crash &crash, std::span<const StoreNote> stores, const Test &holds)

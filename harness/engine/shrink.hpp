@@ -32,6 +32,9 @@ using Test = std::function<bool(const Crash &)>;
 // The stores that a state loses, or keeps, in the order in which they were made.
 std::vector<StoreNote> stores_in(const Crash &crash, bool kept);
 
+// The crash, less every store made after that one.
+Crash until(const Crash &crash, uint64_t last_store);
+
 // `fails` holds for `crash`. Every state that it is asked about obeys the rules.
 Shrunk shrink(const Crash &crash, const Test &fails);
 

@@ -41,6 +41,8 @@ struct CrashPoint {
     std::vector<LineRef> lines;   // those with a choice, by offset
     const Crash *outer = nullptr; // for a point within recovery, the crash being recovered from
 
+    // Whether the workload, or the recovery, has run to its end.
+    [[nodiscard]] bool is_at_end() const { return before.kind == 0; }
     [[nodiscard]] mpz_class state_count() const;
     // Whether `state_count` and the lines' options leave nothing out.
     [[nodiscard]] bool complete() const;

@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crashline.cluster.merging import merge_replays
-from crashline.errors import CrashlineError
 from crashline.recording import record
 from crashline.settings import Oracle, Target
 from support import tracefile
@@ -20,7 +19,6 @@ from support.harness import (
     crashline,
     new_pool,
     processes_mentioning,
-    recorded,
     replayed,
     wait_until,
 )
@@ -94,10 +92,3 @@ def test_parts_add_up_on_random_traces(here, checks, monkeypatch, initial, event
     whole = replayed(trace, oracle)
     merged = merge_replays([replayed(trace, oracle, part=(n + 1, count)) for n in range(count)])
     assert [getattr(merged, key) for key in COVERAGE] == [getattr(whole, key) for key in COVERAGE]
-
-
-def test_a_trace_that_creates_its_pool_is_not_divided(here, build):
-    program = build("protocols", "-lpmem")
-    trace = recorded(program, "format", size=None)
-    with pytest.raises(CrashlineError, match="cannot be divided"):
-        replayed(trace, f"{program} check_formatted", part=(2, 2))

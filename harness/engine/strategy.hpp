@@ -1,0 +1,72 @@
+// A strategy chooses which states of some crash points to put to the oracle. It neither judges the
+// answers nor explains failures: the Search that calls it does.
+#pragma once
+
+#include "oracle.hpp"
+
+namespace crashline
+{
+
+// At a crash point with more states than the bound, further failures would tell nothing new.
+constexpr uint64_t FAILURES_PER_LARGE_POINT = 32;
+// How many states a strategy hands the oracle at once. It does not depend on the number of workers,
+// so neither do the findings.
+constexpr size_t STATES_AT_ONCE = 2048;
+
+// One crash point, and what has been found out about it. Its states point to it, so it cannot move.
+struct PointResult {
+    CrashPoint point;
+    // If the point is too large to finish, a strategy may leave it after this many failures.
+    uint64_t failures_wanted = FAILURES_PER_LARGE_POINT;
+
+    // The OutcomeSink fills in these two.
+    std::vector<std::pair<Crash, OutcomeId>> failures;
+    std::optional<Crash> passing; // the first state that passed
+
+    // The strategy fills in these two. It never lowers what an earlier one has reached.
+    mpz_class covered;
+    bool exhaustive = false;
+};
+
+// The bytes that an outcome depends on, or nothing if it may depend on any.
+using Reads = std::optional<std::vector<Read>>;
+
+// Takes the oracle's answers from a strategy.
+class OutcomeSink
+{
+public:
+    OutcomeSink() = default;
+    OutcomeSink(const OutcomeSink &) = delete;
+    OutcomeSink &operator=(const OutcomeSink &) = delete;
+    virtual ~OutcomeSink() = default;
+
+    // The outcome is that of this one state.
+    virtual void add_state(PointResult &result, const Crash &crash, OutcomeId outcome) = 0;
+    // The outcome is that of every state that agrees with this one in `reads`. Returns whether they
+    // pass. If recovery is crashed too, `reads` gains what the second recovery read.
+    virtual bool add_class(PointResult &result, const Crash &crash, const Oracle::Knowledge &known,
+                           Reads &reads) = 0;
+};
+
+using PointResults = std::span<PointResult *const>;
+
+// A strategy keeps nothing about a point between calls, so the same point may come to it, or to
+// another strategy, again. The Oracle remembers its answers, and a second visit repeats no run.
+class Strategy
+{
+public:
+    Strategy() = default;
+    Strategy(const Strategy &) = delete;
+    Strategy &operator=(const Strategy &) = delete;
+    virtual ~Strategy() = default;
+
+    // Returns early if the oracle stops.
+    virtual void search(PointResults results, Oracle &oracle, OutcomeSink &sink) const = 0;
+};
+
+// Tries each distinct image, or `max_states` of them at a point that has more.
+std::unique_ptr<Strategy> eager_strategy(uint64_t max_states, uint64_t seed);
+// Tries one image for each class that the oracle's reads tell apart, up to `max_states` at a point.
+std::unique_ptr<Strategy> lazy_strategy(uint64_t max_states, uint64_t seed);
+
+} // namespace crashline
