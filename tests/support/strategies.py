@@ -52,7 +52,9 @@ initial_images = st.sampled_from([bytes(POOL_BYTES), b"\1" * POOL_BYTES, bytes(r
 def traces(draw, max_pieces=10):
     kinds = st.sampled_from([_stores] * 8 + [_flushes] * 4 + [_fences] * 3 + [_syncs])
     events, pieces = [], 0
-    for event in [draw(_stores), *(draw(draw(kinds)) for _ in range(draw(st.integers(2, 14))))]:
+    # No initial image holds these values there, and a trace that changes nothing is refused.
+    first = draw(_stores.filter(lambda store: store.payload[0] >= 2))
+    for event in [first, *(draw(draw(kinds)) for _ in range(draw(st.integers(2, 14))))]:
         size = len(list(pieces_of(0, event))) if event.kind == tf.STORE else 0
         if pieces + size <= max_pieces:
             events.append(event)

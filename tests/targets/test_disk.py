@@ -65,7 +65,10 @@ _IGNORED = st.sampled_from([tf.Event(tf.FLUSH, tf.CLFLUSH), *tf.persist(0)])
 
 
 @seeded(60)
-@given(_STORES, st.lists(_STORES | _STORES | _SYNCS | _IGNORED, min_size=3, max_size=9))
+@given(
+    _STORES.filter(lambda store: any(store.payload)),
+    st.lists(_STORES | _STORES | _SYNCS | _IGNORED, min_size=3, max_size=9),
+)
 def test_the_images_are_those_of_p12(here, checks, first, rest):
     trace = tf.write(here / "t.trace", bytes(POOL_BYTES), [first, *rest])
     report, images = images_seen(trace, checks, domain="disk")
