@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from crashline.errors import CrashlineError
 from crashline.paths import bundled
-from crashline.tlc.config import Config, read_config, read_source
+from crashline.tlc.config import Config, read_config
+from crashline.tlc.source import read_source
 
 
 class Display(BaseModel):
@@ -66,6 +67,8 @@ class Model:
     """Whether it counts towards showing that each action of its module fires."""
     brief: bool = False
     """Whether it ends too soon to repay Java's optimising compiler."""
+    from_user: bool = False
+    """Whether it may have the mistakes that the tests rule out for the bundled models."""
     display: Display = Display()  # noqa: RUF009 (frozen)
 
     @property
@@ -122,7 +125,7 @@ def user_model(module: Path, config: Path | None = None) -> Model:
             raise CrashlineError(
                 f"{module} has no configuration. Write {config}, or name one with --config."
             )
-    return Model(name=module.stem, module=module, config=read_config(config), config_file=config)
+    return Model(module.stem, module, read_config(config), config, from_user=True)
 
 
 def _matching(catalogue: list[Model], word: str, deep: bool) -> list[Model]:

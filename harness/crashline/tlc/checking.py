@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -12,7 +13,9 @@ from crashline.terminal import counted, note, progress, say
 from crashline.tlc import judge
 from crashline.tlc.catalogue import Model, load_catalogue, tla_folder
 from crashline.tlc.counterexample import render
-from crashline.tlc.running import Limits, Run, find_tools, run_models
+from crashline.tlc.running import run_models
+from crashline.tlc.tools import find_tools
+from crashline.tlc.workspace import Limits, Run
 
 _MAX_DEFAULT_JOBS = 4
 
@@ -51,6 +54,8 @@ def _print_run(run: Run, width: int, detailed: bool, all_variables: bool) -> Non
         f"{run.seconds:5.1f} s  {judge.describe(run)}",
         style=None if good else "bold red",
     )
+    if run.left_out:
+        say(f"      Without what the baseline accepts: {', '.join(run.left_out)}.")
     for warning in run.verdict.warnings:
         say(f"      TLC warns: {warning}", style="yellow")
     if good and not detailed:
@@ -65,9 +70,18 @@ def _print_run(run: Run, width: int, detailed: bool, all_variables: bool) -> Non
 
 
 def check_models(
-    models: list[Model], limits: Limits, *, detailed: bool = False, all_variables: bool = False
+    models: list[Model],
+    limits: Limits,
+    *,
+    accepted: Collection[str] = (),
+    detailed: bool = False,
+    all_variables: bool = False,
 ) -> CheckedModels:
-    """With `detailed`, an expected outcome is explained as fully as an unexpected one."""
+    """A violation whose fingerprint is in `accepted` is a finding like any other, but the model
+    is then checked again without that property, and so may have several findings.
+
+    With `detailed`, an expected outcome is explained as fully as an unexpected one.
+    """
     tools = find_tools()
     note(tools.origin)
     if limits.workers > 1 and any(each.config.properties for each in models):
@@ -77,17 +91,23 @@ def check_models(
     runs = []
     with (
         progress(f"Checking {counted(len(models), 'model')}") as status,
-        closing(run_models(models, tools, limits, status)) as results,
+        closing(run_models(models, tools, limits, status, accepted)) as results,
     ):
         for run in results:
             runs.append(run)
             _print_run(run, width, detailed, all_variables)
 
-    findings = [finding for run in runs if (finding := judge.run_finding(run))]
+    findings: list[Finding] = []
+    for run in runs:
+        # An invariant that is also part of a PROPERTY is violated in two runs.
+        known = {each.fingerprint for each in findings} if run.left_out else set()
+        if (finding := judge.run_finding(run)) and finding.fingerprint not in known:
+            findings.append(finding)
     for covered in judge.coverage(load_catalogue(tla_folder()), runs):
         if finding := judge.coverage_finding(covered):
             findings.append(finding)
             say(f"FAIL  {finding.summary}", style="bold red")
         else:
             say(f"ok    {covered.module.stem}: all {len(covered.declared)} actions fire")
-    return CheckedModels(findings, [judge.model_result(run) for run in runs])
+    first_runs = [run for run in runs if not run.left_out]
+    return CheckedModels(findings, [judge.model_result(run) for run in first_runs])

@@ -7,7 +7,7 @@ protocols. The labels on the edges of the state graph give the same answer.
 import re
 from pathlib import Path
 
-from crashline.tlc.config import read_source, without_comments
+from crashline.tlc.source import read_source, without_comments
 
 _EDGE = re.compile(rb'-?\d+ -> -?\d+ \[label="(\w+)')
 _EXTENDS = re.compile(r"^EXTENDS\s+(\w+(?:\s*,\s*\w+)*)", re.MULTILINE)

@@ -2,16 +2,16 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from crashline.report import Behaviour, Finding, Frame, ModelResult, Step
 from crashline.terminal import counted
 from crashline.tlc.catalogue import Model
-from crashline.tlc.config import read_source
 from crashline.tlc.counterexample import behaviour, render
 from crashline.tlc.coverage import declared_actions, modules_of
-from crashline.tlc.running import Run
+from crashline.tlc.source import read_source
+from crashline.tlc.workspace import Run
 
 
 @dataclass(frozen=True)
@@ -21,31 +21,24 @@ class Coverage:
     unfired: frozenset[str]
 
 
-def _finding(kind: str, subject: str, summary: str, module: Path, output: str | None) -> Finding:
-    fingerprint = hashlib.sha256(f"{kind}\0{summary}".encode(errors="replace")).hexdigest()[:16]
-    return Finding(
-        id=subject,
-        fingerprint=fingerprint,
-        kind=kind,
-        summary=summary,
-        sources=[module.name],
-        output=output,
-    )
+def _fingerprint(kind: str, text: str) -> str:
+    """Baselines store it, so the text that goes in must not change."""
+    return hashlib.sha256(f"{kind}\0{text}".encode(errors="replace")).hexdigest()[:16]
 
 
 def as_expected(run: Run) -> bool:
     taken = (step.action.partition("(")[0] for step in run.verdict.counterexample.steps)
-    return run.verdict.violated == run.model.violates and all(a in taken for a in run.model.via)
+    return run.violated == run.model.violates and all(a in taken for a in run.model.via)
 
 
 def describe(run: Run) -> str:
     """`holds`, or what is violated; and what was expected, unless that is plain."""
-    found = f"violated: {run.verdict.violated}" if run.verdict.violated else "holds"
+    found = f"violated: {run.violated}" if run.violated else "holds"
     if run.model.violates is None:
         return found
     if as_expected(run):
         return f"{found}, as expected"
-    if run.verdict.violated == run.model.violates:
+    if run.violated == run.model.violates:
         return f"{found}, but not by way of {', '.join(run.model.via)}"
     return f"{found}, but {run.model.violates} should be violated"
 
@@ -67,21 +60,31 @@ def _definition(module: Path, name: str) -> Step:
     return Step(role="here", text="the module", stack=[frame])
 
 
+def _sources(run: Run) -> list[str]:
+    """What a gate's known-bad case may name the finding by."""
+    if run.verdict.kind == "deadlock":
+        # No module defines it, so a case that names the module is not caught by a mere deadlock.
+        return ["Deadlock"]
+    names = (run.model.module.name, run.violated or run.model.violates, run.failed_property)
+    return list(dict.fromkeys(filter(None, names)))
+
+
 def run_finding(run: Run) -> Finding | None:
     if as_expected(run):
         return None
+    kind = "model-violated" if run.violated else "model-not-violated"
+    as_tlc_said = describe(replace(run, failed_property=None))
     steps = "\n".join(render(run.verdict.counterexample, run.model.display))
-    finding = _finding(
-        "model-violated" if run.verdict.violated else "model-not-violated",
-        run.model.name,
-        f"{run.model.name} {describe(run)}",
-        run.model.module,
-        steps if run.verdict.violated else None,
+    return Finding(
+        id=run.model.name,
+        fingerprint=_fingerprint(kind, f"{run.model.name} {as_tlc_said}"),
+        kind=kind,
+        summary=f"{run.model.name} {describe(run)}",
+        sources=_sources(run),
+        output=steps if run.violated else None,
+        steps=[_definition(run.model.module, run.violated or run.model.violates or "")],
+        counterexample=_counterexample(run),
     )
-    name = run.verdict.violated or run.model.violates or ""
-    finding.steps = [_definition(run.model.module, name)]
-    finding.counterexample = _counterexample(run)
-    return finding
 
 
 def model_result(run: Run) -> ModelResult:
@@ -96,24 +99,29 @@ def model_result(run: Run) -> ModelResult:
 
 def what_held(run: Run) -> str:
     config = run.model.config
-    names = ["no deadlock" if name == "Deadlock" else name for name in config.checked]
-    within = f" within {', '.join(config.constraints)}" if config.constraints else ""
+    assigned = {each.name: each.text for each in config.constants}
+    names = [assigned.get(name, name) for name in config.invariants + config.properties]
+    if config.deadlock:
+        names.append("no deadlock")
+    scope = counted(run.verdict.distinct_states, "state")
+    if config.all_constraints:
+        scope += f" within {', '.join(config.all_constraints)}"
     if config.reductions:
-        within += f" under {' and '.join(config.reductions)}"
-    return (
-        f"Checked in {counted(run.verdict.distinct_states, 'state')}{within}: {', '.join(names)}."
-    )
+        scope += f" under {' and '.join(config.reductions)}"
+    if run.random_operators:
+        scope += f", a sample drawn by {' and '.join(run.random_operators)}"
+    return f"Checked in {scope}: {', '.join(names + list(config.postconditions)) or 'no property'}."
 
 
 def coverage(catalogue: list[Model], runs: list[Run]) -> list[Coverage]:
     """For each module all of whose coverage models are among `runs`."""
-    fired = {run.model: run.fired for run in runs}
+    fired = {run.model.name: run.fired for run in runs if run.model.coverage}
     results = []
     for module in dict.fromkeys(model.module for model in catalogue if model.coverage):
         needed = [model for model in catalogue if model.coverage and model.module == module]
-        if all(model in fired for model in needed):
+        if all(model.name in fired for model in needed):
             declared = declared_actions(module)
-            unfired = declared.difference(*(fired[model] for model in needed))
+            unfired = declared.difference(*(fired[model.name] for model in needed))
             results.append(Coverage(module, declared, unfired))
     return results
 
@@ -122,4 +130,11 @@ def coverage_finding(result: Coverage) -> Finding | None:
     if not result.unfired:
         return None
     summary = f"{result.module.stem}: no model takes {', '.join(sorted(result.unfired))}"
-    return _finding("action-never-fires", result.module.stem, summary, result.module, None)
+    kind = "action-never-fires"
+    return Finding(
+        id=result.module.stem,
+        fingerprint=_fingerprint(kind, summary),
+        kind=kind,
+        summary=summary,
+        sources=[result.module.name],
+    )

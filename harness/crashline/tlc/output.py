@@ -7,12 +7,15 @@ from typing import Literal
 from crashline.errors import CrashlineError
 from crashline.tlc.values import State, parse_state
 
+Violation = Literal["deadlock", "assertion", "safety", "temporal"]
+
 _MARK = re.compile(r"@!@!@(?:STARTMSG (\d{1,9}):(\d)|ENDMSG \d{1,9}) @!@!@\n?")
 _COUNTS = re.compile(
     r"(\d[\d,]{0,30}) distinct states found(?: \([^)]*\))?, (\d[\d,]{0,30}) states left on queue"
 )
 _HEADING = re.compile(r"(\d{1,9}): (?:Back to state:? ?)?(?:<(\w+)(\(.*\))? line )?")
 _VIOLATED = re.compile(r"(?:Invariant|[Pp]roperty) (.+?) (?:is|was) violated")
+_MISSING_MODULE = re.compile(r"Cannot find source file for module (\w+)")
 _SANY_CHATTER = ("Parsing file ", "Semantic processing of module ", "Linting of module ")
 
 # The numbers of tlc2.output.EC.
@@ -21,8 +24,10 @@ _NESTED_EXPRESSION, _IN_INITIAL_STATE = 2103, {2107, 2108}
 _INVARIANT, _ACTION_PROPERTY, _DEADLOCK, _TEMPORAL, _ASSERT = 2110, 2112, 2114, 2116, 2132
 _TRACE_FOLLOWS, _BACK_TO_STATE, _STATE, _STUTTERING = {2121, 2264}, 2122, {2216, 2217}, 2218
 _FINISHED, _SUCCESS, _STATISTICS, _PROGRESS, _PARSING_FAILED = 2186, 2193, 2199, 2200, 3002
-_LIVENESS_WITH_SYMMETRY, _GARBAGE_COLLECTOR_ADVICE = 2279, 2401
+_CHECKS_LIVENESS, _LIVENESS_WITH_SYMMETRY, _LIVENESS_WITH_CONSTRAINT = 2212, 2279, 2284
+_UNCLEAR_SUBSCRIPT, _VARIABLE_NOT_IN_SUBSCRIPT, _GARBAGE_COLLECTOR_ADVICE = 2139, 2140, 2401
 _VIOLATIONS = _IN_INITIAL_STATE | {_INVARIANT, _ACTION_PROPERTY, _DEADLOCK, _TEMPORAL, _ASSERT}
+_KINDS: dict[int, Violation] = {_DEADLOCK: "deadlock", _ASSERT: "assertion", _TEMPORAL: "temporal"}
 _ERROR_SEVERITIES, _WARNING_SEVERITY = (1, 2), 3
 _VIOLATION_STATUSES = range(11, 15)
 _MAX_QUOTED_LINES = 14
@@ -56,7 +61,10 @@ class Verdict:
     violated: str | None = None
     counterexample: Counterexample = field(default_factory=lambda: Counterexample([]))
     warnings: tuple[str, ...] = ()
-    """What TLC thought suspect in the specification."""
+    """What TLC thought suspect in the specification, and does not make the outcome wrong."""
+    kind: Violation | None = None
+    """Of the violation."""
+    checked_liveness: bool = False
 
 
 def split_messages(output: str) -> tuple[list[Message], str]:
@@ -128,10 +136,12 @@ def _quoted(text: str) -> str:
 
 
 def _warnings(messages: list[Message]) -> tuple[str, ...]:
+    # The caller tests whether a constraint leaves any fair behaviour.
+    left_out = (_GARBAGE_COLLECTOR_ADVICE, _LIVENESS_WITH_CONSTRAINT)
     texts = (
         " ".join(message.text.split())
         for message in messages
-        if message.severity == _WARNING_SEVERITY and message.code != _GARBAGE_COLLECTOR_ADVICE
+        if message.severity == _WARNING_SEVERITY and message.code not in left_out
     )
     return tuple(dict.fromkeys(texts))[:_MAX_QUOTED_LINES]
 
@@ -142,6 +152,8 @@ def _failure(messages: list[Message], loose: str, errors: list[Message], status:
         return "TLC ran out of memory. Raise --memory or make the model smaller."
     if _STACK_OVERFLOW in codes:
         return "TLC's stack overflowed. Look for a recursive definition that does not end."
+    if missing := _MISSING_MODULE.search(loose):
+        return f"there is no module {missing[1]}. Put {missing[1]}.tla beside the specification."
     if _PARSING_FAILED in codes or "Parse Error" in loose:
         return f"the specification does not parse. Correct it and run again:{_quoted(loose)}"
     if errors:
@@ -152,6 +164,27 @@ def _failure(messages: list[Message], loose: str, errors: list[Message], status:
         f"TLC {ending} and gave no verdict. "
         f"Check Java, TLA2TOOLS and the free memory and disk space.{_quoted(loose)}"
     )
+
+
+def _check_pass(messages: list[Message], distinct_states: int) -> None:
+    """Refuses TLC's "no error" where its own messages show that it has not looked everywhere."""
+    if distinct_states == 0:
+        raise CrashlineError(
+            "the model has no state, so nothing was checked. "
+            "Give the .cfg a specification whose initial predicate can be true."
+        )
+    for message in messages:
+        if message.code == _LIVENESS_WITH_SYMMETRY:
+            raise CrashlineError(
+                "under SYMMETRY, TLC can miss the violation of a temporal property, so finding "
+                "none is no verdict. Take SYMMETRY or that PROPERTY out of the .cfg."
+            )
+        if message.code in (_UNCLEAR_SUBSCRIPT, _VARIABLE_NOT_IN_SUBSCRIPT):
+            raise CrashlineError(
+                "[][Next]_v allows any step that leaves v unchanged, and TLC does not try those "
+                "steps, so finding no violation is no verdict. Make v a tuple of all the "
+                f"variables:{_quoted(message.text)}"
+            )
 
 
 def read_verdict(output: str, status: int, temporal: tuple[str, ...] = ()) -> Verdict:
@@ -171,17 +204,10 @@ def read_verdict(output: str, status: int, temporal: tuple[str, ...] = ()) -> Ve
         if violations and (status == 0 or status in _VIOLATION_STATUSES or _ASSERT in codes):
             name = _property(violations[0], temporal)
             states = counts[0] if counts else 1
-            return Verdict("violated", states, name, _counterexample(messages), warnings)
+            kind = _KINDS.get(violations[0].code, "safety")
+            return Verdict("violated", states, name, _counterexample(messages), warnings, kind)
         if not violations and status == 0 and _SUCCESS in codes and counts and counts[1] == 0:
-            if counts[0] == 0:
-                raise CrashlineError(
-                    "the model has no state, so nothing was checked. "
-                    "Give the .cfg a specification whose initial predicate can be true."
-                )
-            if _LIVENESS_WITH_SYMMETRY in codes:
-                raise CrashlineError(
-                    "under SYMMETRY, TLC can miss the violation of a temporal property, so finding "
-                    "none is no verdict. Take SYMMETRY or that PROPERTY out of the .cfg."
-                )
-            return Verdict("holds", counts[0], warnings=warnings)
+            _check_pass(messages, counts[0])
+            liveness = _CHECKS_LIVENESS in codes
+            return Verdict("holds", counts[0], warnings=warnings, checked_liveness=liveness)
     raise CrashlineError(_failure(messages, loose, errors, status))

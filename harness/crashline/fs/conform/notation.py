@@ -9,8 +9,10 @@ from crashline.scratch import scratch_folder
 from crashline.terminal import Progress
 from crashline.tlc.catalogue import Model
 from crashline.tlc.config import parse_config
-from crashline.tlc.running import Limits, find_tools, run_models
+from crashline.tlc.running import run_models
+from crashline.tlc.tools import find_tools
 from crashline.tlc.values import Function, Sequence, SetOf, Value, parse_value, show
+from crashline.tlc.workspace import Limits
 
 NIL = "Nil"
 

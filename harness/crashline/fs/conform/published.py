@@ -14,8 +14,10 @@ from crashline.fs.conform.plays import Operation
 from crashline.terminal import Progress
 from crashline.tlc.catalogue import Model, load_catalogue, tla_folder
 from crashline.tlc.output import Counterexample
-from crashline.tlc.running import Limits, find_tools, run_models
+from crashline.tlc.running import run_models
+from crashline.tlc.tools import find_tools
 from crashline.tlc.values import Value
+from crashline.tlc.workspace import Limits
 
 NOBODY = "-"
 

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 from crashline.errors import CrashlineError
 from crashline.tlc.catalogue import Display
-from crashline.tlc.config import parse_config, without_comments
+from crashline.tlc.config import parse_config
 from crashline.tlc.counterexample import changes, render
 from crashline.tlc.output import Counterexample, TraceStep, read_verdict
-from crashline.tlc.running import find_tools
+from crashline.tlc.source import without_comments
+from crashline.tlc.tools import find_tools
 from crashline.tlc.values import Function, Sequence, SetOf, parse_state, parse_value, show
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -97,14 +98,45 @@ def test_a_configuration_says_what_it_checks():
     assert "CHECK_DEADLOCK" not in config.text
 
 
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("INVARIANT A;\nINVARIANT B", "line 2: TLC would stop reading at ';'"),
+        ("INVARIANT A\nINVARIANT\u00a0B", "line 3: .*no-break space"),
+        ('CONSTANT Text = "a\\qb"\nINVARIANT B', "line 2: .*quotation mark"),
+        ("INVARIANT A, B", "line 2: expected a name, but found ,"),
+        ("INVARIANT A TYPE B", "TYPE would not be checked"),
+        ("CONSTANT N = {1, 2\nINVARIANT B", "line 3: expected }"),
+        ("CONSTANT N = 5 M = 1 N = 1", "both N = 5 and N = 1"),
+        ("CHECK_DEADLOCK no", "expected TRUE or FALSE"),
+        ("SPECIFICATION Other", "given twice"),
+    ],
+)
+def test_a_configuration_that_tlc_would_read_in_part_is_refused(text, said):
+    with pytest.raises(CrashlineError, match=said):
+        parse_config(f"SPECIFICATION Spec\n{text}\n")
+
+
+def test_every_form_of_assignment_reaches_tlc():
+    forms = ["N = {{}, {a, 1}}", "F(1, a) = 2", "F(2, a) = 3", "I!Op <- [M] Other", "Op = [M] 1"]
+    text = parse_config(f"INIT I NEXT N CONSTANTS {' '.join(forms)}").text
+    assert text.splitlines() == [*(f"CONSTANT {form}" for form in forms), "NEXT N", "INIT I"]
+
+
 @quick
-@given(soup("(*", "*)", "\\*", '"', "\n", " INIT I ", " INVARIANT A ", " CHECK_DEADLOCK FALSE "))
-def test_any_configuration_is_refused_or_keeps_its_lines(text):
+@given(
+    soup("(*", "*)", "\\*", '"', "\n", "{", "}", " INVARIANT A ", " CONSTANT N = ", " VIEW ", "1")
+)
+def test_any_configuration_is_refused_or_reads_back(text):
     with contextlib.suppress(CrashlineError):
         assert [len(line) for line in without_comments(text).split("\n")] == [
             len(line) for line in text.split("\n")
         ]
-        assert parse_config(text).text.count("\n") == text.count("\n") + 1
+    try:
+        config = parse_config(f"INIT I {text}")
+    except CrashlineError:
+        return
+    assert parse_config(config.text) == config
 
 
 @pytest.fixture(scope="module")

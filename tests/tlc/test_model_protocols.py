@@ -3,13 +3,17 @@
 import json
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from crashline.tlc.catalogue import load_catalogue, select, tla_folder
 from crashline.tlc.coverage import declared_actions
-from crashline.tlc.running import Limits, find_tools, run_models
+from crashline.tlc.running import run_models
+from crashline.tlc.syntax import read_syntax
+from crashline.tlc.tools import find_tools
+from crashline.tlc.workspace import Limits
 
 TLA = tla_folder()
 CATALOGUE = load_catalogue(TLA)
@@ -149,3 +153,14 @@ def test_a_power_failure_is_no_way_out_of_a_lock_left_behind(tmp_path):
 def test_each_flush_and_fence_of_an_operation_is_needed(tmp_path, site, name, dropped):
     kept = 'Do("Fence")' if dropped == "Flush" else 'Do("Flush")'
     assert check_altered(tmp_path, name, site, site.replace("Persist", kept)).outcome == "violated"
+
+
+def test_tlc_may_cache_arguments_in_every_bundled_model():
+    """They are run with the cache, since without it a model of seconds takes hours."""
+    tools = find_tools()
+    for module in {model.module for model in CATALOGUE}:
+        exporter = [tools.java, "-cp", tools.jar, "tla2sany.xml.XMLExporter", "-o", module.name]
+        output = subprocess.run(exporter, cwd=module.parent, capture_output=True, check=True).stdout
+        for model in CATALOGUE:
+            if model.module == module:
+                assert read_syntax(output, model.config).may_cache_arguments(), model.name

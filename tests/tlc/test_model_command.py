@@ -1,5 +1,6 @@
 """`crashline model` on a user's own files, with real TLC."""
 
+import contextlib
 import json
 import os
 import signal
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from crashline.tlc.running import find_tools
+from crashline.tlc.tools import find_tools
 
 HOLDS = "SPECIFICATION Spec\nINVARIANT Bounded\n"
 FAILS = "SPECIFICATION Spec\nINVARIANTS Bounded Small\n"
@@ -212,21 +213,33 @@ def test_a_module_may_extend_its_neighbours_and_the_bundled_modules(model_comman
     assert "mem.data: 1 -> 0" in result.stdout
 
 
+def _descendants(pid):
+    for children in Path(f"/proc/{pid}/task").glob("*/children"):
+        for child in children.read_text().split():
+            yield int(child)
+            yield from _descendants(child)
+
+
+def _command_line(pid):
+    return Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
+
+
 def _tlc_of(process):
-    children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
-    while not children.read_text():
-        assert process.poll() is None
+    while process.poll() is None:
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            for pid in _descendants(process.pid):
+                words = _command_line(pid)
+                if words[0].endswith(b"java") and b"tlc2.TLC" in words:
+                    return pid
         time.sleep(0.02)
-    return int(children.read_text())
+    raise AssertionError("the command ended before it started TLC")
 
 
 @pytest.mark.parametrize(("checked", "workers"), [("", b"2"), ("PROPERTY Reaches2", b"1")])
 def test_a_property_is_checked_by_one_worker(model_command, counter, checked, workers):
     module = counter(f"SPECIFICATION Endless {checked}")
     with model_command.start(module, "--workers", "2", "--timeout", "120") as process:
-        command_line = Path(f"/proc/{_tlc_of(process)}/cmdline")
-        while b"-workers" not in (words := command_line.read_bytes().split(b"\0")):
-            time.sleep(0.02)
+        words = _command_line(_tlc_of(process))
         process.terminate()
         _, err = process.communicate()
     assert words[words.index(b"-workers") + 1] == workers
@@ -247,6 +260,22 @@ def test_an_interrupt_leaves_no_process_and_no_file(model_command, counter, stop
     assert "PASS" not in out and "Traceback" not in err
     assert not Path(f"/proc/{tlc}").exists()
     assert list(model_command.scratch.iterdir()) == []
+
+
+def test_killing_the_command_ends_tlc(model_command, counter):
+    with model_command.start(counter("SPECIFICATION Endless"), "--timeout", "120") as process:
+        tlc = _tlc_of(process)
+        process.kill()
+    deadline = time.monotonic() + 60
+    while Path(f"/proc/{tlc}").exists() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert not Path(f"/proc/{tlc}").exists()
+
+
+def test_a_huge_configuration_is_refused_unread(model_command, counter):
+    module = counter(HOLDS)
+    os.truncate(module.with_suffix(".cfg"), 3 << 30)
+    model_command.refuses("larger than 64 MiB", module)
 
 
 def test_a_killed_tlc_is_an_error(model_command, counter):
