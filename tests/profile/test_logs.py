@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from crashline.errors import CrashlineError
 from crashline.fs.application import follow, is_relevant
 from crashline.fs.application_tree import Tree
-from crashline.profiling.strace_log import log_files, read_log, split_arguments
+from crashline.profiling.strace_log import in_order, log_files, read_log, split_arguments
 from crashline.profiling.tally import profile_of
 from support.strategies import seeded
 
@@ -111,6 +111,36 @@ def test_what_a_log_lacks_is_said(here):
     warnings = []
     assert profile("log", warnings=warnings).total.seconds is None
     assert "cut off" in warnings[0] and "-T" in warnings[1]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "is_clear"),
+    [
+        ("1700000000.900000", "1700000001.100000", True),
+        ("10:00:00.900000", "10:00:01.100000", True),
+        ("23:59:59.900000", "00:00:00.100000", False),
+        ("10:00:00", "10:00:00", False),
+        ("1700000000.001", "1700000000.001", False),
+        ("     0.000900", "     0.000100", False),
+    ],
+)
+def test_logs_are_merged_only_by_a_precise_clock(here, earlier, later, is_clear):
+    Path("log.1").write_text(f'{later} rmdir("a") = 0\n')
+    Path("log.2").write_text(f'{earlier} mkdir("a", 0777) = 0\n')
+    calls = [call for path in log_files([Path("log")]) for call in read_log(path, [])]
+    if is_clear:
+        assert [call.name for call in in_order(calls)] == ["mkdir", "rmdir"]
+    else:
+        with pytest.raises(CrashlineError, match="Give strace -ttt"):
+            in_order(calls)
+
+
+@pytest.mark.parametrize("name", ["g(y) = 1 ENOENT", "h) = 7 (8", 'i") = 3<j>'])
+def test_a_file_name_that_looks_like_a_result(here, name):
+    subprocess.run(["strace", "-y", "-o", "log", "sh", "-c", ': >"$0"', name], check=True)
+    tree = Tree()
+    follow([call for call in read_log(Path("log"), []) if is_relevant(call)], tree, [str(here)])
+    assert [call.verb for call in tree.calls] == ["create"]
 
 
 def test_commas_that_separate_no_arguments():

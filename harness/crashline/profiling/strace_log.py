@@ -10,12 +10,15 @@ from typing import NamedTuple
 from crashline.errors import CrashlineError
 
 _LINE_MAX_CHARACTERS = 4 << 20
+_DAY_SECONDS = 24 * 3600
 _PREFIX = re.compile(
     r"(?:\[pid +(\d{1,9})(?:<[^>]*>)?\] |(\d{1,9})(?:<[^>]*>)? )? *"
     r"(?:((?:\d\d:\d\d:\d\d|\d{1,12})(?:\.\d{1,9})?) )?(?:\(\+ *[\d.]+\) )?(?:\[[ \da-f?]+\] ){0,2}"
 )
-_CALL = re.compile(r"(\w+|\?\?\?)\((.*)\) += (-?\d{1,20}|0x[\da-f]{1,16}|\?)(<.*| [(E<].*)?")
+_RESULT = re.compile(r"\) += ")
+_VALUE = re.compile(r"\) += (-?\d{1,20}|0x[\da-f]{1,16}|\?)(<.*| [(E<].*)?")
 _DURATION = re.compile(r" <(\d{1,9}(?:\.\d{1,9})?)>")
+_PRECISE_CLOCK = re.compile(r"(?:\d\d:\d\d:\d\d|\d{9,})\.\d{6,}")
 _START = re.compile(r"(\w+|\?\?\?)\(")
 _BROKEN_OFF = re.compile(r" ?<(?:unfinished|detached|pid changed to \d+) \.\.\.>")
 _RESUMED = re.compile(r"<\.\.\. (\w+|\?\?\?) resumed> ?")
@@ -40,6 +43,7 @@ class Syscall(NamedTuple):
     """What follows the value: the path of a descriptor, or an error."""
     seconds: float | None
     time: float | None
+    """The clock's, in seconds, if the log has it precisely enough to put calls in order."""
 
     @property
     def failed(self) -> bool:
@@ -77,8 +81,21 @@ def unescape(text: str) -> str:
     return _ESCAPE.sub(byte, text.encode(errors="replace")).decode(errors="surrogateescape")
 
 
-def _seconds(stamp: str) -> float:
+def _clock_time(stamp: str) -> float | None:
+    """None for the whole seconds of -t, and for the time since the line before of -r."""
+    if not _PRECISE_CLOCK.fullmatch(stamp):
+        return None
     return sum(float(part) * 60.0**n for n, part in enumerate(reversed(stamp.split(":"))))
+
+
+def _end_of_arguments(body: str) -> int:
+    """A string or a path, in an argument or after the result, may itself look like a result."""
+    ends = [match.start() for match in _RESULT.finditer(body)]
+    if len(ends) > 1:
+        for token in _SYNTAX.finditer(body):
+            if _RESULT.match(body, token.start()):
+                return token.start()
+    return ends[-1] if ends else len(body)
 
 
 class _Reader:
@@ -111,10 +128,12 @@ class _Reader:
         elif last >= 0 and _BROKEN_OFF.fullmatch(body, last):
             self._unfinished[pid] = (body.partition("(")[0], body[:last])
             return None
-        if not (call := _CALL.fullmatch(body)):
+        end = _end_of_arguments(body)
+        if not (result := _VALUE.fullmatch(body, end)):
             raise ValueError("the call has no result, so the line is cut off or mixed with output")
-        time = _seconds(stamp) if stamp else None
-        return Syscall(pid, call[1], call[2], call[3], call[4] or "", seconds, time)
+        name, _, arguments = body[:end].partition("(")
+        time = _clock_time(stamp or "")
+        return Syscall(pid, name, arguments, result[1], result[2] or "", seconds, time)
 
     def _start_of(self, pid: int, name: str) -> str:
         """A thread that execs takes its leader's id, and a lone process is given none."""
@@ -188,6 +207,16 @@ def read_log(path: Path, warnings: list[str]) -> Iterator[Syscall | SummaryRow]:
                 "Save the log with `strace -f -T -y -o FILE`, apart from the program's output."
             ) from None
     yield from reader.never_resumed()
+
+
+def in_order(calls: Sequence[Syscall]) -> list[Syscall]:
+    """Merges the calls of several logs by their times."""
+    times = [call.time for call in calls if call.time is not None]
+    # The time of day that -tt prints starts again at midnight.
+    may_wrap = times and max(times) - min(times) > _DAY_SECONDS / 2 and min(times) < _DAY_SECONDS
+    if may_wrap or len(times) < len(calls):
+        raise CrashlineError("the logs' calls cannot be put in order. Give strace -ttt.")
+    return sorted(calls, key=lambda call: call.time or 0)
 
 
 def log_files(names: Sequence[Path]) -> list[Path]:
