@@ -15,6 +15,8 @@ STANDALONE_FLAGS = [
     "-Iharness/engine",
     "-Iharness/runner",
     "-Ifs-under-test/include",
+    "-Ifs-under-test/src",
+    "-DSIMURGH_STEPS",
 ]
 
 

@@ -27,8 +27,15 @@ add_library(simurghfs-preload MODULE $<TARGET_OBJECTS:simurghfs-layer>
             $<TARGET_OBJECTS:simurghfs-core>)
 target_link_libraries(simurghfs-preload PRIVATE ${CMAKE_DL_LIBS})
 
-# The test build: the same code with its steps visible and its faults to choose from.
-add_library(simurghfs-steps-core OBJECT ${library_sources})
+# The test build: the same code with its steps visible, its invariants asserted, and the faults
+# that faults/seed.py patches into a copy of it.
+file(GLOB seed_inputs CONFIGURE_DEPENDS src/*.[ch] faults/*.[ch])
+list(TRANSFORM seed_inputs REPLACE "^.*/" ${CMAKE_CURRENT_BINARY_DIR}/seeded/ OUTPUT_VARIABLE seeded)
+list(APPEND seeded ${CMAKE_CURRENT_BINARY_DIR}/seeded/fault_table.c)
+add_custom_command(OUTPUT ${seeded} DEPENDS ${seed_inputs} faults/seed.py faults/faults.toml
+                   COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/faults/seed.py seeded
+                   VERBATIM)
+add_library(simurghfs-steps-core OBJECT ${seeded})
 target_compile_definitions(simurghfs-steps-core PRIVATE SIMURGH_STEPS)
 add_library(simurghfs-steps SHARED $<TARGET_OBJECTS:simurghfs-steps-core>)
 add_library(simurghfs-preload-steps MODULE $<TARGET_OBJECTS:simurghfs-layer>
@@ -40,4 +47,5 @@ set_target_properties(simurghfs-steps-core simurghfs-steps PROPERTIES EXPORT_COM
 install(TARGETS simurghfs simurghfs-preload simurghfs-steps simurghfs-preload-steps
         DESTINATION crashline/simurghfs/lib)
 install(FILES include/simurghfs.h DESTINATION crashline/simurghfs/include)
+install(FILES faults/faults.toml DESTINATION crashline/simurghfs/share)
 install(FILES simurghfs.pc DESTINATION crashline/simurghfs/lib/pkgconfig)

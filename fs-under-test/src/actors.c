@@ -47,8 +47,6 @@ static void help(struct simurgh *v, struct actor *dead)
         commit(v, dead, true);
     else
         STEP(Retract, dead->id);
-    if (FAULT(without_owner))
-        memset(dead->job.objects, 0, sizeof dead->job.objects);
     actor_clean_up(v, dead);
     ring_early(dead);
     STEP(Help_Done, dead->id);
@@ -68,17 +66,6 @@ static bool has_dead_holder(const struct simurgh *v, const struct actor *actor)
 
 static void help_if_dead(struct simurgh *v, struct actor *actor, bool after_timeout)
 {
-    if (FAULT(without_claim) && after_timeout && has_dead_holder(v, actor)) {
-        STEP(Timeout_Claim, actor->id);
-        help(v, actor);
-        return;
-    }
-    if (FAULT(without_death_test) && after_timeout && LOAD(actor->holder) &&
-        !has_dead_holder(v, actor)) {
-        STEP(Timeout_Claim, actor->id);
-        help(v, actor);
-        return;
-    }
     uint64_t helper = has_dead_holder(v, actor) ? holder_begin(v, THREAD_SLOTS) : 0;
     if (!helper)
         return;
@@ -137,6 +124,9 @@ struct actor *actor_begin_work(struct simurgh *v, uint64_t bytes)
             nap();
     favourite = index;
     struct actor *self = &v->shared->actors[index];
+    /* Whoever had this actor before, dead or alive, left nothing unfinished. */
+    INVARIANT(C13, !self->announced && !self->held_count && !self->loose.count);
+    INVARIANT(C13, !self->editing && !self->reading);
     if (self->work_bytes != own_work_bytes)
         STORE(self->work_bytes, own_work_bytes);
     return self;
@@ -146,6 +136,7 @@ struct actor *actor_begin_work(struct simurgh *v, uint64_t bytes)
 void actor_end(struct actor *self)
 {
     uint64_t holder = self->holder;
+    INVARIANT(C14, holder && holder_process(holder) == in_call->thread_process);
     STORE(self->holder, 0);
     holder_end(in_call, holder);
     ring(self);

@@ -141,7 +141,7 @@ static int edit(struct simurgh *v, int dir, const char *path, int flags, editor 
     struct inode *inode = inode_at(v, found.handle.inode);
     STEP(Inode_Edit, found.handle.inode);
     error = apply(v, self, inode, wish);
-    if (!error && !(FAULT(attributes_not_durable) && inode->ctime_ns == now_ns(v))) {
+    if (!error) {
         STORE(inode->ctime_ns, now_ns(v));
         pm_persist(&v->pool, inode, sizeof *inode);
     }

@@ -7,6 +7,11 @@ static uint64_t segment_end(const struct simurgh *v, uint64_t index)
     return MIN((index + 1) * v->shared->segment_blocks, v->pool.blocks);
 }
 
+static bool is_used(const struct simurgh *v, uint64_t block)
+{
+    return v->used[block / 64] >> block % 64 & 1;
+}
+
 static void recount(struct simurgh *v, uint64_t index)
 {
     struct segment *segment = &v->shared->segments[index];
@@ -84,7 +89,7 @@ static uint64_t take_first(struct simurgh *v, struct actor *self, uint64_t index
     uint64_t first = word * 64 + __builtin_ctzl(~v->used[word]);
     uint64_t limit = MIN(first + wanted, segment_end(v, index));
     uint64_t end = first + 1;
-    while (end < limit && !(v->used[end / 64] >> end % 64 & 1))
+    while (end < limit && !is_used(v, end))
         end++;
     blocks_note(self, referrers, first, end - first);
     STEP(Blocks_Take, first);
@@ -136,6 +141,8 @@ void blocks_settle(struct simurgh *v, struct actor *self)
 {
     uint64_t index = self->loose.first / v->shared->segment_blocks;
     enter(v, self, index, true);
+    /* A block that is freed twice could be given to two files. */
+    INVARIANT(C2, is_used(v, self->loose.first));
     free_unreferenced(v, self, &v->shared->segments[index]);
     leave(&v->shared->segments[index]);
 }

@@ -157,8 +157,6 @@ ssize_t data_write(struct simurgh *v, struct actor *self, struct inode *inode, c
 {
     begin_change(v, inode);
     zero_in_block(v, inode, inode->size, offset);
-    if (FAULT(size_before_data) && offset + size > inode->size)
-        end_change(v, inode, offset + size);
     uint64_t done = 0;
     for (uint64_t part = 1; part && done < size; done += part) {
         char *to = byte_at(v, inode, offset + done);
@@ -177,12 +175,10 @@ ssize_t data_write(struct simurgh *v, struct actor *self, struct inode *inode, c
 
 void data_truncate(struct simurgh *v, struct actor *self, struct inode *inode, uint64_t size)
 {
+    INVARIANT(C2, self->editing == offset_of(v, inode));
     bool shrinks = size < inode->size;
     begin_change(v, inode);
-    if (FAULT(truncate_frees_first))
-        map_remove(v, self, inode, blocks_for(size), UINT64_MAX);
-    if (!FAULT(truncate_shows_tail))
-        zero_in_block(v, inode, inode->size, size);
+    zero_in_block(v, inode, inode->size, size);
     end_change(v, inode, size);
     if (shrinks)
         trim(v, self, inode);
@@ -192,6 +188,7 @@ void data_truncate(struct simurgh *v, struct actor *self, struct inode *inode, u
 int data_allocate(struct simurgh *v, struct actor *self, struct inode *inode, uint64_t offset,
                   uint64_t end)
 {
+    INVARIANT(C4, self->editing == offset_of(v, inode));
     uint64_t last = blocks_for(end);
     if (last - offset / BLOCK_BYTES > blocks_free(v) + inode->blocks)
         return -ENOSPC;
@@ -208,8 +205,7 @@ int data_allocate(struct simurgh *v, struct actor *self, struct inode *inode, ui
             trim(v, self, inode);
             return -ENOSPC;
         }
-        uint64_t unwritten = FAULT(fallocate_shows_stale) ? 0 : MAP_UNWRITTEN;
-        map_run(v, words, count, self->loose.first * BLOCK_BYTES | unwritten);
+        map_run(v, words, count, self->loose.first * BLOCK_BYTES | MAP_UNWRITTEN);
         if (index * BLOCK_BYTES < inode->size)
             pm_fence(&v->pool);
         blocks_keep(self);
@@ -221,6 +217,7 @@ int data_allocate(struct simurgh *v, struct actor *self, struct inode *inode, ui
 void data_punch(struct simurgh *v, struct actor *self, struct inode *inode, uint64_t offset,
                 uint64_t end)
 {
+    INVARIANT(C5, self->editing == offset_of(v, inode));
     begin_change(v, inode);
     if (offset % BLOCK_BYTES)
         zero_in_block(v, inode, offset, end);

@@ -110,7 +110,7 @@ int dir_lookup(struct simurgh *v, struct handle dir, const struct name *name, st
     found->lock = lock_at(v, key);
     for (;;) {
         STEP(Lookup_Begin, key);
-        found->version = FAULT(without_validate) ? LOAD(*found->lock) : lock_watch(v, found->lock);
+        found->version = lock_watch(v, found->lock);
         STEP(Lookup_ReadRow, dir.inode);
         bool gone = is_gone(v, dir);
         uint64_t entry = gone ? 0 : dir_search(v, dir.inode, name, 0).entry;
@@ -121,7 +121,7 @@ int dir_lookup(struct simurgh *v, struct handle dir, const struct name *name, st
             found->mode = LOAD(inode_at(v, inode)->mode);
         }
         STEP(Lookup_Validate, key);
-        if (FAULT(without_validate) || lock_unchanged(found->lock, found->version))
+        if (lock_unchanged(found->lock, found->version))
             return entry ? 0 : !gone && name->length > MAX_NAME_BYTES ? -ENAMETOOLONG : -ENOENT;
         STEP(Lookup_Retry, key);
     }

@@ -31,8 +31,6 @@ static bool add_node(struct simurgh *v, struct actor *self, struct inode *inode,
         return false;
     uint64_t node = self->loose.first * BLOCK_BYTES;
     uint64_t first_line[LINE_BYTES / sizeof(uint64_t)] = {*word & ~MAP_HEIGHT};
-    if (FAULT(node_linked_early))
-        STORE(*word, node | (uint64_t)root_height << MAP_HEIGHT_SHIFT);
     pm_copy(&v->pool, at(v, node), first_line, LINE_BYTES);
     pm_zero(&v->pool, at(v, node + LINE_BYTES), BLOCK_BYTES - LINE_BYTES);
     pm_fence(&v->pool);
@@ -93,10 +91,6 @@ static void free_words(const struct removal *removal, uint64_t *words, uint64_t 
             pm_persist(&v->pool, words + i, run * sizeof *words);
         removal->inode->blocks -= run;
         blocks_settle(v, removal->self);
-        if (FAULT(blocks_freed_twice) && run > 1) {
-            blocks_note(removal->self, offset_of(v, words + i), block, 1);
-            blocks_settle(v, removal->self);
-        }
     }
 }
 

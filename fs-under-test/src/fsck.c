@@ -14,6 +14,7 @@
 #include <xxhash.h>
 
 #include "pool.h"
+#include "pool_locks.h"
 
 enum severity { LEFTOVER, DAMAGE };
 

@@ -11,8 +11,6 @@ uint64_t lock_await(struct simurgh *v, const uint64_t *lock)
             wait_end(v, &waiting);
             return word;
         }
-        if (FAULT(stale_lock_stamp))
-            faulty_rob_unstamped(lock, word);
         wait_for(v, &waiting, word & LOCK_HOLDER, lock, word);
     }
 }
@@ -25,14 +23,21 @@ bool lock_try(const struct actor *self, uint64_t *lock)
 
 void lock_take(struct simurgh *v, struct actor *self, uint64_t key)
 {
+    INVARIANT(C10, self->held_count == 0 || self->held[self->held_count - 1] < key);
     self->held[self->held_count] = key;
     STORE(self->held_count, self->held_count + 1);
     do {
         lock_watch(v, lock_at(v, key));
         STEP(Lock, key);
     } while (!lock_try(self, lock_at(v, key)));
-    if (FAULT(stale_lock_stamp))
-        faulty_stamp_lock(self, lock_at(v, key));
+}
+
+bool lock_holds_all(const struct simurgh *v, const struct actor *self)
+{
+    for (uint32_t i = 0; i < self->held_count; i++)
+        if ((LOAD(*lock_at(v, self->held[i])) & LOCK_HOLDER) != self->id)
+            return false;
+    return true;
 }
 
 void lock_release_all(struct simurgh *v, struct actor *self)

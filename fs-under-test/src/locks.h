@@ -51,6 +51,8 @@ static inline bool lock_unchanged(const uint64_t *lock, uint64_t word)
 
 bool lock_try(const struct actor *self, uint64_t *lock);
 void lock_take(struct simurgh *v, struct actor *self, uint64_t key);
+/* Whether every lock that the actor has noted names it as the holder. */
+bool lock_holds_all(const struct simurgh *v, const struct actor *self);
 void lock_release_all(struct simurgh *v, struct actor *self);
 void lock_share(struct simurgh *v, struct actor *self, uint64_t inode);
 void lock_unshare(struct actor *self);

@@ -65,6 +65,7 @@ void pin_drop(struct simurgh *v, uint64_t *pin)
     struct shadow *shadow = shadow_of(v, inode);
     STEP(Pin_Drop, inode);
     if (word == inode) {
+        INVARIANT(C15, LOAD(shadow->pins) > 0);
         STORE(*pin, inode | PIN_LEAVING);
         ADD(shadow->pins, -1);
     }

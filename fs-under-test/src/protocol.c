@@ -66,9 +66,9 @@ static void first_keys(const struct simurgh *v, const struct request *request, s
     keys->count = 0;
     if (from)
         add_key(keys, name_key(v, from));
-    if (to && !(FAULT(without_target_lock) && request->change == RENAME))
+    if (to)
         add_key(keys, name_key(v, to));
-    if (crosses(request) && !FAULT(without_log_lock))
+    if (crosses(request))
         add_key(keys, log_key(v, from->dir.inode));
 }
 
@@ -78,13 +78,12 @@ static void add_lacking(const struct simurgh *v, const struct job *job, struct k
     uint64_t loser = job->objects[LOSER];
     uint64_t counted = job->change == LINK ? job->objects[INODE] : loser;
     bool source_is_dir = is_directory(v, job->objects[INODE]);
-    if (counted && !is_directory(v, counted) && !FAULT(without_inode_lock))
+    if (counted && !is_directory(v, counted))
         add_key(keys, file_key(v, counted));
-    if (is_directory(v, loser) && (job->change == RMDIR || source_is_dir) &&
-        !FAULT(without_victim_rows))
+    if (is_directory(v, loser) && (job->change == RMDIR || source_is_dir))
         for (unsigned row = 0; row < ROWS; row++)
             add_key(keys, row_key(v, loser, row));
-    if (moves(job) && source_is_dir && !FAULT(without_tree_lock))
+    if (moves(job) && source_is_dir)
         add_key(keys, TREE_KEY);
 }
 
@@ -94,12 +93,6 @@ static int lock_and_search(struct simurgh *v, struct actor *self, const struct r
 {
     struct keys keys;
     first_keys(v, request, &keys);
-    if (FAULT(without_lock_order) && crosses(request)) {
-        lock_take(v, self, name_key(v, request->from));
-        lock_take(v, self, name_key(v, request->to));
-        lock_take(v, self, log_key(v, request->from->dir.inode));
-        memcpy(self->held, keys.sorted, keys.count * sizeof *keys.sorted);
-    }
     for (;;) {
         while (self->held_count < keys.count)
             lock_take(v, self, keys.sorted[self->held_count]);
@@ -139,8 +132,6 @@ static int decide(struct simurgh *v, struct job *job)
         job->links = inode_at(v, job->objects[INODE])->links + 1;
     if (loser) {
         job->links = inode_at(v, loser)->links - 1;
-        if (FAULT(rename_frees_linked) && job->change == RENAME)
-            job->links = 0;
         job->pinned = job->links == 0 && pin_outlives(v, loser);
     }
     return 0;
@@ -199,8 +190,6 @@ static bool prepare(struct simurgh *v, struct actor *self, const struct request 
 {
     struct job *job = &self->job;
     const uint64_t *objects = job->objects;
-    if (FAULT(without_row_links))
-        faulty_remember_links(v, job);
     if (job->change == CREATE && !new_inode(v, self, request))
         return false;
     if (!new_entry(v, self, &request->to->name))
@@ -213,10 +202,7 @@ static bool prepare(struct simurgh *v, struct actor *self, const struct request 
         object_zero(v, objects[NEW_BLOCK], HASH_BLOCKS);
         struct directory *block = at(v, objects[NEW_BLOCK]);
         job->to = offset_of(v, block->rows[new_row].slots);
-        if (FAULT(hash_block_in_part))
-            faulty_flush_row(&v->pool, objects[NEW_BLOCK], job->to);
-        else
-            pm_flush(&v->pool, block, sizeof *block);
+        pm_flush(&v->pool, block, sizeof *block);
     }
     if (moves(job)) {
         struct directory *dir = at(v, job->dir);
@@ -227,7 +213,7 @@ static bool prepare(struct simurgh *v, struct actor *self, const struct request 
     if (job->change == CREATE)
         pm_flush(&v->pool, at(v, objects[INODE]), object_bytes(kind_of(v, objects[INODE])));
     size_t entry_bytes = offsetof(struct entry, name) + request->to->name.length;
-    pm_persist(&v->pool, at(v, objects[NEW_ENTRY]), FAULT(long_name_in_part) ? 1 : entry_bytes);
+    pm_persist(&v->pool, at(v, objects[NEW_ENTRY]), entry_bytes);
     return true;
 }
 
@@ -235,12 +221,14 @@ static void drop_victim(struct simurgh *v, struct actor *self)
 {
     const struct job *job = &self->job;
     uint64_t loser = job->objects[LOSER];
+    INVARIANT(C1, (*word_at(v, job->change == RENAME ? job->to : job->from) & SLOT_ENTRY) !=
+                      job->objects[VICTIM]);
     STEP(Delete2_InvalidateEntry, job->objects[VICTIM]);
     object_invalidate(v, self, job->objects[VICTIM]);
     if (job->links > 0 || job->pinned) {
         STEP(Delete3_DropLink, loser);
         struct inode *inode = inode_at(v, loser);
-        STORE(inode->links, FAULT(link_dropped_twice) ? inode->links - 1 : job->links);
+        STORE(inode->links, job->links);
     } else {
         STEP(Delete3_InvalidateInode, loser);
         object_invalidate(v, self, loser);
@@ -249,6 +237,7 @@ static void drop_victim(struct simurgh *v, struct actor *self)
 
 void finish_rename(struct simurgh *v, uint64_t from, uint64_t to, uint64_t slot)
 {
+    INVARIANT(C1, *word_at(v, from) & SLOT_MARKS);
     STEP(Rename7_SetSlot, to);
     pm_set_word(&v->pool, to, slot);
     pm_fence(&v->pool);
@@ -260,17 +249,10 @@ void finish_rename(struct simurgh *v, uint64_t from, uint64_t to, uint64_t slot)
 static void commit_removal(struct simurgh *v, struct actor *self)
 {
     const struct job *job = &self->job;
-    if (FAULT(without_slot_first)) {
-        drop_victim(v, self);
-        object_release(v, job->objects[VICTIM]);
-    }
     STEP(Delete5_ClearSlot, job->from);
     pm_set_word(&v->pool, job->from, 0);
     pm_fence(&v->pool);
-    if (!FAULT(without_slot_first))
-        drop_victim(v, self);
-    if (FAULT(empty_block_freed))
-        faulty_free_empty_blocks(v, self);
+    drop_victim(v, self);
 }
 
 static void commit_rename(struct simurgh *v, struct actor *self, uint64_t slot)
@@ -279,12 +261,9 @@ static void commit_rename(struct simurgh *v, struct actor *self, uint64_t slot)
     /* Recovery allocates nothing, so the new slot must exist before the mark does. */
     if (job->tail)
         pm_fence(&v->pool);
-    if (FAULT(rename_unlinks_target) && job->objects[VICTIM])
-        faulty_set_word(&v->pool, job->to, 0);
-    uint64_t mark = moves(job) ? SLOT_MOVE : FAULT(without_slot_mark) ? 0 : SLOT_RENAME;
+    uint64_t mark = moves(job) ? SLOT_MOVE : SLOT_RENAME;
     STEP(Rename5_RedirectSlot, job->from);
-    if (!FAULT(rename_sets_first))
-        pm_set_word(&v->pool, job->from, FAULT(rename_clears_first) ? 0 : slot | mark);
+    pm_set_word(&v->pool, job->from, slot | mark);
     pm_fence(&v->pool);
     finish_rename(v, job->from, job->to, slot);
     if (moves(job) && is_directory(v, job->objects[INODE])) {
@@ -316,6 +295,7 @@ void commit(struct simurgh *v, struct actor *self, bool again)
 {
     const struct job *job = &self->job;
     uint64_t slot = job->tag | job->objects[NEW_ENTRY];
+    INVARIANT(C14, self->announced && lock_holds_all(v, self));
     stamp_all(v, job, again);
     if (job->change == UNLINK || job->change == RMDIR) {
         commit_removal(v, self);
@@ -324,8 +304,6 @@ void commit(struct simurgh *v, struct actor *self, bool again)
     dir_note_inode(v, job->to, job->objects[INODE]);
     if (job->tail) {
         STEP(Create4_LinkBlock, job->tail);
-        if (FAULT(without_row_links))
-            faulty_restore_links(v, job);
         pm_set_word(&v->pool, job->tail, job->objects[NEW_BLOCK]);
     }
     if (job->change == RENAME) {

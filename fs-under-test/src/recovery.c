@@ -83,8 +83,6 @@ static int mark_map(struct marking *m, uint64_t word, unsigned height, uint64_t 
         return corrupt(m, "a file has a block that cannot be its own", block);
     if (height == 0)
         return 0;
-    if (FAULT(recovery_forgets_nodes))
-        m->reached[block / BLOCK_BYTES] = 0;
     uint64_t span = map_span(height - 1), within = words_within(height, file_blocks);
     if (!m->v->pool.by_page)
         pm_flush(&m->v->pool, at(m->v, block), within * sizeof word);
@@ -152,7 +150,7 @@ static int mark_slot(struct marking *m, uint64_t dir, const uint64_t *slot, cons
     bool marked = belongs && *slot & SLOT_MARKS;
     for (int level = 0; level < levels; level++)
         belongs &= next_row(&hash) == rows[level];
-    if (marked || (FAULT(without_slot_mark) && !belongs)) {
+    if (marked) {
         int error = push(m, &m->renames, dir);
         return error ? error : push(m, &m->renames, position);
     }
@@ -219,7 +217,7 @@ static int finish_marked(struct marking *m, uint64_t dir, uint64_t from)
     uint64_t slot = *word_at(v, from);
     const struct entry *entry = at(v, slot & SLOT_ENTRY);
     struct name name = name_of(entry->name, entry->length);
-    bool moves = slot & SLOT_MOVE && !FAULT(recovery_ignores_log);
+    bool moves = slot & SLOT_MOVE;
     uint64_t to_dir = moves ? ((struct directory *)at(v, dir))->log : dir;
     struct search search = {0};
     if ((slot & SLOT_MARKS) != SLOT_MARKS && is_searchable(v, to_dir, name.hash))
@@ -227,8 +225,6 @@ static int finish_marked(struct marking *m, uint64_t dir, uint64_t from)
     uint64_t to = search.slot ? search.slot : search.vacancy;
     if (!to || *word_at(v, to) & SLOT_MARKS)
         return corrupt(m, "an interrupted rename has nowhere to go", from);
-    if (FAULT(recovery_clears_first))
-        faulty_set_word(&v->pool, from, 0);
     finish_rename(v, from, to, slot & ~SLOT_MARKS);
     return 0;
 }
@@ -278,7 +274,7 @@ static uint64_t sweep_map(struct simurgh *v, uint64_t *word, unsigned height, ui
     /* On an ordinary file it is far cheaper to look than to write. */
     while (v->pool.by_page && within < MAP_FANOUT && !children[within])
         within++;
-    if (within < MAP_FANOUT && !FAULT(recovery_keeps_tail))
+    if (within < MAP_FANOUT)
         pm_zero(&v->pool, children + within, (MAP_FANOUT - within) * sizeof *children);
     return count;
 }
@@ -288,10 +284,9 @@ static void sweep_inode(struct simurgh *v, uint64_t object)
     struct inode *inode = inode_at(v, object);
     struct shadow *shadow = shadow_of(v, object);
     unsigned height = inode->size ? map_height(inode->map) : 0;
-    if (!FAULT(recovery_trusts_links))
-        STORE(inode->links, shadow->pins);
-    if (!FAULT(recovery_keeps_parent))
-        STORE(inode->parent, shadow->lock);
+    INVARIANT(C19, shadow->pins > 0);
+    STORE(inode->links, shadow->pins);
+    STORE(inode->parent, shadow->lock);
     STORE(inode->blocks, sweep_map(v, &inode->map, height, blocks_for(inode->size)));
     *shadow = (struct shadow){0};
 }
@@ -305,7 +300,7 @@ static void sweep_slab(struct marking *m, uint64_t block, enum kind kind)
         /* A free object's generation may be in doubt too, and no handle is left to go by it. */
         if (live)
             STORE(*(uint32_t *)at(v, object), HEAD_VALID);
-        else if (!FAULT(recovery_keeps_orphans) || *(uint32_t *)at(v, object) != HEAD_VALID)
+        else
             STORE(*word_at(v, object), 0);
         if (!live)
             slab_hint(v, kind, block);
@@ -320,7 +315,7 @@ static void sweep(struct marking *m)
     STEP(Recover_Sweep, 0);
     for (uint64_t block = 0; block < v->pool.blocks; block++) {
         uint8_t *kind = slab_byte(v, block);
-        bool kept = m->reached[block] || (FAULT(recovery_keeps_slabs) && *kind != NO_SLAB);
+        bool kept = m->reached[block];
         if (kept || block * BLOCK_BYTES < v->pool.root)
             v->used[block / 64] |= 1UL << block % 64;
         if (*kind != NO_SLAB && kept)
@@ -351,7 +346,7 @@ int recover(struct simurgh *v, struct simurgh_cause *cause)
     if (!m.reached)
         return refuse(cause, ENOMEM, "there is not enough memory to recover it");
     int error = check_slab_table(&m);
-    if (!error && !FAULT(without_recovery_flush)) {
+    if (!error) {
         /* The last user may have died with the power on, leaving stores that only the cache holds.
          * An entry is durable before anything points to it. */
         STEP(Recover_FlushRows, 0);

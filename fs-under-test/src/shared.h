@@ -3,8 +3,10 @@
 #define SIMURGH_SHARED_H
 
 #include <pthread.h>
+#include <stdbool.h>
 
-#include "pool.h"
+#include "format.h"
+#include "simurghfs.h"
 
 #define SHARED_MAGIC 0x35304d4152444653UL /* changes with this file's layout */
 #define MAX_ACTORS 1024

@@ -146,6 +146,7 @@ void object_zero(struct simurgh *v, uint64_t object, enum kind kind)
 void object_release(struct simurgh *v, uint64_t object)
 {
     enum kind kind = kind_of(v, object);
+    INVARIANT(C1, !(*word_at(v, object) & HEAD_VALID));
     STEP(Free_Zero, object);
     object_zero(v, object, kind);
     STEP(Free_Release, object);
@@ -189,8 +190,6 @@ void objects_free_owned(struct simurgh *v, struct actor *self)
                 object_invalidate(v, self, object);
             }
             bool has_contents = role != INODE || self->job.initialised;
-            if (FAULT(unlink_leaks_blocks) && role == LOSER)
-                has_contents = false;
             if (has_contents && kind_of(v, object) == DIRECTORIES)
                 release_hash_blocks(v, self, at(v, object));
             else if (has_contents && kind_of(v, object) == INODES && inode_at(v, object)->map)

@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #include "keys.h"
+#include "persist.h"
+#include "pool_locks.h"
 #include "shared.h"
 
 /* An inode as it was found. The generation gives it away if it is freed and used again. */

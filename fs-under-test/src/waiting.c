@@ -60,7 +60,7 @@ static void sleep_on(struct simurgh *v, struct waiting *waiting, struct actor *h
 {
     struct monitors *monitors = &v->shared->monitors;
     uint32_t ticket = __atomic_or_fetch(&holder->bell, BELL_WANTED, __ATOMIC_SEQ_CST);
-    if (LOAD(*word) != seen && !FAULT(lost_wake_up))
+    if (LOAD(*word) != seen)
         return;
     if (!waiting->queued)
         ADD(holder->queued_bytes, actor_own_work());
@@ -120,7 +120,7 @@ void wait_end(struct simurgh *v, struct waiting *waiting)
 void ring(struct actor *actor)
 {
     uint32_t bell = LOAD(actor->bell);
-    if (!(bell & BELL_WANTED) || FAULT(wake_up_omitted) || !SWAP_IF(actor->bell, bell, bell + 1))
+    if (!(bell & BELL_WANTED) || !SWAP_IF(actor->bell, bell, bell + 1))
         return;
     STORE(actor->queued_bytes, 0);
     STORE(actor->rung_ns, monotonic_ns());

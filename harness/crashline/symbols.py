@@ -18,7 +18,7 @@ _LIBRARY_OBJECT = re.compile(
 )
 _LIBRARY_SOURCE = re.compile(
     r"^/usr/(local/)?(include|lib)/|/include/libpmem|/src/libpmem|/crashline\.h$"
-    r"|/fs-under-test/src/(pool\.h|faulty_steps\.c)$"
+    r"|/fs-under-test/(src|faults)/(pool\.h|persist\.h|faulty_steps\.c)$"
 )
 _LOCATION = re.compile(r"(.*):(\d+)(?: \(discriminator \d+\))?")
 

@@ -3,7 +3,10 @@
 import json
 import os
 import re
+import shutil
+import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -117,13 +120,12 @@ def test_the_release_build_has_no_trace_of_them(build, here):
     def traces(file):
         path = library.installed(f"lib/{file}.so")
         symbols = subprocess.check_output(["nm", path], text=True)
-        sections = subprocess.check_output(["objdump", "--section-headers", path], text=True)
         subprocess.run(["objcopy", "--strip-debug", path, here / "stripped"], check=True)
         code = (here / "stripped").read_bytes()
         return {
-            "symbols": bool(re.search(r"(?m) \w*(?<!de)fault\w*$|dropped_site|step_hook", symbols)),
-            "sites": "simurgh_sites" in sections,
-            "names": any(name.replace("-", "_").encode() in code for name in FAULTS),
+            "symbols": bool(re.search(r"(?m) \w*(?<!de)fault\w*$|step_hook", symbols)),
+            "invariants": "invariant" in symbols,
+            "names": any(name.encode() in code for name in FAULTS),
             "variable": b"SIMURGH_FAULT" in code,
         }
 
@@ -149,3 +151,40 @@ def test_the_environment_seeds_only_the_test_build(here, layer, fault, status, s
     script = "f=/pmfs/f; printf abcd >$f && truncate -s 2 $f && truncate -s 4 $f && cat $f"
     done = subprocess.run(["sh", "-c", script], env=os.environ | added, capture_output=True)
     assert (done.returncode, done.stdout) == (status, seen)
+
+
+@pytest.mark.parametrize(
+    ("fault", "rule"),
+    [("without-slot-first", "C1"), ("blocks-freed-twice", "C2"), ("without-lock-order", "C10")],
+)
+def test_an_invariant_stops_the_test_build_and_names_its_rule(here, fault, rule):
+    def run(**settings):
+        library.mkfs(here / "pool", 1 << 20, overwrite=True)
+        layer = {"LD_PRELOAD": str(library.installed("lib/libsimurghfs-preload-steps.so"))}
+        env = os.environ | preloading.environment(here / "pool", "/pmfs") | layer | settings
+        script = """if True:
+            import os
+            os.chdir("/pmfs"); os.mkdir("d"); open("f", "w").write("x" * 20000)
+            os.rename("f", "d/f"); os.rename("d/f", "f"); os.unlink("f")
+        """
+        command = [sys.executable, "-Sc", script]
+        return subprocess.run(command, env=env, capture_output=True, text=True)
+
+    stopped = run(SIMURGH_FAULT=fault, SIMURGH_KEEP_INVARIANTS="1")
+    assert stopped.returncode == -signal.SIGABRT and f"of rule {rule} is false" in stopped.stderr
+    assert run().returncode == run(SIMURGH_FAULT=fault).returncode == 0
+
+
+def test_invariants_cite_rules_of_the_contract():
+    code = "".join(path.read_text() for path in (ROOT / "fs-under-test" / "src").glob("*.c"))
+    rules = re.findall(r"(?m)^\| (C\d+) ", (ROOT / "spec" / "fs-contract.md").read_text())
+    assert set() < set(re.findall(r"INVARIANT\((\w+)", code)) <= set(rules)
+
+
+def test_a_patch_that_no_longer_fits_fails_the_build(here):
+    copy = Path(shutil.copytree(ROOT / "fs-under-test", here / "copy"))
+    source = copy / "src" / "recovery.c"
+    source.write_text(source.read_text().replace("inode->parent,", "inode->above,"))
+    command = [sys.executable, copy / "faults" / "seed.py", here / "seeded"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode and "recovery-keeps-parent matches 0 places" in done.stderr

@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -45,7 +46,9 @@ def sanitized(tmp_path_factory):
     @cache
     def built(*folders):
         shared = tmp_path_factory.mktemp("sanitized") / "libsanitized.so"
-        files = sorted(path for folder in folders for path in (SOURCES / folder).glob("*.c"))
+        places = {"src": shared.parent / "seeded", "preload": SOURCES / "preload"}
+        subprocess.run([sys.executable, SOURCES / "faults/seed.py", places["src"]], check=True)
+        files = sorted(path for folder in folders for path in places[folder].glob("*.c"))
         # On top of the library, the layer finds it among its own dependencies.
         needs = ["-lpmem2", "-lxxhash"] if "src" in folders else [built("src")]
         options = [*FLAGS, *SANITIZE, "-DSIMURGH_STEPS", "-Wno-missing-attributes"]

@@ -133,7 +133,7 @@ def test_only_the_test_build_has_steps_and_they_are_the_models_actions():
         return b"simurgh_step_hook" in library.installed(f"lib/{name}").read_bytes()
 
     assert mentions_hook("libsimurghfs-steps.so") and not mentions_hook("libsimurghfs.so")
-    sources = (path for path in (SOURCES / "src").iterdir() if path.name != "faulty_steps.c")
+    sources = (SOURCES / "src").iterdir()
     code = "".join(path.read_text() for path in sources)
     model = "".join(
         (ROOT / f"tla/{name}.tla").read_text() for name in ("Hardened", "Steps", "Machine")

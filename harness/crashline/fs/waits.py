@@ -45,7 +45,7 @@ class Waits(ctypes.Structure):
             if self.block_ns
             else "no write has been timed"
         )
-        waking = f", and waking takes {self.switch_ns:,} ns" * bool(self.switch_ns)
+        waking = f", and waking takes {self.switch_ns:,} ns" if self.switch_ns else ""
         return [
             *(f"{count:>11,}  {text}" for count, text in counts),
             f"The medium is {_DEVICES[self.device]}, with a threshold of "

@@ -1,15 +1,12 @@
-/* The longer parts of seeded faults. The release build has none of this. */
+/* The steps of faults that are too long to stand in faults.toml. */
 #include "directory.h"
+#include "faults.h"
 #include "slabs.h"
-
-#ifdef SIMURGH_STEPS
-
-/* Here the verbs are in brackets, which keeps them out of the list of those that can be dropped. */
 
 void faulty_set_word(const struct pool *pool, uint64_t offset, uint64_t value)
 {
     STORE(*(uint64_t *)(pool->base + offset), value);
-    (pm_persist)(pool, pool->base + offset, sizeof value);
+    pm_persist(pool, pool->base + offset, sizeof value);
 }
 
 void faulty_copy(const struct pool *pool, char *to, const char *from, uint64_t size)
@@ -23,8 +20,8 @@ void faulty_copy(const struct pool *pool, char *to, const char *from, uint64_t s
 
 void faulty_flush_row(const struct pool *pool, uint64_t block, uint64_t slot)
 {
-    (pm_flush)(pool, pool->base + block, LINE_BYTES);
-    (pm_flush)(pool, pool->base + slot, LINE_BYTES);
+    pm_flush(pool, pool->base + block, LINE_BYTES);
+    pm_flush(pool, pool->base + slot, LINE_BYTES);
 }
 
 /* The top bit of the version stands for a timestamp that is still the last holder's. */
@@ -86,5 +83,3 @@ void faulty_free_empty_blocks(struct simurgh *v, struct actor *self)
         object_release(v, block);
     }
 }
-
-#endif
