@@ -11,14 +11,15 @@ from pathlib import Path
 
 from crashline import medium
 from crashline.errors import CrashlineError
+from crashline.mounts import Mounts
 from crashline.paths import bundled
 from crashline.pools import check_volatile, image_names, stand_ins
 from crashline.processes import program_environment, runner
 from crashline.settings import Oracle
 from crashline.shell import PLACEHOLDER, fill_script, placeholder, plain_words
+from crashline.side_files import AccessLog, SideFileCheck
 from crashline.trace import TraceInfo
 from crashline.valgrind import SESSION_NAME, tool_command, tool_setting
-from crashline.views import View
 
 _PRELOAD = "libcrashline-preload.so"
 _LIFELINE_FD = 4
@@ -140,6 +141,7 @@ class Workplace:
         self._preload = scratch / _PRELOAD
         self._preload.symlink_to(bundled(f"libexec/{_PRELOAD}"))
         self.native_names: list[str] = []
+        self.side_files = SideFileCheck(info, scratch, oracle.stdin)
         self.stdin = Path(os.devnull)
         if oracle.stdin:
             self.stdin = scratch / "stdin"
@@ -173,9 +175,13 @@ class Workplace:
             native, tracked = _command_launches(fill_script(script, *map(str, handed)), tool)
         self.native_names = [launch.name for launch in native]
 
-        view = View(home)
-        mounts, volatile = self._mounts(view, images, checks=number == 0)
-        lifetime.callback(view.give_back)
+        private = Mounts(home)
+        mounts, volatile = self._mounts(private, images, checks=number == 0)
+        lifetime.callback(private.move_out_new_files)
+        self.side_files.logs.append(log := AccessLog(home / "accesses", images, place.folder))
+        mounts += ["log-accesses", str(log.path)]
+        if number == 0:
+            lifetime.push(self._check_side_files)
         shown = {path: f"{{pool}}/{path.name}" for path in images}
         shown |= {path: placeholder(n) for n, path in enumerate(handed)}
         environment = self._environment(images, [path for path in handed if path not in images])
@@ -193,8 +199,12 @@ class Workplace:
             environment=[os.fsencode(f"{k}={v}") for k, v in environment.items()],
         )
 
+    def _check_side_files(self, error: object, *_: object) -> None:
+        if error is None:
+            self.side_files.refuse_dependence_on_workload()
+
     def _mounts(
-        self, view: View, images: list[Path], *, checks: bool
+        self, private: Mounts, images: list[Path], *, checks: bool
     ) -> tuple[list[str], list[Path]]:
         """The supervisor's options, and where we find the oracle's volatile files."""
         binds, aliases = [], []
@@ -203,12 +213,12 @@ class Workplace:
             if os.path.isfile(pool.path) or medium.is_dax_device(Path(pool.path)):  # noqa: PTH113
                 binds += ["bind", str(image), pool.path]
             if pool.alias:
-                (place := view.divert(Path(pool.alias))).touch()
+                (place := private.divert(Path(pool.alias))).touch()
                 aliases += ["mount", str(image), str(place)]
-        volatile = [view.divert(Path(pattern)) for pattern in self._info.volatile]
+        volatile = [private.divert(Path(pattern)) for pattern in self._info.volatile]
         if checks and (aliases or volatile):
-            view.check()
-        return [*binds, *aliases, *view.options()], volatile
+            private.check()
+        return [*binds, *aliases, *private.options()], volatile
 
     def _supervised(self, launch: _Launch, mounts: list[str]) -> list[bytes]:
         preloads = f"{os.environ.get('LD_PRELOAD', '')} {self._preload}".strip()

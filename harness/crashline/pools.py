@@ -3,15 +3,16 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby, zip_longest
 from pathlib import Path
 
 from crashline import _engine, medium
 from crashline.errors import CrashlineError
+from crashline.mounts import lies_in
 from crashline.scratch import check_writable
 from crashline.settings import Target
 from crashline.trace import PoolNames, PoolSet, TraceInfo
-from crashline.views import lies_in
 
 _SIGNATURE = b"PMEMPOOLSET"
 _POOLSET_MAX_BYTES = 1 << 20
@@ -76,6 +77,14 @@ def _refuse_repeats(pools: Sequence[PoolNames]) -> None:
         seen[key] = pool.given
 
 
+def real_paths(target: Target) -> set[Path]:
+    """Of each pool, and of each part that a poolset now lists. An invalid poolset is no error."""
+    paths = {Path(os.path.realpath(pool)) for pool in target.pools}
+    with suppress(CrashlineError):
+        paths |= {Path(pool.path) for pool in describe_pools(target).pools}
+    return paths
+
+
 def describe_pools(target: Target) -> TraceInfo:
     """Call it after the set-up, which may write a poolset."""
     info = TraceInfo(pools=[], volatile=target.volatile_paths)
@@ -118,9 +127,10 @@ def check_volatile(info: TraceInfo, scratch: Path | None = None) -> None:
 
 
 def image_names(info: TraceInfo) -> list[str]:
-    """A file name for each pool and then each poolset: its own, as far as that is plain and free.
+    """A file name for the image of each pool, and then for each poolset.
 
-    So a checker that finds one file by the name of another finds the right image.
+    It is the file's own name, unless that needs quoting or is taken. So a checker that finds one
+    file by the name of another finds the right image.
     """
     names: list[str] = []
     for path in [pool.path for pool in info.pools] + [each.path for each in info.poolsets]:

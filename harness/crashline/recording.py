@@ -1,29 +1,33 @@
 """Runs the set-up and the workload, and writes the trace."""
 
+import errno
 import os
 import re
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from crashline import _engine, medium
 from crashline.errors import CrashlineError
-from crashline.pools import check_pool, check_volatile, describe_pools
+from crashline.locking import locked
+from crashline.mounts import Mounts, pools_at_aliases
+from crashline.pools import check_pool, check_volatile, describe_pools, real_paths
 from crashline.processes import describe_status, run_supervised
 from crashline.scratch import atomic_output, check_distinct, scratch_folder
 from crashline.settings import Target
 from crashline.shell import fill_arguments, fill_script
-from crashline.symbols import Stack, place, plain_name, symbolize, users_part
+from crashline.symbols import Stack, place, plain_name, symbolize
 from crashline.terminal import counted, note
-from crashline.trace import PoolNames, TraceInfo
+from crashline.trace import Change, PoolNames, SideFiles, TraceInfo
 from crashline.valgrind import SESSION_NAME, find_valgrind, tool_command, tool_setting
-from crashline.views import View, lent, lies_in
 
 _LOG_MAX_CHARACTERS = 2000
 _PATIENCE_SECONDS = 3.0
+_FULL_DISK_BYTES = 64 << 10
 
 
 def data_bytes(pool: Path) -> int:
@@ -31,37 +35,78 @@ def data_bytes(pool: Path) -> int:
     return pool.stat().st_blocks * 512 if pool.is_file() else 0
 
 
-def _handed(target: Target) -> list[str]:
+@dataclass(frozen=True)
+class ReadyTarget(Target):
+    """A target whose set-up has run, and whose pools the caller has locked."""
+
+    on_changes: Callable[[Mapping[Path, Change]], None] | None = None
+    """Is told which side files the workload changed."""
+    host_output: tuple[str, ...] = ()
+    """In a guest: the host's files that the workload's output goes to."""
+
+
+def redirected_output() -> list[str]:
+    """The files that this process's standard output and error go to."""
+    links = [Path(f"/proc/self/fd/{fd}") for fd in (1, 2)]
+    return [str(link.resolve()) for link in links if link.is_file()]
+
+
+def _placeholder_paths(target: Target) -> list[str]:
     """What `{pool}`, `{pool2}`... stand for in the set-up and the workload."""
     paths = [str(Path(pool).absolute()) for pool in target.pools]
     return [*target.alias_paths, *paths[len(target.aliases) :]]
 
 
-def _lent(target: Target) -> AbstractContextManager[tuple[View, list[Path]]]:
-    return lent([Path(pool).resolve() for pool in target.pools], target.alias_paths)
+def _mounts_for(target: Target) -> AbstractContextManager[tuple[Mounts, list[Path]]]:
+    return pools_at_aliases([Path(pool).resolve() for pool in target.pools], target.alias_paths)
 
 
-def set_up(target: Target) -> None:
-    """Runs the set-up, if there is one."""
-    find_valgrind()
-    fill_arguments(target.workload, *_handed(target))
-    for pool in target.pools:
-        check_pool(Path(pool).absolute())
-    if target.setup is None:
-        return
-    with _lent(target) as (view, _):
+def _refuse_full_disk(target: Target) -> None:
+    """Call it when a program has failed. A store to a mapping on a full disk raises SIGBUS."""
+    for folder in (Path(pool).resolve().parent for pool in target.pools):
+        with suppress(OSError):
+            usage = shutil.disk_usage(folder)
+            if usage.total and usage.free < _FULL_DISK_BYTES:
+                raise CrashlineError(
+                    f"cannot write the pool in {folder}: {os.strerror(errno.ENOSPC)}. Free some "
+                    "space there; a scratch folder goes where TMPDIR says."
+                )
+
+
+def _run_setup(target: Target, script: str) -> None:
+    with _mounts_for(target) as (mounts, _):
         status = run_supervised(
-            ["/bin/sh", "-c", fill_script(target.setup, *_handed(target))],
-            options=view.options(),
+            ["/bin/sh", "-c", fill_script(script, *_placeholder_paths(target))],
+            options=mounts.options(),
             stdin=subprocess.DEVNULL,
             on_disk=target.on_disk,
         )
     if status != 0:
+        _refuse_full_disk(target)
         raise CrashlineError(f"--setup {describe_status(status)}. Make it succeed by itself first.")
 
 
+@contextmanager
+def set_up(target: Target) -> Iterator[ReadyTarget]:
+    """Locks the pools until the block ends, and runs the set-up if there is one."""
+    if isinstance(target, ReadyTarget):
+        yield target
+        return
+    find_valgrind()
+    fill_arguments(target.workload, *_placeholder_paths(target))
+    for pool in target.pools:
+        check_pool(Path(pool).absolute())
+    before = real_paths(target)
+    with locked(before):
+        if target.setup is not None:
+            _run_setup(target, target.setup)
+        # The set-up may have written a poolset, or made a pool's path a symbolic link.
+        with locked(real_paths(target) - before):
+            yield ReadyTarget(**vars(target))
+
+
 def _collecting(recording: _engine.Recording) -> Callable[[int, bool], None]:
-    """A `wait` for run_supervised that also explains a long one for the workload's children."""
+    """A `wait` for run_supervised. It says so if only the workload's children keep us waiting."""
     explain_at = time.monotonic()
 
     def wait(fd: int, ended: bool) -> None:
@@ -80,7 +125,7 @@ def valgrind_log(scratch: Path) -> str:
     text = "".join(log.read_text(errors="replace") for log in sorted(scratch.glob("log-*")))
     lines = [line for line in re.sub(r"(?m)^(==|--)\d+\1 ?", "", text).splitlines() if line.strip()]
     said = "".join(f"\n  {line}" for line in lines)[:_LOG_MAX_CHARACTERS]
-    return said and f" Valgrind said:{said}"
+    return f" Valgrind said:{said}" if said else ""
 
 
 def _check_operations(target: Target, recording: _engine.Recording, stacks: list[Stack]) -> None:
@@ -91,7 +136,8 @@ def _check_operations(target: Target, recording: _engine.Recording, stacks: list
                 f"--op-function {name} was never entered. Check the spelling, and that the program "
                 f"is not stripped. It may have been inlined: {advice}"
             )
-    outside = [stacks[n - 1] for n in sorted(recording.tally().stacks_outside_operations - {0})]
+    tally = recording.tally()
+    outside = [stacks[n - 1] for n in sorted(tally.stacks_outside_operations - {0})]
     names = {plain_name(name): name for name in target.op_functions} if outside else {}
     for frame in {frame: None for stack in outside for frame in stack}:
         if name := names.get(plain_name(frame.function), ""):
@@ -99,12 +145,17 @@ def _check_operations(target: Target, recording: _engine.Recording, stacks: list
                 f"--op-function {name} was inlined into some of its callers, so its store at "
                 f"{place(frame)} is in no operation. {advice}"
             )
-    if unknown := [stack for stack in outside if stack and not any(f.file for f in stack)]:
-        note(
-            f"warning: a store in {place(users_part(unknown[0])[0])} is in no operation, and "
-            "without line information an inlined --op-function is not noticed. Compile with -g.",
-            style="yellow",
-        )
+    # A call from another program or library cannot have been inlined.
+    entries = [stacks[n - 1] for n in tally.stacks_beginning_operations - {0}]
+    may_inline = {s[0].object for s in entries if len(s) > 1 and s[0].object == s[1].object}
+    for stack in outside:
+        frames = [frame for frame in stack if frame.object in may_inline]
+        if frames and not any(frame.file for frame in frames):
+            raise CrashlineError(
+                f"a store in {place(frames[0])} is in no operation, and without line information "
+                "it cannot be told from an inlined --op-function. Compile with -g, make that store "
+                "in --setup, or name its function with a further --op-function."
+            )
 
 
 def run_recorded(
@@ -128,44 +179,51 @@ def run_recorded(
     return status
 
 
-def _refuse_side_files(recording: _engine.Recording, info: TraceInfo) -> None:
-    """Their contents would outlive every crash unchanged, and so could hide any bug."""
-    declared = [Path(path) for path in info.volatile]
-    others = [
-        path
-        for path in map(os.fsdecode, recording.side_files())
-        if not any(lies_in(Path(path), pattern) for pattern in declared)
-    ]
-    if others:
-        more = f" and {counted(len(others) - 1, 'other file')}" * (len(others) > 1)
-        raise CrashlineError(
-            f"the workload maps {others[0]}{more} shared and writable. Name it with --pool if it "
-            "must survive a power failure, or with --volatile if that wipes it."
-        )
-
-
 def _run_workload(
-    target: Target, info: TraceInfo, recording: _engine.Recording, scratch: Path, view: View
+    target: Target, info: TraceInfo, recording: _engine.Recording, scratch: Path, mounts: Mounts
 ) -> None:
     status = run_recorded(
-        info.workload, recording, scratch, options=view.options(), on_disk=target.on_disk
+        info.workload, recording, scratch, options=mounts.options(), on_disk=target.on_disk
     )
-    view.give_back()
+    mounts.move_out_new_files()
     if status != 0:
-        when = f" under --schedules 1 --seed {target.seed}" * bool(target.schedules)
+        _refuse_full_disk(target)
+        when = f" under --schedules 1 --seed {target.seed}" if target.schedules else ""
         raise CrashlineError(
             f"the workload {describe_status(status)}{when}, so there is no verdict. "
             f"Make it succeed by itself first.{valgrind_log(scratch)}"
         )
-    _refuse_side_files(recording, info)
 
 
-def prepare(target: Target) -> TraceInfo:
-    """Runs the set-up, and returns all that is known of the trace before the workload runs."""
-    set_up(target)
+def _changed_side_files(
+    target: ReadyTarget, info: TraceInfo, recording: _engine.Recording
+) -> dict[Path, Change]:
+    """By their paths on the host. A pool is listed only if its extended attributes changed."""
+    changes = {Path(os.fsdecode(path)): Change(f) for path, f in recording.side_files().items()}
+    changes |= dict.fromkeys(map(Path, target.host_output), Change.CONTENTS)
+    pools = {Path(name): Path(p.path) for p in info.pools for name in (p.path, p.alias) if name}
+    if target.on_host:
+        on_nvdimm, on_host = Path(target.pool), Path(target.on_host[0])
+        if changes.get(on_host, Change(0)) & Change.CONTENTS and on_host.exists():
+            raise CrashlineError(
+                f"the workload replaced {on_host}, which in a guest is a link to the NVDIMM, so "
+                "later stores were not recorded. Have it use {pool}."
+            )
+        pools[on_nvdimm] = on_host
+        for path in [path for path in changes if path.parent == on_nvdimm.parent]:
+            changes[pools.get(path, on_host.with_name(path.name))] = changes.pop(path)
+    side_files = {path: change for path, change in changes.items() if path not in pools}
+    for name, pool in pools.items():
+        if changes.get(name, Change(0)) & Change.XATTRS:
+            side_files[pool] = Change.XATTRS
+    return side_files
+
+
+def describe(target: ReadyTarget) -> TraceInfo:
+    """All that is known of the trace before the workload runs."""
     info = describe_pools(target)
     check_volatile(info)
-    info.workload = fill_arguments(target.workload, *_handed(target))
+    info.workload = fill_arguments(target.workload, *_placeholder_paths(target))
     if not shutil.which(info.workload[0]):
         raise CrashlineError(
             f"the workload {info.workload[0]} is not an executable file. "
@@ -179,11 +237,11 @@ def prepare(target: Target) -> TraceInfo:
     return info
 
 
-def _followed(target: Target, info: TraceInfo, loans: Sequence[Path]) -> list[Path]:
-    """The path at which the recorder looks for each pool. A link may be replaced as it runs."""
+def _followed_paths(target: Target, info: TraceInfo, alias_links: Sequence[Path]) -> list[Path]:
+    """Where the recorder looks for each pool. Not resolved: the workload may replace a link."""
     if target.on_host:
         return [Path(target.pool).absolute()]
-    places = dict(zip(target.alias_paths, loans, strict=True))
+    places = dict(zip(target.alias_paths, alias_links, strict=True))
     return [places.get(pool.alias or "", Path(pool.given).absolute()) for pool in info.pools]
 
 
@@ -193,16 +251,23 @@ def capture(
     on_start: Callable[[_engine.Recording], None] = lambda _: None,
 ) -> tuple[list[Stack], _engine.Tally]:
     """Without `output` there is no trace, and the events go only to `on_start`'s listeners."""
-    info = prepare(target)
+    with set_up(target) as ready:
+        return _capture(ready, output, on_start)
+
+
+def _capture(
+    target: ReadyTarget, output: Path | None, on_start: Callable[[_engine.Recording], None]
+) -> tuple[list[Stack], _engine.Tally]:
+    info = describe(target)
     if output:
         check_distinct(output, *(Path(pool.path) for pool in info.pools))
     with (
         atomic_output(output, streams=False) if output else nullcontext("") as partial,
-        _lent(target) as (view, loans),
+        _mounts_for(target) as (mounts, alias_links),
         scratch_folder(sum(data_bytes(Path(pool.path)) for pool in info.pools)) as scratch,
         closing(
             _engine.Recording(
-                pools=[os.fsencode(pool) for pool in _followed(target, info, loans)],
+                pools=[os.fsencode(pool) for pool in _followed_paths(target, info, alias_links)],
                 trace=os.fsencode(partial),
                 trace_label=os.fsencode(output or ""),
                 session=os.fsencode(scratch / SESSION_NAME),
@@ -215,10 +280,15 @@ def capture(
         ) as recording,
     ):
         on_start(recording)
-        _run_workload(target, info, recording, scratch, view)
+        began_ns = time.time_ns()
+        _run_workload(target, info, recording, scratch, mounts)
+        changes = _changed_side_files(target, info, recording)
+        if target.on_changes:
+            target.on_changes(changes)
         tally = recording.tally()
         # Only a replay needs the pool to be there at the end.
-        if output or tally.stores == 0 or any(map(Path.exists, _followed(target, info, loans))):
+        pool_is_left = any(map(Path.exists, _followed_paths(target, info, alias_links)))
+        if output or tally.stores == 0 or pool_is_left:
             recording.verify()
         if tally.stores == 0:
             raise CrashlineError(
@@ -230,6 +300,12 @@ def capture(
         _check_operations(target, recording, stacks)
         if output:
             info.set_stacks(stacks)
+            info.side_files = SideFiles(
+                changed=[(str(path), int(change)) for path, change in sorted(changes.items())],
+                folder=str(Path.cwd()),
+                # A guest's clock is not the one that the host's files go by.
+                period_ns=None if target.on_host else (began_ns, time.time_ns()),
+            )
             recording.finish(info.encode())
     return stacks, tally
 

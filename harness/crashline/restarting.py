@@ -5,93 +5,133 @@ import os
 import shutil
 import stat
 import subprocess
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from crashline.errors import CrashlineError
+from crashline.mounts import lies_in, matching
 from crashline.pools import check_volatile, describe_pools
 from crashline.recording import data_bytes, set_up
 from crashline.scratch import scratch_folder
 from crashline.settings import Target
-from crashline.views import matching
+from crashline.trace import Change, TraceInfo
 
 
 def _copy(source: Path, destination: Path) -> None:
     """Python's own copying fills the holes of a sparse file."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
     done = subprocess.run(
         ["cp", "-a", "--sparse=always", "-T", "--", source, destination], capture_output=True
     )
-    if done.returncode != 0:
+    # Another program may remove its own file at any time.
+    if done.returncode != 0 and os.path.lexists(source):
         raise CrashlineError(
             f"--schedules cannot keep a copy to start from: "
             f"{done.stderr.decode(errors='replace').strip()}. Free some space in TMPDIR."
         )
 
 
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
 
 
-def _put_back(copy: Path, path: Path) -> None:
-    """Leaves alone what has not changed, which a pattern may share with other programs."""
+def _is_unchanged(copy: Path, path: Path) -> bool:
+    if not (copy.exists() and path.exists()):
+        return False
     mode = copy.lstat().st_mode
-    is_same = os.path.lexists(path) and path.lstat().st_mode == mode
-    if is_same and stat.S_ISDIR(mode):
-        for entry in path.iterdir():
-            if not os.path.lexists(copy / entry.name):
-                _remove(entry)
-        for entry in copy.iterdir():
-            _put_back(entry, path / entry.name)
-    elif is_same and stat.S_ISLNK(mode):
-        is_same = copy.readlink() == path.readlink()
-    elif is_same and stat.S_ISREG(mode):
-        filecmp.clear_cache()  # a store through a mapping need not change the file's time
-        is_same = filecmp.cmp(copy, path, shallow=False)
-    if not is_same:
-        _remove(path)
-        _copy(copy, path)
+    filecmp.clear_cache()  # a store through a mapping need not change the file's time
+    return (
+        stat.S_ISREG(mode)
+        and path.lstat().st_mode == mode
+        and filecmp.cmp(copy, path, shallow=False)
+    )
+
+
+class _Snapshot:
+    """Copies of the pools and the volatile files, as the set-up left them."""
+
+    def __init__(self, info: TraceInfo, folder: Path) -> None:
+        self._folder = folder
+        self._pools = [Path(pool.path) for pool in info.pools]
+        self._patterns = [Path(pattern) for pattern in info.volatile]
+        self._changes: dict[Path, Change] = {}
+
+    def _copy_of(self, path: Path) -> Path:
+        return self._folder / path.relative_to("/")
+
+    def take(self) -> None:
+        volatile = {path for pattern in self._patterns for path in matching(pattern)}
+        for path in (*filter(Path.exists, self._pools), *sorted(volatile)):
+            if not os.path.lexists(self._copy_of(path)):
+                _copy(path, self._copy_of(path))
+
+    def note_changes(self, changes: Mapping[Path, Change]) -> None:
+        self._changes = dict(changes)
+
+    def restore(self) -> None:
+        """A pattern may match other programs' files too, so only the workload's changes go."""
+        for pool in self._pools:
+            pool.unlink(missing_ok=True)
+            if self._copy_of(pool).exists():
+                _copy(self._copy_of(pool), pool)
+        changed = {
+            path: change
+            for path, change in sorted(self._changes.items())
+            if any(lies_in(path, pattern) for pattern in self._patterns)
+            and (change & Change.NAME or not _is_unchanged(self._copy_of(path), path))
+        }
+        for path, change in reversed(changed.items()):
+            self._remove(path, change)
+        for path, change in changed.items():
+            self._put_back(path, change)
+
+    def _remove(self, path: Path, change: Change) -> None:
+        if not _is_folder(path):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                path.unlink()
+        elif change & Change.TREE:
+            shutil.rmtree(path)
+        elif not _is_folder(self._copy_of(path)) and not any(path.iterdir()):
+            path.rmdir()
+
+    def _put_back(self, path: Path, change: Change) -> None:
+        copy = self._copy_of(path)
+        if _is_folder(copy) and not change & Change.TREE:
+            path.mkdir(parents=True, exist_ok=True)
+            shutil.copymode(copy, path)
+        elif os.path.lexists(copy) and not os.path.lexists(path):
+            _copy(copy, path)
 
 
 def each_schedule(target: Target) -> Generator[Target, None, None]:
-    """Runs the set-up once. The pools and volatile files are put back before each later one."""
+    """Runs the set-up once. The pools and volatile files are restored between schedules."""
     assert target.schedules
-    set_up(target)
-    info = describe_pools(target)
-    pools = [Path(pool.path) for pool in info.pools]
+    with set_up(target) as ready:
+        info = describe_pools(ready)
+        input_position = None
+        with suppress(OSError):
+            input_position = os.lseek(0, 0, os.SEEK_CUR)
+        with scratch_folder(sum(data_bytes(Path(pool.path)) for pool in info.pools)) as scratch:
+            check_volatile(info, scratch)
+            snapshot = _Snapshot(info, scratch)
+            if target.schedules > 1:
+                snapshot.take()
+            for done in range(target.schedules):
+                if done:
+                    _start_over(snapshot, input_position)
+                seed = (target.seed + done) % 2**64
+                yield replace(ready, schedules=1, seed=seed, on_changes=snapshot.note_changes)
 
-    def present() -> list[Path]:
-        volatile = [path for pattern in info.volatile for path in matching(Path(pattern))]
-        return [*filter(Path.exists, pools), *volatile]
 
-    def start_over() -> None:
-        for path in present():
-            if path not in kept:
-                _remove(path)
-        for number, path in enumerate(kept):
-            (_copy if path in pools else _put_back)(scratch / str(number), path)
-
-    position = None
-    with suppress(OSError):
-        position = os.lseek(0, 0, os.SEEK_CUR)
-    with scratch_folder(sum(map(data_bytes, pools))) as scratch:
-        check_volatile(info, scratch)
-        kept = present() if target.schedules > 1 else []
-        for number, path in enumerate(kept):
-            _copy(path, scratch / str(number))
-        for done in range(target.schedules):
-            if done:
-                try:
-                    start_over()
-                except OSError as error:
-                    raise CrashlineError(
-                        f"--schedules cannot put back {error.filename}: {error.strerror}. Keep "
-                        "--volatile to the program's own files."
-                    ) from error
-                if position is not None:
-                    os.lseek(0, position, os.SEEK_SET)
-            yield replace(target, setup=None, schedules=1, seed=(target.seed + done) % 2**64)
+def _start_over(snapshot: _Snapshot, input_position: int | None) -> None:
+    try:
+        snapshot.restore()
+    except OSError as error:
+        raise CrashlineError(
+            f"--schedules cannot put back {error.filename}: {error.strerror}. Keep --volatile to "
+            "the program's own files."
+        ) from error
+    if input_position is not None:
+        os.lseek(0, input_position, os.SEEK_SET)

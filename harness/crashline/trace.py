@@ -2,7 +2,7 @@
 
 import json
 import os
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from pathlib import Path
 
 from pydantic import BaseModel, NonNegativeInt, model_validator
@@ -63,7 +63,7 @@ def event_name(kind: int, flags: int) -> str:
 def offset_text(offset: int) -> str:
     """Of an offset from the engine: `0x40`, or `0x40 of pool 2`."""
     pool, within = divmod(offset, _engine.POOL_SPAN_BYTES)
-    return f"{within:#x}" + f" of pool {pool + 1}" * bool(pool)
+    return f"{within:#x} of pool {pool + 1}" if pool else f"{within:#x}"
 
 
 class PoolNames(BaseModel):
@@ -79,12 +79,34 @@ class PoolSet(BaseModel):
     text: str
 
 
+class Change(IntFlag):
+    """What the workload did to a file that is not a pool."""
+
+    CONTENTS = 1
+    NAME = 2
+    """It was created or removed."""
+    TREE = 4
+    """It was renamed or linked, and so was all that lies beneath it."""
+    STATUS = 8
+    XATTRS = 16
+
+
+class SideFiles(BaseModel):
+    changed: list[tuple[str, NonNegativeInt]] = []
+    """Each path, with the sum of its `Change` flags."""
+    folder: str | None = None
+    """The workload's working folder."""
+    period_ns: tuple[int, int] | None = None
+    """When the recording began and ended, by the clock of file times."""
+
+
 class TraceInfo(BaseModel):
     """The INFO chunk of spec/trace-format.md."""
 
     pools: list[PoolNames]
     poolsets: list[PoolSet] = []
     volatile: list[str] = []
+    side_files: SideFiles | None = None
     schedule_seed: int | None = None
     on_disk: bool = False
     workload: list[str] = []
@@ -100,11 +122,12 @@ class TraceInfo(BaseModel):
             raise ValueError("a stack names a frame that is not there")
         files: list[PoolNames | PoolSet] = [*self.pools, *self.poolsets]
         entries = [*self.volatile, *(pool.alias for pool in self.pools if pool.alias is not None)]
-        if any(
-            b"\0" in os.fsencode(text) for text in (*entries, *(f.path + f.given for f in files))
-        ):
+        paths = [*entries, *(file.path + file.given for file in files)]
+        if self.side_files:
+            paths += [path for path, _ in self.side_files.changed]
+        if any(b"\0" in os.fsencode(path) for path in paths):
             raise ValueError("a path has a NUL in it")
-        # What lies at these is removed, so none may lead out of its stand-in folder.
+        # A replay removes files at these paths within a scratch folder, so none may lead out of it.
         if any(
             not text.startswith("/") or {"", ".", ".."} & {*text[1:].split("/")} for text in entries
         ):

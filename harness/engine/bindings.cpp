@@ -97,7 +97,8 @@ void bind_recording(nb::module_ &module)
         .def_ro("flushes", &Recording::Tally::flushes)
         .def_ro("fences", &Recording::Tally::fences)
         .def_ro("stored_pools", &Recording::Tally::stored_pools)
-        .def_ro("stacks_outside_operations", &Recording::Tally::stacks_outside_operations);
+        .def_ro("stacks_outside_operations", &Recording::Tally::stacks_outside_operations)
+        .def_ro("stacks_beginning_operations", &Recording::Tally::stacks_beginning_operations);
 
     nb::class_<Self>(module, "Recording")
         .def(
@@ -126,10 +127,10 @@ void bind_recording(nb::module_ &module)
         .def("op_functions_entered", [](Self &self) { return self->op_functions_entered(); })
         .def("side_files",
              [](Self &self) {
-                 nb::list paths;
-                 for (const std::string &path : self->side_files())
-                     paths.append(to_bytes(path));
-                 return paths;
+                 nb::dict files;
+                 for (const auto &[path, changes] : self->side_files())
+                     files[to_bytes(path)] = changes;
+                 return files;
              })
         .def("tally", [](Self &self) { return self->tally(); })
         .def("close", [](Self &self) { self.native.reset(); });

@@ -180,7 +180,7 @@ void Collector::take(const cl_record &record, Bytes payload)
     } else if (record.kind == CL_SYNC_BEGINS) {
         sync_starts_[thread_id_] = event_count_;
     } else if (record.kind == CL_SIDE_FILE) {
-        side_files_.emplace(text_of(payload));
+        side_files_[std::string(text_of(payload))] |= record.flags;
     } else if (record.kind == CL_STACK) {
         stack_numbers_.resize(std::max<size_t>(stack_numbers_.size(), record.stack + 1));
         stack_numbers_[record.stack] = stacks_.number_of(text_of(payload));

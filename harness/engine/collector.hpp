@@ -3,7 +3,6 @@
 
 #include <map>
 #include <mutex>
-#include <set>
 #include <unordered_map>
 
 #include "session.h"
@@ -16,6 +15,9 @@ struct RawFrame {
     uint64_t address; // within the object
     std::string object, function;
 };
+
+// The path of each file that the workload changed, with the sum of its CL_CHANGED flags.
+using SideFiles = std::map<std::string, uint32_t>;
 
 // Numbers distinct stacks from 1, whichever process or worker reports them.
 class StackTable
@@ -69,8 +71,7 @@ public:
     uint64_t drain();
     // Frees the lock if its holder has died, logging the store that it was making.
     void recover_from_death();
-    // The other files that were mapped shared and writable.
-    [[nodiscard]] const std::set<std::string> &side_files() const { return side_files_; }
+    [[nodiscard]] const SideFiles &side_files() const { return side_files_; }
 
 private:
     void take(const cl_record &record, Bytes payload);
@@ -85,7 +86,7 @@ private:
     std::unordered_map<uint64_t, uint32_t> thread_numbers_;
     std::unordered_map<uint64_t, uint64_t> sync_starts_; // by thread id: the count of events then
     Encoder sync_payload_;
-    std::set<std::string> side_files_;
+    SideFiles side_files_;
     uint64_t thread_id_ = 0;
     uint32_t thread_ = 0;
     uint32_t thread_count_ = 0;

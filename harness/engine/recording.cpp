@@ -76,6 +76,8 @@ void Recording::add(const Event &event, ThreadInfo thread)
         tally_.fences++;
     } else if (event.kind == CL_MARKER && event.flags != CL_MARK_TEXT) {
         open_operations_ += event.flags == CL_MARK_BEGIN ? 1 : -1;
+        if (event.flags == CL_MARK_BEGIN)
+            tally_.stacks_beginning_operations.insert(event.stack);
     }
     if (!pool_paths_.empty()) {
         image_.apply(event);
@@ -93,8 +95,9 @@ void Recording::collect(int fd, double seconds)
         const uint64_t bytes = collector_.drain();
         if (bytes == 0)
             collector_.recover_from_death();
-        // Draining in small sips would keep taking the ring's head from the workload's cache.
-        // Idle wake-ups are dear in an emulated guest.
+        // Polling a nearly empty ring would keep evicting its head from the workload's cache, so
+        // wait a little. Wait longer when it is empty, since wake-ups are slow in an emulated
+        // guest.
         pollfd wanted{fd, POLLIN, 0};
         const int busy_milliseconds = bytes < CL_RING_BYTES / 4 ? 1 : 0;
         if (poll(&wanted, 1, bytes == 0 ? 8 : busy_milliseconds) != 0)

@@ -39,16 +39,14 @@ public:
     }
 
     [[nodiscard]] const StackTable &stacks() const { return stacks_; }
-    [[nodiscard]] const std::set<std::string> &side_files() const
-    {
-        return collector_.side_files();
-    }
+    [[nodiscard]] const SideFiles &side_files() const { return collector_.side_files(); }
     [[nodiscard]] std::vector<bool> op_functions_entered() const;
 
     struct Tally {
         uint64_t stores = 0, flushes = 0, fences = 0;
         PoolSet stored_pools = 0;
-        std::set<uint32_t> stacks_outside_operations;
+        std::set<uint32_t> stacks_outside_operations; // of stores
+        std::set<uint32_t> stacks_beginning_operations;
     };
     [[nodiscard]] const Tally &tally() const { return tally_; }
 

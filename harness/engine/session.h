@@ -41,7 +41,16 @@ enum {
     CL_STACK = 100,       /* per frame: 8-byte address, object path, NUL, function name, NUL */
     CL_THREAD_END = 101,  /* the kernel may now reuse the thread's id */
     CL_SYNC_BEGINS = 102, /* the thread enters a call that may sync a pool */
-    CL_SIDE_FILE = 106,   /* the path of a file, not a pool, that is mapped shared and writable */
+    CL_SIDE_FILE = 106,   /* the path of a file that was changed; the flags say how */
+};
+
+/* The flags of CL_SIDE_FILE, as in `side_files` of spec/trace-format.md. */
+enum {
+    CL_CHANGED_CONTENTS = 1,
+    CL_CHANGED_NAME = 2, /* it was created or removed */
+    CL_CHANGED_TREE = 4, /* it was renamed or linked, and so was all beneath it */
+    CL_CHANGED_STATUS = 8,
+    CL_CHANGED_XATTRS = 16,
 };
 
 /* One entry of the ring, followed by its payload padded to 8 bytes. SYNC has a length as its

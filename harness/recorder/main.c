@@ -180,6 +180,7 @@ static void before_syscall(ThreadId tid, UInt number, UWord *args, UInt count)
 {
     become(tid);
     self.syscall = number;
+    side_files_before_syscall(number, args);
     if (tracking)
         reads_before_syscall(number, args);
     if (session->recording)
@@ -215,8 +216,6 @@ static void after_mmap(const UWord *args, Addr address)
         if (session->mode & CL_MODE_RECORD)
             syncs_describe_mapping(&m, (Int)args[4]);
         mapping_add(m, args[1]);
-    } else if (shared && !tracking && !follows_registrations()) {
-        side_files_after_mmap(args);
     }
 }
 
@@ -241,9 +240,8 @@ static void after_syscall(ThreadId tid, UInt number, UWord *args, UInt count, Sy
             after_mremap(args, sr_Res(result));
         else if (number == __NR_munmap)
             after_munmap(args);
-        else if (number == __NR_mprotect || number == __NR_pkey_mprotect)
-            side_files_after_mprotect(args);
     }
+    side_files_after_syscall(number, args, result);
     if (tracking)
         reads_after_syscall(number, args, result);
     if (session->recording)

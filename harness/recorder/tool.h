@@ -96,6 +96,7 @@ struct thread {
     Int written_pool; /* during a write: the pool's number, or -1 */
     Bool mmap_rewritten;
     UWord mmap_address, mmap_flags; /* the program's own, while mmap runs with ours */
+    Long size_before; /* of the file that its system call may create or remove; -1 if absent */
     Long read_position;
     SizeT read_bytes;
 };
@@ -216,8 +217,8 @@ void placement_after_munmap(Addr start, SizeT bytes);
 
 /* Returns False if the descriptor has no path. `path` has room for CL_PATH_BYTES. */
 Bool path_of_fd(Int fd, HChar *path);
-void side_files_after_mmap(const UWord *args);
-void side_files_after_mprotect(const UWord *args);
+void side_files_before_syscall(UInt number, const UWord *args);
+void side_files_after_syscall(UInt number, const UWord *args, SysRes result);
 
 /* ---- schedule.c ---- */
 

@@ -115,8 +115,11 @@ static const char *here(const char *path)
         mode;                                                                                      \
     })
 
+#define HAS_FAILED(result) ((long)(result) == _Generic((result), FILE *: 0, default: -1))
+
 /* Defines `name` to call the C library's with other arguments. The constructor spares each forked
- * run the look-up. */
+ * run the look-up. A signal can interrupt the call while accesses.c has it paused, which programs
+ * do not expect of a call on a file, so then it is made again. */
 #define REDIRECT(type, name, parameters, ...)                                                      \
     EXPORT type name parameters;                                                                   \
     static __typeof__(&(name)) next_##name;                                                        \
@@ -128,7 +131,14 @@ static const char *here(const char *path)
     {                                                                                              \
         if (!next_##name)                                                                          \
             find_##name();                                                                         \
-        return next_##name(__VA_ARGS__);                                                           \
+        int before = errno;                                                                        \
+        type result;                                                                               \
+        do {                                                                                       \
+            errno = 0;                                                                             \
+            result = next_##name(__VA_ARGS__);                                                     \
+        } while (errno == EINTR && HAS_FAILED(result));                                            \
+        errno = errno ? errno : before;                                                            \
+        return result;                                                                             \
     }
 
 typedef const char *path_t;

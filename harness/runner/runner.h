@@ -11,6 +11,15 @@
 
 typedef int (*check_function)(const char *path);
 
+/* ---- accesses.c ---- */
+
+/* A server looks for this file to tell the access log that a run has ended. */
+#define END_OF_RUN_PATH "/proc/crashline-end-of-run"
+
+/* Forks, and returns only in the child. The parent logs the files that the child and all its
+ * descendants use. */
+void log_accesses(const char *log_path);
+
 /* ---- children.c ---- */
 
 /* Kills and reaps every process beneath this one, which must be a subreaper. */

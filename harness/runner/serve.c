@@ -22,6 +22,7 @@ char **environment_entry(const char *name)
 
 void send_reply(enum cl_reply_kind kind, int status)
 {
+    access(END_OF_RUN_PATH, F_OK);
     struct cl_reply reply = {kind, status};
     if (write(CL_CONTROL_FD, &reply, sizeof reply) != sizeof reply)
         _exit(0);

@@ -9,6 +9,7 @@
  *   bind FILE PATH     show FILE at PATH, where the kernel allows a private mount
  *   mount SOURCE PATH  the same for a file or a folder, which may be /; or else fail
  *   carry SOURCE PATH  like mount, but SOURCE may have gone
+ *   log-accesses FILE  see accesses.c; it comes after the mounts
  *
  * The command's wait status goes to the lifeline.
  */
@@ -94,6 +95,8 @@ static _Noreturn void start(char **arguments, const sigset_t *signals)
             putenv(*++arguments);
         } else if (strcmp(*arguments, "oracle") == 0) {
             setsid();
+        } else if (strcmp(*arguments, "log-accesses") == 0) {
+            log_accesses(*++arguments);
         } else if (strcmp(*arguments, "bind") == 0) {
             bind_if_allowed(arguments[1], arguments[2]);
             arguments += 2;

@@ -15,7 +15,7 @@ HERE = Path(__file__).parent
 MANGLED = "_ZN2ns5mixedEl"
 
 
-def test_op_functions_go_by_their_plain_or_mangled_names(here, capfd):
+def test_op_functions_go_by_their_plain_or_mangled_names(here):
     program = compile_program(HERE / "names.cpp", here / "names")
     names = ("unnamed", "ns::tagged", "ns::generic", MANGLED)
     markers = events_of(recorded(program, op_functions=names), tf.MARKER)
@@ -23,8 +23,9 @@ def test_op_functions_go_by_their_plain_or_mangled_names(here, capfd):
     with pytest.raises(CrashlineError, match="was inlined"):
         recorded(program, "inlined", op_functions=names)
     subprocess.run(["strip", "--strip-debug", program], check=True)
-    recorded(program, "inlined", op_functions=names)
-    assert "Compile with -g" in capfd.readouterr().err
+    with pytest.raises(CrashlineError, match="Compile with -g"):
+        recorded(program, "inlined", op_functions=names)
+    recorded(program, op_functions=names)
 
 
 def test_a_recovery_that_uses_pwrite_is_crashed_too(here):

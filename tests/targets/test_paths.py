@@ -1,6 +1,7 @@
 """Side files, hard-coded paths and fixed addresses."""
 
 import os
+import re
 import secrets
 from pathlib import Path
 
@@ -13,16 +14,17 @@ from support.harness import compile_program, crashline, line_of, new_pool, recor
 
 
 @pytest.mark.parametrize("case", ["side_mapped", "side_made_writable"])
-def test_an_undeclared_shared_file_is_refused(here, build, case):
-    with pytest.raises(CrashlineError, match=f"{here}/side .*--pool.*--volatile"):
-        recorded(build("foreign"), case)
-    recorded(build("foreign"), case, volatile=("si*",))
+def test_a_shared_file_is_refused_only_if_the_checker_uses_it(here, build, case):
+    trace = recorded(build("foreign"), case)
+    with pytest.raises(CrashlineError, match=f"{here}/side, .*--pool.*--volatile"):
+        replayed(trace, f"{build('foreign')} check_with_side")
+    assert replayed(trace, "cat {pool}").verdict == "pass"
 
 
 def test_a_checker_that_leans_on_a_side_file_fails_once_it_is_volatile(here, build):
     trace = recorded(build("foreign"), "side_read_only")
     check = ["--check", f"{build('foreign')} check_with_side"]
-    assert crashline("replay", trace, *check).status == 0
+    crashline("replay", trace, *check).refused(f"{here}/side", "--volatile")
     result = crashline("replay", trace, *check, "--volatile", "side")
     assert result.status == 1
     assert line_of("foreign", "/* only beside */") in result.findings[0]["sources"]
@@ -155,14 +157,20 @@ def test_what_is_made_beside_a_path_whose_folder_is_missing_is_kept(here, build)
     assert sorted(map(str, Path("data").rglob("*"))) == ["data/log", "data/pmem", "data/pmem/case"]
 
 
-def test_a_file_that_cannot_reach_the_real_folder_is_named(here, build):
+def test_a_link_that_is_replaced_beside_the_path_is_replaced_for_real(here, build):
     Path("link").symlink_to("elsewhere")
-    options = ["--pool", new_pool(), "--as", "alias", "--setup", "rm link && echo new >link"]
-    result = crashline(
-        "record", *options, "-o", "t", "--", build("foreign"), "raw_fenced", "{pool}"
-    )
-    assert result.status == 0 and result.err.count("was not kept") == 1
-    assert f"{here}/link" in result.err and Path("link").is_symlink()
+    workload = (str(build("foreign")), "raw_fenced", "{pool}")
+    record(Target(new_pool(), workload, "rm link && echo new >link", aliases=("a",)), here / "t")
+    assert Path("link").read_text() == "new\n" and not Path("link").is_symlink()
+
+
+def test_a_file_that_cannot_reach_the_real_folder_is_kept(here, build):
+    # The set-up's parent is outside the mounts, so this takes the name in the real folder.
+    setup = "echo ours >made && echo theirs >/proc/$PPID/cwd/made"
+    with pytest.raises(CrashlineError, match=f"{here}/made .* kept as") as refusal:
+        record(Target(new_pool(), ("true",), setup, aliases=("alias",)), here / "t")
+    assert Path(re.search(r"kept as (\S+)\.", str(refusal.value))[1]).read_text() == "ours\n"
+    assert Path("made").read_text() == "theirs\n"
 
 
 def test_a_placeholder_in_a_volatile_path_is_refused():

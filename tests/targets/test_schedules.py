@@ -1,11 +1,11 @@
 """Seeded interleavings of threads."""
 
-import os
 from pathlib import Path
 
 import pytest
 
 from crashline.errors import CrashlineError
+from crashline.recording import record
 from crashline.restarting import each_schedule
 from crashline.settings import Target
 from support import tracefile as tf
@@ -83,20 +83,21 @@ def test_no_schedules_is_refused():
         Target("pool", ("true",), schedules=0)
 
 
-def test_only_the_volatile_files_that_changed_are_put_back(here):
+def test_only_what_the_workload_changed_is_put_back(here):
     Path("run/inner").mkdir(parents=True)
-    for name in ("sem.ours", "sem.theirs", "run/inner/ours", "run/theirs"):
+    for name in ("sem.ours", "sem.theirs", "run/inner/ours", "run/moved", "run/theirs"):
         Path(name).write_text("0")
-    os.mkfifo("run/pipe")
-    # A second link keeps the number of an inode from being used again.
-    untouched = {"sem.theirs": "a", "run/theirs": "b", "run/pipe": "c"}
-    for name, link in untouched.items():
-        os.link(name, link)
-    target = Target(new_pool(), ("true",), volatile=("sem.*", "run"), schedules=3)
-    for _ in each_schedule(target):
-        assert Path("sem.ours").read_text() == Path("run/inner/ours").read_text() == "0"
-        assert not Path("sem.new").exists() and not Path("run/inner/new").exists()
-        assert all(Path(name).samefile(link) for name, link in untouched.items())
-        for name in ("sem.ours", "sem.new", "run/inner/new"):
-            Path(name).write_text("1")
-        Path("run/inner/ours").unlink()
+    script = """
+        test "$(cat sem.ours run/inner/ours run/moved)" = 000 || exit 1
+        for new in sem.new run/new run/renamed; do test ! -e $new || exit 2; done
+        printf 1 >sem.ours; printf 1 >sem.new; mkdir run/new; printf 1 >run/new/file
+        mv run/inner run/renamed; mv run/moved gone; printf x 1<>{pool}
+    """
+    target = Target(new_pool(), ("sh", "-ec", script), volatile=("sem.*", "run"), schedules=2)
+    for number, one in enumerate(each_schedule(target)):
+        record(one, here / "t")
+        for name in ("sem.theirs", "run/theirs", f"sem.theirs-{number}", f"run/theirs-{number}"):
+            with Path(name).open("a") as file:
+                file.write("1")
+    assert Path("sem.theirs").read_text() == Path("run/theirs").read_text() == "011"
+    assert Path("sem.theirs-0").exists() and Path("run/theirs-0").exists()

@@ -93,11 +93,12 @@ def _after_setup(target: Target, where: Where, workers: int) -> Iterator[Machine
         raise _refusal("a device of the host as --pool")
     if isinstance(where, Guest):
         check_installed(where)
-    _check_pools(recording.prepare(target))
-    pool = Path(target.pool).absolute()
-    size = pool.stat().st_size if pool.exists() else 0
-    with machine_for(where, size, workers, recording.data_bytes(pool)) as machine:
-        yield machine
+    with recording.set_up(target) as ready:
+        _check_pools(recording.describe(ready))
+        pool = Path(target.pool).absolute()
+        size = pool.stat().st_size if pool.exists() else 0
+        with machine_for(where, size, workers, recording.data_bytes(pool)) as machine:
+            yield machine
 
 
 def _record_in(machine: Machine, target: Target, output: Path) -> str:
@@ -111,9 +112,8 @@ def _record_in(machine: Machine, target: Target, output: Path) -> str:
             pools.pack(pool, before.on_host)
         contents = before.in_guest if existed else None
         try:
-            told = machine.call(
-                inside.record, target, pool, contents, after.in_guest, trace.in_guest
-            )
+            files = (contents, after.in_guest, trace.in_guest)
+            told = machine.call(inside.record, target, pool, *files, recording.redirected_output())
         finally:
             if after.on_host.exists():
                 with uninterrupted():

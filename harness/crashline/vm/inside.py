@@ -1,4 +1,4 @@
-"""What runs in the guest. Imports are slow there, so each function makes its own."""
+"""What runs in the guest. Imports are slow there, so each function imports only what it needs."""
 
 import itertools
 import os
@@ -36,7 +36,7 @@ def devices() -> list[medium.Place]:
 
 
 def lasting_pool() -> Path:
-    """The same place in every boot."""
+    """A place on the NVDIMM that has the same path in every boot."""
     return FILE_SYSTEM / "pool" if FILE_SYSTEM.is_mount() else devices()[0].path
 
 
@@ -82,7 +82,7 @@ def enter(folder: Path, environment: dict[str, str]) -> None:
 
 
 def start_processors() -> None:
-    """The guest boots on one, since on a busy host several waste time waiting for each other."""
+    """The guest boots on one processor: on a busy host, several would wait for each other."""
     for switch in Path("/sys/devices/system/cpu").glob("cpu*/online"):
         switch.write_text("1")
 
@@ -111,18 +111,38 @@ def placed_pool(original: Path | None, contents: Path | None) -> Iterator[Path]:
             original.touch()
 
 
-def record(target: Target, original: Path, before: Path | None, after: Path, trace: Path) -> str:
-    """`before` and `after` are parcels. There is no `after` if no pool is left."""
+def _pack_final_pool(original: Path, before: Path | None, after: Path) -> None:
+    """`original` leads nowhere if the workload removed that link, or the pool behind it."""
+    if not original.exists():
+        after.touch()
+    elif before and original.is_char_device():
+        pools.pack(original, after, unpadded_bytes=pools.packed_size(before))
+    else:
+        pools.pack(original, after)
+
+
+def record(
+    target: Target,
+    original: Path,
+    before: Path | None,
+    after: Path,
+    trace: Path,
+    host_output: list[str],
+) -> str:
+    """`before` and `after` are sparse archives. The host has run the set-up, and holds the lock."""
     from crashline import recording
 
     with placed_pool(original, before) as pool, agent.host_input():
         try:
-            names = (str(original), target.pool)
-            placed = replace(target, pool=str(pool), setup=None, on_host=names)
+            placed = replace(
+                recording.ReadyTarget(**vars(target)),
+                pool=str(pool),
+                on_host=(str(original), target.pool),
+                host_output=tuple(host_output),
+            )
             return recording.record(placed, trace)
         finally:
-            if pool.exists():
-                pools.pack(pool, after)
+            _pack_final_pool(original, before, after)
 
 
 def replay(

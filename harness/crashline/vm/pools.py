@@ -1,6 +1,7 @@
 """Carrying a pool's contents between a file on the host and a file or DAX device in the guest.
 
-A parcel holds the size, then each run of data after its offset and length. Holes cost nothing.
+They travel in a sparse archive: the size, then each run of data after its offset and length. An
+empty archive stands for a pool that was removed.
 """
 
 import errno
@@ -27,8 +28,11 @@ def size_of(pool: Path) -> int:
 
 @contextmanager
 def _mapped(device: Path) -> Iterator[mmap.mmap]:
-    with device.open("r+b", buffering=0) as file, mmap.mmap(file.fileno(), size_of(device)) as view:
-        yield view
+    with (
+        device.open("r+b", buffering=0) as file,
+        mmap.mmap(file.fileno(), size_of(device)) as memory,
+    ):
+        yield memory
 
 
 def _data_runs(fd: int) -> Iterator[int]:
@@ -47,8 +51,10 @@ def _data_runs(fd: int) -> Iterator[int]:
 
 def _runs(pool: Path) -> Iterator[tuple[int, bytes]]:
     if pool.is_char_device():
-        with _mapped(pool) as view:
-            yield from ((at, view[at : at + _RUN_BYTES]) for at in range(0, len(view), _RUN_BYTES))
+        with _mapped(pool) as memory:
+            yield from (
+                (at, memory[at : at + _RUN_BYTES]) for at in range(0, len(memory), _RUN_BYTES)
+            )
         return
     with pool.open("rb", buffering=0) as file:
         fd = file.fileno()
@@ -59,34 +65,53 @@ def _is_zero(data: bytes) -> bool:
     return data == _ZEROS[: len(data)]
 
 
-def pack(pool: Path, parcel: Path) -> None:
-    """The parcel appears whole or never, even if the guest dies."""
-    partial = parcel.with_suffix(".partial")
+def pack(pool: Path, archive: Path, unpadded_bytes: int | None = None) -> None:
+    """The archive appears whole or never, even if the guest dies.
+
+    A device pads a smaller pool with zeros. If those past `unpadded_bytes` are still zeros, they
+    are left out.
+    """
+    size = unpadded_bytes or size_of(pool)
+    partial = archive.with_suffix(".partial")
     with partial.open("wb") as out:
-        out.write(_PAIR.pack(size_of(pool), 0))
-        for offset, data in _runs(pool):
-            if not _is_zero(data):
+        out.seek(_PAIR.size)
+        for offset, run in _runs(pool):
+            if not _is_zero(run):
+                if not _is_zero(run[max(0, size - offset) :]):
+                    size = size_of(pool)
+                data = run[: size - offset]
                 out.write(_PAIR.pack(offset, len(data)) + data)
+        out.seek(0)
+        out.write(_PAIR.pack(size, 0))
         out.flush()
         os.fsync(out.fileno())
-    partial.rename(parcel)
+    partial.rename(archive)
+
+
+def packed_size(archive: Path) -> int:
+    with archive.open("rb") as source:
+        size: int = _PAIR.unpack(source.read(_PAIR.size))[0]
+    return size
 
 
 def blank(pool: Path, size: int) -> None:
-    """Makes a file that many zeros, or all of a device zeros."""
+    """Fills a file with that many zeros, or a whole device with zeros."""
     if not pool.is_char_device():
         with pool.open("wb") as file:
             file.truncate(size)
         return
-    with _mapped(pool) as view:
-        for at in range(0, len(view), _RUN_BYTES):
-            if not _is_zero(data := view[at : at + _RUN_BYTES]):
-                view[at : at + len(data)] = bytes(len(data))
+    with _mapped(pool) as memory:
+        for at in range(0, len(memory), _RUN_BYTES):
+            if not _is_zero(data := memory[at : at + _RUN_BYTES]):
+                memory[at : at + len(data)] = bytes(len(data))
 
 
-def unpack(parcel: Path, pool: Path) -> None:
+def unpack(archive: Path, pool: Path) -> None:
     """A file is changed in place, as a workload would have changed it."""
-    with parcel.open("rb") as source:
+    if archive.stat().st_size == 0:
+        pool.unlink(missing_ok=True)
+        return
+    with archive.open("rb") as source:
         size, _ = _PAIR.unpack(source.read(_PAIR.size))
 
         def runs() -> Iterator[tuple[int, bytes]]:
@@ -96,9 +121,9 @@ def unpack(parcel: Path, pool: Path) -> None:
 
         if pool.is_char_device():
             blank(pool, size)
-            with _mapped(pool) as view:
+            with _mapped(pool) as memory:
                 for offset, data in runs():
-                    view[offset : offset + len(data)] = data
+                    memory[offset : offset + len(data)] = data
             return
         pool.touch()
         with pool.open("r+b") as file:

@@ -15,9 +15,10 @@ from crashline.fs.strangers.settings import Stranger
 from crashline.fs.trees import parse_output
 from crashline.fs.workload import Call
 from crashline.launching import Launch, tail
+from crashline.locking import locked
 from crashline.paths import bundled
 from crashline.processes import program_environment
-from crashline.recording import data_bytes
+from crashline.recording import ReadyTarget, data_bytes
 from crashline.scratch import scratch_folder
 from crashline.settings import Oracle, Target
 from crashline.shell import fill_script
@@ -96,7 +97,7 @@ class Volume:
         plan.write_bytes(b"".join(encode(*pair) for pair in seeded([RESET, *calls])))
         results.write_bytes(b"")
         command = (str(self._program), "run", self._prefix, str(plan), str(results))
-        return Target(pool=str(self._pool), workload=command, volatile=self._stranger.volatile)
+        return ReadyTarget(pool=str(self._pool), workload=command, volatile=self._stranger.volatile)
 
     def results(self) -> list[int]:
         """Of the calls that the last target has made, after that of a RESET."""
@@ -122,6 +123,12 @@ class Volume:
 def borrowed(stranger: Stranger) -> Iterator[Volume]:
     """Afterwards the pool is as it was."""
     pool = stranger.pool.resolve()
+    with locked([pool]), _borrowed(stranger, pool) as volume:
+        yield volume
+
+
+@contextmanager
+def _borrowed(stranger: Stranger, pool: Path) -> Iterator[Volume]:
     prefix = checked_prefix(stranger.at, pool)
     if os.path.lexists(prefix):
         raise CrashlineError(
@@ -133,8 +140,8 @@ def borrowed(stranger: Stranger) -> Iterator[Volume]:
     aside = pool.with_name(f"{pool.name}.before-crashline")
     if os.path.lexists(aside):
         raise CrashlineError(
-            f"{aside} is the pool as it was before another campaign, which runs or was killed. "
-            f"Wait for that, or rename it to {pool.name}."
+            f"{aside} is the pool as it was before a campaign that was killed. "
+            f"Rename it to {pool.name}."
         )
     for path in filter(os.path.lexists, stranger.volatile):
         raise CrashlineError(f"--volatile {path} exists, and may be in use. Remove it first.")

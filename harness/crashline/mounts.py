@@ -16,7 +16,6 @@ from pathlib import Path
 
 from crashline.errors import CrashlineError
 from crashline.processes import run_supervised
-from crashline.terminal import note
 
 _ENTRIES_MAX = 4096
 
@@ -40,12 +39,15 @@ def matching(pattern: Path) -> list[Path]:
 
 @dataclass
 class _Cover:
+    """A real folder, and the stand-in folder that is mounted over it."""
+
     real: Path
     stand_in: Path
     diverted: list[Path] = field(default_factory=list)
-    """Relative to either folder."""
+    """The entries that hide the real ones, relative to either folder."""
     carried: dict[str, Path | None] = field(default_factory=dict)
-    """A link is copied rather than mounted, and has its target here."""
+    """The real entries that show through, by name. A symbolic link is copied, and has its target
+    here; any other entry is mounted, and has None."""
 
     def made(self, folder: Path = Path()) -> Iterator[Path]:
         """What programs left in the stand-in, but for the diverted paths and their folders."""
@@ -88,16 +90,18 @@ class _Cover:
         yield from ("mount", str(self.stand_in), str(self.real))
 
 
-class View:
+class Mounts:
+    """The private mounts of one program, with their stand-in folders in `home`."""
+
     def __init__(self, home: Path) -> None:
         self._home = home
         self._covers: dict[Path, _Cover] = {}
 
     def divert(self, path: Path) -> Path:
-        """Hides what is at `path`, and returns where, for us, programs will find that path."""
+        """Hides what is at `path`. Returns the scratch path of what programs will find there."""
         real = next(folder for folder in path.parents if folder.is_dir())
         if real not in self._covers:
-            self._covers[real] = _Cover(real, self._home / f"view-{len(self._covers)}")
+            self._covers[real] = _Cover(real, self._home / f"cover-{len(self._covers)}")
             self._covers[real].stand_in.mkdir()
         cover, rest = self._covers[real], path.relative_to(real)
         cover.diverted.append(rest)
@@ -105,7 +109,7 @@ class View:
         return cover.stand_in / rest
 
     def options(self) -> list[str]:
-        """For the supervisor. A folder carries the covers within it, so those come first."""
+        """For the supervisor. Inner folders come first, since an outer mount copies theirs."""
         covers = sorted(self._covers.values(), key=lambda cover: -len(cover.real.parts))
         try:
             return [word for cover in covers for word in cover.options()]
@@ -116,8 +120,8 @@ class View:
             ) from error
 
     def check(self) -> None:
-        """Refuses a machine on which the view cannot be had."""
-        said = self._home / "view-errors"
+        """Refuses a machine on which the mounts cannot be made."""
+        said = self._home / "mount-errors"
         with said.open("wb") as errors:
             status = run_supervised(
                 ["/bin/sh", "-c", ":"],
@@ -132,22 +136,25 @@ class View:
                 "with --cap-add SYS_ADMIN --security-opt apparmor=unconfined."
             )
 
-    def give_back(self) -> list[Path]:
-        """Moves what programs made beside a diverted path to the folder that they meant.
+    def move_out_new_files(self) -> list[tuple[Path, Path]]:
+        """Moves what programs made beside a diverted path to the real folder.
 
-        Returns the paths that were taken, or could not be written.
+        Returns each file that could not be moved, with the real path that it was meant for.
         """
-        left = []
+        stuck = []
         for cover in self._covers.values():
             for rest in cover.made():
                 made, meant = cover.stand_in / rest, cover.real / rest
-                if not os.path.lexists(meant):
-                    with suppress(OSError):
+                with suppress(OSError):
+                    link_target = cover.carried.get(str(rest))
+                    if link_target and meant.is_symlink() and meant.readlink() == link_target:
+                        meant.unlink()  # the program replaced its copy of this link
+                    if not os.path.lexists(meant):
                         meant.parent.mkdir(parents=True, exist_ok=True)
                         shutil.move(made, meant)
                 if os.path.lexists(made):
-                    left.append(meant)
-        return left
+                    stuck.append((made, meant))
+        return stuck
 
 
 def _inode(path: Path) -> int | None:
@@ -155,42 +162,45 @@ def _inode(path: Path) -> int | None:
 
 
 @contextmanager
-def lent(pools: Sequence[Path], aliases: Sequence[str]) -> Iterator[tuple[View, list[Path]]]:
-    """A view in which each pool is at its alias too, and where we find what is at each alias.
+def pools_at_aliases(
+    pools: Sequence[Path], aliases: Sequence[str]
+) -> Iterator[tuple[Mounts, list[Path]]]:
+    """Mounts that show each pool at its alias too, and the scratch path behind each alias.
 
-    That is a hard link, so programs can also create, remove and replace the pool there.
+    That path is a hard link to the pool, so programs can also create, remove and replace it.
     """
     home = pools[0].parent / f".crashline-{secrets.token_hex(6)}"
-    view = View(home)
+    mounts = Mounts(home)
     if not aliases:
-        yield view, []
+        yield mounts, []
         return
-    loans: list[tuple[Path, Path, int | None]] = []
+    links: list[tuple[Path, Path, int | None]] = []
     try:
         try:
             home.mkdir(mode=0o700)
             for pool, alias in zip(pools, aliases, strict=False):
-                place = view.divert(Path(alias))
+                place = mounts.divert(Path(alias))
                 if pool.exists():
                     os.link(pool, place)
-                loans.append((pool, place, _inode(place)))
+                links.append((pool, place, _inode(place)))
         except OSError as error:
             raise CrashlineError(
                 f"--as cannot link the pool in {home.parent}: {error.strerror}. Keep the pools in "
                 "one folder that you can write to."
             ) from error
-        view.check()
-        yield view, [place for _, place, _ in loans]
+        mounts.check()
+        yield mounts, [place for _, place, _ in links]
     finally:
-        for pool, place, before in loans:
+        for pool, place, before in links:
             if _inode(place) is None and before is not None:
                 pool.unlink(missing_ok=True)
             elif _inode(place) != before:
                 shutil.move(place, pool)
-        for path in view.give_back():
-            note(
-                f"warning: the {path} that was made beside an --as path was not kept, since the "
-                "real one cannot be replaced or written. Have it made in another folder.",
-                style="yellow",
+        if stuck := mounts.move_out_new_files():
+            made, meant = stuck[0]
+            raise CrashlineError(
+                f"{meant} was made beside an --as path, and cannot be moved to the real folder. It "
+                f"is kept as {made}. Have it made in a folder that you can write to, and remove "
+                f"{home}."
             )
         shutil.rmtree(home, ignore_errors=True)
