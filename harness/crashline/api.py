@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 
-from crashline.commands.keys import arguments, options_of, workload_words
-from crashline.commands.record import record as record_command
-from crashline.commands.replay import replay as replay_command
-from crashline.commands.run import run as run_command
-from crashline.launching import Launch
+from crashline.commands import requests
+from crashline.commands.command import Command as _AnyCommand
+from crashline.commands.record import Record
+from crashline.commands.replay import Replay
+from crashline.commands.run import Run
+from crashline.execute.child import call_in_child
 from crashline.report import Report
 from crashline.toml_file import refuse_unknown_keys
 
@@ -24,6 +26,7 @@ Words = Sequence[StrPath | int]
 Command = str | Words
 """Its words, or a string. A workload's string may use quotes, but no other syntax of the shell."""
 
+_Value = TypeVar("_Value")
 _COMMANDS = ("setup", "check", "observe")
 
 
@@ -76,32 +79,36 @@ class RunOptions(RecordOptions, _SearchOptions, total=False):
 
 
 def _words(command: Command) -> list[str]:
-    if isinstance(command, os.PathLike):
-        return [os.fspath(command)]
-    return workload_words(command) if isinstance(command, str) else list(map(str, command))
+    return [os.fspath(command)] if isinstance(command, os.PathLike) else list(map(str, command))
 
 
-def _plain(name: str, value: Any) -> object:
-    if name in _COMMANDS and not isinstance(value, str):
-        return shlex.join(_words(value))
-    if isinstance(value, list | tuple):
-        return [_plain(name, each) for each in value]
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+def _as_key(name: str, value: Any) -> object:
+    """A command given as words becomes what a gate's check would have."""
+    if isinstance(value, str) or name not in ("workload", *_COMMANDS):
+        return value
+    return _words(value) if name == "workload" else shlex.join(_words(value))
 
 
-def _prepare(command: Callable[..., None], given: Mapping[str, Any]) -> tuple[Launch, list[str]]:
-    options = {name: value for name, value in given.items() if value is not None}
-    stdin = options.pop("stdin", b"")
-    launch = Launch(
-        folder=Path(options.pop("cwd", ".")),
-        stdin=stdin.encode() if isinstance(stdin, str) else stdin,
-        environment=options.pop("env", {}),
+def _call(
+    function: Callable[[Any, Mapping[str, Any]], _Value],
+    command: type[_AnyCommand],
+    arguments: Mapping[str, Any],
+) -> tuple[_Value, str]:
+    """Returns the function's value, and what the command printed."""
+    options = {name: value for name, value in arguments.items() if value is not None}
+    stdin, folder, environment = (options.pop(name, None) for name in ("stdin", "cwd", "env"))
+    keys = {
+        "as_" if key == "as" else key.replace("-", "_"): key for key in requests.keys_of(command)
+    }
+    where = f"crashline.{command.words}: "
+    refuse_unknown_keys(options, keys, where)
+    table = {keys[name]: _as_key(name, value) for name, value in options.items()}
+    return call_in_child(
+        partial(function, command, requests.parse_keys(command, table, where)),
+        folder=folder and Path(folder),
+        environment=environment,
+        stdin=stdin.encode() if isinstance(stdin, str) else stdin or b"",
     )
-    keys, where = options_of(command), f"crashline.{command.__name__}: "
-    spelt = {key.replace("-", "_") + "_" * (key == "as"): key for key in keys}
-    refuse_unknown_keys(options, spelt, where)
-    table = {spelt[name]: _plain(name, value) for name, value in options.items()}
-    return launch, [command.__name__, *arguments(table, keys, where)[0]]
 
 
 def record(
@@ -112,24 +119,23 @@ def record(
     **options: Unpack[RecordOptions],
 ) -> Path:
     """Records the workload, and returns the trace's path."""
-    launch, words = _prepare(record_command, {"pool": pool, "output": output, **options})
-    launch.command(words, _words(workload))
+    _call(
+        requests.execute, Record, {"workload": workload, "pool": pool, "output": output, **options}
+    )
     return Path(options.get("cwd") or ".", output).absolute()
 
 
-def replay_and_tell(trace: StrPath, options: Mapping[str, Any]) -> tuple[Report, str]:
-    launch, words = _prepare(replay_command, options)
-    return launch.judging(words, [os.fspath(trace)])
-
-
-def run_and_tell(workload: Command, options: Mapping[str, Any]) -> tuple[Report, str]:
-    launch, words = _prepare(run_command, options)
-    return launch.judging(words, _words(workload))
+def report_and_output(
+    command: type[Run | Replay], arguments: Mapping[str, Any]
+) -> tuple[Report, str]:
+    """Also returns what the workload printed, with crashline's notes on its progress."""
+    decision, printed = _call(requests.decision_of, command, arguments)
+    return decision.report, printed
 
 
 def replay(trace: StrPath, **options: Unpack[ReplayOptions]) -> Report:
     """Checks every state that a crash could leave. With no verdict, raises CrashlineError."""
-    return replay_and_tell(trace, options)[0]
+    return report_and_output(Replay, {"trace": trace, **options})[0]
 
 
 def run(
@@ -140,4 +146,5 @@ def run(
     **options: Unpack[RunOptions],
 ) -> Report:
     """Records, then replays. Without `output`, the trace is kept only if there are findings."""
-    return run_and_tell(workload, {"pool": pool, "output": output, **options})[0]
+    arguments = {"workload": workload, "pool": pool, "output": output, **options}
+    return report_and_output(Run, arguments)[0]

@@ -12,10 +12,10 @@ from crashline.grouping import group_by_keys
 from crashline.outputs import Outputs
 from crashline.processes import describe_status
 from crashline.referee import Referee
-from crashline.report import Explained, Finding, Frame, Step, Timeline
-from crashline.reports.timeline import timelines
+from crashline.report import Failure, Finding, Frame, Step, Timeline
 from crashline.symbols import Stack, place, users_part
 from crashline.terminal import counted
+from crashline.timeline import timelines
 from crashline.trace import Kind, Trace, event_name, offset_text
 
 FLAKY = "flaky-checker"
@@ -170,13 +170,13 @@ class Narrator:
         self._referee = referee
         self._atoms = "512-byte sectors" if on_disk else "aligned 8-byte words"
 
-    def explained(self, causes: list[_engine.Cause]) -> list[Explained]:
+    def explained(self, causes: list[_engine.Cause]) -> list[Failure]:
         """One finding for each bug."""
         causes = [cause for cause in causes if cause.continues is None]
         groups = group_by_keys(map(self._story, causes), lambda story: story.keys)
         drawn = timelines(self._trace, [_clearest(group).cause for group in groups])
         return [
-            Explained(
+            Failure(
                 keys=sorted({ascii(key) for story in group for key in story.keys}),
                 rank=_clearest(group).rank,
                 continues=all(story.cause.shape is Shape.ALREADY_BAD for story in group),

@@ -1,6 +1,8 @@
 """Where the files that come with the package are, and where it keeps its own."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import crashline
@@ -15,6 +17,17 @@ def bundled(name: str) -> Path:
         if path.exists():
             return path
     raise CrashlineError(f"this installation lacks its bundled '{name}'. Install crashline again.")
+
+
+@contextmanager
+def working_folder(folder: Path) -> Iterator[None]:
+    """As `contextlib.chdir`, which Python 3.10 lacks."""
+    before = Path.cwd()
+    os.chdir(folder)
+    try:
+        yield
+    finally:
+        os.chdir(before)
 
 
 def cache_folder() -> Path:

@@ -6,7 +6,11 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
+from typing import NoReturn
 
 from crashline import medium
 from crashline.paths import bundled
@@ -33,6 +37,18 @@ def describe_status(status: int) -> str:
     return f"was killed by {names.get(number, f'signal {number}')}"
 
 
+def _exit(number: int, _frame: FrameType | None) -> NoReturn:
+    sys.exit(128 + number)
+
+
+def exit_on_signals() -> None:
+    """Has the signals that end a program unwind it as Ctrl-C does, so that every clean-up runs."""
+    signal.signal(signal.SIGTERM, _exit)
+    for number in (signal.SIGHUP, signal.SIGQUIT):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _exit)
+
+
 def _wait(fd: int, _ended: bool) -> None:
     select.select([fd], [], [])
 
@@ -42,7 +58,9 @@ def run_supervised(
     *,
     options: Sequence[str] = (),
     stdin: int | None = None,
+    stdout: int | None = None,
     stderr: int | None = None,
+    environment: Mapping[str, str] | None = None,
     on_disk: bool = False,
     wait: Callable[[int, bool], None] = _wait,
 ) -> int:
@@ -57,8 +75,9 @@ def run_supervised(
             supervisor = subprocess.Popen(
                 [runner(), "supervise", str(theirs.fileno()), *options, "--", *command],
                 stdin=stdin,
+                stdout=stdout,
                 stderr=stderr,
-                env=program_environment(on_disk),
+                env=program_environment(on_disk) if environment is None else environment,
                 pass_fds=[theirs.fileno()],
             )
         try:
@@ -75,3 +94,26 @@ def run_supervised(
         finally:
             ours.close()
             supervisor.wait()
+
+
+def run_captured(
+    command: Sequence[str], environment: Mapping[str, str], seconds: float | None = None
+) -> tuple[int, str]:
+    """Returns the wait status and all that was printed. Raises TimeoutError after `seconds`."""
+    deadline = seconds and time.monotonic() + seconds
+
+    def wait(fd: int, _ended: bool) -> None:
+        if not select.select([fd], [], [], deadline and max(0, deadline - time.monotonic()))[0]:
+            raise TimeoutError
+
+    with tempfile.TemporaryFile() as output:
+        status = run_supervised(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output.fileno(),
+            stderr=output.fileno(),
+            environment=environment,
+            wait=wait,
+        )
+        output.seek(0)
+        return status, output.read().decode(errors="backslashreplace")

@@ -31,7 +31,7 @@ class BoundedPass(UserWarning):
 
 
 class WeakPass(UserWarning):
-    """The report of a pass has a warning, such as that the checker read nothing."""
+    """The report of a pass has a warning, such as that the search had to be eager."""
 
 
 class Crashline:
@@ -50,19 +50,23 @@ class Crashline:
     ) -> Report:
         """Without `pool`, each call gets a path of its own, where no file is yet."""
         __tracebackhide__ = True
-        from crashline.api import run_and_tell
+        from crashline.api import report_and_output
+        from crashline.commands.run import Run
 
         with tempfile.TemporaryDirectory(prefix="crashline-") as folder:
             given = {"pool": pool or Path(folder, "pool"), **self._keeping(options)}
-            return _passed(*run_and_tell(workload, given), require_exhaustive)
+            return _passed(
+                *report_and_output(Run, {"workload": workload, **given}), require_exhaustive
+            )
 
     def replay(
         self, trace: StrPath, *, require_exhaustive: bool = False, **options: Unpack[ReplayOptions]
     ) -> Report:
         __tracebackhide__ = True
-        from crashline.api import replay_and_tell
+        from crashline.api import report_and_output
+        from crashline.commands.replay import Replay
 
-        return _passed(*replay_and_tell(trace, options), require_exhaustive)
+        return _passed(*report_and_output(Replay, {"trace": trace, **options}), require_exhaustive)
 
     def _keeping(self, options: Mapping[str, Any]) -> dict[str, Any]:
         return {
@@ -73,12 +77,16 @@ class Crashline:
 
 def _passed(report: Report, printed: str, require_exhaustive: bool) -> Report:
     __tracebackhide__ = True
+    from crashline.render.summaries import summary_lines
+    from crashline.render.terminal import as_text, report_text
+
+    printed += report_text(report)
     if report.findings:
         raise CrashFailure(printed, report)
     if not report.exhaustive:
         if require_exhaustive:
-            raise CrashFailure(printed + "require_exhaustive was not met.", report)
-        warnings.warn(printed[printed.rfind("PASS") :].rstrip(), BoundedPass, stacklevel=3)
+            raise CrashFailure(printed + "\nrequire_exhaustive was not met.", report)
+        warnings.warn(as_text(summary_lines(report)), BoundedPass, stacklevel=3)
     for warning in report.warnings or []:
         warnings.warn(warning, WeakPass, stacklevel=3)
     return report

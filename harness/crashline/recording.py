@@ -17,9 +17,9 @@ from crashline.locking import locked
 from crashline.mounts import Mounts, pools_at_aliases
 from crashline.pools import check_pool, check_volatile, describe_pools, real_paths
 from crashline.processes import describe_status, run_supervised
-from crashline.scratch import atomic_output, check_distinct, scratch_folder
+from crashline.scratch import atomic_output, check_outputs, scratch_folder
 from crashline.settings import Target
-from crashline.shell import fill_arguments, fill_script
+from crashline.shell import files_named, fill_arguments, fill_script
 from crashline.symbols import Stack, place, plain_name, symbolize
 from crashline.terminal import counted, note
 from crashline.trace import Change, PoolNames, SideFiles, TraceInfo
@@ -260,7 +260,10 @@ def _capture(
 ) -> tuple[list[Stack], _engine.Tally]:
     info = describe(target)
     if output:
-        check_distinct(output, *(Path(pool.path) for pool in info.pools))
+        # The set-up may have made a poolset, or the program.
+        check_outputs(
+            [output], [*(Path(it.path) for it in info.pools), *files_named(*info.workload)]
+        )
     with (
         atomic_output(output, streams=False) if output else nullcontext("") as partial,
         _mounts_for(target) as (mounts, alias_links),

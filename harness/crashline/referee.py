@@ -8,10 +8,12 @@ class Referee(ABC):
 
     def __init__(self, *, blames: bool = True) -> None:
         self.blames = blames
-        """If not, the report has no findings and only `failing` tells of them."""
-        self.failing: set[int] = set()
-        self.bounded: set[int] = set()
-        """After the replay: the segments with a failure, and those not fully searched."""
+        """If not, failures give no findings, and show only as failing segments."""
+
+    @property
+    def scopes(self) -> str:
+        """Which segments are crashed. See Search.scopes."""
+        return ""
 
     @abstractmethod
     def objection(self, segment: int, output: bytes) -> str | None:

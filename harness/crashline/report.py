@@ -1,6 +1,7 @@
 """The JSON report that every judging command writes. Fields are only ever added."""
 
 import json
+from enum import Enum
 from pathlib import Path
 from typing import Literal
 
@@ -96,26 +97,62 @@ class ModelResult(BaseModel):
     counterexample: Behaviour | None = None
 
 
-class Explained(BaseModel):
-    """What `merge` needs to tell one failure from another, and to choose among their findings."""
+class Failure(BaseModel):
+    """Findings, with what `merge` needs to tell whether another part found the same bug."""
 
-    keys: list[str]
-    """Failures that share one are the same."""
-    rank: list[int]
-    """The lowest is told."""
+    keys: list[str] = []
+    """Failures that share a key are one bug."""
+    rank: list[int] = []
+    """When several parts find one bug, the findings with the lowest rank are reported."""
     continues: bool = False
     """The image was bad already, so this may be the aftermath of an earlier shard's failure."""
     findings: list[Finding]
 
 
-class Shard(BaseModel):
-    """`work` is a digest of the whole run. `exhaustive` is of this shard alone."""
+class Evidence(BaseModel):
+    """What shows that a search without findings has really tested something."""
 
+    changed_pools: list[str] = []
+    """Those in which a store changed a byte."""
+    read_pools: list[str] = []
+    """Those that some run of the oracle read."""
+    unended_operations: list[str] = []
+    distinct_outputs: int | None = None
+    """How many different outputs --observe gave. It is 0 if the only one was empty."""
+    formatted: bool = True
+    """False if the workload created a pool that was never seen to recover."""
+    formatting_took_whole_run: bool = False
+    undecided_states: int = 0
+    """States whose output could be called neither right nor wrong."""
+
+
+class Shard(BaseModel):
     number: int
     count: int
     work: str
+    """A digest of the whole run's input, options and programs."""
     exhaustive: bool
-    explained: list[Explained]
+    """Whether this shard's own share was searched exhaustively."""
+    explained: list[Failure]
+    evidence: Evidence | None = None
+
+
+class Subject(str, Enum):
+    """What a report is about."""
+
+    TRACE = "trace"
+    CAMPAIGN = "campaign"
+    PROCESS_CAMPAIGN = "process-campaign"
+    CONFORMANCE = "conformance"
+    LINT = "lint"
+    MODELS = "models"
+    GATE = "gate"
+    VOLUME = "volume"
+    PULLED_PLUG = "pulled-plug"
+    PROFILE = "profile"
+
+
+Stop = Literal["time-limit", "hangs"]
 
 
 class Check(BaseModel):
@@ -134,7 +171,9 @@ class Report(BaseModel):
 
     schema_version: int = Field(default=1, serialization_alias="schema", validation_alias="schema")
     verdict: Literal["pass", "fail"]
+    subject: Subject | None = None
     exhaustive: bool | None = None
+    stopped_by: Stop | None = None
     crash_points: int | None = None
     bounded_crash_points: int | None = None
     recovery_crash_points: int | None = None
@@ -170,6 +209,7 @@ class Report(BaseModel):
     failing_workloads: int | None = None
     left_out_workloads: list[str] | None = None
     unexplained_states: int | None = None
+    formatting_states: int | None = None
     shard: Shard | None = None
     coverage: dict[str, int] | None = None
     checks: list[Check] | None = None

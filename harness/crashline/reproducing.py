@@ -6,8 +6,8 @@ from pathlib import Path
 
 from crashline.errors import CrashlineError
 from crashline.pools import check_folder, image_names, stand_ins
-from crashline.scratch import atomic_output, check_distinct
-from crashline.trace import Trace
+from crashline.scratch import atomic_output
+from crashline.trace import Trace, TraceInfo
 
 
 def _write(trace: Trace, finding_id: str, images: list[Path], label: Path) -> None:
@@ -21,11 +21,23 @@ def _write(trace: Trace, finding_id: str, images: list[Path], label: Path) -> No
             image.unlink()
 
 
+def _is_one_file(info: TraceInfo) -> bool:
+    return len(info.pools) == 1 and not info.poolsets
+
+
+def image_paths(path: Path, output: Path) -> list[Path]:
+    """The files that `reproduce` writes, but for those in a folder that it has yet to make."""
+    info = Trace(path).info
+    if _is_one_file(info):
+        return [output]
+    return [output / name for name in image_names(info)] if output.is_dir() else []
+
+
 def reproduce(path: Path, finding_id: str, output: Path) -> list[Path]:
     """Returns what `{pool}`, `{pool2}`... stand for. With several files, `output` is a folder."""
     trace = Trace(path)
     info = trace.info
-    if len(info.pools) == 1 and not info.poolsets:
+    if _is_one_file(info):
         _write(trace, finding_id, [output], output)
         return [output]
 
@@ -36,10 +48,7 @@ def reproduce(path: Path, finding_id: str, output: Path) -> list[Path]:
     is_new = not folder.exists()
     folder.mkdir(exist_ok=True)
     files = [folder / name for name in image_names(info)]
-    originals = [Path(pool.path) for pool in info.pools] + [Path(s.path) for s in info.poolsets]
     try:
-        for file in files:
-            check_distinct(file, path, *originals)
         _write(trace, finding_id, files[: len(info.pools)], output)
     except BaseException:
         if is_new:

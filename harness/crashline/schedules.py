@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from crashline.cluster.merging import add_up
 from crashline.pools import check_folder
 from crashline.recording import data_bytes, record
-from crashline.report import Report, Shard
+from crashline.report import Subject
 from crashline.restarting import each_schedule
+from crashline.result.merge import merge
+from crashline.result.result import Conditions, Result
 from crashline.scratch import atomic_output, scratch_folder
 from crashline.settings import Search, Target
 from crashline.terminal import counted
@@ -41,28 +42,26 @@ def traces_in(path: Path) -> list[Path]:
     return [trace for _, trace in found] or [path]
 
 
-def check_each(checks: Iterable[Callable[[Search], Report]], search: Search) -> Report:
+def check_each(checks: Iterable[Callable[[Search], Result]], search: Search) -> Result:
     """Stops at the first schedule with findings, since their ids belong to its trace."""
     began = time.monotonic()
-    parts: list[Report] = []
-    is_cut_short = False
+    parts: list[Result] = []
+    last_seconds = 0.0
     for check in checks:
-        left = search.time_limit and search.time_limit - (time.monotonic() - began)
-        # A schedule that is stopped before its first state would have no verdict at all.
-        if parts and left is not None and left <= parts[-1].seconds:
-            is_cut_short = True
-            break
-        parts.append(check(replace(search, time_limit=left if parts else search.time_limit)))
+        elapsed = time.monotonic() - began
+        if parts and search.time_limit:
+            # A schedule that is stopped before its first state would have no verdict at all.
+            if search.time_limit - elapsed <= last_seconds:
+                warning = "--time-limit ran out before the last schedule."
+                stopped = Conditions(stopped_by="time-limit")
+                parts.append(
+                    Result(Subject.TRACE, [], False, conditions=stopped, warnings=[warning])
+                )
+                break
+            parts.append(check(replace(search, time_limit=search.time_limit - elapsed)))
+        else:
+            parts.append(check(search))
+        last_seconds = time.monotonic() - began - elapsed
         if parts[-1].findings:
             break
-    for part in parts:
-        exhaustive = bool(part.exhaustive) and not is_cut_short
-        part.shard = Shard(number=1, count=1, work="", exhaustive=exhaustive, explained=[])
-    whole = add_up(parts[::-1], parts[-1].findings)
-    whole.schedules = len(parts)
-    whole.switches = sum(part.switches or 0 for part in parts)
-    whole.threads = max(part.threads or 0 for part in parts)
-    whole.seconds = round(time.monotonic() - began, 3)
-    if is_cut_short:
-        whole.warnings = [*(whole.warnings or []), "--time-limit ran out before the last schedule."]
-    return whole
+    return merge(parts) if len(parts) > 1 else parts[0]

@@ -7,7 +7,7 @@ import secrets
 import shutil
 import signal
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,7 +18,6 @@ _MEMORY = Path("/dev/shm")
 _HEADROOM_BYTES = 256 << 20
 # Scratch paths go into LD_PRELOAD and Valgrind options, which have no way to quote.
 _PLAIN_PATH = re.compile(r"[\w./+@=,-]+", re.ASCII)
-_stand_ins: dict[Path, list[Path]] = {}
 
 
 @contextmanager
@@ -76,26 +75,24 @@ def check_writable(path: Path) -> None:
         raise CrashlineError(f"cannot write {path}: {folder} is not writable. Choose another path.")
 
 
-def check_distinct(output: Path, *inputs: Path) -> None:
-    """Refuses an output that would replace one of the command's other files."""
-    for written in _stand_ins.get(output, [output]):
-        check_writable(written)
-        for other in inputs:
-            if any(written.resolve() == each.resolve() for each in _stand_ins.get(other, [other])):
-                raise CrashlineError(
-                    f"writing {written} would replace {other}. Choose another path."
-                )
+def _identity(path: Path) -> object:
+    """Equal for all the names and links of one file, whether or not it exists yet."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
 
 
-@contextmanager
-def standing_for(outputs: list[Path]) -> Iterator[Path]:
-    """A scratch path from which `outputs` will be made. `check_distinct` checks them for it."""
-    with scratch_folder() as folder:
-        _stand_ins[path := folder / "output"] = outputs
-        try:
-            yield path
-        finally:
-            del _stand_ins[path]
+def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Refuses an output that would replace one of the inputs, or another of the outputs."""
+    if not (outputs := list(outputs)):
+        return
+    taken = {_identity(path): path for path in inputs}
+    for output in outputs:
+        if other := taken.get(identity := _identity(output)):
+            raise CrashlineError(f"writing {output} would replace {other}. Choose another path.")
+        taken[identity] = output
 
 
 def _is_special(path: Path) -> bool:

@@ -1,18 +1,21 @@
-"""What the user asked for: the groups of options, checked."""
+"""The groups of options that several commands share, and their checks."""
 
 import math
 import os
 import re
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
 from crashline.errors import CrashlineError
+from crashline.options import REQUIRED, Option, from_option, group, option
 from crashline.shell import PLACEHOLDER
 
 JOBS_MAX = 64
 DEPTH_MAX = 4
 SCHEDULES_MAX = 100_000
+SHARDS_MAX = 10_000
 MAX_STATES_MAX = 10**12
 POOL_BYTES_MAX = 8 << 30
 """In a guest."""
@@ -49,7 +52,7 @@ class Nvdimm(str, Enum):
         return f"qemu {self.value}"
 
 
-def _require(holds: object, message: str) -> None:
+def require(holds: object, message: str) -> None:
     if not holds:
         raise CrashlineError(message)
 
@@ -57,9 +60,9 @@ def _require(holds: object, message: str) -> None:
 def _entry(flag: str, given: str) -> str:
     """The absolute path of a folder's entry, which may itself be a link or not be there."""
     path = Path(given)
-    _require(path.name not in ("", ".."), f"{flag} {given!r} has no last part. Name a file.")
-    _require(not PLACEHOLDER.search(given), f"{flag} {given} is not filled in. Write the path out.")
-    _require("*" not in str(path.parent), f"{flag} {given}: keep the * to the last part.")
+    require(path.name not in ("", ".."), f"{flag} {given!r} has no last part. Name a file.")
+    require(not PLACEHOLDER.search(given), f"{flag} {given} is not filled in. Write the path out.")
+    require("*" not in str(path.parent), f"{flag} {given}: keep the * to the last part.")
     return str(Path(os.path.realpath(path.parent), path.name))
 
 
@@ -72,45 +75,107 @@ def parse_size(text: str) -> int:
     return size
 
 
+def _distinct(values: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(values))
+
+
+def _once(flag: str) -> Callable[[tuple[str, ...]], str | None]:
+    """Taking just the last of several oracles would pass on less than was asked for."""
+
+    def only(values: tuple[str, ...]) -> str | None:
+        require(
+            len(values) < 2, f"{flag} was given {len(values)} times, and takes one. Give just one."
+        )
+        return values[0] if values else None
+
+    return only
+
+
+def _parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]) <= SHARDS_MAX:
+        raise CrashlineError(
+            f"--shard {text} is not I/N with I from 1 to N, and N up to {SHARDS_MAX:,}. "
+            "Write it like 2/4."
+        )
+    return int(match[1]), int(match[2])
+
+
+Words = tuple[str, ...]
+
+_POOL = Option("The file that is mapped, or a poolset. May repeat.", "FILE", "pool", None, Words)
+_SEED = Option("For schedules, and the sample past --max-states.", "N", "seed", default=0)
+DOMAIN = Option(
+    "With eadr, caches survive a crash; on a disk, only syncs count.  "
+    "[default: adr, or disk for a trace that was recorded so]",
+    name="domain",
+    annotation=Domain,
+    default=None,
+)
+VOLATILE = Option("A file that a power failure wipes. May repeat.", "PATH", "volatile", default=())
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """An entry of the gate's baseline. It excuses one finding of one check."""
+
+    check: str
+    fingerprint: str
+    summary: str
+    reason: str
+
+
 @dataclass(frozen=True)
 class Target:
-    pool: str
-    workload: tuple[str, ...]
-    setup: str | None = None
-    op_functions: tuple[str, ...] = ()
-    annotations: bool = False
+    """The program to record, and its files."""
+
+    pool: str = from_option(_POOL, REQUIRED, lambda pools: pools[0] if pools else "")
+    workload: Words = option(
+        (), "The program to record. {pool} is the pool's path.", "-- WORKLOAD...", is_operand=True
+    )
+    setup: str | None = option(None, "Runs before recording; no crash is placed in it.", "CMD")
+    op_functions: Words = option(
+        (),
+        "Each call of it is an operation. May repeat.",
+        "SYMBOL",
+        name="op-function",
+        convert=_distinct,
+    )
+    annotations: bool = option(False, "Turn PMDK's Valgrind annotations on, for its markers.")
     on_host: tuple[str, str] | None = None
     """In a guest, `pool` is on the NVDIMM. These are its real path on the host, and as given."""
-    more_pools: tuple[str, ...] = field(default=(), metadata={"option": "a second --pool"})
-    aliases: tuple[str, ...] = field(default=(), metadata={"option": "--as"})
+    more_pools: Words = from_option(_POOL, (), lambda pools: pools[1:])
+    aliases: Words = option(
+        (), "Where the program has the pool's path hard-coded.", "PATH", name="as"
+    )
     """Other paths for the first pools."""
-    volatile: tuple[str, ...] = ()
-    schedules: int | None = None
-    seed: int = 0
+    volatile: Words = from_option(VOLATILE, (), _distinct)
+    schedules: int | None = option(None, "Record this many seeded interleavings of threads.", "N")
+    seed: int = from_option(_SEED, 0, None)
     """Of the first schedule."""
-    on_disk: bool = field(default=False, metadata={"option": "--domain disk"})
+    on_disk: bool = from_option(DOMAIN, False, lambda domain: domain is Domain.DISK)
 
     def __post_init__(self) -> None:
-        _require(all(self.pools), "--pool is empty. Name the file that the workload maps.")
-        _require(self.workload, "there is no workload. Put its command after `--`.")
-        _require(all(self.op_functions), "--op-function is empty. Name a function.")
-        _require(
+        require(all(self.pools), "--pool is empty. Name the file that the workload maps.")
+        require(self.workload, "there is no workload. Put its command after `--`.")
+        require(all(self.op_functions), "--op-function is empty. Name a function.")
+        require(
             self.schedules is None or 1 <= self.schedules <= SCHEDULES_MAX,
             f"--schedules {self.schedules} is out of range. Give from 1 to {SCHEDULES_MAX}.",
         )
-        _require(0 <= self.seed < 2**64, f"--seed {self.seed} is out of range. Give 0 or more.")
-        _require(
+        require(0 <= self.seed < 2**64, f"--seed {self.seed} is out of range. Give 0 or more.")
+        require(
             len(self.aliases) <= len(self.pools),
             "there are more --as than --pool. Give at most one for each, in the same order.",
         )
         aliases = self.alias_paths
-        _require(len(set(aliases)) == len(aliases), "two pools have one --as. Give each its own.")
+        require(len(set(aliases)) == len(aliases), "two pools have one --as. Give each its own.")
         for alias in aliases:
-            _require(
+            require(
                 not Path(alias).is_dir() and "*" not in alias,
                 f"--as {alias} is a folder or a pattern. Give the path that the program opens.",
             )
-            _require(
+            require(
                 alias not in map(os.path.realpath, self.pools),
                 f"--as {alias} is the path of a pool. Leave it out.",
             )
@@ -130,16 +195,41 @@ class Target:
 
 @dataclass(frozen=True)
 class Oracle:
-    check: str | None = None
-    check_lib: str | None = None
-    observe: str | None = None
-    ignore_lines: tuple[str, ...] = ()
-    unordered: bool = False
-    stdin: Path | None = None
-    volatile: tuple[str, ...] = ()
+    """The command or function that recovers a crash image."""
+
+    check: str | None = option(
+        None,
+        "Recovers {pool}; exits 0 if it is consistent.",
+        "CMD",
+        annotation=Words,
+        convert=_once("--check"),
+    )
+    check_lib: str | None = option(
+        None,
+        "The same as int FUNCTION(const char *path), which is faster.",
+        "LIB.so:FUNCTION",
+        annotation=Words,
+        convert=_once("--check-lib"),
+    )
+    observe: str | None = option(
+        None,
+        "Recovers {pool} and prints its logical contents.",
+        "CMD",
+        annotation=Words,
+        convert=_once("--observe"),
+    )
+    ignore_lines: Words = option((), "Drop matching lines of output. May repeat.", "REGEX")
+    unordered: bool = option(False, "Ignore the order of lines of output.")
+    stdin: Path | None = option(None, "Standard input for each run.", "FILE", name="oracle-stdin")
+    volatile: Words = from_option(VOLATILE, (), _distinct)
     """Beside those that the trace names."""
     takes_one_pool: bool = False
-    """It is given only the first, and need not open the others."""
+    """The oracle is given only the first pool's path."""
+
+    @property
+    def command(self) -> str:
+        """Whichever of the three was given."""
+        return self.check or self.check_lib or self.observe or ""
 
     @property
     def volatile_paths(self) -> list[str]:
@@ -147,9 +237,9 @@ class Oracle:
 
     def __post_init__(self) -> None:
         given = [text for text in (self.check, self.check_lib, self.observe) if text is not None]
-        _require(len(given) == 1, "give exactly one of --check, --check-lib and --observe.")
-        _require(given[0].strip(), "the checker's command is empty. Give one that opens {pool}.")
-        _require(
+        require(len(given) == 1, "give exactly one of --check, --check-lib and --observe.")
+        require(given[0].strip(), "the checker's command is empty. Give one that opens {pool}.")
+        require(
             self.observe or not (self.ignore_lines or self.unordered),
             "--ignore-lines and --unordered apply to output. Use them with --observe.",
         )
@@ -162,8 +252,8 @@ class Oracle:
                 ) from None
         if self.check_lib:
             library, _, function = self.check_lib.rpartition(":")
-            _require(library and function, "--check-lib takes LIB.so:FUNCTION. Give both.")
-        _require(
+            require(library and function, "--check-lib takes LIB.so:FUNCTION. Give both.")
+        require(
             self.stdin is None or (self.stdin.exists() and not self.stdin.is_dir()),
             f"--oracle-stdin: there is no file {self.stdin}. Check the path.",
         )
@@ -171,19 +261,28 @@ class Oracle:
 
 @dataclass(frozen=True)
 class Search:
-    kind: SearchKind = SearchKind.LAZY
-    jobs: int | None = None
-    timeout: float = 10.0
-    max_states: int | None = None
-    time_limit: float | None = None
-    seed: int = 0
-    depth: int = 1
-    domain: Domain = Domain.ADR
-    tear: Tear = Tear.WORD
+    """Which crash states are tried, and within what limits."""
+
+    kind: SearchKind = option(
+        SearchKind.LAZY,
+        "lazy varies only what recovery reads; eager tries every image.",
+        name="search",
+    )
+    jobs: int | None = option(None, "Workers.  [default: one for each core]", "N", short="j")
+    timeout: float = option(10.0, "For one checker run.", "SECONDS")
+    max_states: int | None = option(
+        None, "At one crash point.  [default: 4096 lazy, 1024 eager, 128 in a campaign]", "N"
+    )
+    time_limit: float | None = option(None, "For the whole search.", "SECONDS")
+    seed: int = from_option(_SEED, 0, None)
+    depth: int = option(1, "2 also crashes during recovery.", "N")
+    domain: Domain | None = from_option(DOMAIN, None, None)
+    tear: Tear = option(Tear.WORD, "The unit in which one store can tear.")
     scopes: str = ""
     """See SearchSettings in harness/engine/search.hpp."""
     part: tuple[int, int] | None = None
-    """Only that stretch of the trace, counting from 1, of so many."""
+    """(index, count): search only this shard of the trace. The index starts at 1."""
+    accepted: tuple[Accepted, ...] = ()
 
     def __post_init__(self) -> None:
         for flag, count, low, high in (
@@ -192,12 +291,12 @@ class Search:
             ("--seed", self.seed, 0, 2**64 - 1),
             ("--depth", self.depth, 1, DEPTH_MAX),
         ):
-            _require(
+            require(
                 count is None or low <= count <= high,
                 f"{flag} {count} is out of range. Give a number from {low} to {high}.",
             )
         for flag, seconds in (("--timeout", self.timeout), ("--time-limit", self.time_limit)):
-            _require(
+            require(
                 seconds is None or 0 < seconds < math.inf,
                 f"{flag} {seconds} is out of range. Give a number of seconds above 0.",
             )
@@ -213,13 +312,59 @@ class Search:
 
 @dataclass(frozen=True)
 class Guest:
-    nvdimm: Nvdimm = Nvdimm.FSDAX
-    kernel: Path | None = None
-    nvdimm_bytes: int | None = None
-    """The room for one pool. By default it follows from the pool's size."""
+    nvdimm: Nvdimm = option(Nvdimm.FSDAX, "The guest's kind of DAX.")
+    kernel: Path | None = option(None, "The guest's.  [default: the distribution's]", "FILE")
+    nvdimm_bytes: int | None = option(
+        None,
+        "Room for one pool.  [default: to fit it]",
+        "SIZE",
+        name="nvdimm-size",
+        annotation=str,
+        convert=parse_size,
+    )
 
     def __post_init__(self) -> None:
-        _require(
+        require(
             self.nvdimm_bytes is None or 0 < self.nvdimm_bytes <= POOL_BYTES_MAX,
             f"--nvdimm-size is out of range. Give up to {POOL_BYTES_MAX >> 30}G.",
         )
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the work runs, and which share of it this command does."""
+
+    on: On = option(On.HOST, "qemu is a Linux guest with an emulated NVDIMM.")
+    guest_settings: Guest = group(default=Guest())
+    scheduler: str | None = option(None, "Run on this Dask cluster.", "ADDRESS")
+    upload: tuple[Path, ...] = option((), "Send this to the workers. May repeat.", "FILE")
+    shard: tuple[int, int] | None = option(
+        None,
+        "Do only that share, for `crashline merge`.",
+        "I/N",
+        annotation=str,
+        convert=_parse_shard,
+        is_key=False,
+    )
+    """(index, count). The index starts at 1."""
+    resume: bool = option(False, "Go on from where this campaign was stopped.", is_key=False)
+
+    def __post_init__(self) -> None:
+        require(
+            self.guest or self.guest_settings == Guest(),
+            "--nvdimm, --nvdimm-size and --kernel apply to a guest. Add --on qemu.",
+        )
+        require(
+            self.scheduler is None or self.scheduler.strip(),
+            "--scheduler is empty. Give HOST:PORT.",
+        )
+        require(
+            self.scheduler or not self.upload, "--upload sends files to a cluster. Add --scheduler."
+        )
+
+    @property
+    def guest(self) -> Guest | None:
+        return self.guest_settings if self.on is On.QEMU else None
+
+
+GUEST_OPTIONS = ("on", "nvdimm", "nvdimm-size", "kernel")

@@ -1,8 +1,11 @@
 """Putting paths for `{pool}`, `{pool2}`... in users' commands, so that each stays one word."""
 
+import os
 import re
 import shlex
+import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from crashline.errors import CrashlineError
@@ -77,3 +80,28 @@ def plain_words(script: str) -> list[str] | None:
         return shlex.split(script) or None
     except ValueError:
         return None
+
+
+def workload_words(text: str, where: str = "the workload") -> list[str]:
+    """No shell reads a workload, so `a && b` would run only `a`."""
+    try:
+        unquoted = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", "", text.strip(), flags=re.DOTALL)
+        if syntax := re.search(r"[|&;<>$`*\n]", unquoted):
+            raise ValueError(f"it has the shell's {syntax[0]!r}, and no shell runs it")
+        return shlex.split(text)
+    except ValueError as error:
+        raise CrashlineError(
+            f'{where}: {error}. Write it as a list, or as ["sh", "-c", "..."].'
+        ) from None
+
+
+def files_named(*commands: str | None) -> list[Path]:
+    """The regular files that these commands or arguments name, by their path or through PATH."""
+    words: list[str] = []
+    for command in filter(None, commands):
+        words += [command, *re.split(r"""[\s'"`|&;()<>:=]+""", command)]
+        with suppress(ValueError):
+            words += shlex.split(command)
+    names = [word for word in dict.fromkeys(words) if word and "\0" not in word]
+    paths = (path for name in names for path in (name, shutil.which(name)) if path)
+    return [Path(path) for path in dict.fromkeys(paths) if os.path.isfile(path)]  # noqa: PTH113 (Path.is_file may raise)

@@ -12,9 +12,14 @@ from typing import TextIO
 # Control characters but tab and newline, marks that reorder text, and undecodable bytes.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LOG_INTERVAL_SECONDS = 10.0
+_TAIL_LINES = 30
 
 Progress = Callable[[str, float | None], None]
 """Takes a status line and the fraction done, if that is known."""
+
+
+def unwatched(_status: str, _fraction: float | None) -> None:
+    """The progress of work that shows none."""
 
 
 def inert(text: str) -> str:
@@ -42,6 +47,11 @@ def say(text: str = "", *, style: str | None = None, file: TextIO | None = None)
 def note(text: str, *, style: str | None = None) -> None:
     """Prints a line that is not part of the result."""
     say(text, style=style, file=sys.stderr)
+
+
+def tail(printed: str) -> str:
+    """The last lines of a program's output, to go after a message."""
+    return "".join(f"\n  {line}" for line in printed.splitlines()[-_TAIL_LINES:])
 
 
 def counted(number: int, noun: str) -> str:

@@ -11,7 +11,7 @@ from hypothesis import find
 
 import crashline as library
 from crashline import api, strategies
-from crashline.commands.keys import options_of
+from crashline.commands.requests import keys_of
 from crashline.pytest_plugin import BoundedPass, CrashFailure
 from support.harness import ROOT, compile_program
 
@@ -53,15 +53,15 @@ def test_no_verdict_is_an_exception(here):
 @pytest.mark.parametrize(
     ("command", "typed"),
     [
-        (api.record_command, api.RecordOptions),
-        (api.replay_command, api.ReplayOptions),
-        (api.run_command, api.RunOptions),
+        (api.Record, api.RecordOptions),
+        (api.Replay, api.ReplayOptions),
+        (api.Run, api.RunOptions),
     ],
 )
 def test_every_option_of_a_command_has_its_type(command, typed):
     keys = {key.replace("_", "-").rstrip("-") for key in typed.__annotations__}
-    apart = {"pool", "output", "require-exhaustive", "stdin", "cwd", "env"}
-    assert keys - apart == options_of(command).keys() - apart
+    apart = {"pool", "output", "require-exhaustive", "stdin", "cwd", "env", "workload", "trace"}
+    assert keys - apart == keys_of(command).keys() - apart
 
 
 def test_the_fixture_says_when_a_pass_is_bounded(crashline, programs):

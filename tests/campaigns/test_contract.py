@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from crashline.fs.batch import Outcome, follow
+from crashline.fs.batch import follow
 from crashline.fs.driver import RESET
 from crashline.fs.reference import State, step
 from crashline.fs.trees import Recovered, is_allowed, space_objection, tree_of
@@ -79,6 +79,6 @@ def test_one_leaked_block_is_noticed():
 @pytest.mark.parametrize("told", [-errno.ENOSPC, 1])
 def test_no_room_is_believed_only_of_a_volume_that_could_be_full(volume_bytes, is_believed, told):
     calls = [RESET, parse_call("create a"), parse_call("append a 5000")]
-    outcome = Outcome()
-    follow([(0, n, call) for n, call in enumerate(calls, -1)], [0, 0, told], outcome, volume_bytes)
-    assert (not outcome.findings) == is_believed
+    plan = [(0, n, call) for n, call in enumerate(calls, -1)]
+    _, disputed = follow(plan, [0, 0, told], volume_bytes)
+    assert (not disputed) == is_believed

@@ -13,7 +13,7 @@ import pytest
 
 from crashline.fs import faults
 from crashline.fs.batch import check
-from crashline.fs.campaign import Campaign
+from crashline.fs.campaign import replay_under
 from crashline.fs.driver import Driver
 from crashline.fs.library import installed
 from crashline.fs.process import power
@@ -25,9 +25,9 @@ from crashline.fs.process.schedules import Kind, Schedule, actions_of, helper_sc
 from crashline.fs.workload import parse
 from crashline.recording import record
 from crashline.referee import Referee
-from crashline.replaying import replay
 from crashline.settings import Oracle, Search, Target
 from crashline.symbols import place
+from crashline.terminal import unwatched
 from crashline.trace import Trace
 from support import tracefile
 from support.harness import ROOT, compile_program, events_of
@@ -51,7 +51,7 @@ class Alone:
             chosen = [workload(self.script)]
         else:
             chosen = faults.Fault("", "", self.script).workloads()[:1]
-        return bool(check(chosen, Driver(fault), SEARCH, trace=folder / "trace").failing)
+        return bool(check(chosen, Driver(fault), SEARCH, explains=True).failing)
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ class Disturbed:
     kind: Kind = Kind.DEATH
     granularity: str = "CACHE_LINE"
 
-    def schedules(self, cast, campaign):
-        with conducting(venue_of(cast, campaign)) as conductor:
+    def schedules(self, cast, driver):
+        with conducting(venue_of(cast, driver, SEARCH)) as conductor:
             actions = actions_of(conductor.obey(Schedule(Kind.UNDISTURBED, 1).commands(cast)), 1)
             for steps in (n for n, action in enumerate(actions) if action in self.actions.split()):
                 if self.kind is not Kind.HELPER_DEATH:
@@ -74,15 +74,17 @@ class Disturbed:
                 yield from helper_schedules(cast, base, conductor.obey(base.commands(cast)))
 
     def fails(self, fault, folder):
-        cast, campaign = Cast(workload(self.script)), Campaign(Driver(fault), SEARCH)
+        cast, driver = Cast(workload(self.script)), Driver(fault)
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("PMEM2_FORCE_GRANULARITY", self.granularity)
-            trials = [(cast, schedule) for schedule in self.schedules(cast, campaign)]
+            trials = [(cast, schedule) for schedule in self.schedules(cast, driver)]
             judges = {cast: Judge(cast, power_fails=True)}
-            return bool(power.check(trials, judges, campaign, folder).failing)
+            return bool(power.check(trials, judges, driver, SEARCH, folder).failing)
 
 
 class Matching(Referee):
+    scopes = "saa"
+
     def __init__(self, promise):
         super().__init__(blames=False)
         self.promise = promise
@@ -111,10 +113,8 @@ class Promise:
             setup = f"SIMURGH_FAULT= {program} prepare {{pool}}"
             record(Target(str(folder / "pool"), command, setup), folder / "trace")
         referee, oracle = Matching(self), Oracle(observe=f"{program} observe")
-        search = Search(jobs=1, scopes="saa")
-        return (
-            replay(folder / "trace", oracle, search, quiet=True, referee=referee).verdict == "fail"
-        )
+        replayed = replay_under(referee, folder / "trace", oracle, Search(jobs=1), unwatched)
+        return bool(replayed.failing_segments)
 
 
 NEW = "volume 32 file 0 time new bytes 00"

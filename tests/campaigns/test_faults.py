@@ -11,15 +11,13 @@ from pathlib import Path
 
 import pytest
 
+from crashline.execute.executor import Context
 from crashline.fs import library, preloading
-from crashline.fs.batch import check
-from crashline.fs.campaign import Campaign
 from crashline.fs.driver import Driver
 from crashline.fs.explaining import minimise
 from crashline.fs.faults import FAULTS, drops, seedable
-from crashline.fs.process.campaign import run_processes
-from crashline.fs.process.cast import Cast
-from crashline.fs.process.exploring import explore
+from crashline.fs.power import PowerCampaign
+from crashline.fs.process.campaign import ProcessCampaign
 from crashline.fs.workload import Call, Workload, parse
 from crashline.settings import Search
 from crashline.tlc.catalogue import load_catalogue, tla_folder
@@ -30,12 +28,10 @@ EXPLAINED_QUICKLY = ("rename-sets-first", "without-inode-lock")
 
 def is_caught(name, workloads):
     fault = FAULTS[name]
-    campaign = Campaign(Driver(name), Search(jobs=1, depth=fault.depth))
-    if not fault.script:
-        return bool(check(workloads, campaign.driver, campaign.batch_search).failing)
-    return bool(explore(Cast(workloads[0]), campaign).failure) or bool(
-        run_processes(workloads, campaign).findings
-    )
+    kind = ProcessCampaign if fault.script else PowerCampaign
+    campaign = kind(Search(depth=fault.depth), Driver(name))
+    batches, _ = campaign.plan(workloads)
+    return any(campaign.check(batch, Context(cores=1)).failing for batch in batches)
 
 
 @pytest.mark.parametrize("name", FAULTS)

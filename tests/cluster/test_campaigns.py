@@ -95,8 +95,8 @@ def test_merged_shards(campaign, local):
     crashline("fs", *campaign[:-2], "--shard", "2/3", "--report", shards[1])
     crashline("merge", *shards).refused("different runs")
     Path(shards[1]).write_text(Path(shards[1]).read_text()[:-20])
-    crashline("merge", *shards).refused("2.json is not a whole report")
-    crashline("fs", *campaign, "--shard", "1/6", "--report", "r").refused("at most 5")
+    crashline("merge", *shards).refused("2.json is not a report")
+    assert crashline("fs", *campaign, "--shard", "1/6", "--report", "empty").status == 0
 
 
 def test_a_run_that_is_killed_and_resumed(campaign, local):
@@ -111,7 +111,7 @@ def test_a_run_that_is_killed_and_resumed(campaign, local):
     other = crashline("fs", *campaign[:2], "--resume")
     assert "No progress was saved" in other.err
     resumed = crashline("fs", *campaign, "--resume", "--report", "report.json")
-    assert f"Resuming after {saved - 1} workload" in resumed.err
+    assert f"Resuming after {saved - 1} of {len(CALLS)} parts" in resumed.err
     assert essence() == local
     assert not journal.exists()
 

@@ -8,9 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crashline.cluster.merging import merge_replays
 from crashline.recording import record
-from crashline.settings import Oracle, Target
+from crashline.replaying import replay
+from crashline.result.decide import decide
+from crashline.result.merge import merge
+from crashline.settings import Oracle, Search, SearchKind, Target
 from support import tracefile
 from support.harness import (
     CRASHLINE,
@@ -90,5 +92,6 @@ def test_parts_add_up_on_random_traces(here, checks, monkeypatch, initial, event
     trace = tracefile.write(here / "t.trace", initial, events)
     oracle = Oracle(check_lib=f"{checks}:random_walk")
     whole = replayed(trace, oracle)
-    merged = merge_replays([replayed(trace, oracle, part=(n + 1, count)) for n in range(count)])
+    searches = [Search(SearchKind.EAGER, jobs=1, part=(n + 1, count)) for n in range(count)]
+    merged = decide(merge([replay(trace, oracle, each, quiet=True) for each in searches])).report
     assert [getattr(merged, key) for key in COVERAGE] == [getattr(whole, key) for key in COVERAGE]

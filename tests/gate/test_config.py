@@ -11,13 +11,14 @@ from hypothesis import strategies as st
 from crashline.errors import CrashlineError
 from crashline.gate.baseline import Accepted, Baseline, load_baseline, update_baseline
 from crashline.gate.config import load_config
+from crashline.settings import Oracle, Search
 from support.harness import crashline
 
 GOOD = """\
 [checks.log]
 kind = "replay"
 trace = "-log.trace"
-check = "./log check"
+observe = "./log dump"
 ignore-lines = ["a", "--b"]
 unordered = true
 require-exhaustive = false
@@ -34,11 +35,10 @@ def loaded(text):
 @pytest.mark.parametrize("text", [GOOD, "\ufeff" + GOOD.replace("\n", "\r\n")])
 def test_keys_become_the_options_of_the_command(here, text):
     (check,) = loaded(text).checks
-    assert check.operands == ("-log.trace",)
-    assert check.options == (
-        *("replay", "--check", "./log check", "--ignore-lines", "a", "--ignore-lines", "--b"),
-        *("--unordered", "--max-states", "10", "--timeout", "2"),
-    )
+    command = check.command()
+    assert command.trace == Path("-log.trace") and not command.require_exhaustive
+    assert command.oracle == Oracle(observe="./log dump", ignore_lines=("a", "--b"), unordered=True)
+    assert command.search == Search(max_states=10, timeout=2)
 
 
 @pytest.mark.parametrize(
@@ -63,6 +63,8 @@ def test_keys_become_the_options_of_the_command(here, text):
         ("timeout = 2", 'shard = "1/2"', "checks.log.shard is not a known key"),
         ("timeout = 2", 'finding = "a.c"', 'Add expect = "fail"'),
         ('"replay"\ntrace', '"run"\npool = "p"\nworkload = "a && b"\noutput', "no shell runs it"),
+        ("timeout = 2", 'env = "A=b"', "checks.log.env is not a table"),
+        ("timeout = 2", "env = {A = 1}", "checks.log.env.A has the wrong type"),
         ("checks.log", 'checks."../up"', "needs another name"),
         ("[checks.log]", "[[checks]]", "has no checks"),
         ("timeout = 2", "timeout =", "line 9"),
@@ -75,17 +77,17 @@ def test_a_mistake_is_named_with_its_file_and_key(here, old, new, message):
 
 
 @pytest.mark.parametrize(
-    ("keys", "command"),
+    ("keys", "words", "field", "value"),
     [
-        ('kind = "conform"\nseed = 3', "fs conform --seed 3"),
-        ('kind = "fs"\ncrash = "process"\nworkloads = "w"', "fs test --crash process w"),
-        ('kind = "model"\ndeep = true\nmodels = ["a", "b"]', "model --deep a b"),
-        ('kind = "lint"\npool = "p"\nworkload = "a {pool}"', "lint --pool p a {pool}"),
+        ('kind = "conform"\nseed = 3', "fs conform", "search", Search(seed=3)),
+        ('kind = "fs"\ncrash = "process"\nworkloads = "w"', "fs test", "workloads", (Path("w"),)),
+        ('kind = "model"\ndeep = true\nmodels = ["a", "b"]', "model", "models", ("a", "b")),
+        ('kind = "lint"\npool = "p"\nworkload = "a {pool}"', "lint", "workload", ("a", "{pool}")),
     ],
 )
-def test_each_kind_has_its_command(here, keys, command):
+def test_each_kind_has_its_command(here, keys, words, field, value):
     (check,) = loaded(f"[checks.a]\n{keys}").checks
-    assert " ".join(check.options + check.operands) == command
+    assert (check.command().words, getattr(check.command(), field)) == (words, value)
 
 
 def test_init_writes_a_file_that_loads_and_replaces_none(here):

@@ -123,8 +123,8 @@ def finding(mark="f1", **fields):
     )
 
 
-def problems(baseline, expect=Expect.PASS, named=None, options=(), **fields):
-    check = Check("c", Kind.FS, expect, 1, named, options, ())
+def problems(baseline, expect=Expect.PASS, named=None, options=None, **fields):
+    check = Check("c", Kind.FS, expect, 1, named, options or {}, {})
     verdict = "fail" if fields.get("findings") else "pass"
     return judge(check, Report(verdict=verdict, seconds=0, **fields), baseline).problems
 
@@ -134,7 +134,7 @@ def test_a_campaign_is_held_to_each_workload_that_was_exhaustive():
     assert not problems(baseline, exhaustive=False, bounded_workloads=["large"])
     (problem,) = problems(baseline, exhaustive=False, bounded_workloads=["large", "small"])
     assert problem.endswith("1 workload: small")
-    assert problems(Baseline(), options=["--require-exhaustive"], exhaustive=False)
+    assert problems(Baseline(), options={"require-exhaustive": True}, exhaustive=False)
 
 
 def test_accepted_findings_hide_no_others():

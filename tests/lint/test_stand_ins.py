@@ -10,7 +10,7 @@ import pytest
 from crashline.errors import CrashlineError
 from crashline.pmemcheck.engines import parse_marker_engines, scopes_between
 from crashline.pmemcheck.flags import parse_command_line
-from crashline.pmemcheck.lint import report_of
+from crashline.pmemcheck.lint import result_of
 from crashline.pmemcheck.text_report import parse_report
 from lint.common import LOGGED_POOL, LOGS, PMEMCHECK, at, fixture, found, with_report
 from support.harness import crashline, logged, new_pool
@@ -52,7 +52,7 @@ def test_all_seven_diagnostics_in_pmemchecks_form(here, program):
     real = fixture("diagnostics.report").decode()
     assert [c.split(":")[0] for c in counts(text)] == [c.split(":")[0] for c in counts(real)]
     assert [int(c.split(": ")[1].split()[0]) for c in counts(text)] == [2, 16, 1, 1, 1, 3, 3, 3, 14]
-    findings = found(report_of(parse_report(text.splitlines())).findings)
+    findings = found(result_of(parse_report(text.splitlines())).findings)
     assert len(findings) == 5 and all(line == at("faults", kind) for kind, line in findings)
     if PMEMCHECK:
         driven = with_report("pmemcheck", "--valgrind", PMEMCHECK, "--log-file=r", *command)

@@ -11,10 +11,12 @@ import typer
 from junitparser import JUnitXml
 from sarif_pydantic import Sarif
 
-from crashline.cli import app
+from crashline.cli import COMMANDS
+from crashline.cli.parser import parser_for
 from crashline.errors import CrashlineError
+from crashline.render.formats import write_formats
 from crashline.report import Check, Finding, Frame, ModelResult, Report, Step
-from crashline.reports.writing import read_report, write_reports
+from crashline.result.loading import read_report
 from support import tracefile as tf
 from support.harness import compile_program, crashline, line_of, new_pool, source_of
 
@@ -45,7 +47,7 @@ def where(location):
 
 
 def write(*named):
-    write_reports(named, junit=Path("r.xml"), sarif=Path("r.sarif"))
+    write_formats(named, {"junit": Path("r.xml"), "sarif": Path("r.sarif")})
 
 
 def finding(text="bad", *files):
@@ -148,7 +150,9 @@ def test_every_command_with_a_report_has_the_formats():
         for inner in getattr(command, "commands", {}).values():
             yield from flags(inner)
 
-    reporting = [each for each in flags(typer.main.get_command(app)) if "--report" in each]
+    reporting = [
+        each for each in flags(typer.main.get_command(parser_for(COMMANDS))) if "--report" in each
+    ]
     assert len(reporting) >= 7 and all(each >= set(ALL[::2]) for each in reporting)
 
 

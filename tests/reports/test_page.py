@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+from crashline.keeping import set_repro
 from crashline.profiling.results import Profile, Usage
+from crashline.render.formats import write_formats
 from crashline.report import (
     Behaviour,
     Check,
@@ -15,8 +17,6 @@ from crashline.report import (
     Step,
     Timeline,
 )
-from crashline.reports.writing import write_reports
-from crashline.verdict import attach_trace
 from support.harness import crashline, line_of, recorded, replayed
 
 RACE = r"""---- MODULE Race ----
@@ -30,7 +30,7 @@ Alone == \E p \in DOMAIN pc : pc[p] = "out"
 
 
 def page_of(report, name="test"):
-    write_reports([(name, report)], html=Path("r.html"))
+    write_formats([(name, report)], {"html": Path("r.html")})
     return "r.html"
 
 
@@ -43,7 +43,7 @@ def test_a_finding_is_drawn_and_a_thousand_can_be_searched(here, build, visit):
     protocols = build("protocols", "-lpmem")
     trace = recorded(protocols, "undo")
     report = replayed(trace, f"echo torn log; {protocols} check_undo")
-    attach_trace(report, trace)
+    set_repro(report.findings, trace)
     (first,) = report.findings
     report.findings += [
         first.model_copy(update={"summary": f"Copy-{n}.", "kind": f"kind-{n % 10}"})

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from crashline.recording import record
 from crashline.replaying import replay
+from crashline.result.decide import decide
 from crashline.settings import Domain, Oracle, Search, SearchKind, Target, Tear
 from support import tracefile
 
@@ -96,7 +97,7 @@ def replayed(trace, oracle, search="eager", domain="adr", tear="word", **options
     oracle = oracle if isinstance(oracle, Oracle) else Oracle(check=oracle)
     options = {"jobs": 1} | options
     settings = Search(SearchKind(search), domain=Domain(domain), tear=Tear(tear), **options)
-    return replay(trace, oracle, settings, quiet=True)
+    return decide(replay(trace, oracle, settings, quiet=True)).report
 
 
 def logged(name="log"):

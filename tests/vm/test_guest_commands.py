@@ -6,14 +6,11 @@ import shutil
 import signal
 import subprocess
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from crashline.errors import CrashlineError
-from crashline.settings import Search
-from crashline.vm import api, kernel
+from crashline.vm import kernel
 from support.harness import CRASHLINE, crashline, new_pool, processes_mentioning, recorded
 
 FSDAX_AND_SOAK = ["fsdax", pytest.param("devdax", marks=pytest.mark.soak)]
@@ -158,17 +155,6 @@ def test_nothing_to_assemble_a_guest_from(scratch, here):
     environment = {"PATH": str(here), "XDG_CACHE_HOME": str(here / "cache")}
     result = crashline("vm", "shell", "--", "/bin/true", env=environment)
     result.refused("for the guest, and it cannot be downloaded")
-
-
-def test_a_setting_that_the_guest_does_not_know_is_never_ignored(monkeypatch):
-    @dataclass(frozen=True)
-    class Later(Search):
-        new_option: int = 0
-
-    monkeypatch.setitem(api._CARRIED, Later, api._CARRIED[Search])
-    api.check_carried(Later(depth=2))
-    with pytest.raises(CrashlineError, match="--new-option does not work in a guest"):
-        api.check_carried(Later(new_option=1))
 
 
 @pytest.mark.soak

@@ -8,13 +8,13 @@ import pytest
 from crashline import replaying
 from crashline.errors import CrashlineError
 from crashline.fs import faults
-from crashline.fs.campaign import Campaign
-from crashline.fs.choice import Choice
+from crashline.fs.campaign import run_campaign
 from crashline.fs.driver import Driver
-from crashline.fs.guest import run_in_guest
+from crashline.fs.power import PowerCampaign
 from crashline.fs.workload import parse
+from crashline.result.decide import decide
 from crashline.running import record_and_replay
-from crashline.settings import Guest, Nvdimm, Oracle, Search, SearchKind, Target
+from crashline.settings import Guest, Nvdimm, On, Oracle, Placement, Search, SearchKind, Target
 from crashline.trace import Kind
 from crashline.vm import api
 from support.harness import events_of, line_of, new_pool, recorded
@@ -43,6 +43,11 @@ def in_modes(*modes):
 both_modes = in_modes("fsdax", "devdax")
 
 
+def campaign_in(machine, campaign, calls):
+    placement = Placement(On.QEMU, Guest(machine.layout.mode))
+    return decide(run_campaign(campaign, [parse(calls, "calls")], placement, machine)).report
+
+
 def causes(report):
     return [(finding.kind, finding.fingerprint, finding.sources) for finding in report.findings]
 
@@ -56,9 +61,9 @@ def test_the_demo_has_the_same_findings_as_on_the_host(here, build, machine, com
     bank = build("bank", "-lpmemobj")
     target = Target("bank.pool", (str(bank), command, "{pool}"), f"{bank} create {{pool}}")
     oracle, trace = Oracle(check=f"{bank} check"), Path("guest.trace")
-    there = api.run(target, oracle, search, machine, trace)
+    there = decide(api.run(target, oracle, search, machine, trace)).report
     on_host = record_and_replay(target, oracle, search)
-    brought_back = replaying.replay(trace, oracle, Search(jobs=1))
+    brought_back = decide(replaying.replay(trace, oracle, Search(jobs=1))).report
 
     assert causes(there) == causes(on_host) == causes(brought_back)
     assert len(there.findings) == (command == "buggy")
@@ -76,7 +81,7 @@ def test_the_demo_has_the_same_findings_as_on_the_host(here, build, machine, com
 def test_a_trace_from_the_host_is_checked_on_dax(here, note, machine, command):
     trace = recorded(note, command)
     pool = Path("test.pool").read_bytes()
-    report = api.replay(trace, Oracle(check=f"{note} check_on_dax"), EAGER, machine)
+    report = decide(api.replay(trace, Oracle(check=f"{note} check_on_dax"), EAGER, machine)).report
     assert report.exhaustive and report.recorded_on == "host"
     assert causes(report) == causes(replaying.replay(trace, Oracle(check=f"{note} check"), EAGER))
     assert len(report.findings) == (command == "buggy")
@@ -119,15 +124,13 @@ def test_a_pool_larger_than_a_running_guests_nvdimm_is_refused(here, note, machi
 class TestFileSystem:
     def test_its_operations_on_names_recover(self, here, machine):
         calls = "setup mkdir A\ncreate foo\nrename foo bar\nrename bar A/foo\nunlink A/foo\n"
-        choice = Choice(picked=(parse(calls, "names"),))
-        report = run_in_guest(choice, Campaign(Driver(), Search(jobs=1)), machine)
+        report = campaign_in(machine, PowerCampaign(Search(jobs=1)), calls)
         assert (report.verdict, report.exhaustive) == ("pass", True)
         assert report.crash_points > 4 and report.checked_on == machine.layout.mode.label
 
     def test_a_seeded_fault_is_caught(self, here, machine):
         fault = faults.find("attributes-not-durable")
-        choice = Choice(picked=(parse("chmod . 700\n", "chmod"),))
-        report = run_in_guest(choice, Campaign(Driver(fault.name), EAGER), machine)
+        report = campaign_in(machine, PowerCampaign(EAGER, Driver(fault.name)), "chmod . 700\n")
         (finding,) = report.findings
         assert finding.kind == "not-durable" and finding.workload == "chmod . 700\n"
         assert any(source.startswith("attributes.c:") for source in finding.sources)

@@ -1,1 +1,1 @@
-"""One module for each command of the command line."""
+"""Each command: its options, and what it does. Slow imports wait until a command runs."""

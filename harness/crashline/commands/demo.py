@@ -1,9 +1,12 @@
 """`crashline demo`."""
 
 import shlex
+import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from crashline.commands.command import Command
 from crashline.errors import CrashlineError
 from crashline.scratch import scratch_folder
 from crashline.settings import Oracle, Search, Target
@@ -14,8 +17,9 @@ if TYPE_CHECKING:
 
 
 def _test(bank: Path, command: str, heading: str) -> "Report":
+    from crashline.render.terminal import print_report
+    from crashline.result.decide import decide
     from crashline.running import record_and_replay
-    from crashline.verdict import print_report
 
     program = shlex.quote(str(bank))
     target = Target(
@@ -27,7 +31,10 @@ def _test(bank: Path, command: str, heading: str) -> "Report":
     say("$ crashline run --pool bank.pool --setup './bank create {pool}' \\", style="cyan")
     say(f"      --check './bank check {{pool}}' -- ./bank {command} {{pool}}", style="cyan")
     oracle = Oracle(check=f"{program} check {{pool}}")
-    report = record_and_replay(target, oracle, Search(), bank.with_name("bank.trace"))
+    began = time.monotonic()
+    result = record_and_replay(target, oracle, Search(), bank.with_name("bank.trace"))
+    result.seconds = time.monotonic() - began
+    report = decide(result).report
     for finding in report.findings:
         finding.repro = None  # the demo leaves no trace behind
     print_report(report)
@@ -35,19 +42,27 @@ def _test(bank: Path, command: str, heading: str) -> "Report":
     return report
 
 
-def demo() -> None:
+@dataclass(frozen=True, kw_only=True)
+class Demo(Command):
     """Find a planted bug in a libpmemobj program, and pass its corrected twin."""
-    from crashline.examples import build_example
-    from crashline.paths import bundled
 
-    with scratch_folder(executable=True) as scratch:
-        bank = build_example("bank", scratch, "-lpmemobj")
-        say("A bank moves money between accounts in libpmemobj transactions.")
-        say(f"Its source is {bundled('examples') / 'bank.c'}\n")
-        buggy = _test(bank, "buggy", "1. One account is left out of the transaction.")
-        fixed = _test(bank, "fixed", "2. Both accounts are in the transaction.")
-    if not buggy.findings or fixed.findings:
-        raise CrashlineError(
-            "the demo should find the bug and pass its twin, and did not. Run `crashline doctor`."
+    words = "demo"
+
+    def run(self) -> None:
+        from crashline.examples import build_example
+        from crashline.paths import bundled
+
+        with scratch_folder(executable=True) as scratch:
+            bank = build_example("bank", scratch, "-lpmemobj")
+            say("A bank moves money between accounts in libpmemobj transactions.")
+            say(f"Its source is {bundled('examples') / 'bank.c'}\n")
+            buggy = _test(bank, "buggy", "1. One account is left out of the transaction.")
+            fixed = _test(bank, "fixed", "2. Both accounts are in the transaction.")
+        if not buggy.findings or fixed.findings:
+            raise CrashlineError(
+                "the demo should find the bug and pass its twin, and did not. "
+                "Run `crashline doctor`."
+            )
+        say(
+            "crashline found the planted bug, and passed the corrected program.", style="bold green"
         )
-    say("crashline found the planted bug, and passed the corrected program.", style="bold green")

@@ -2,7 +2,9 @@
 
 import shutil
 from collections.abc import Callable
+from dataclasses import dataclass
 
+from crashline.commands.command import Command
 from crashline.errors import CrashlineError
 from crashline.scratch import scratch_folder
 from crashline.settings import Oracle, Search, Target
@@ -32,6 +34,7 @@ def _round_trip() -> str:
     """Two writes with no sync between them: one checker must mind, and another must not."""
     from crashline.recording import record
     from crashline.replaying import replay
+    from crashline.result.decide import decide
 
     with scratch_folder() as scratch:
         pool, trace = scratch / "pool", scratch / "trace"
@@ -40,7 +43,7 @@ def _round_trip() -> str:
         record(Target(str(pool), ("/bin/sh", "-c", writes)), trace)
         read = "{ read a; read b; read c; read d; } <{pool}; "
         reports = [
-            replay(trace, Oracle(check=read + test), Search(jobs=1), quiet=True)
+            decide(replay(trace, Oracle(check=read + test), Search(jobs=1), quiet=True)).report
             for test in ('[ "$a" = x ] || [ "$d" != y ]', '[ "$c" = - ]')
         ]
     if [report.verdict for report in reports] != ["fail", "pass"] or reports[1].search != "lazy":
@@ -105,15 +108,21 @@ _OPTIONAL: dict[str, Callable[[], str]] = {
 }
 
 
-def doctor() -> None:
+@dataclass(frozen=True, kw_only=True)
+class Doctor(Command):
     """Check that this machine can record and replay, and say what to install if not."""
-    problems = []
-    for name, check in (_NEEDED | _OPTIONAL).items():
-        try:
-            say(f"ok       {name}: {check()}")
-        except CrashlineError as error:
-            needed = name in _NEEDED
-            say(f"{'FAILED' if needed else 'optional':<9}{name}: {error}", style="yellow")
-            problems += [str(error)] * needed
-    if problems:
-        raise CrashlineError(f"{counted(len(problems), 'check')} failed. First: {problems[0]}")
+
+    words = "doctor"
+
+    def run(self) -> None:
+        problems = []
+        for name, check in (_NEEDED | _OPTIONAL).items():
+            try:
+                say(f"ok       {name}: {check()}")
+            except CrashlineError as error:
+                needed = name in _NEEDED
+                say(f"{'FAILED' if needed else 'optional':<9}{name}: {error}", style="yellow")
+                if needed:
+                    problems.append(str(error))
+        if problems:
+            raise CrashlineError(f"{counted(len(problems), 'check')} failed. First: {problems[0]}")

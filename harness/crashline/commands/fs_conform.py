@@ -1,38 +1,33 @@
 """`crashline fs conform`."""
 
-from typing import Annotated
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import typer
+from crashline.commands.command import ReportingCommand
+from crashline.options import group, option
+from crashline.settings import Search, require
 
-from crashline.commands import options
-from crashline.errors import CrashlineError
-from crashline.scratch import check_distinct
-from crashline.settings import Search
+if TYPE_CHECKING:
+    from crashline.result.result import Result
 
 
-def fs_conform(
-    seed: Annotated[
-        int, typer.Option("--seed", metavar="N", help="Chooses the schedules and the crashes.")
-    ] = Search.seed,
-    fault: Annotated[
-        str | None,
-        typer.Option("--fault", metavar="NAME", help="Check a build with one of `fs faults`."),
-    ] = None,
-    fresh: Annotated[
-        bool, typer.Option("--fresh", help="Have TLC find the published protocol's flaws anew.")
-    ] = False,
-    jobs: options.Jobs = None,
-    report: options.ReportPath = None,
-) -> None:
+@dataclass(frozen=True, kw_only=True)
+class FsConform(ReportingCommand):
     """Check that the file system and its TLA+ model are the same protocol, in both directions."""
-    from crashline.fs import faults
-    from crashline.fs.conform.checking import conform, deliver_conformance
 
-    search = Search(jobs=jobs, seed=seed)
-    if fault is not None:
-        faults.find(fault)
-        if fresh:
-            raise CrashlineError("--fault leaves out the flaws that --fresh finds. Give just one.")
-    if report:
-        check_distinct(report)
-    raise typer.Exit(deliver_conformance(conform(search, fault, fresh=fresh), report))
+    words = "fs conform"
+    seed: int = option(0, "Chooses the schedules and the crashes.", "N")
+    fault: str | None = option(None, "Check a build with one of `fs faults`.", "NAME")
+    fresh: bool = option(False, "Have TLC find the published protocol's flaws anew.")
+    search: Search = group(only=["seed", "jobs"])
+
+    def result(self) -> "Result":
+        from crashline.fs import faults
+        from crashline.fs.conform.checking import conform
+
+        if self.fault is not None:
+            faults.find(self.fault)
+            require(
+                not self.fresh, "--fault leaves out the flaws that --fresh finds. Give just one."
+            )
+        return conform(self.search, self.fault, fresh=self.fresh)

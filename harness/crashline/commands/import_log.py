@@ -1,46 +1,54 @@
 """`crashline import`."""
 
 import os
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option
-
-from crashline.errors import CrashlineError
-from crashline.scratch import check_distinct
+from crashline.commands.command import Command
+from crashline.options import REQUIRED, option
+from crashline.settings import (
+    require,
+)
 from crashline.terminal import note
 
 
-def import_log(
-    log: Annotated[
-        Path, Argument(metavar="PMEMCHECK_LOG", help="From --log-stores=yes; may be compressed.")
-    ],
-    pool: Annotated[
-        list[str], Option("--pool", metavar="INITIAL_IMAGE", help="The pool before the logged run.")
-    ],
-    output: Annotated[Path, Option("--output", "-o", metavar="TRACE", help="The trace.")],
-    file: Annotated[
-        list[str] | None,
-        Option("--file", metavar="PATH", help="Each pool's path in the log, if that has several."),
-    ] = None,
-) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Import(Command):
     """Turn a pmemcheck store log into a trace."""
-    from crashline.pmemcheck import importing
-    from crashline.recording import describe_tally
 
-    images, files = [Path(each) for each in pool], file or []
-    if len(set(files)) != len(files) or (len(files) or 1) != len(images):
-        raise CrashlineError("each --pool needs a --file of its own. Give them in the same order.")
-    check_distinct(output, log, *images)
-    others = list(zip(images[1:], files[1:], strict=True))
-    found = importing.import_log(
-        log, images[0], output, file=next(iter(files), None), others=others
+    words = "import"
+    log: Path = option(
+        REQUIRED, "From --log-stores=yes; may be compressed.", "PMEMCHECK_LOG", is_operand=True
     )
-    if left_out := [
-        os.fsdecode(path) for path in found.files if files and os.fsdecode(path) not in files
-    ]:
-        note(f"warning: Left out: the stores to {', '.join(left_out[:8])}.", style="yellow")
-    note(f"Imported {describe_tally(found.stores, found.flushes, found.fences)} into {output}.")
-    note(importing.LIMITS)
-    for warning in found.warnings:
-        note(f"warning: {warning}", style="yellow")
+    images: tuple[Path, ...] = option(
+        REQUIRED, "The pool before the logged run.", "INITIAL_IMAGE", name="pool"
+    )
+    output: Path = option(REQUIRED, "The trace.", "TRACE", short="o", is_output=True)
+    files: tuple[str, ...] = option(
+        (), "Each pool's path in the log, if that has several.", "PATH", name="file"
+    )
+
+    def inputs(self) -> Iterable[Path]:
+        return map(Path, self.files)
+
+    def run(self) -> None:
+        from crashline.pmemcheck import importing
+        from crashline.recording import describe_tally
+
+        images, files = self.images, self.files
+        require(
+            len(set(files)) == len(files) and (len(files) or 1) == len(images),
+            "each --pool needs a --file of its own. Give them in the same order.",
+        )
+        others = list(zip(images[1:], files[1:], strict=True))
+        found = importing.import_log(
+            self.log, images[0], self.output, file=next(iter(files), None), others=others
+        )
+        if files and (left_out := [p for p in map(os.fsdecode, found.files) if p not in files]):
+            note(f"warning: Left out: the stores to {', '.join(left_out[:8])}.", style="yellow")
+        tally = describe_tally(found.stores, found.flushes, found.fences)
+        note(f"Imported {tally} into {self.output}.")
+        note(importing.LIMITS)
+        for warning in found.warnings:
+            note(f"warning: {warning}", style="yellow")

@@ -1,78 +1,60 @@
 """`crashline lint`."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-import typer
-from typer import Argument, Option
+from crashline.commands import inputs
+from crashline.commands.command import ReportingCommand
+from crashline.options import from_option, group, option
+from crashline.settings import (
+    DOMAIN,
+    Domain,
+    Target,
+    require,
+)
 
-from crashline.commands import options
-from crashline.errors import CrashlineError
-from crashline.scratch import check_distinct
-from crashline.settings import Domain, Target
+if TYPE_CHECKING:
+    from crashline.result.result import Result
 
 
-def lint(
-    subject: Annotated[
-        list[str] | None,
-        Argument(metavar="TRACE | -- WORKLOAD...", help="A trace, or with --pool a program."),
-    ] = None,
-    pool: Annotated[
-        list[str] | None, Option("--pool", metavar="FILE", help="The file that is mapped.")
-    ] = None,
-    setup: options.Setup = None,
-    op_function: options.OpFunction = None,
-    alias: options.As = None,
-    volatile: options.Volatile = None,
-    schedules: options.Schedules = None,
-    seed: options.Seed = 0,
-    _annotations: Annotated[bool, Option("--annotations", hidden=True)] = True,
-    suppressions: Annotated[
-        list[Path] | None,
-        Option("--suppressions", metavar="FILE", help="Findings to accept, in TOML. May repeat."),
-    ] = None,
-    strict: Annotated[bool, Option("--strict", help="Warnings about speed fail too.")] = False,
-    tx_only: Annotated[
-        bool, Option("--tx-only", help="Every store must be in a transaction.")
-    ] = False,
-    domain: options.DomainOption = Domain.ADR,
-    report: options.ReportPath = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="TRACE", help="Keep the trace here.")
-    ] = None,
-) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Lint(ReportingCommand):
     """Find missing and wasted flushes and fences, with no checker."""
-    from crashline.pmemcheck import lint as linting
-    from crashline.pmemcheck.lint_output import deliver_lint
-    from crashline.pmemcheck.suppressions import load_suppressions
 
-    source: Target | Path
-    if pool:
-        source = options.target(
-            pool, subject, setup, op_function, True, alias, volatile, schedules, seed, domain
-        )
-    elif (
-        subject
-        and len(subject) == 1
-        and not (setup or op_function or output or alias or volatile or schedules)
-    ):
-        source = Path(subject[0])
-    else:
-        raise CrashlineError("give either one TRACE, or --pool FILE and a workload after `--`.")
-    inputs = [
-        *(map(Path, source.pools) if isinstance(source, Target) else [source]),
-        *(suppressions or []),
-    ]
-    if output:
-        check_distinct(output, *inputs)
-    if report:
-        check_distinct(report, *inputs, *([output] if output else []))
-    result = linting.lint(
-        source,
-        suppressions=[rule for path in suppressions or [] for rule in load_suppressions(path)],
-        strict=strict,
-        transactions_only=tx_only,
-        domain=domain,
-        output=output,
+    words = "lint"
+    workload: tuple[str, ...] = option(
+        (), "A trace, or with --pool a program.", "TRACE | -- WORKLOAD...", is_operand=True
     )
-    raise typer.Exit(deliver_lint(result, report))
+    trace: Path | None = option(None, "The gate's key for the trace.", on_command_line=False)
+    annotations: bool = option(False, "They are always on.", is_hidden=True)
+    target: Target | None = group(
+        when="pool", also_alone=["workload", "annotations", "seed", "domain"]
+    )
+    suppressions: tuple[Path, ...] = option((), "Findings to accept, in TOML. May repeat.", "FILE")
+    strict: bool = option(False, "Warnings about speed fail too.")
+    tx_only: bool = option(False, "Every store must be in a transaction.")
+    domain: Domain | None = from_option(DOMAIN, None, None)
+    output: Path | None = option(None, "Keep the trace here.", "TRACE", short="o", is_output=True)
+
+    @property
+    def _source(self) -> Target | Path:
+        traces = [*filter(None, [self.trace]), *map(Path, [] if self.target else self.workload)]
+        require(
+            not traces if self.target else len(traces) == 1 and not self.output,
+            "give either one TRACE, or --pool FILE and a workload after `--`.",
+        )
+        return self.target or traces[0]
+
+    def inputs(self) -> Iterable[Path]:
+        source = self._source
+        return inputs.of_trace(source) if isinstance(source, Path) else inputs.of_target(source)
+
+    def result(self) -> "Result":
+        from crashline.pmemcheck.lint import Linter
+        from crashline.pmemcheck.suppressions import load_suppressions
+
+        rules = [rule for path in self.suppressions for rule in load_suppressions(path)]
+        linter = Linter(rules, self.strict, self.tx_only, self.domain, self.output, self.accepted)
+        return linter.lint(self._source)

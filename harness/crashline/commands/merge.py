@@ -1,33 +1,27 @@
 """`crashline merge`."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-import typer
+from crashline.commands.command import SearchingCommand
+from crashline.options import REQUIRED, option
 
-from crashline.commands import options
-from crashline.scratch import check_distinct
+if TYPE_CHECKING:
+    from crashline.result.result import Result
 
 
-def merge(
-    shards: Annotated[
-        list[Path], typer.Argument(metavar="REPORT...", help="The --report of every shard.")
-    ],
-    require_exhaustive: options.RequireExhaustive = False,
-    report: options.ReportPath = None,
-) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Merge(SearchingCommand):
     """Add the shards of a campaign or a replay up to one verdict."""
-    from crashline.cluster.merging import load_shards, merge_replays
-    from crashline.fs.spreading import merge_campaigns
-    from crashline.fs.verdict import deliver_campaign
-    from crashline.verdict import deliver
 
-    if report:
-        check_distinct(report, *shards)
-    parts = load_shards(shards)
-    if parts[0].workloads is None:
-        status = deliver(merge_replays(parts), report, require_exhaustive=require_exhaustive)
-    else:
-        whole = merge_campaigns(parts)
-        status = deliver_campaign(whole, report, require_exhaustive=require_exhaustive)
-    raise typer.Exit(status)
+    words = "merge"
+    shards: tuple[Path, ...] = option(
+        REQUIRED, "The --report of every shard.", "REPORT...", is_operand=True
+    )
+
+    def result(self) -> "Result":
+        from crashline.result.merge import merge
+        from crashline.result.shards import load_shards
+
+        return merge(load_shards(self.shards))

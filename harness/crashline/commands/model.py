@@ -1,86 +1,79 @@
-"""`crashline model`: checks TLA+ models with TLC."""
+"""`crashline model`."""
 
-import time
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-import typer
+from crashline.commands.command import ReportingCommand
+from crashline.errors import ExitStatus
+from crashline.options import option
+from crashline.settings import (
+    require,
+)
 
-from crashline.errors import CrashlineError, ExitStatus
-from crashline.scratch import check_distinct
-from crashline.terminal import counted, say
+if TYPE_CHECKING:
+    from crashline.result.result import Result
+    from crashline.tlc import catalogue
 
 
-def model(
-    names: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[NAME... | FILE.tla]",
-            help="Bundled models, by name or part of it, or your own module. "
-            "Without any, the default set.",
-            show_default=False,
-        ),
-    ] = None,
-    deep: Annotated[
-        bool, typer.Option("--deep", help="Use the set with three processes and two crashes.")
-    ] = False,
-    list_only: Annotated[
-        bool, typer.Option("--list", help="List the models and their expected outcomes.")
-    ] = False,
-    config: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="The configuration for FILE.tla, if not FILE.cfg."),
-    ] = None,
-    all_variables: Annotated[
-        bool, typer.Option("--all-variables", help="Leave nothing out of a counterexample.")
-    ] = False,
-    jobs: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="Models at once. [default: the cores, up to 4]"),
-    ] = None,
-    workers: Annotated[
-        int, typer.Option(min=1, max=1024, metavar="N", help="TLC threads for each model.")
-    ] = 1,
-    timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="The longest that one model may take.")
-    ] = 3600,
-    memory: Annotated[str, typer.Option(metavar="SIZE", help="Java heap for each model.")] = "2G",
-    report: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the result as JSON.")
-    ] = None,
-) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Model(ReportingCommand):
     """Check TLA+ models with TLC: the file system's protocols, or your own."""
-    from crashline.report import Report
-    from crashline.tlc.catalogue import load_catalogue, select, tla_folder
-    from crashline.tlc.checking import check_models, list_models, read_limits
 
-    limits = read_limits(jobs, workers, timeout, memory)
-    models = select(load_catalogue(tla_folder()), names or [], deep, config)
-    if list_only:
-        if report:
-            raise CrashlineError("--list checks nothing, so it has no report. Leave one out.")
-        list_models(models)
-        return
-    if report:
-        check_distinct(report, *(path for each in models for path in each.files))
+    words = "model"
+    models: tuple[str, ...] = option(
+        (),
+        "Bundled models, by name or part of it, or your own module. Without any, the default set.",
+        "[NAME... | FILE.tla]",
+        is_operand=True,
+    )
+    deep: bool = option(False, "Use the set with three processes and two crashes.")
+    list_only: bool = option(
+        False, "List the models and their expected outcomes.", name="list", is_key=False
+    )
+    config: Path | None = option(None, "The configuration for FILE.tla, if not FILE.cfg.", "FILE")
+    all_variables: bool = option(False, "Leave nothing out of a counterexample.")
+    jobs: int | None = option(None, "Models at once. [default: the cores, up to 4]", "N")
+    workers: int = option(1, "TLC threads for each model.", "N")
+    timeout: float = option(3600.0, "The longest that one model may take.", "SECONDS")
+    memory: str = option("2G", "Java heap for each model.", "SIZE")
 
-    started = time.monotonic()
-    checked = check_models(models, limits, detailed=bool(names), all_variables=all_variables)
-    seconds = time.monotonic() - started
-    findings, total = checked.findings, counted(len(models), "model")
-    if findings:
-        say(f"FAIL: {counted(len(findings), 'finding')} in {total}.")
-    else:
-        held = sum(each.outcome == "holds" for each in checked.models)
-        say(
-            f"PASS: {total} in {seconds:.0f} s; {held} held within the "
-            f"configured bounds, {len(models) - held} violated as expected."
+    def __post_init__(self) -> None:
+        require(
+            self.jobs is None or self.jobs > 0, f"--jobs {self.jobs} is too few. Give 1 or more."
         )
-    if report:
-        Report(
-            verdict="fail" if findings else "pass",
-            seconds=round(seconds, 3),
-            findings=findings,
-            models=checked.models,
-        ).write(report)
-    raise typer.Exit(ExitStatus.FINDINGS if findings else ExitStatus.PASS)
+        require(
+            1 <= self.workers <= 1024, f"--workers {self.workers} is out of range. Give 1 to 1024."
+        )
+        require(
+            not (self.list_only and self.reports),
+            "--list checks nothing, so it has no report. Leave one out.",
+        )
+
+    def _selected(self) -> "list[catalogue.Model]":
+        from crashline.tlc.catalogue import load_catalogue, select, tla_folder
+
+        return select(load_catalogue(tla_folder()), list(self.models), self.deep, self.config)
+
+    def inputs(self) -> Iterable[Path]:
+        return (path for model in self._selected() for path in model.files)
+
+    def result(self) -> "Result":
+        from crashline.report import Subject
+        from crashline.result.result import Result, failures_of
+        from crashline.tlc.checking import check_models, read_limits
+
+        limits = read_limits(self.jobs, self.workers, self.timeout, self.memory)
+        checked = check_models(
+            self._selected(), limits, detailed=bool(self.models), all_variables=self.all_variables
+        )
+        return Result(Subject.MODELS, failures_of(checked.findings), models=checked.models)
+
+    def run(self) -> int:
+        if not self.list_only:
+            return super().run()
+        from crashline.tlc.checking import list_models
+
+        list_models(self._selected())
+        return ExitStatus.PASS

@@ -1,23 +1,25 @@
 """`crashline pmemcheck`."""
 
-from typing import Annotated
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-import typer
+from crashline.commands.command import ReportingCommand
+from crashline.errors import ExitStatus
+from crashline.options import option
+from crashline.pmemcheck.flags import Invocation, parse_command_line
+from crashline.shell import files_named
 
-from crashline.commands import options
-
-# Valgrind's flags are not Click's kind: they take their values after `=` alone.
-CONTEXT = {"ignore_unknown_options": True, "allow_interspersed_args": False}
+if TYPE_CHECKING:
+    from crashline.result.result import Result
 
 
-def pmemcheck(
-    arguments: Annotated[list[str] | None, typer.Argument(metavar="[FLAGS] PROGRAM...")] = None,
-    report: options.ReportPath = None,
-    valgrind: Annotated[
-        str | None,
-        typer.Option(metavar="PATH", help="Run a real pmemcheck, and show its report as findings."),
-    ] = None,
-) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Pmemcheck(ReportingCommand):
     """Stand in for `valgrind --tool=pmemcheck`, on stock Valgrind.
 
     \b
@@ -28,9 +30,39 @@ def pmemcheck(
     Valgrind's:       -q --log-file=FILE --log-fd=N --error-exitcode=N
                       --num-callers=N --trace-children=yes
     """
-    from crashline.pmemcheck.flags import parse_command_line
-    from crashline.pmemcheck.stand_in import run_pmemcheck
 
-    given = {"--report": report, "--valgrind": valgrind}
-    ours = [f"{flag}={value}" for flag, value in given.items() if value is not None]
-    raise typer.Exit(run_pmemcheck(parse_command_line([*ours, *(arguments or [])])))
+    words = "pmemcheck"
+    takes_other_flags = True
+    arguments: tuple[str, ...] = option((), "", "[FLAGS] PROGRAM...", is_operand=True)
+    valgrind: str | None = option(
+        None, "Run a real pmemcheck, and show its report as findings.", "PATH"
+    )
+
+    @cached_property
+    def _call(self) -> Invocation:
+        ours = [] if self.valgrind is None else [f"--valgrind={self.valgrind}"]
+        return parse_command_line([*ours, *self.arguments])
+
+    def inputs(self) -> Iterable[Path]:
+        return files_named(self._call.flags.valgrind, *self._call.program)
+
+    def outputs(self) -> list[Path]:
+        log = self._call.log_path(os.getpid())
+        return [*self.reports.values(), *([Path(log)] if log else [])]
+
+    def result(self) -> "Result":
+        from crashline.pmemcheck.stand_in import run_pmemcheck
+
+        return run_pmemcheck(self._call, needs_verdict=True)[0]
+
+    def run(self) -> int:
+        """As under pmemcheck, the status is the program's, unless --error-exitcode replaces it."""
+        from crashline.pmemcheck.stand_in import run_pmemcheck
+
+        began, error_status = time.monotonic(), self._call.flags.error_exitcode
+        if self._call.flags.valgrind:
+            return super().run() and (error_status or ExitStatus.FINDINGS)
+        result, status = run_pmemcheck(self._call, needs_verdict=bool(self.reports))
+        if self.reports:
+            self.write_reports(self.decide(result, began))
+        return error_status if result.findings and error_status else status

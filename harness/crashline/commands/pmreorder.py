@@ -1,88 +1,85 @@
 """`crashline pmreorder`."""
 
-from contextlib import redirect_stdout
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING
 
-import typer
-from typer import Argument, Option
+from crashline.commands.command import SearchingCommand
+from crashline.options import REQUIRED, group, option
+from crashline.settings import (
+    Oracle,
+    Search,
+    require,
+)
+from crashline.shell import files_named
 
-from crashline.commands import options
-from crashline.errors import CrashlineError
-from crashline.scratch import check_distinct
-from crashline.settings import Oracle, Search
-from crashline.terminal import say
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        say(f"crashline {version('crashline')}, in place of pmreorder")
-        raise typer.Exit
+if TYPE_CHECKING:
+    from crashline.result.decide import Decision
+    from crashline.result.result import Result
 
 
-def pmreorder(
-    logfile: Annotated[Path, Option("--logfile", "-l", metavar="LOG", help="The store log.")],
-    path: Annotated[
-        str, Option("--path", "-p", metavar="CHECKER", help="With its arguments; the file is last.")
-    ],
-    more: Annotated[list[str] | None, Argument(metavar="[CHECKER'S ARGUMENTS]...")] = None,
-    checker: Annotated[
-        Literal["prog", "lib"], Option("--checker", "-c", help="A program, or a library.")
-    ] = "prog",
-    name: Annotated[
-        str | None, Option("--name", "-n", metavar="FUNCTION", help="The library's function.")
-    ] = None,
-    default_engine: Annotated[
-        str, Option("--default-engine", "-r", metavar="ENGINE", help="Outside configured markers.")
-    ] = "NoReorderNoCheck",
-    extended_macros: Annotated[
-        str | None,
-        Option(
-            "--extended-macros", "-x", metavar="PAIRS", help="MARKER=Engine,... or a JSON file."
-        ),
-    ] = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="Append the result here.")
-    ] = None,
-    output_level: Annotated[
-        Literal["debug", "info", "warning", "error", "critical"],
-        Option("--output-level", "-e", help="With debug or info, a pass goes to -o too."),
-    ] = "warning",
-    _version: Annotated[
-        bool,
-        Option("--version", "-v", callback=_print_version, is_eager=True, help="Print and exit."),
-    ] = False,
-    search: options.Kind = Search.kind,
-    jobs: options.Jobs = None,
-    timeout: options.Timeout = Search.timeout,
-    max_states: options.MaxStates = None,
-    time_limit: options.TimeLimit = None,
-    seed: options.Seed = Search.seed,
-    require_exhaustive: options.RequireExhaustive = False,
-    report: options.ReportPath = None,
-) -> None:
+class Checker(str, Enum):
+    PROGRAM = "prog"
+    LIBRARY = "lib"
+
+
+class Level(str, Enum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+    CRITICAL = "critical"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pmreorder(SearchingCommand):
     """Stand in for pmreorder: check a store log with crashline's search."""
-    from crashline.pmemcheck.engines import parse_marker_engines, scope_of
-    from crashline.pmemcheck.reorder import check_log
-    from crashline.verdict import deliver, print_report
 
-    if checker == "lib" and not name:
-        raise CrashlineError("-c lib needs a function. Name it with -n.")
-    command = " ".join([path, *(more or [])])
-    oracle = Oracle(check_lib=f"{path}:{name}") if checker == "lib" else Oracle(check=command)
-    for written in filter(None, (output, report)):
-        check_distinct(written, logfile)
-    result = check_log(
-        logfile,
-        oracle,
-        Search(search, jobs, timeout, max_states, time_limit, seed),
-        scope_of(default_engine, "-r"),
-        parse_marker_engines(extended_macros) if extended_macros else {},
+    words = "pmreorder"
+    stands_in_for = "pmreorder"
+    logfile: Path = option(REQUIRED, "The store log.", "LOG", short="l")
+    path: str = option(REQUIRED, "With its arguments; the file is last.", "CHECKER", short="p")
+    more: tuple[str, ...] = option((), "", "[CHECKER'S ARGUMENTS]...", is_operand=True)
+    checker: Checker = option(Checker.PROGRAM, "A program, or a library.", short="c")
+    name: str | None = option(None, "The library's function.", "FUNCTION", short="n")
+    default_engine: str = option(
+        "NoReorderNoCheck", "Outside configured markers.", "ENGINE", short="r"
     )
-    if output:
-        with output.open("a") as file, redirect_stdout(file):
-            if result.findings or output_level in ("debug", "info"):
-                print_report(result)
-    raise typer.Exit(deliver(result, report, require_exhaustive=require_exhaustive))
+    extended_macros: str | None = option(
+        None, "MARKER=Engine,... or a JSON file.", "PAIRS", short="x"
+    )
+    output: Path | None = option(None, "Append the result here.", "FILE", short="o", is_output=True)
+    output_level: Level = option(
+        Level.WARNING, "With debug or info, a pass goes to -o too.", short="e"
+    )
+    search: Search = group(without=["depth", "domain", "tear"])
+
+    @property
+    def _oracle(self) -> Oracle:
+        if self.checker is Checker.PROGRAM:
+            return Oracle(check=" ".join([self.path, *self.more]))
+        require(self.name, "-c lib needs a function. Name it with -n.")
+        return Oracle(check_lib=f"{self.path}:{self.name}")
+
+    def inputs(self) -> Iterable[Path]:
+        """The pools are known only once the log is read, so `check_log` protects those."""
+        return files_named(self._oracle.command, self.extended_macros)
+
+    def result(self) -> "Result":
+        from crashline.pmemcheck.engines import parse_marker_engines, scope_of
+        from crashline.pmemcheck.reorder import check_log
+
+        default = scope_of(self.default_engine, "-r")
+        engines = parse_marker_engines(self.extended_macros) if self.extended_macros else {}
+        return check_log(self.logfile, self._oracle, self.search, default, engines, self.outputs())
+
+    def write_reports(self, decision: "Decision") -> None:
+        from crashline.render.terminal import report_text
+
+        super().write_reports(decision)
+        if self.output:
+            with self.output.open("a") as file:
+                if decision.report.findings or self.output_level in (Level.DEBUG, Level.INFO):
+                    print(report_text(decision.report), file=file)

@@ -1,94 +1,87 @@
 """`crashline profile`."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-from typer import Argument, Option
-
-from crashline.commands import options
-from crashline.scratch import check_distinct
+from crashline.commands.command import ReportingCommand
+from crashline.options import option
+from crashline.settings import (
+    require,
+)
+from crashline.shell import files_named
 from crashline.terminal import counted, say
 
+if TYPE_CHECKING:
+    from crashline.result.result import Result
 
-def profile(
-    command: Annotated[
-        list[str] | None,
-        Argument(metavar="-- CMD...", help="The program. {dir} is a new, empty folder."),
-    ] = None,
-    logs: Annotated[
-        list[Path] | None,
-        Option("--from", metavar="LOG", help="Read a log of strace instead. May repeat."),
-    ] = None,
-    beside: Annotated[
-        list[Path] | None,
-        Option("--beside", metavar="LOG", help="Compare --from with this log. May repeat."),
-    ] = None,
-    compare: Annotated[
-        bool, Option("--compare", help="Run it natively, then with {dir} on a new volume.")
-    ] = False,
-    size: Annotated[str, Option("--size", metavar="SIZE", help="Of that volume.")] = "256M",
-    pool: Annotated[
-        Path | None, Option("--pool", metavar="FILE", help="Run it on this volume, at /pmfs.")
-    ] = None,
-    setup: Annotated[
-        str | None, Option("--setup", metavar="CMD", help="Runs first, and is not profiled.")
-    ] = None,
-    sleep_threshold: Annotated[
-        int,
-        Option(
-            "--sleep-threshold",
-            min=0,
-            max=10**9,
-            metavar="MICROSECONDS",
-            help="What a call that can wait takes beyond this is sleep.",
-        ),
-    ] = 60,
-    top: Annotated[int, Option("--top", min=0, metavar="N", help="Calls to list.")] = 15,
-    workload: Annotated[
-        Path | None,
-        Option("--workload", metavar="FILE", help="Write its file operations for `fs test`."),
-    ] = None,
-    weights: Annotated[
-        Path | None,
-        Option("--weights", metavar="FILE", help="Write their mix for `fs test --random`."),
-    ] = None,
-    root: Annotated[
-        Path | None,
-        Option("--root", metavar="DIR", help="The folder for those two.  [default: {dir}, or .]"),
-    ] = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="LOG", help="Keep the first run's log.")
-    ] = None,
-    report: options.ReportPath = None,
-) -> None:
+
+@dataclass(frozen=True, kw_only=True)
+class Profile(ReportingCommand):
     """Sort a program's system calls into classes, and turn them into a crash test."""
-    from crashline.fs.profiling import Request, run_request
-    from crashline.profiling.printing import print_profiles
-    from crashline.profiling.strace_log import log_files
 
-    request = Request(
-        command=command or [],
-        logs=log_files(logs or []),
-        beside=log_files(beside or []),
-        compare=compare,
-        size=size,
-        pool=pool,
-        setup=setup,
-        sleep_threshold=sleep_threshold / 1e6,
-        workload=workload,
-        weights=weights,
-        root=root,
-        output=output,
+    words = "profile"
+    command: tuple[str, ...] = option(
+        (), "The program. {dir} is a new, empty folder.", "-- CMD...", is_operand=True
     )
-    taken = [*request.logs, *request.beside, *([pool] if pool else [])]
-    for path in filter(None, (workload, weights, output, report)):
-        check_distinct(path, *taken)
-        taken.append(path)
-    result, operations = run_request(request)
-    if report:
-        result.write(report)
-    print_profiles(result.profiles or [], top)
-    for warning in result.warnings or []:
-        say(f"warning: {warning}", style="yellow")
-    for path in filter(None, (workload, weights)):
-        say(f"Wrote {path}, from {counted(operations, 'file operation')}.")
+    logs: tuple[Path, ...] = option(
+        (), "Read a log of strace instead. May repeat.", "LOG", name="from"
+    )
+    beside: tuple[Path, ...] = option((), "Compare --from with this log. May repeat.", "LOG")
+    compare: bool = option(False, "Run it natively, then with {dir} on a new volume.")
+    size: str = option("256M", "Of that volume.", "SIZE")
+    pool: Path | None = option(None, "Run it on this volume, at /pmfs.", "FILE")
+    setup: str | None = option(None, "Runs first, and is not profiled.", "CMD")
+    sleep_threshold: int = option(
+        60, "What a call that can wait takes beyond this is sleep.", "MICROSECONDS"
+    )
+    top: int = option(15, "Calls to list.", "N")
+    workload: Path | None = option(
+        None, "Write its file operations for `fs test`.", "FILE", is_output=True
+    )
+    weights: Path | None = option(
+        None, "Write their mix for `fs test --random`.", "FILE", is_output=True
+    )
+    root: Path | None = option(None, "The folder for those two.  [default: {dir}, or .]", "DIR")
+    output: Path | None = option(
+        None, "Keep the first run's log.", "LOG", short="o", is_output=True
+    )
+
+    def __post_init__(self) -> None:
+        require(
+            0 <= self.sleep_threshold <= 10**9,
+            f"--sleep-threshold {self.sleep_threshold} is out of range. Give 0 to 1,000,000,000.",
+        )
+        require(self.top >= 0, f"--top {self.top} is out of range. Give 0 or more.")
+
+    def inputs(self) -> Iterator[Path]:
+        from crashline.profiling.strace_log import log_files
+
+        yield from (*log_files(list(self.logs)), *log_files(list(self.beside)))
+        yield from files_named(self.setup, *self.command)
+
+    def result(self) -> "Result":
+        from crashline.fs.profiling import Request, run_request
+        from crashline.profiling.printing import print_profiles
+        from crashline.profiling.strace_log import log_files
+
+        request = Request(
+            command=list(self.command),
+            logs=log_files(list(self.logs)),
+            beside=log_files(list(self.beside)),
+            compare=self.compare,
+            size=self.size,
+            pool=self.pool,
+            setup=self.setup,
+            sleep_threshold=self.sleep_threshold / 1e6,
+            workload=self.workload,
+            weights=self.weights,
+            root=self.root,
+            output=self.output,
+        )
+        result, operations = run_request(request)
+        print_profiles(result.profiles or [], self.top)
+        for path in filter(None, (self.workload, self.weights)):
+            say(f"Wrote {path}, from {counted(operations, 'file operation')}.")
+        return result

@@ -1,50 +1,52 @@
 """`crashline record`."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from crashline.commands import options
-from crashline.scratch import check_distinct
-from crashline.settings import Domain, On
+from crashline.commands import inputs
+from crashline.commands.command import Command
+from crashline.options import REQUIRED, group, option
+from crashline.settings import (
+    GUEST_OPTIONS,
+    Placement,
+    Target,
+)
 from crashline.terminal import note
 
 
-def record(
-    pool: options.Pool,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="TRACE", help="The trace.")],
-    workload: options.Workload = None,
-    setup: options.Setup = None,
-    op_function: options.OpFunction = None,
-    annotations: options.Annotations = False,
-    alias: options.As = None,
-    volatile: options.Volatile = None,
-    schedules: options.Schedules = None,
-    seed: options.Seed = 0,
-    domain: options.DomainOption = Domain.ADR,
-    on: options.OnOption = On.HOST,
-    nvdimm: options.NvdimmOption = None,
-    nvdimm_size: options.NvdimmSize = None,
-    kernel: options.Kernel = None,
-) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Record(Command):
     """Record a workload's stores, flushes and fences in a trace."""
-    from crashline import recording
 
-    target = options.target(
-        pool, workload, setup, op_function, annotations, alias, volatile, schedules, seed, domain
-    )
-    is_folder = (target.schedules or 1) > 1
-    if not is_folder:
-        check_distinct(output, *map(Path, target.pools))
-    if guest := options.guest(on, nvdimm, nvdimm_size, kernel):
-        from crashline.vm import api
+    words = "record"
+    target: Target = group()
+    output: Path = option(REQUIRED, "The trace.", "TRACE", short="o", is_output=True)
+    placement: Placement = group(only=GUEST_OPTIONS)
 
-        told = api.record(target, output, guest)
-    elif is_folder:
-        from crashline.schedules import record_schedules
+    @property
+    def _writes_folder(self) -> bool:
+        return (self.target.schedules or 1) > 1
 
-        told = record_schedules(target, output)
-    else:
-        told = recording.record(target, output)
-    note(f"Recorded {told} in {output}.")
+    def inputs(self) -> Iterable[Path]:
+        return inputs.of_target(self.target)
+
+    def outputs(self) -> list[Path]:
+        if self._writes_folder:
+            return list(self.output.glob("schedule-*.trace"))
+        return [self.output]
+
+    def run(self) -> None:
+        from crashline import recording
+
+        if guest := self.placement.guest:
+            from crashline.vm import api
+
+            recorded = api.record(self.target, self.output, guest)
+        elif self._writes_folder:
+            from crashline.schedules import record_schedules
+
+            recorded = record_schedules(self.target, self.output)
+        else:
+            recorded = recording.record(self.target, self.output)
+        note(f"Recorded {recorded} in {self.output}.")

@@ -1,32 +1,39 @@
 """`crashline repro`."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from crashline.commands import options
-from crashline.scratch import check_distinct
+from crashline.commands import inputs
+from crashline.commands.command import Command
+from crashline.options import REQUIRED, option
 from crashline.terminal import note
 
 
-def repro(
-    trace: options.TracePath,
-    finding_id: Annotated[str, typer.Argument(metavar="FINDING_ID", help="From the report.")],
-    output: Annotated[
-        Path,
-        typer.Option(
-            "--output", "-o", metavar="IMAGE", help="The image; a folder for several pools."
-        ),
-    ],
-) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Repro(Command):
     """Write the crash image of a finding, to run recovery on it in a debugger."""
-    from crashline.reproducing import reproduce
 
-    if not output.is_dir():
-        check_distinct(output, trace)
-    written = reproduce(trace, finding_id.strip(), output)
-    if written == [output]:
-        note(f"Wrote the crash image to {output}.")
-    else:
-        note(f"Wrote the crash images. Give the checker: {' '.join(map(str, written))}")
+    words = "repro"
+    trace: Path = option(REQUIRED, "A trace from `record` or `run`.", "TRACE", is_operand=True)
+    finding_id: str = option(REQUIRED, "From the report.", "FINDING_ID", is_operand=True)
+    output: Path = option(
+        REQUIRED, "The image; a folder for several pools.", "IMAGE", short="o", is_output=True
+    )
+
+    def inputs(self) -> Iterable[Path]:
+        return inputs.of_trace(self.trace)
+
+    def outputs(self) -> list[Path]:
+        from crashline.reproducing import image_paths
+
+        return image_paths(self.trace, self.output)
+
+    def run(self) -> None:
+        from crashline.reproducing import reproduce
+
+        written = reproduce(self.trace, self.finding_id.strip(), self.output)
+        if written == [self.output]:
+            note(f"Wrote the crash image to {self.output}.")
+        else:
+            note(f"Wrote the crash images. Give the checker: {' '.join(map(str, written))}")

@@ -1,23 +1,26 @@
 """`crashline show`."""
 
-from typing import Annotated
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
 
-import typer
-
-from crashline.commands import options
+from crashline.commands.command import Command
+from crashline.options import REQUIRED, option
 from crashline.terminal import say
 
 
-def show(
-    trace: options.TracePath,
-    stacks: Annotated[bool, typer.Option("--stacks", help="List each event's callers.")] = False,
-) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Show(Command):
     """List a trace's events, with the source line of each."""
-    from itertools import islice
 
-    from crashline.listing import list_trace
-    from crashline.trace import Trace
+    words = "show"
+    trace: Path = option(REQUIRED, "A trace from `record` or `run`.", "TRACE", is_operand=True)
+    stacks: bool = option(False, "List each event's callers.")
 
-    lines = list_trace(Trace(trace), callers=stacks)
-    while batch := list(islice(lines, 1000)):
-        say("\n".join(batch))
+    def run(self) -> None:
+        from crashline.listing import list_trace
+        from crashline.trace import Trace
+
+        lines = list_trace(Trace(self.trace), callers=self.stacks)
+        while batch := list(islice(lines, 1000)):
+            say("\n".join(batch))

@@ -6,42 +6,42 @@ serves the next one's too.
 
 import errno
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from decimal import Decimal
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from crashline import medium
 from crashline.errors import CrashlineError
 from crashline.findings import fingerprint
+from crashline.fs.campaign import Checked, batch_result, replay_under
 from crashline.fs.driver import RESET, Driver, seeded
 from crashline.fs.reference import State, describe_result, step
 from crashline.fs.trees import Recovered, difference, is_allowed, parse_output, space_objection
 from crashline.fs.workload import Call, Workload
 from crashline.recording import record
 from crashline.referee import Referee
-from crashline.replaying import replay
-from crashline.report import Finding, Frame, Report
+from crashline.report import Finding, Frame, Subject
+from crashline.result.result import failures_of
 from crashline.scratch import scratch_folder
-from crashline.settings import Search, Target
-from crashline.terminal import Progress, counted
+from crashline.settings import Oracle, Search, Target
+from crashline.terminal import Progress, counted, unwatched
 
 _CALL_OVERHEAD_BYTES_MAX = 7 * 4096
 
 
-@dataclass
-class Outcome:
-    """Workloads are named by their place in the batch."""
+Plan = list[tuple[int, int, Call]]
+"""Each call, after the index of its workload and its own number there."""
 
-    crash_points: int = 0
-    states_checked: int = 0
-    states_covered: int = 0
-    bounded: list[int] = field(default_factory=list)
-    failing: dict[int, int] = field(default_factory=dict)
-    """The number of each one's first call that fails."""
-    findings: list[Finding] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+
+class Recorded(NamedTuple):
+    workloads: Sequence[Workload]
+    plan: Plan
+    results: list[int]
+    """What each call of the plan returned."""
+    volume_bytes: int
+    trace: Path
 
 
 @dataclass(frozen=True)
@@ -103,10 +103,12 @@ def _bytes_taken_at_most(call: Call) -> int:
 
 
 def follow(
-    plan: list[tuple[int, int, Call]], results: list[int], outcome: Outcome, volume_bytes: int = 0
-) -> list[Moment]:
-    """Takes the model through the calls, and notes those whose result it disputes."""
+    plan: Plan, results: list[int], volume_bytes: int = 0
+) -> tuple[list[Moment], dict[int, tuple[int, Finding]]]:
+    """Takes the model through the calls. Also returns, by workload, the first call whose result
+    the model disputes."""
     moments = []
+    disputed: dict[int, tuple[int, Finding]] = {}
     state, most_in_root, taken = State(), 0, 0
     seeds = (seed for _, seed in seeded(call for _, _, call in plan))
     for (workload, number, call), seed, told in zip(plan, seeds, results, strict=False):
@@ -115,17 +117,20 @@ def follow(
         believed = told if is_credible else None
         expected, after = (0, State()) if call is RESET else step(state, call, seed, believed)
         most_in_root = 0 if call is RESET else max(most_in_root, len(after.nodes[0].children))
-        if expected != told and workload not in outcome.failing:
-            outcome.failing[workload] = number
+        if expected != told and workload not in disputed:
             summary = (
                 f"With no crash, `{call}` returns {describe_result(told)} "
                 f"where it should return {describe_result(expected)}."
             )
-            outcome.findings.append(_call_finding("wrong-result", call, summary))
-        judged = not call.setup and workload not in outcome.failing
+            disputed[workload] = number, _call_finding("wrong-result", call, summary)
+        judged = not call.setup and workload not in disputed
         moments.append(Moment(workload, number, call, state, after, most_in_root, judged))
         state = after
-    return moments
+    return moments, disputed
+
+
+def changes_volume(call: Call, result: int) -> bool:
+    return result >= 0 and not call.setup and call.verb not in ("stat", "read", "su")
 
 
 def shortfall(call: Call, result: int) -> str | None:
@@ -137,9 +142,7 @@ def shortfall(call: Call, result: int) -> str | None:
     return None
 
 
-def _warnings(
-    workloads: Sequence[Workload], plan: list[tuple[int, int, Call]], results: list[int]
-) -> list[str]:
+def _warnings(workloads: Sequence[Workload], plan: Plan, results: list[int]) -> list[str]:
     """A call that fails as it may is no finding, but it leaves a crash little to break."""
     short: dict[int, list[str]] = {}
     for (place, _, call), result in zip(plan, results, strict=False):
@@ -147,27 +150,36 @@ def _warnings(
             short.setdefault(place, []).append(how)
     return [
         f"In {workloads[place].name}, {first}"
-        + f", and {counted(len(rest), 'later call')} fell short too" * bool(rest)
+        + (f", and {counted(len(rest), 'later call')} fell short too" if rest else "")
         + ". What was not done was not crashed."
         for place, (first, *rest) in short.items()
     ]
 
 
-def add_replay(outcome: Outcome, report: Report, contract: Contract) -> None:
-    outcome.crash_points = report.crash_points or 0
-    outcome.states_checked = report.states_checked or 0
-    outcome.states_covered = read_count(report.states_covered or "0")
-    outcome.bounded = sorted({contract.moment(segment).workload for segment in contract.bounded})
-    for moment in map(contract.moment, sorted(contract.failing)):
-        outcome.failing.setdefault(moment.workload, moment.number)
-    outcome.findings += report.findings
-    if report.verdict == "fail" and not outcome.failing:
-        raise CrashlineError("the oracle is unsteady on an empty volume. Run `crashline doctor`.")
-
-
-def read_count(digits: str) -> int:
-    """`int` refuses to read more than 4,300 digits."""
-    return int(Decimal(digits))
+def judge(
+    recorded: Recorded,
+    contract_for: Callable[[list[Moment]], Contract],
+    oracle: Oracle,
+    search: Search,
+    heartbeat: Progress,
+) -> Checked:
+    """Holds the calls' results to the model, and their crash states to the contract."""
+    workloads, plan, results, volume_bytes, trace = recorded
+    moments, disputed = follow(plan, results, volume_bytes)
+    contract = contract_for(moments)
+    changed = any(map(changes_volume, (call for _, _, call in plan), results))
+    checked = Checked(batch_result(Subject.CAMPAIGN, None, changed=changed))
+    checked.failing = {workload: number for workload, (number, _) in disputed.items()}
+    if any(moment.judged for moment in moments):
+        result, failing, bounded = replay_under(contract, trace, oracle, search, heartbeat)
+        checked.result = batch_result(Subject.CAMPAIGN, result, changed=changed)
+        checked.bounded = sorted({contract.moment(segment).workload for segment in bounded})
+        for moment in map(contract.moment, sorted(failing)):
+            checked.failing.setdefault(moment.workload, moment.number)
+    checked.result.failures[:0] = failures_of(finding for _, finding in disputed.values())
+    checked.result.warnings += _warnings(workloads, plan, results)
+    checked.trace = trace.read_bytes() if contract.blames else b""
+    return checked
 
 
 def _record(target: Target, trace: Path) -> None:
@@ -186,63 +198,54 @@ def check(
     workloads: Sequence[Workload],
     driver: Driver,
     search: Search,
+    heartbeat: Progress = unwatched,
     *,
-    trace: Path | None = None,
-    on_progress: Progress | None = None,
-) -> Outcome:
-    """All must have volumes of one size. Only with a `trace` to write are failures explained."""
-    if driver.elsewhere:
-        return driver.elsewhere(workloads, driver, search, trace, on_progress)
+    explains: bool = False,
+) -> Checked:
+    """All must have volumes of one size. Only if it `explains` do crashes give findings."""
     volume_bytes = workloads[0].volume_bytes
     plan = [
-        (place, number, call)
-        for place, workload in enumerate(workloads)
+        (index, number, call)
+        for index, workload in enumerate(workloads)
         for number, call in enumerate((RESET, *workload.calls), -1)
     ]
     # The oracle is first tried on the final image, and that had better not be at fault.
     plan.append((len(workloads) - 1, len(workloads[-1].calls) - 1, RESET))
-    outcome = Outcome()
     with scratch_folder(volume_bytes) as folder:
         target = driver.target((call for _, _, call in plan), volume_bytes, folder)
-        path = trace or folder / "trace"
         try:
-            _record(target, path)
+            _record(target, folder / "trace")
         except CrashlineError:
             done = len((folder / "results").read_text().split())
             if done in (0, len(plan)):
                 raise
             # What goes wrong in a reset is the unmounting of the workload before it.
-            place, number, call = plan[done - (plan[done][2] is RESET)]
-            return _without(place, number, call, workloads, driver, search, on_progress)
+            died = plan[done - 1] if plan[done][2] is RESET else plan[done]
+            return _without(*died, workloads, lambda rest: check(rest, driver, search, heartbeat))
         results = [int(word) for word in (folder / "results").read_text().split()]
-        outcome.warnings = _warnings(workloads, plan, results)
-        contract = Contract(
-            follow(plan, results, outcome, volume_bytes), volume_bytes, blames=bool(trace)
+        return judge(
+            Recorded(workloads, plan, results, volume_bytes, folder / "trace"),
+            partial(Contract, volume_bytes=volume_bytes, blames=explains),
+            driver.oracle(volume_bytes),
+            search,
+            heartbeat,
         )
-        if "a" in contract.scopes:
-            settings = replace(search, scopes=contract.scopes)
-            oracle = driver.oracle(volume_bytes)
-            report = replay(
-                path, oracle, settings, quiet=True, referee=contract, on_progress=on_progress
-            )
-            add_replay(outcome, report, contract)
-    return outcome
 
 
 def _without(
-    place: int,
+    index: int,
     number: int,
     call: Call,
     workloads: Sequence[Workload],
-    driver: Driver,
-    search: Search,
-    on_progress: Progress | None,
-) -> Outcome:
-    """The outcome of a batch in which one workload killed the driver."""
-    others = [*workloads[:place], *workloads[place + 1 :]]
-    outcome = check(others, driver, search, on_progress=on_progress) if others else Outcome()
-    outcome.bounded = [other + (other >= place) for other in outcome.bounded]
-    outcome.failing = {other + (other >= place): n for other, n in outcome.failing.items()}
-    outcome.failing[place] = number
-    outcome.findings.append(death_finding(call))
-    return outcome
+    check_others: Callable[[Sequence[Workload]], Checked],
+) -> Checked:
+    """What becomes of a batch in which one workload killed the driver."""
+    if others := [*workloads[:index], *workloads[index + 1 :]]:
+        checked = check_others(others)
+    else:
+        checked = Checked(batch_result(Subject.CAMPAIGN, None, changed=False))
+    checked.bounded = [other + (other >= index) for other in checked.bounded]
+    checked.failing = {other + (other >= index): n for other, n in checked.failing.items()}
+    checked.failing[index] = number
+    checked.result.failures += failures_of([death_finding(call)])
+    return checked

@@ -1,163 +1,257 @@
-"""A power-failure campaign: workloads cut into batches, checked on all cores, and added up."""
+"""The loop of every campaign: cut the workloads into batches, check each, merge, and explain.
 
-import threading
-import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
-from dataclasses import dataclass, replace
-from decimal import Decimal
+A kind of campaign says only how it does each step. So any of them can be sharded, resumed or sent
+to a cluster.
+"""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from crashline import _engine
+from crashline.digests import code_of, digest
 from crashline.errors import CrashlineError
-from crashline.fs.batch import Outcome, check
-from crashline.fs.driver import Driver
-from crashline.fs.explaining import explain
+from crashline.execute.executor import Context, Executor, Job, Threads, Value, run_all, share_of
+from crashline.execute.resuming import Resumable
 from crashline.fs.workload import Workload
-from crashline.report import Explained, Finding, Report
-from crashline.settings import Search
-from crashline.terminal import counted, progress
+from crashline.referee import Referee
+from crashline.replaying import Replayed, replay_segments
+from crashline.report import Evidence, Failure, Finding, Subject
+from crashline.result.merge import merge, worth_explaining
+from crashline.result.result import Conditions, Counts, Result, Share
+from crashline.settings import Domain, Guest, Oracle, Placement, Search
+from crashline.terminal import Progress, counted, progress
+
+if TYPE_CHECKING:
+    from crashline.vm.api import Where
 
 DEFAULT_MAX_STATES = 128
 """Lower than a replay's: only a large overwrite reaches it, and no bound would be enough there."""
 
-_BATCH_CALLS_MIN, _BATCH_CALLS_MAX = 200, 1500
-_BATCHES_WANTED = 16
-_EXPLAINED_MAX = 3
+_VOLUME = "the volume"
 
 Batch = list[Workload]
-Executor = Callable[[Sequence[Batch], "Campaign"], Iterator[tuple[int, Outcome]]]
-"""Yields each batch's place and outcome, in any order."""
+
+
+@dataclass
+class Checked:
+    """What became of one batch. Its workloads are named by their index in it."""
+
+    result: Result
+    failing: dict[int, int] = field(default_factory=dict)
+    """For each workload that fails, the number of the call in which it first does."""
+    bounded: list[int] = field(default_factory=list)
+    trace: bytes = b""
+    """The recording, if the batch was checked in order to explain it."""
+
+
+def replay_under(
+    contract: Referee, trace: Path, oracle: Oracle, search: Search, heartbeat: Progress
+) -> Replayed:
+    """Replays a recording of several workloads, whose outputs the contract judges."""
+    search = replace(search, scopes=contract.scopes)
+    replayed = replay_segments(trace, oracle, search, contract, heartbeat)
+    if replayed.result.failures and not replayed.failing_segments:
+        raise CrashlineError("the oracle is unsteady on an empty volume. Run `crashline doctor`.")
+    return replayed
+
+
+def batch_result(subject: Subject, replayed: Result | None, *, changed: bool) -> Result:
+    """`changed` says whether any call that is to be crashed changed the volume."""
+    result = Result(subject, evidence=Evidence(changed_pools=[_VOLUME] if changed else []))
+    if replayed and (seen := replayed.evidence):
+        assert result.evidence
+        if set(seen.changed_pools) <= set(seen.read_pools):
+            result.evidence.read_pools = [_VOLUME]
+        result.evidence.unended_operations = seen.unended_operations
+        counts, conditions = replayed.counts, replayed.conditions
+        result.failures, result.warnings = replayed.failures, replayed.warnings
+        result.counts = Counts(
+            crash_points=counts.crash_points,
+            states_checked=counts.states_checked,
+            states_covered=counts.states_covered,
+        )
+        result.conditions = Conditions(search=conditions.search)
+    return result
 
 
 @dataclass(frozen=True)
-class Campaign:
-    driver: Driver
+class Campaign(ABC):
     search: Search
+    subject: ClassVar[Subject] = Subject.CAMPAIGN
+    batches_at_once: ClassVar[int | None] = None
+    """On one machine. By default, one for each core."""
+
+    @abstractmethod
+    def tested_files(self) -> list[Path]:
+        """The build under test, which must be the same in every shard and on every worker."""
+
+    @abstractmethod
+    def plan(self, workloads: Sequence[Workload]) -> tuple[list[Batch], Result]:
+        """The batches, which depend only on the workloads, and what there is to say of the rest."""
+
+    @abstractmethod
+    def check(self, workloads: Batch, context: Context) -> Checked:
+        """This is the job that executors run."""
+
+    @abstractmethod
+    def explain(self, workload: Workload, call: int, executor: Executor) -> list[Finding]:
+        """Shrinks a workload that fails in that call, and gives its findings."""
+
+    def rank(self, workload: Workload, call: int) -> Failure:
+        """Of each kind of call, the workload that fails soonest is explained."""
+        return Failure(keys=[workload.calls[call].verb], rank=[call], findings=[])
+
+    def shrink_all(
+        self, calls: dict[Workload, int | None], executor: Executor
+    ) -> list[tuple[Workload, int]] | None:
+        """Given the failing call of every workload, it may find smaller workloads that fail."""
+        return None
 
     @property
     def batch_search(self) -> Search:
         return replace(self.search, max_states=self.search.max_states or DEFAULT_MAX_STATES)
 
-
-def batches_of(workloads: Sequence[Workload]) -> list[Batch]:
-    """The cut depends on nothing but the workloads, and so neither does the report."""
-    total = sum(len(workload.calls) for workload in workloads)
-    limit = min(max(total // _BATCHES_WANTED, _BATCH_CALLS_MIN), _BATCH_CALLS_MAX)
-    by_size: dict[int, list[Batch]] = defaultdict(list)
-    room: dict[int, int] = defaultdict(int)
-    for workload in workloads:
-        size = workload.volume_bytes
-        if room[size] <= 0:
-            by_size[size].append([])
-            room[size] = limit
-        by_size[size][-1].append(workload)
-        room[size] -= len(workload.calls)
-    return [batch for batches in by_size.values() for batch in batches]
+    @property
+    def build(self) -> str:
+        return digest(*map(code_of, self.tested_files()))
 
 
-def on_all_cores(batches: Sequence[Batch], campaign: Campaign) -> Iterator[tuple[int, Outcome]]:
-    """A batch to a core. The engine lets go of the interpreter, so threads will do."""
-    workers = campaign.search.workers
-    search = replace(campaign.batch_search, jobs=max(1, workers // max(1, len(batches))))
-    stopped = threading.Event()
-
-    def stop_if_told(_status: str, _fraction: float | None) -> None:
-        if stopped.is_set():
-            raise CancelledError
-
-    with ThreadPoolExecutor(workers) as pool:
-        try:
-            futures = {
-                pool.submit(check, batch, campaign.driver, search, on_progress=stop_if_told): place
-                for place, batch in enumerate(batches)
-            }
-            for future in as_completed(futures):
-                yield futures[future], future.result()
-        finally:
-            stopped.set()
-            pool.shutdown(cancel_futures=True)
+def _on_worker(campaign: Campaign, build: str, job: Job[Value], context: Context) -> Value:
+    if campaign.build != build:
+        raise CrashlineError(
+            "the file system is another build than the one to be tested. "
+            "Install the same on every machine."
+        )
+    return job(context)
 
 
-def check_all(
-    batches: Sequence[Batch], campaign: Campaign, executor: Executor = on_all_cores
-) -> list[Outcome]:
-    outcomes: dict[int, Outcome] = {}
-    total, done = sum(map(len, batches)), 0
-    with progress(f"Crashing {counted(total, 'workload')}") as show:
-        for place, outcome in executor(batches, campaign):
-            outcomes[place] = outcome
-            done += len(batches[place])
-            show(f"{done:,} done", done / total)
-    return [outcomes[place] for place in range(len(batches))]
+@dataclass(frozen=True)
+class _OnCluster:
+    campaign: Campaign
+    placement: Placement
+    volume_bytes: int
+
+    def run(self, jobs: Sequence[Job[Value]]) -> Iterator[tuple[int, Value]]:
+        from crashline.execute.dask import Caller, connected
+
+        assert self.placement.scheduler
+        if guest := self.placement.guest:
+            from crashline.vm.executor import in_own_guest
+
+            jobs = [partial(in_own_guest, guest, self.volume_bytes, job) for job in jobs]
+        checked = partial(_on_worker, self.campaign, self.campaign.build)
+        caller = Caller(self.campaign.search.jobs or 1, folder=Path.cwd())
+        with connected(self.placement.scheduler, caller) as cluster:
+            yield from cluster.run([partial(checked, job) for job in jobs])
 
 
-def _first_few(failures: Sequence[Explained]) -> list[int]:
-    """The places of the one that fails soonest for each of a few kinds of call."""
-    by_verb: dict[tuple[str, ...], int] = {}
-    for place in sorted(range(len(failures)), key=lambda place: failures[place].rank):
-        by_verb.setdefault(tuple(failures[place].keys), place)
-    return list(by_verb.values())[:_EXPLAINED_MAX]
+def _on_this_machine(
+    campaign: Campaign, guest: "Where | None", volume_bytes: int
+) -> AbstractContextManager[Executor]:
+    if guest is None:
+        return nullcontext(Threads(campaign.search.workers, campaign.batches_at_once))
+    from crashline.vm.api import check_domain, workers_of
+    from crashline.vm.executor import InGuest
+
+    check_domain(campaign.search.domain)
+    return InGuest(guest, volume_bytes, workers_of(campaign.search))
 
 
-def explanations(failing: list[tuple[Workload, int]], campaign: Campaign) -> list[Explained]:
-    """A failure that is among the first few of all is also among those of its shard."""
-    if not failing:
-        return []
-    ranked = [Explained(keys=[w.calls[n].verb], rank=[n], findings=[]) for w, n in failing]
-    chosen = []
+def _work_digest(campaign: Campaign, batches: Sequence[Batch], placement: Placement) -> str:
+    texts = ([(workload.name, str(workload)) for workload in batch] for batch in batches)
+    settings = replace(campaign, search=replace(campaign.search, jobs=None))
+    return digest(*texts, settings, campaign.build, placement.guest and placement.guest.nvdimm)
+
+
+@contextmanager
+def _saving_progress(executor: Executor, work: str, placement: Placement) -> Iterator[Executor]:
+    ours = digest(work, placement.shard, Path(_engine.__file__))
+    resumable = Resumable(executor, ours, resume=placement.resume)
+    yield resumable
+    resumable.discard()
+
+
+def _explained(
+    campaign: Campaign, failing: Sequence[tuple[Workload, int]], executor: Executor
+) -> list[Failure]:
+    ranked = [campaign.rank(*pair) for pair in failing]
     with progress("Shrinking the workloads that fail"):
-        for place in _first_few(ranked):
-            ranked[place].findings = explain(
-                *failing[place], campaign.driver, campaign.batch_search
-            )
-            chosen.append(ranked[place])
-    if not any(each.findings for each in chosen):
+        for index in worth_explaining(ranked):
+            ranked[index].findings = campaign.explain(*failing[index], executor)
+    if not (explained := [failure for failure in ranked if failure.findings]):
         raise CrashlineError(
             f"the workload '{failing[0][0].name}' failed in its batch but not by itself, so the "
             "library's behaviour varies. Run it again with a longer --timeout."
         )
-    return [each for each in chosen if each.findings]
+    return explained
 
 
-def findings_of(explained: Sequence[Explained]) -> list[Finding]:
-    findings: dict[str, Finding] = {}
-    for place in _first_few(explained):
-        for finding in explained[place].findings:
-            findings.setdefault(finding.fingerprint, finding)
-    return list(findings.values())
-
-
-def failures(batches: Sequence[Batch], outcomes: Sequence[Outcome]) -> list[tuple[Workload, int]]:
-    """Each workload that failed, with the number of the call in which it did."""
-    pairs = zip(batches, outcomes, strict=True)
-    return [(batch[place], n) for batch, done in pairs for place, n in sorted(done.failing.items())]
-
-
-def summarise(
-    batches: Sequence[Batch],
-    outcomes: Sequence[Outcome],
-    findings: list[Finding],
-    campaign: Campaign,
-    began: float,
-) -> Report:
-    pairs = zip(batches, outcomes, strict=True)
-    bounded = [batch[place].name for batch, done in pairs for place in done.bounded]
-    search = campaign.search
-    return Report(
-        findings=findings,
-        verdict="fail" if findings else "pass",
-        warnings=[text for outcome in outcomes for text in outcome.warnings] or None,
+def _merged(
+    campaign: Campaign, batches: Sequence[Batch], checked: Sequence[Checked], guest: Guest | None
+) -> Result:
+    search, place = campaign.search, guest.nvdimm.label if guest else None
+    bounded = [
+        batch[n].name for batch, done in zip(batches, checked, strict=True) for n in done.bounded
+    ]
+    own = Result(
+        campaign.subject,
         exhaustive=not bounded,
-        workloads=sum(map(len, batches)),
+        evidence=Evidence(),
+        counts=Counts(
+            workloads=sum(map(len, batches)),
+            failing_workloads=sum(len(done.failing) for done in checked),
+            crash_points=0,
+            states_checked=0,
+            states_covered=0,
+        ),
+        conditions=Conditions(
+            search=search.kind.value,
+            domain=(search.domain or Domain.ADR).value,
+            tear=search.tear.value,
+            depth=search.depth,
+            seed=search.seed,
+            recorded_on=place,
+            checked_on=place,
+        ),
         bounded_workloads=bounded,
-        failing_workloads=sum(len(outcome.failing) for outcome in outcomes),
-        crash_points=sum(outcome.crash_points for outcome in outcomes),
-        states_checked=sum(outcome.states_checked for outcome in outcomes),
-        states_covered=f"{Decimal(sum(outcome.states_covered for outcome in outcomes)):f}",
-        search=search.kind.value,
-        domain=search.domain.value,
-        tear=search.tear.value,
-        depth=search.depth,
-        seed=search.seed,
-        seconds=round(time.monotonic() - began, 3),
     )
+    whole = merge([own, *(replace(done.result, failures=[]) for done in checked)])
+    whole.counts.states_total = None
+    return whole
+
+
+def run_campaign(
+    campaign: Campaign,
+    workloads: Sequence[Workload],
+    placement: Placement,
+    guest: "Where | None" = None,
+) -> Result:
+    """`guest` is a running guest, to be used in place of booting one."""
+    all_batches, planned = campaign.plan(workloads)
+    work = _work_digest(campaign, all_batches, placement)
+    batches = share_of(all_batches, placement.shard)
+    volume_bytes = max(workload.volume_bytes for batch in all_batches for workload in batch)
+    with _on_this_machine(campaign, guest or placement.guest, volume_bytes) as here:
+        spread = _OnCluster(campaign, placement, volume_bytes) if placement.scheduler else here
+        with _saving_progress(spread, work, placement) as executor:
+            title = f"Crashing {counted(sum(map(len, batches)), 'workload')}"
+            checked = run_all(executor, [partial(campaign.check, b) for b in batches], title)
+            result = _merged(campaign, batches, checked, placement.guest)
+            calls = {
+                workload: done.failing.get(index)
+                for batch, done in zip(batches, checked, strict=True)
+                for index, workload in enumerate(batch)
+            }
+            if failing := [(each, call) for each, call in calls.items() if call is not None]:
+                # Shrinking goes through all the workloads again, and a shard knows only its own.
+                smaller = None if placement.shard else campaign.shrink_all(calls, here)
+                result.failures = _explained(campaign, smaller or failing, here)
+    if not placement.shard or placement.shard[0] == 1:
+        result = merge([result, planned])
+    result.share = placement.shard and Share(*placement.shard, work)
+    return result

@@ -1,29 +1,14 @@
 """Which workloads a campaign runs: files, all sequences of some length, or random ones."""
 
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crashline.errors import CrashlineError
-from crashline.fs.batch import Outcome, check
-from crashline.fs.campaign import (
-    Batch,
-    Campaign,
-    Executor,
-    batches_of,
-    check_all,
-    explanations,
-    failures,
-    findings_of,
-    on_all_cores,
-    summarise,
-)
 from crashline.fs.sequences import SEQ_MAX, sequences
 from crashline.fs.workload import Workload, load
 from crashline.paths import bundled
-from crashline.report import Report
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -82,30 +67,3 @@ class Choice:
             if any(call.process for call in workload.calls):
                 raise CrashlineError(f"{workload.name} has processes. Use --crash process.")
         return loaded
-
-
-def shrunk_failures(
-    choice: Choice, batches: Sequence[Batch], outcomes: Sequence[Outcome], campaign: Campaign
-) -> list[tuple[Workload, int]]:
-    """The failures, and for random workloads smaller ones that fail too."""
-    failing = failures(batches, outcomes)
-    if not (failing and choice.random):
-        return failing
-    from crashline.fs import strategies
-
-    def failing_call(workload: Workload) -> int | None:
-        return check([workload], campaign.driver, campaign.batch_search).failing.get(0)
-
-    known: dict[Workload, int | None] = {workload: None for batch in batches for workload in batch}
-    known.update(failing)
-    return strategies.shrink(
-        choice.strategy(), choice.random, campaign.search.seed, known, failing_call
-    )
-
-
-def run_choice(choice: Choice, campaign: Campaign, executor: Executor = on_all_cores) -> Report:
-    began = time.monotonic()
-    batches = batches_of(choice.workloads(campaign.search.seed))
-    outcomes = check_all(batches, campaign, executor)
-    explained = explanations(shrunk_failures(choice, batches, outcomes, campaign), campaign)
-    return summarise(batches, outcomes, findings_of(explained), campaign, began)

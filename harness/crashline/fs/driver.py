@@ -2,17 +2,13 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from crashline.fs.workload import Call
 from crashline.paths import bundled
 from crashline.settings import Oracle, Target
-
-if TYPE_CHECKING:
-    from crashline.fs.batch import Outcome
 
 RESET = Call("reset", setup=True)
 """Starts a workload on the empty volume."""
@@ -22,7 +18,8 @@ def seeded(calls: Iterable[Call]) -> Iterator[tuple[Call, int]]:
     """Each call with the seed of what it writes: how many writes of its workload came before."""
     writes = 0
     for call in calls:
-        writes *= call is not RESET
+        if call is RESET:
+            writes = 0
         yield call, writes
         writes += call.verb in ("write", "append")
 
@@ -42,8 +39,6 @@ def encode(call: Call, seed: int) -> bytes:
 class Driver:
     fault: str | None = None
     """With one, the test build of the library is used. Only the library looks at it."""
-    elsewhere: "Callable[..., Outcome] | None" = None
-    """Takes the place of `batch.check`, to make that call in a guest."""
 
     def command(self, action: str, volume_bytes: int) -> list[str]:
         if self.fault is None:

@@ -2,16 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
-from crashline.fs.batch import check
-from crashline.fs.driver import Driver
+from crashline.execute.executor import Executor, run_one
+from crashline.fs.campaign import Checked
 from crashline.fs.workload import Call, Workload
+from crashline.keeping import keep, set_repro
 from crashline.report import Finding
-from crashline.running import keep
 from crashline.scratch import scratch_folder
-from crashline.settings import Search
-from crashline.verdict import repro_command
 
 _ROUNDS_MAX = 40
 _WIDEST_CUTS = 4
@@ -55,17 +53,21 @@ def minimise(workload: Workload, failing: Callable[[Sequence[Workload]], list[in
     return workload
 
 
-def explain(workload: Workload, number: int, driver: Driver, search: Search) -> list[Finding]:
+def explain(
+    workload: Workload, number: int, check: Callable[..., Checked], executor: Executor
+) -> list[Finding]:
     """`number` is the call that fails. The trace is kept in the current folder."""
-    workload = minimise(
-        ending_at(workload, number), lambda batch: sorted(check(batch, driver, search).failing)
-    )
-    with scratch_folder(workload.volume_bytes) as folder:
-        trace = folder / "trace"
-        findings = check([workload], driver, search, trace=trace).findings
-        crashes = [finding for finding in findings if finding.steps]
-        kept: Path | None = keep(trace, crashes[0]) if crashes else None
+
+    def failing(batch: Sequence[Workload]) -> list[int]:
+        return sorted(run_one(executor, partial(check, batch)).failing)
+
+    workload = minimise(ending_at(workload, number), failing)
+    checked = run_one(executor, partial(check, [workload], explains=True))
+    findings = checked.result.findings
+    if crashes := [finding for finding in findings if finding.steps]:
+        with scratch_folder(len(checked.trace)) as folder:
+            (folder / "trace").write_bytes(checked.trace)
+            set_repro(crashes, keep(folder / "trace", crashes[0]))
     for finding in findings:
         finding.workload = str(workload)
-        finding.repro = repro_command(kept, finding) if kept and finding.steps else None
     return findings

@@ -18,7 +18,8 @@ from crashline.fs.plug_guest import Recovery
 from crashline.fs.reference import State, describe_result, step
 from crashline.fs.trees import difference, is_allowed, parse_output, space_objection
 from crashline.fs.workload import Call
-from crashline.report import Finding, Report
+from crashline.report import Finding, Subject
+from crashline.result.result import Conditions, Counts, Result, failures_of
 from crashline.scratch import atomic_output
 from crashline.settings import Guest
 from crashline.terminal import counted, note
@@ -162,11 +163,11 @@ def _keep(parcel: Path) -> Path:
     return kept
 
 
-def pull_plugs(guest: Guest, pulls: int, seed: int) -> Report:
+def pull_plugs(guest: Guest, pulls: int, seed: int) -> Result:
     """Each pull has a new volume. The first finding ends the run."""
     if not 1 <= pulls <= PULLS_MAX:
         raise CrashlineError(f"--pulls {pulls} is out of range. Give 1 to {PULLS_MAX}.")
-    began, chance = time.monotonic(), random.Random(seed)
+    chance = random.Random(seed)
     cuts: list[int] = []
     finding = None
     with booted(guest, plan_layout(guest, VOLUME_BYTES, 1, has_ledger=True)) as machine:
@@ -182,14 +183,10 @@ def pull_plugs(guest: Guest, pulls: int, seed: int) -> Report:
                 finding = judge(cut, recover(machine, copy.in_guest))
                 if finding and copy.on_host.exists():
                     finding.repro = f"crashline fs fsck {_keep(copy.on_host)}"
-    return Report(
-        verdict="fail" if finding else "pass",
-        findings=[finding] if finding else [],
+    return Result(
+        Subject.PULLED_PLUG,
+        failures=failures_of([finding] if finding else []),
         exhaustive=False,
-        crash_points=len(cuts),
-        states_checked=len(cuts),
-        operations=sum(cuts),
-        seed=seed,
-        checked_on=guest.nvdimm.label,
-        seconds=round(time.monotonic() - began, 3),
+        counts=Counts(crash_points=len(cuts), states_checked=len(cuts)),
+        conditions=Conditions(operations=sum(cuts), seed=seed, checked_on=guest.nvdimm.label),
     )

@@ -1,7 +1,6 @@
 """Profiles a program natively or on a volume, and writes what a campaign can use of it."""
 
 import shutil
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,8 @@ from crashline.profiling.results import Profile
 from crashline.profiling.strace_log import Syscall
 from crashline.profiling.tally import profile_of
 from crashline.profiling.tracing import check_can_trace, run_setup, trace
-from crashline.report import Report
+from crashline.report import Subject
+from crashline.result.result import Result
 from crashline.scratch import atomic_output, scratch_folder
 
 _FOLDER = "{dir}"
@@ -155,19 +155,14 @@ class _Session:
                 partial.write_text(text, encoding="utf-8")
 
 
-def run_request(request: Request) -> tuple[Report, int]:
+def run_request(request: Request) -> tuple[Result, int]:
     """Also returns how many operations went into the workload or the weights."""
-    began, session = time.monotonic(), _Session(request)
+    session = _Session(request)
     if request.command:
         session.run_all()
     for logs in filter(None, (request.logs, request.beside)):
         session.read(logs[0].name if len(logs) == 1 else logs[0].stem, logs)
     if request.translates:
         session.translate()
-    report = Report(
-        verdict="pass",
-        seconds=round(time.monotonic() - began, 3),
-        profiles=session.profiles,
-        warnings=session.warnings or None,
-    )
-    return report, sum(not call.setup for call in session.tree.calls)
+    result = Result(Subject.PROFILE, profiles=session.profiles, warnings=session.warnings)
+    return result, sum(not call.setup for call in session.tree.calls)

@@ -1,10 +1,11 @@
-"""What `fsck` found, as the report that every judging command writes."""
+"""What `fsck` found, as a result."""
 
 import hashlib
 import re
 
 from crashline.fs.library import Census, Problem
-from crashline.report import Finding, Report
+from crashline.report import Finding, Subject
+from crashline.result.result import Result, failures_of
 
 
 def _finding(number: int, problem: Problem) -> Finding:
@@ -19,6 +20,9 @@ def _finding(number: int, problem: Problem) -> Finding:
     )
 
 
-def census_report(census: Census, seconds: float) -> Report:
-    findings = [_finding(number, problem) for number, problem in enumerate(census.problems, 1)]
-    return Report(verdict="pass" if census.clean else "fail", seconds=seconds, findings=findings)
+def census_result(census: Census) -> Result:
+    problems = list(census.problems)
+    if unlisted := census.damage + census.leftovers - len(problems):
+        listed_damage = sum(problem.is_damage for problem in problems)
+        problems.append(Problem(is_damage=census.damage > listed_damage, text=f"{unlisted:,} more"))
+    return Result(Subject.VOLUME, failures_of(_finding(*pair) for pair in enumerate(problems, 1)))

@@ -7,9 +7,10 @@ from typing import Any
 
 import tomlkit
 
-from crashline.commands.keys import Key
 from crashline.errors import CrashlineError
+from crashline.options import parse_value
 from crashline.scratch import atomic_output
+from crashline.settings import Accepted
 from crashline.toml_file import read_text, read_toml, refuse_unknown_keys
 
 VERSION = 1
@@ -17,16 +18,6 @@ _HEADING = f"""\
 # What `crashline gate` accepts and what it holds each check to. Commit this file.
 version = {VERSION}
 """
-
-
-@dataclass(frozen=True)
-class Accepted:
-    """Excuses one finding. Two with one fingerprint need an entry each."""
-
-    check: str
-    fingerprint: str
-    summary: str
-    reason: str
 
 
 @dataclass
@@ -42,7 +33,7 @@ def _accepted(entry: object, where: str) -> Accepted:
     if not isinstance(entry, dict):
         raise CrashlineError(f"{where}is not a table. Start each with [[accepted]].")
     refuse_unknown_keys(entry, Accepted.__annotations__, where)
-    texts = {key: Key(str).words(value, where + key)[0].strip() for key, value in entry.items()}
+    texts = {key: parse_value(value, str, where + key).strip() for key, value in entry.items()}
     for key in ("check", "fingerprint", "reason"):
         if not texts.get(key):
             raise CrashlineError(f"{where}{key} is missing or empty. Give it.")
@@ -57,13 +48,15 @@ def _exceptions(value: object, where: str) -> list[str]:
             f"{where} is neither true nor {{except = [...]}}. Give one, or no line."
         )
     refuse_unknown_keys(value, ["except"], f"{where}.")
-    return Key(str, repeats=True).words(value.get("except", []), f"{where}.except")
+    names = value.get("except", [])
+    names = names if isinstance(names, list) else [names]
+    return [parse_value(name, str, f"{where}.except") for name in names]
 
 
 def load_baseline(path: Path) -> Baseline:
     document = read_toml(path) if path.exists() else {}
     version = document.get("version", VERSION)
-    if Key(int).words(version, f"{path}: version") != [str(VERSION)]:
+    if parse_value(version, int, f"{path}: version") != VERSION:
         raise CrashlineError(
             f"{path} has version {version}, and this release reads {VERSION}. Upgrade crashline."
         )
@@ -77,7 +70,7 @@ def load_baseline(path: Path) -> Baseline:
             f"{path} has a wrong heading. Write [[accepted]], [exhaustive] and [failing_workloads]."
         )
     for name, count in failing.items():
-        Key(int).words(count, f"{path}: failing_workloads.{name}")
+        parse_value(count, int, f"{path}: failing_workloads.{name}")
     return Baseline(
         [_accepted(entry, f"{path}: accepted entry {n}: ") for n, entry in enumerate(entries, 1)],
         {name: _exceptions(v, f"{path}: exhaustive.{name}") for name, v in exhaustive.items()},

@@ -2,25 +2,27 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import Enum
 from pathlib import Path
+from typing import Any
 
-from crashline.commands.fs_conform import fs_conform
-from crashline.commands.fs_test import fs_test
-from crashline.commands.keys import Key, arguments, options_of, workload_words
-from crashline.commands.lint import lint
-from crashline.commands.model import model
-from crashline.commands.replay import replay
-from crashline.commands.run import run
+from crashline.commands.command import ReportingCommand
+from crashline.commands.fs_conform import FsConform
+from crashline.commands.fs_test import FsTest
+from crashline.commands.lint import Lint
+from crashline.commands.model import Model
+from crashline.commands.replay import Replay
+from crashline.commands.requests import keys_of, parse_keys
+from crashline.commands.run import Run
 from crashline.errors import CrashlineError
+from crashline.options import parse_value
 from crashline.toml_file import nearest, read_toml, refuse_unknown_keys
 
 _NAME = re.compile(r"\w[\w.+-]{0,99}")
 _DEFAULT_BUDGET_SECONDS = 600
-_ONE, _MANY = Key(str, is_option=False), Key(str, repeats=True, is_option=False)
 
 
 class Kind(str, Enum):
@@ -37,24 +39,16 @@ class Expect(str, Enum):
     FAIL = "fail"
 
 
-@dataclass(frozen=True)
-class _Command:
-    words: tuple[str, ...]
-    function: Callable[..., None]
-    operands: dict[str, Key]
-    required: tuple[str, ...] = ()
-
-
-_COMMANDS = {
-    Kind.RUN: _Command(("run",), run, {"workload": _MANY}, ("pool", "workload")),
-    Kind.REPLAY: _Command(("replay",), replay, {"trace": _ONE}, ("trace",)),
-    Kind.LINT: _Command(("lint",), lint, {"trace": _ONE, "workload": _MANY}),
-    Kind.MODEL: _Command(("model",), model, {"models": _MANY}),
-    Kind.FS: _Command(("fs", "test"), fs_test, {"workloads": _MANY}),
-    Kind.CONFORM: _Command(("fs", "conform"), fs_conform, {}),
+COMMANDS: dict[Kind, type[ReportingCommand]] = {
+    Kind.RUN: Run,
+    Kind.REPLAY: Replay,
+    Kind.LINT: Lint,
+    Kind.MODEL: Model,
+    Kind.FS: FsTest,
+    Kind.CONFORM: FsConform,
 }
-_COMMON = {"kind": Key(Kind), "expect": Key(Expect), "budget": Key(float), "finding": Key(str)}
-_TOP = {"build": Key(str), "baseline": Key(str)}
+_COMMON = {"kind": Kind, "expect": Expect, "budget": float, "finding": str}
+_TOP = ("build", "baseline")
 
 
 @dataclass(frozen=True)
@@ -65,9 +59,12 @@ class Check:
     budget: float
     finding: str | None
     """What a known-bad case must be caught by: a kind, a fingerprint or a source file."""
-    options: tuple[str, ...]
-    """The command's name and its options."""
-    operands: tuple[str, ...]
+    given: Mapping[str, Any]
+    """The options of its command."""
+    environment: Mapping[str, str]
+
+    def command(self) -> ReportingCommand:
+        return COMMANDS[self.kind].from_options(self.given)
 
 
 @dataclass(frozen=True)
@@ -87,6 +84,15 @@ class Config:
         return [check for check in self.checks if not names or check.name in names]
 
 
+def _environment(table: object, where: str) -> dict[str, str]:
+    if not isinstance(table, dict):
+        raise CrashlineError(f'{where} is not a table. Write it as {{NAME = "value"}}.')
+    for name in table:
+        if not re.fullmatch(r"[^=\0]+", name):
+            raise CrashlineError(f"{where} has the name {name!r}, which no variable can. Mend it.")
+    return {name: parse_value(value, str, f"{where}.{name}") for name, value in table.items()}
+
+
 def _check(path: Path, name: str, table: object) -> Check:
     where = f"{path}: checks.{name}."
     if not _NAME.fullmatch(name):
@@ -99,31 +105,31 @@ def _check(path: Path, name: str, table: object) -> Check:
         refuse_unknown_keys([k for k in table if get_close_matches(k, ["kind"])], ["kind"], where)
         kinds = ", ".join(kind.value for kind in Kind)
         raise CrashlineError(f"{where}kind is missing. Give one of {kinds}.")
-    common = {k: key.words(table[k], where + k)[0] for k, key in _COMMON.items() if k in table}
-    command = _COMMANDS[Kind(common["kind"])]
-    keys = options_of(command.function) | command.operands
-    refuse_unknown_keys(table, [*_COMMON, *keys], where)
-    for key in command.required:
+    common = {
+        k: parse_value(table[k], kind, where + k) for k, kind in _COMMON.items() if k in table
+    }
+    kind = common["kind"]
+    keys = keys_of(COMMANDS[kind])
+    refuse_unknown_keys(table, [*_COMMON, "env", *keys], where)
+    required = [key for key, option in keys.items() if option.is_required]
+    for key in [*required, *(["workload"] if kind is Kind.RUN else [])]:
         if key not in table:
-            raise CrashlineError(f"{where}{key} is missing. A {common['kind']} check needs it.")
+            raise CrashlineError(f"{where}{key} is missing. A {kind.value} check needs it.")
 
-    expect = Expect(common.get("expect", Expect.PASS))
+    expect = common.get("expect", Expect.PASS)
     budget = float(common.get("budget", _DEFAULT_BUDGET_SECONDS))
     if not 0 < budget < math.inf:
         raise CrashlineError(f"{where}budget is out of range. Give a number of seconds above 0.")
     if "finding" in common and expect is Expect.PASS:
         raise CrashlineError(f'{where}finding is for a known-bad case. Add expect = "fail".')
-    if isinstance(table.get("workload"), str):
-        table["workload"] = workload_words(table["workload"], f"{where}workload")
-    options, operands = arguments({k: v for k, v in table.items() if k in keys}, keys, where)
     return Check(
         name=name,
-        kind=Kind(common["kind"]),
+        kind=kind,
         expect=expect,
         budget=budget,
         finding=common.get("finding"),
-        options=(*command.words, *options),
-        operands=tuple(operands),
+        given=parse_keys(COMMANDS[kind], {k: v for k, v in table.items() if k in keys}, where),
+        environment=_environment(table.get("env", {}), f"{where}env"),
     )
 
 
@@ -132,7 +138,7 @@ def load_config(path: Path) -> Config:
         raise CrashlineError(f"there is no {path}. `crashline gate --init` writes a starter.")
     document = read_toml(path)
     refuse_unknown_keys(document, [*_TOP, "checks"], f"{path}: ")
-    top = {k: key.words(document[k], f"{path}: {k}")[0] for k, key in _TOP.items() if k in document}
+    top = {k: parse_value(document[k], str, f"{path}: {k}") for k in _TOP if k in document}
     tables = document.get("checks")
     if not tables or not isinstance(tables, dict):
         raise CrashlineError(f"{path} has no checks. Start each with a line [checks.NAME].")

@@ -1,44 +1,67 @@
 """Runs the checks, tells what became of each, and updates the baseline if asked to."""
 
-import subprocess
+import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from crashline import report as schema
+from crashline.commands.requests import decision_of
 from crashline.errors import CrashlineError
-from crashline.gate.baseline import Accepted, Baseline, load_baseline, update_baseline
-from crashline.gate.config import Check, Config, Expect
+from crashline.execute.child import call_in_child
+from crashline.gate.baseline import Baseline, load_baseline, update_baseline
+from crashline.gate.config import COMMANDS, Check, Config, Expect
 from crashline.gate.judging import Judgement, judge
-from crashline.launching import Launch, tail
-from crashline.report import Report
-from crashline.terminal import counted, note, say
-from crashline.verdict import approximate, repro_command
+from crashline.keeping import set_repro
+from crashline.paths import working_folder
+from crashline.processes import describe_status, run_captured
+from crashline.render.summaries import approximate
+from crashline.render.terminal import report_text
+from crashline.report import Report, Subject
+from crashline.result.result import Result, failures_of
+from crashline.settings import Accepted
+from crashline.terminal import counted, note, say, tail
 
 
 def _build(config: Config, script: str) -> None:
     note("Building...")
-    status, printed = Launch(config.path.parent).program(["/bin/sh", "-ec", script])
+    with working_folder(config.path.parent):
+        status, printed = run_captured(["/bin/sh", "-ec", script], os.environ)
     if status != 0:
         raise CrashlineError(
-            f"{config.path}: build ended with status {status}. Make it succeed.{tail(printed)}"
+            f"{config.path}: build {describe_status(status)}. Make it succeed.{tail(printed)}"
         )
 
 
-def _run_check(config: Config, check: Check, traces: Path) -> tuple[Report, str]:
+def _run_check(
+    config: Config, check: Check, baseline: Baseline, traces: Path
+) -> tuple[Report, str]:
+    """Also returns what the check printed while it ran."""
     where = f"{config.path}: the check {check.name}"
-    keeping = {"CRASHLINE_TRACES": str(traces.absolute())}
-    launch = Launch(config.path.parent, check.budget, environment=keeping)
+    accepted = tuple(entry for entry in baseline.accepted if entry.check == check.name)
+    deadline = time.monotonic() + check.budget
+
+    def keep_to_budget() -> None:
+        if time.monotonic() > deadline:
+            raise TimeoutError
+
     try:
-        return launch.judging(check.options, check.operands)
-    except subprocess.TimeoutExpired:
+        decision, printed = call_in_child(
+            partial(decision_of, COMMANDS[check.kind], check.given, accepted),
+            folder=config.path.parent,
+            environment={**check.environment, "CRASHLINE_TRACES": str(traces.absolute())},
+            on_tick=keep_to_budget,
+        )
+    except TimeoutError:
         raise CrashlineError(
             f"{where} did not end within its budget of {check.budget:g} s. "
             "Raise `budget`, or bound the search."
         ) from None
     except CrashlineError as error:
         raise CrashlineError(f"{where} has no verdict: {error}") from None
+    return decision.report, printed
 
 
 def _covered(report: Report) -> str:
@@ -71,7 +94,7 @@ def _print(judgement: Judgement, printed: str, width: int) -> None:
     )
     for warning in [] if problems else report.warnings or []:
         say(f"      warning: {warning}", style="yellow")
-    for line in printed.splitlines() if problems else []:
+    for line in (printed + report_text(report)).splitlines() if problems else []:
         say(f"      | {line}".rstrip())
     for problem in problems:
         say(f"      {problem}", style="red")
@@ -85,12 +108,9 @@ def _judge_all(
     for check in checks:
         folder = traces / check.name
         _discard_traces(folder)
-        report, printed = _run_check(config, check, folder)
+        report, printed = _run_check(config, check, baseline, folder)
         if report.trace and config.path.parent.resolve() != Path.cwd():
-            for finding in report.findings:
-                from_here = repro_command(Path(report.trace), finding)
-                printed = printed.replace(finding.repro or from_here, from_here)
-                finding.repro = from_here
+            set_repro(report.findings, Path(report.trace))
         judgements.append(judge(check, report, baseline))
         _print(judgements[-1], printed, width)
         if not (judgements[-1].problems or judgements[-1].accepted):
@@ -173,9 +193,8 @@ def _stale(config: Config, baseline: Baseline, judgements: Sequence[Judgement]) 
     return [entry for each in judgements for entry in each.stale] + orphans
 
 
-def gate(config: Config, names: Sequence[str], traces: Path, accept_for: str | None) -> Report:
+def gate(config: Config, names: Sequence[str], traces: Path, accept_for: str | None) -> Result:
     """With `accept_for`, the baseline is updated, and that is the reason for what it accepts."""
-    began = time.monotonic()
     checks = config.chosen(names)
     baseline = load_baseline(config.baseline)
     if config.build:
@@ -186,12 +205,11 @@ def gate(config: Config, names: Sequence[str], traces: Path, accept_for: str | N
         baseline = load_baseline(config.baseline)
         judgements = [judge(each.check, each.report, baseline) for each in judgements]
     warnings = _warnings(config, baseline, judgements, _stale(config, baseline, judgements))
-    return Report(
-        verdict="fail" if any(each.problems for each in judgements) else "pass",
-        seconds=round(time.monotonic() - began, 3),
-        findings=[finding for each in judgements for finding in each.new],
-        suppressed=[finding for each in judgements for finding in each.accepted] or None,
-        warnings=warnings or None,
+    return Result(
+        Subject.GATE,
+        failures=failures_of(finding for each in judgements for finding in each.new),
+        suppressed=[finding for each in judgements for finding in each.accepted],
+        warnings=warnings,
         checks=[
             schema.Check(
                 name=each.check.name,
@@ -204,21 +222,3 @@ def gate(config: Config, names: Sequence[str], traces: Path, accept_for: str | N
             for each in judgements
         ],
     )
-
-
-def print_verdict(report: Report) -> None:
-    for warning in report.warnings or []:
-        say(f"warning: {warning}", style="yellow")
-    checks = report.checks or []
-    if failed := [check.name for check in checks if not check.passed]:
-        say(
-            f"FAIL: {len(failed):,} of {counted(len(checks), 'check')}: {', '.join(failed)}.",
-            style="bold red",
-        )
-        if report.findings:
-            say("Fix the new findings, or accept them with --update-baseline --reason TEXT.")
-    else:
-        say(
-            f"PASS: {counted(len(checks), 'check')} as expected, in {report.seconds:.0f} s.",
-            style="bold green",
-        )

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 
 from crashline.findings import FLAKY, fingerprint
-from crashline.gate.baseline import Accepted, Baseline
+from crashline.gate.baseline import Baseline
 from crashline.gate.config import Check, Expect
 from crashline.report import Finding, Report
+from crashline.settings import Accepted
 from crashline.terminal import counted
 
 _NAMES_MAX = 3
@@ -79,7 +80,7 @@ def _lost_coverage(report: Report, exceptions: list[str]) -> str | None:
 
 def judge(check: Check, report: Report, baseline: Baseline) -> Judgement:
     result = Judgement(check, report, stale=[e for e in baseline.accepted if e.check == check.name])
-    if "--require-exhaustive" in check.options and not report.exhaustive:
+    if check.given.get("require-exhaustive") and not report.exhaustive:
         result.unmet.append("require-exhaustive was not met")
     if check.expect is Expect.FAIL:
         result.unmet += filter(None, [_escape(check, report)])

@@ -42,7 +42,6 @@ class Flags:
     log_file: str = ""
     tool: str = "pmemcheck"
     valgrind: str = ""
-    report: str = ""
 
 
 @dataclass
@@ -87,7 +86,7 @@ def parse_command_line(arguments: Sequence[str]) -> Invocation:
     rest = list(arguments)
     while rest and rest[0].startswith("-") and (word := rest.pop(0)) != "--":
         flag, equals, text = word.partition("=")
-        is_ours = flag in ("--valgrind", "--report")
+        is_ours = flag == "--valgrind"
         if flag in names:
             text = rest.pop(0) if is_ours and not equals and rest else text
             setattr(result.flags, names[flag], _value(names[flag], text))

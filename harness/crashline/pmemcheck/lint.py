@@ -1,4 +1,4 @@
-"""Lints a workload or a trace, and makes the report."""
+"""Lints a workload or a trace, and gives the result."""
 
 import hashlib
 import re
@@ -6,18 +6,22 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import dropwhile
 from pathlib import Path
+from typing import Any
 
 from crashline.errors import CrashlineError
 from crashline.findings import fingerprint
 from crashline.pmemcheck.checks import Checks, Fault, Note, uses_pool_library
 from crashline.pmemcheck.suppressions import Suppression
 from crashline.recording import capture
-from crashline.report import Finding, Frame, Report, Step
+from crashline.report import Finding, Frame, Report, Step, Subject
 from crashline.restarting import each_schedule
-from crashline.settings import Domain, Target
+from crashline.result.decide import decide
+from crashline.result.merge import merge
+from crashline.result.result import Conditions, Counts, Result, failures_of
+from crashline.settings import Accepted, Domain, Target
 from crashline.symbols import Stack, place, users_part
 from crashline.terminal import counted
 from crashline.trace import Trace, offset_text
@@ -122,9 +126,9 @@ def _finding(notes: list[Note], reason: str | None) -> Finding:
     )
 
 
-def report_of(
+def result_of(
     notes: Iterable[Note], suppressions: Sequence[Suppression] = (), *, strict: bool = False
-) -> Report:
+) -> Result:
     """One finding for each kind of fault at each source line."""
     groups: dict[tuple[object, ...], list[Note]] = defaultdict(list)
     unused = dict.fromkeys(suppressions)
@@ -144,13 +148,12 @@ def report_of(
         else:
             (advice if group[0].fault.costs_only_time and not strict else findings).append(finding)
     advice.sort(key=lambda finding: -(finding.count or 0))
-    return Report(
-        verdict="fail" if findings else "pass",
-        seconds=0,
-        findings=findings,
-        advice=advice or None,
-        suppressed=suppressed or None,
-        warnings=[f"The suppression of {rule} matched nothing." for rule in unused] or None,
+    return Result(
+        Subject.LINT,
+        failures=failures_of(findings),
+        advice=advice,
+        suppressed=suppressed,
+        warnings=[f"The suppression of {rule} matched nothing." for rule in unused],
     )
 
 
@@ -173,70 +176,77 @@ def _refuse_unannotated(trace: Trace | None, stacks: list[Stack], checks: Checks
     )
 
 
-def lint(
-    source: Target | Path,
-    *,
-    suppressions: Sequence[Suppression] = (),
-    strict: bool = False,
-    transactions_only: bool = False,
-    domain: Domain = Domain.ADR,
-    output: Path | None = None,
-) -> Report:
-    """Lints a trace, or a workload as it runs; then `output` keeps its trace. Prints nothing."""
-    if isinstance(source, Target) and (source.schedules or 1) > 1:
-        with closing(each_schedule(source)) as schedules:
-            for done, one in enumerate(schedules, 1):
-                report = lint(
-                    one,
-                    suppressions=suppressions,
-                    strict=strict,
-                    transactions_only=transactions_only,
-                    domain=domain,
-                    output=output,
-                )
-                report.schedules = done
-                if report.findings:
-                    break
-        return report
-    began = time.monotonic()
-    checks = Checks(
-        caches_survive=domain is Domain.EADR,
-        ignores_instructions=domain is Domain.DISK,
-        transactions_only=transactions_only,
-    )
-    trace = None
-    if isinstance(source, Target):
-        stacks, _ = capture(replace(source, annotations=True), output, checks.listen_to)
-    else:
-        trace, output = Trace(source), source
-        stacks = [trace.stack(number + 1) for number in range(len(trace.info.stacks))]
-        checks.read(trace.native, trace.stack)
-    totals = checks.totals
-    if totals.stores == 0:
-        raise CrashlineError(
-            "the trace holds no store to the pool, so there is nothing to check. "
-            "Record a workload that changes the pool."
-        )
-    _refuse_unannotated(trace, stacks, checks)
+@dataclass(frozen=True)
+class Linter:
+    suppressions: Sequence[Suppression] = ()
+    strict: bool = False
+    transactions_only: bool = False
+    domain: Domain | None = None
+    """By default, the one that the trace was recorded for."""
+    output: Path | None = None
+    """Where a workload's trace is kept."""
+    accepted: Sequence[Accepted] = ()
 
-    report = report_of(checks.notes(stacks)[0], suppressions, strict=strict)
-    warnings = report.warnings or []
-    if trace and trace.info.imported_from:
-        warnings.append(
-            "A store log shows no transactions, threads or msync, and shows a non-temporal store "
-            "as an ordinary one. Lint the program itself to have them checked."
+    def lint(self, source: Target | Path) -> Result:
+        """Lints a trace, or a workload as it runs. Stops at the first schedule with findings."""
+        if not isinstance(source, Target) or (source.schedules or 1) == 1:
+            return self._lint_once(source)
+        parts = []
+        with closing(each_schedule(source)) as schedules:
+            for one in schedules:
+                parts.append(self._lint_once(one))
+                if parts[-1].findings:
+                    break
+        return merge(parts)
+
+    def _lint_once(self, source: Target | Path) -> Result:
+        trace = None if isinstance(source, Target) else Trace(source)
+        on_disk = source.on_disk if isinstance(source, Target) else trace and trace.info.on_disk
+        domain = self.domain or (Domain.DISK if on_disk else Domain.ADR)
+        checks = Checks(
+            caches_survive=domain is Domain.EADR,
+            ignores_instructions=domain is Domain.DISK,
+            transactions_only=self.transactions_only,
         )
-    elif trace and not trace.info.annotations:
-        warnings.append("The trace was recorded without --annotations, so has no transactions.")
-    report.warnings = warnings or None
-    report.stores = totals.stores
-    report.excused_bytes = totals.excused_bytes or None
-    if isinstance(source, Target) and source.schedules:
-        report.schedules, report.schedule_seed = 1, source.seed
-    if domain is Domain.DISK:
-        for finding in report.findings:
-            finding.summary = finding.summary.replace("never flushed", "never synced")
-    report.domain = domain.value
-    report.trace = str(output.absolute()) if output else None
-    report.seconds = round(time.monotonic() - began, 3)
-    return report
+        if isinstance(source, Target):
+            stacks, _ = capture(replace(source, annotations=True), self.output, checks.listen_to)
+            kept, seed = self.output, source.seed if source.schedules else None
+        else:
+            assert trace
+            stacks = [trace.stack(number + 1) for number in range(len(trace.info.stacks))]
+            checks.read(trace.native, trace.stack)
+            kept, seed = source, None
+        totals = checks.totals
+        if totals.stores:
+            _refuse_unannotated(trace, stacks, checks)
+
+        result = result_of(checks.notes(stacks)[0], self.suppressions, strict=self.strict)
+        if trace and trace.info.imported_from:
+            result.warnings.append(
+                "A store log shows no transactions, threads or msync, and shows a non-temporal "
+                "store as an ordinary one. Lint the program itself to have them checked."
+            )
+        elif trace and not trace.info.annotations:
+            result.warnings.append(
+                "The trace was recorded without --annotations, so has no transactions."
+            )
+        if domain is Domain.DISK:
+            for finding in result.findings:
+                finding.summary = finding.summary.replace("never flushed", "never synced")
+        result.counts = Counts(
+            stores=totals.stores,
+            excused_bytes=totals.excused_bytes or None,
+            schedules=None if seed is None else 1,
+        )
+        result.conditions = Conditions(
+            domain=domain.value, schedule_seed=seed, trace=str(kept.absolute()) if kept else None
+        )
+        return result
+
+
+def lint(source: Target | Path, **settings: Any) -> Report:
+    """The settings are those of `Linter`. Prints nothing."""
+    began = time.monotonic()
+    result = Linter(**settings).lint(source)
+    result.seconds = time.monotonic() - began
+    return decide(result).report

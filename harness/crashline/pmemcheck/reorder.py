@@ -2,22 +2,21 @@
 
 import os
 import shutil
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from crashline.errors import CrashlineError
+from crashline.keeping import attach_trace
 from crashline.pmemcheck.engines import ALL, SKIP, scopes_between
 from crashline.pmemcheck.importing import LIMITS, import_log, survey_log
 from crashline.recording import data_bytes
 from crashline.replaying import replay
-from crashline.report import Report
-from crashline.running import keep
-from crashline.scratch import scratch_folder
+from crashline.result.merge import merge
+from crashline.result.result import Result
+from crashline.scratch import check_outputs, scratch_folder
 from crashline.settings import Oracle, Search
-from crashline.verdict import attach_trace
 
 _MARKERS_VARIABLE = "PMREORDER_MARKERS"
 _MARKERS_MAX_BYTES = 120_000  # Linux passes no string of 128 KiB to a program
@@ -44,7 +43,7 @@ def _check_file(
     search: Search,
     default: str,
     engines: Mapping[str, str],
-) -> Report | None:
+) -> Result | None:
     """All the files crash, and the checker is given the first."""
     for file in files:
         if not Path(file).is_file():
@@ -69,27 +68,33 @@ def _check_file(
             warnings.append(f"{_MARKERS_VARIABLE} was not set: the markers exceed 120,000 bytes.")
         with _exported(joined):
             # Each marker is an operation, and nothing happens between its two boundaries.
-            report = replay(trace, oracle, replace(search, scopes=SKIP.join(scopes)))
-        if report.findings:
-            attach_trace(report, keep(trace, report.findings[0]))
+            result = replay(trace, oracle, replace(search, scopes=SKIP.join(scopes)))
+        attach_trace(result, trace, is_scratch=True)
 
     names = {text.rpartition(".")[0] for text, _ in markers}
     warnings += [f"The log has no marker {name}." for name in engines if name not in names]
     barriers = [*(barrier for _, barrier in markers), True]
     if any(scope != ALL and barrier for scope, barrier in zip(scopes, barriers, strict=True)):
-        report.exhaustive = False
+        result.exhaustive = False
         warnings.append("The NoReorder engines left crash states out, as they were asked to.")
-    report.warnings = [*(report.warnings or []), *warnings]
-    report.operations = None
-    return report
+    result.warnings += warnings
+    result.conditions.operations = None
+    return result
 
 
 def check_log(
-    log: Path, oracle: Oracle, search: Search, default: str, engines: Mapping[str, str]
-) -> Report:
-    """As under pmreorder, the checker is given each file in turn, until one fails."""
-    began = time.monotonic()
-    total = None
+    log: Path,
+    oracle: Oracle,
+    search: Search,
+    default: str,
+    engines: Mapping[str, str],
+    outputs: Sequence[Path],
+) -> Result:
+    """As under pmreorder, the checker is given each file in turn, until one fails.
+
+    `outputs` are the command's, which must be none of those files.
+    """
+    parts = []
     oracle = replace(oracle, takes_one_pool=True)
     with scratch_folder() as scratch:
         if log.exists() and not log.is_file() and not log.is_dir():  # a pipe can be read only once
@@ -97,32 +102,16 @@ def check_log(
                 shutil.copyfileobj(source, copy)
             log = scratch / "log"
         files = [os.fsdecode(file) for file in survey_log(log).files]
+        check_outputs(outputs, map(Path, files))
         for file in files:
             in_turn = [file, *(other for other in files if other != file)]
-            report = _check_file(log, in_turn, oracle, search, default, engines)
-            if report and total and not report.findings:
-                _add(report, total)
-            total = report or total
-            if total and total.findings:
-                break
-    if total is None:
+            if result := _check_file(log, in_turn, oracle, search, default, engines):
+                parts.append(result)
+                if result.findings:
+                    break
+    if not parts:
         raise CrashlineError(
             "the engine is NoReorderNoCheck throughout, so nothing would be checked. "
             "Give -r ReorderFull, or with -x name a marker that the log has."
         )
-    total.seconds = round(time.monotonic() - began, 3)
-    return total
-
-
-def _add(report: Report, other: Report) -> None:
-    report.exhaustive = report.exhaustive and other.exhaustive
-    report.warnings = list(dict.fromkeys([*(other.warnings or []), *(report.warnings or [])]))
-    for name in ("crash_points", "bounded_crash_points", "states_checked"):
-        setattr(report, name, getattr(report, name) + getattr(other, name))
-    for name in ("states_covered", "states_total"):
-        parts = [getattr(each, name) for each in (report, other)]
-        # Python refuses to convert thousands of digits; the larger part is then a lower bound.
-        if None in parts or max(map(len, parts)) > 4000:
-            setattr(report, name, None if None in parts else max(parts, key=len))
-        else:
-            setattr(report, name, str(sum(map(int, parts))))
+    return merge(parts)

@@ -2,22 +2,21 @@
 
 import os
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import IO
 
 from crashline import _engine
-from crashline.errors import CrashlineError, ExitStatus
+from crashline.errors import CrashlineError
 from crashline.pmemcheck.checks import Checks, Fault, Note
 from crashline.pmemcheck.flags import Invocation
-from crashline.pmemcheck.lint import report_of
-from crashline.pmemcheck.lint_output import deliver_lint
+from crashline.pmemcheck.lint import result_of
 from crashline.pmemcheck.text_report import frame_text, parse_report, report_lines
 from crashline.processes import describe_status, program_environment, run_supervised
 from crashline.recording import run_recorded, valgrind_log
-from crashline.scratch import check_writable, scratch_folder
+from crashline.result.result import Result
+from crashline.scratch import scratch_folder
 from crashline.symbols import Stack, symbolize
 from crashline.terminal import inert, note
 from crashline.valgrind import SESSION_NAME, find_valgrind
@@ -193,12 +192,9 @@ def _run_real(call: Invocation) -> tuple[int, list[Note]]:
     return status, notes
 
 
-def run_pmemcheck(call: Invocation) -> int:
-    """Returns the exit status."""
-    began, flags = time.monotonic(), call.flags
-    json_path = Path(flags.report) if flags.report else None
-    if json_path:
-        check_writable(json_path)
+def run_pmemcheck(call: Invocation, *, needs_verdict: bool) -> tuple[Result, int]:
+    """Also returns the program's exit status, which is pmemcheck's unless it is told otherwise."""
+    flags = call.flags
     if not shutil.which(call.program[0]):
         raise CrashlineError(
             f"the program {call.program[0]} is not an executable file. Check its path and its mode."
@@ -208,10 +204,9 @@ def run_pmemcheck(call: Invocation) -> int:
         status, notes = _run_real(call)
     else:
         status, notes, stores = _run_ours(call)
-    report = report_of(notes, strict=True)
-    report.stores, report.seconds = stores, round(time.monotonic() - began, 3)
-
-    if status != 0 and not notes and (json_path or flags.valgrind):
+    result = result_of(notes, strict=True)
+    result.counts.stores = stores
+    if status != 0 and not notes and (needs_verdict or flags.valgrind):
         raise CrashlineError(
             f"the program {describe_status(status)}, so there is no verdict. "
             "Make it succeed by itself first."
@@ -221,13 +216,9 @@ def run_pmemcheck(call: Invocation) -> int:
             "the program stored to no registered range, so nothing was checked. Map the pool with "
             "PMDK, add --trace-children=yes if a script starts it, or use `crashline lint --pool`."
         )
-        if status == 0 and (flags.error_exitcode or json_path):
+        if status == 0 and (flags.error_exitcode or needs_verdict):
             raise CrashlineError(message)
         note(f"crashline: warning: {message}", style="yellow")
     if flags.valgrind:
-        report.warnings = [_REAL_LIMITS]
-        failed = deliver_lint(report, json_path) is ExitStatus.FINDINGS
-        return (flags.error_exitcode or ExitStatus.FINDINGS) if failed else ExitStatus.PASS
-    if json_path:
-        report.write(json_path)
-    return flags.error_exitcode if notes and flags.error_exitcode else _shell_status(status)
+        result.warnings.append(_REAL_LIMITS)
+    return result, _shell_status(status)

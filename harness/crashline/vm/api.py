@@ -4,37 +4,26 @@
 """
 
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from crashline import _engine, recording, running
+from crashline import _engine, recording
 from crashline.errors import CrashlineError
-from crashline.report import Report
+from crashline.keeping import attach_trace
+from crashline.result.result import Result
 from crashline.scratch import atomic_output, check_writable, scratch_folder, uninterrupted
 from crashline.settings import Domain, Guest, Nvdimm, Oracle, Search, Target
 from crashline.terminal import note, progress
 from crashline.trace import Kind, Trace, TraceInfo
-from crashline.verdict import attach_trace
 from crashline.vm import inside, pools
 from crashline.vm.machine import Machine, booted, check_installed
 from crashline.vm.nvdimm import check_fits, plan_layout
 
 Where = Guest | Machine
 _DEFAULT_WORKERS_MAX = 8
-
-# Any other setting is refused until the guest is taught to carry it, so that none is ever ignored.
-_CARRIED: dict[type, tuple[str, ...]] = {
-    Target: ("pool", "workload", "setup", "op_functions", "annotations", "volatile", "seed"),
-    Oracle: ("check", "check_lib", "observe", "ignore_lines", "unordered", "stdin", "volatile"),
-    Search: (
-        *("kind", "jobs", "timeout", "max_states", "time_limit", "seed"),
-        *("depth", "domain", "tear", "scopes"),
-    ),
-}
 
 
 def _refusal(what: str) -> CrashlineError:
@@ -51,15 +40,21 @@ def _check_pools(info: TraceInfo) -> None:
             raise _refusal(what)
 
 
-def check_carried(*settings: Target | Oracle | Search) -> None:
-    for group in settings:
-        if isinstance(group, Search) and group.domain is Domain.DISK:
-            raise _refusal("--domain disk")
-        for field in fields(group):
-            if field.name in _CARRIED[type(group)] or getattr(group, field.name) == field.default:
-                continue
-            option = field.metadata.get("option") or "--" + field.name.replace("_", "-")
-            raise _refusal(option)
+def check_domain(domain: Domain | None) -> None:
+    if domain is Domain.DISK:
+        raise CrashlineError("--domain disk does not work on an NVDIMM. Leave out --on qemu.")
+
+
+def _check_target(target: Target) -> None:
+    """A guest records one pool, once."""
+    check_domain(Domain.DISK if target.on_disk else None)
+    for given, what in (
+        (target.more_pools, "a second --pool"),
+        (target.aliases, "--as"),
+        (target.schedules, "--schedules"),
+    ):
+        if given:
+            raise _refusal(what)
 
 
 @contextmanager
@@ -89,6 +84,7 @@ def suited(search: Search, machine: Machine) -> Search:
 @contextmanager
 def _after_setup(target: Target, where: Where, workers: int) -> Iterator[Machine]:
     """The set-up runs on the host: it decides the pool's size, and so the NVDIMM's."""
+    _check_target(target)
     if Path(target.pool).is_char_device():
         raise _refusal("a device of the host as --pool")
     if isinstance(where, Guest):
@@ -123,7 +119,7 @@ def _record_in(machine: Machine, target: Target, output: Path) -> str:
     return told
 
 
-def _replay_in(machine: Machine, path: Path, oracle: Oracle, search: Search) -> Report:
+def _replay_in(machine: Machine, path: Path, oracle: Oracle, search: Search) -> Result:
     with machine.shared_file() as trace, machine.shared_file() as stdin:
         shutil.copyfile(path, trace.on_host)
         if oracle.stdin:
@@ -143,16 +139,14 @@ def _pool_sizes(trace: Trace) -> set[int]:
 
 def record(target: Target, output: Path, where: Where) -> str:
     """Returns what was recorded, in words."""
-    check_carried(target)
     check_writable(output)
     with _after_setup(target, where, 1) as machine:
         return _record_in(machine, target, output)
 
 
-def replay(path: Path, oracle: Oracle, search: Search, where: Where) -> Report:
-    check_carried(oracle, search)
-    began = time.monotonic()
+def replay(path: Path, oracle: Oracle, search: Search, where: Where) -> Result:
     trace = Trace(path)
+    check_domain(search.domain or (Domain.DISK if trace.info.on_disk else None))
     _check_pools(trace.info)
     sizes = _pool_sizes(trace)
     with machine_for(where, max(sizes), workers_of(search), trace.native.content_bytes) as machine:
@@ -162,17 +156,14 @@ def replay(path: Path, oracle: Oracle, search: Search, where: Where) -> Report:
                 "--depth needs a pool that has the DAX device's size throughout. "
                 "Record with --nvdimm devdax, or use --nvdimm fsdax."
             )
-        report = _replay_in(machine, path, oracle, search)
-    report.seconds = round(time.monotonic() - began, 3)
-    return report
+        return _replay_in(machine, path, oracle, search)
 
 
 def run(
     target: Target, oracle: Oracle, search: Search, where: Where, output: Path | None = None
-) -> Report:
+) -> Result:
     """Without `output`, the trace is kept only if there are findings."""
-    check_carried(target, oracle, search)
-    began = time.monotonic()
+    check_domain(search.domain)
     with (
         _after_setup(target, where, workers_of(search)) as machine,
         scratch_folder(recording.data_bytes(Path(target.pool))) as scratch,
@@ -180,8 +171,5 @@ def run(
         trace = output or scratch / "trace"
         note("Recording the workload...")
         note(f"Recorded {_record_in(machine, target, trace)}.")
-        report = _replay_in(machine, trace, oracle, search)
-        if output or report.findings:
-            attach_trace(report, output or running.keep(trace, report.findings[0]))
-    report.seconds = round(time.monotonic() - began, 3)
-    return report
+        result = _replay_in(machine, trace, oracle, search)
+        return attach_trace(result, trace, is_scratch=not output)

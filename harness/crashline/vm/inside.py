@@ -18,7 +18,7 @@ from crashline.terminal import Progress
 from crashline.vm import agent, pools
 
 if TYPE_CHECKING:
-    from crashline.report import Report
+    from crashline.result.result import Result
 
 _OURS = Path("/run/crashline")
 EXCHANGE = _OURS / "exchange"
@@ -147,7 +147,7 @@ def record(
 
 def replay(
     trace: Path, oracle: Oracle, stdin: Path | None, search: Search, *, on_progress: Progress
-) -> "Report":
+) -> "Result":
     from crashline import replaying
 
     start_processors()

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from crashline.errors import CrashlineError
-from crashline.fs.campaign import Campaign
+from crashline.fs.campaign import DEFAULT_MAX_STATES
 from crashline.fs.conform.outcome import Outcome, finding
 from crashline.fs.conform.plays import DIRECTORY_IDS, FILLERS, ROOT, parse_operation, spellings
 from crashline.fs.conform.published import NOBODY, Outline, violated_models
@@ -39,7 +39,7 @@ _LANDMARKS = {
     "Delete2_InvalidateEntry": "Delete5_ClearSlot",
 }
 _STEPS_MAX = 500
-_PATIENCE_SECONDS = 30.0
+_SEARCH = Search(timeout=30.0, max_states=DEFAULT_MAX_STATES)
 
 
 @dataclass(frozen=True)
@@ -165,9 +165,9 @@ class _Transcriber:
             self._obey(f"kill {process}")
 
 
-def _run(cast: Cast, outline: Outline, campaign: Campaign) -> tuple[Schedule, str | None]:
+def _run(cast: Cast, outline: Outline, driver: Driver) -> tuple[Schedule, str | None]:
     """The schedule up to the power failure, if there is one, and what is wrong without it."""
-    with conducting(venue_of(cast, campaign)) as conductor:
+    with conducting(venue_of(cast, driver, _SEARCH)) as conductor:
         transcriber = _Transcriber(conductor, cast)
         for process, actions in outline.turns:
             if process == NOBODY:
@@ -184,12 +184,12 @@ def _run(cast: Cast, outline: Outline, campaign: Campaign) -> tuple[Schedule, st
 def _failures(
     outlines: Mapping[str, Outline], fault: str | None, heartbeat: Progress
 ) -> dict[str, str]:
-    campaign = Campaign(Driver(fault), Search(timeout=_PATIENCE_SECONDS))
+    driver = Driver(fault)
     failures, trials = {}, []
     for name, outline in outlines.items():
         heartbeat("", None)
         cast = cast_of(name, outline)
-        schedule, wrong = _run(cast, outline, campaign)
+        schedule, wrong = _run(cast, outline, driver)
         if wrong:
             failures[name] = wrong
         elif any(process == NOBODY for process, _ in outline.turns):
@@ -197,9 +197,7 @@ def _failures(
     if trials:
         judges = {cast: Judge(cast, power_fails=True) for cast, _ in trials}
         with scratch_folder(DEFAULT_VOLUME_BYTES) as folder:
-            for place in power.check(
-                trials, judges, campaign, folder, on_progress=heartbeat
-            ).failing:
+            for place in power.check(trials, judges, driver, _SEARCH, folder, heartbeat).failing:
                 failures[trials[place][0].workload.name] = "A power failure leaves a wrong volume."
     return failures
 

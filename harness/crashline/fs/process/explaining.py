@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from crashline.findings import fingerprint
-from crashline.fs.campaign import Campaign
+from crashline.fs.driver import Driver
 from crashline.fs.library import installed
 from crashline.fs.process import power
 from crashline.fs.process.cast import Cast
@@ -15,11 +15,11 @@ from crashline.fs.process.exploring import Exploration, Failure, explore, venue_
 from crashline.fs.process.judging import name_of
 from crashline.fs.process.schedules import Schedule
 from crashline.fs.reference import describe_result
+from crashline.keeping import keep, set_repro
 from crashline.report import Behaviour, Finding, ModelStep, Step
-from crashline.running import keep
 from crashline.scratch import scratch_folder
+from crashline.settings import Search
 from crashline.symbols import place, symbolize
-from crashline.verdict import repro_command
 
 _TRIES_MAX, _TRIES_WITH_POWER_MAX = 30, 5
 _UNEXPLAINED = "No order of the calls explains the tree after a power failure"
@@ -107,42 +107,57 @@ def finding_of(cast: Cast, failure: Failure) -> Finding:
     )
 
 
-def explain(cast: Cast, failure: Failure, campaign: Campaign) -> Finding:
+def explain(cast: Cast, driver: Driver, search: Search) -> list[Finding]:
+    """The findings of a workload that has failed, with the power on or off."""
+    found = explore(cast, driver, search)
+    if not found.failure:
+        schedule = _first_to_fail(found, found.for_power, driver, search)
+        return _explain_power(found, schedule, driver, search) if schedule else []
+
     def fails(smaller: Cast) -> Failure | None:
-        return explore(smaller, campaign).failure
+        return explore(smaller, driver, search).failure
 
-    return finding_of(*_smallest(cast, failure, fails, _TRIES_MAX))
+    return [finding_of(*_smallest(cast, found.failure, fails, _TRIES_MAX))]
 
 
-def explain_power(found: Exploration, schedule: Schedule, campaign: Campaign) -> list[Finding]:
+def _first_to_fail(
+    found: Exploration, schedules: Sequence[Schedule], driver: Driver, search: Search
+) -> Schedule | None:
+    """The first of these schedules after which a power failure leaves a wrong volume."""
+    if found.failure or not schedules:
+        return None
+    trials = [(found.cast, schedule) for schedule in schedules]
+    with scratch_folder(found.cast.workload.volume_bytes) as folder:
+        failing = power.check(
+            trials, {found.cast: found.power_judge}, driver, search, folder
+        ).failing
+    return schedules[min(failing)] if failing else None
+
+
+def _explain_power(
+    found: Exploration, schedule: Schedule, driver: Driver, search: Search
+) -> list[Finding]:
     """The trace is kept in the current folder."""
-    volume_bytes = found.cast.workload.volume_bytes
 
     def fails(smaller: Cast) -> tuple[Exploration, Schedule] | None:
-        again = explore(smaller, campaign)
-        trials = [(smaller, other) for other in again.for_power if other.kind is schedule.kind]
-        if again.failure or not trials:
-            return None
-        with scratch_folder(volume_bytes) as folder:
-            failing = power.check(trials, {smaller: again.power_judge}, campaign, folder).failing
-        return (again, trials[failing[0]][1]) if failing else None
+        again = explore(smaller, driver, search)
+        alike = [other for other in again.for_power if other.kind is schedule.kind]
+        first = _first_to_fail(again, alike, driver, search)
+        return (again, first) if first else None
 
     cast, (found, least) = _smallest(found.cast, (found, schedule), fails, _TRIES_WITH_POWER_MAX)
-    with conducting(venue_of(cast, campaign)) as conductor:
+    with conducting(venue_of(cast, driver, search)) as conductor:
         story = _story(conductor.obey(least.commands(cast)))
-    with scratch_folder(volume_bytes) as folder:
+    with scratch_folder(cast.workload.volume_bytes) as folder:
         judges = {cast: found.power_judge}
-        findings = power.check(
-            [(cast, least)], judges, campaign, folder, blames=True
-        ).report.findings
-        kept = keep(folder / "trace", findings[0]) if findings else None
+        checked = power.check([(cast, least)], judges, driver, search, folder, explains=True)
+        if findings := checked.result.findings:
+            set_repro(findings, keep(folder / "trace", findings[0]))
     for finding in findings:
         if finding.kind in ("not-atomic", "not-durable"):
             # The engine takes the marks between calls for operations, and words it so.
-
             finding.summary = _UNEXPLAINED + finding.summary[finding.summary.index(": ") :]
         finding.steps = [*story, *(finding.steps or [])]
         finding.sources = list(dict.fromkeys([*finding.sources, *_sources(story)]))
         finding.workload = str(cast.workload)
-        finding.repro = repro_command(kept, finding) if kept else None
     return findings

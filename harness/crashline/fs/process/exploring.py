@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from crashline.errors import CrashlineError
-from crashline.fs.campaign import Campaign
+from crashline.fs.driver import Driver
 from crashline.fs.process.cast import Cast
 from crashline.fs.process.conductor import Conductor, Line, Venue, conducting
 from crashline.fs.process.histories import Judge
@@ -18,6 +18,7 @@ from crashline.fs.process.schedules import (
     waking_schedules,
 )
 from crashline.fs.workload import Call
+from crashline.settings import Search
 
 STEPS_MAX = 1000
 
@@ -127,16 +128,15 @@ class _Explorer:
             self.found.for_power += (Schedule(kind, victim, steps) for kind in _BEFORE_POWER_FAILS)
 
 
-def venue_of(cast: Cast, campaign: Campaign) -> Venue:
-    volume_bytes = cast.workload.volume_bytes
-    return Venue(campaign.driver.fault, volume_bytes, cast.plan, campaign.search.timeout)
+def venue_of(cast: Cast, driver: Driver, search: Search) -> Venue:
+    return Venue(driver.fault, cast.workload.volume_bytes, cast.plan, search.timeout)
 
 
 def explore(
-    cast: Cast, campaign: Campaign, heartbeat: Callable[[], None] = lambda: None
+    cast: Cast, driver: Driver, search: Search, heartbeat: Callable[[], None] = lambda: None
 ) -> Exploration:
     """`heartbeat` may raise to stop it."""
-    with conducting(venue_of(cast, campaign)) as conductor:
+    with conducting(venue_of(cast, driver, search)) as conductor:
         explorer = _Explorer(cast, conductor, heartbeat)
         try:
             for victim in cast.victims:

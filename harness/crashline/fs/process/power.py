@@ -2,12 +2,13 @@
 tries the crash states of every point from then on."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
 from crashline.errors import CrashlineError
-from crashline.fs.campaign import Campaign
+from crashline.fs.campaign import Checked, batch_result, replay_under
+from crashline.fs.driver import Driver
 from crashline.fs.process.cast import Cast
 from crashline.fs.process.conductor import MARK_CALLS, Line, Venue, recorded
 from crashline.fs.process.histories import Judge, Possibilities
@@ -15,9 +16,9 @@ from crashline.fs.process.judging import differences, history_of, mishap, most_i
 from crashline.fs.process.schedules import Schedule
 from crashline.fs.trees import parse_output, space_objection
 from crashline.referee import Referee
-from crashline.replaying import replay
-from crashline.report import Report
-from crashline.terminal import Progress
+from crashline.report import Subject
+from crashline.settings import Search
+from crashline.terminal import Progress, unwatched
 
 _DISTURBED, _SEEN, _OVER = 1, 2, 3
 
@@ -31,14 +32,6 @@ class _Stretch:
     trial: int
     judge: Judge
     possibilities: Possibilities | None
-
-
-@dataclass
-class Outcome:
-    report: Report
-    failing: list[int] = field(default_factory=list)
-    bounded: list[int] = field(default_factory=list)
-    """Both are places in the list of trials."""
 
 
 class _Contract(Referee):
@@ -107,18 +100,19 @@ def _stretches(trial: int, log: Sequence[Line], judge: Judge) -> Iterator[_Stret
 def check(
     trials: Sequence[Trial],
     judges: dict[Cast, Judge],
-    campaign: Campaign,
+    driver: Driver,
+    search: Search,
     folder: Path,
+    heartbeat: Progress = unwatched,
     *,
-    blames: bool = False,
-    on_progress: Progress | None = None,
-) -> Outcome:
-    """All must have volumes of one size, and have passed with the power on. The trace is left in
-    the folder."""
+    explains: bool = False,
+) -> Checked:
+    """All must have volumes of one size, and have passed with the power on. The answer names
+    trials by their index, and the trace is left in the folder."""
     casts = list(dict.fromkeys(cast for cast, _ in trials))
-    volume_bytes, search = casts[0].workload.volume_bytes, campaign.batch_search
+    volume_bytes = casts[0].workload.volume_bytes
     plan = b"".join(cast.plan for cast in casts)
-    venue = Venue(campaign.driver.fault, volume_bytes, plan, search.timeout)
+    venue = Venue(driver.fault, volume_bytes, plan, search.timeout)
     log = recorded(venue, list(_commands(trials, casts)), folder)
     ends = [place + 1 for place, line in enumerate(log) if line == Line("mark", (_OVER,))]
     stretches = [
@@ -126,19 +120,11 @@ def check(
         for trial, ((cast, _), start, end) in enumerate(zip(trials, [0, *ends], ends, strict=False))
         for stretch in _stretches(trial, log[start:end], judges[cast])
     ]
-    contract = _Contract(trials, stretches, blames=blames)
-    report = replay(
-        folder / "trace",
-        campaign.driver.oracle(volume_bytes),
-        replace(search, scopes=contract.scopes),
-        quiet=True,
-        referee=contract,
-        on_progress=on_progress,
+    contract = _Contract(trials, stretches, blames=explains)
+    oracle = driver.oracle(volume_bytes)
+    result, failing, bounded = replay_under(contract, folder / "trace", oracle, search, heartbeat)
+    return Checked(
+        batch_result(Subject.PROCESS_CAMPAIGN, result, changed=False),
+        failing={contract.stretch(segment).trial: 0 for segment in sorted(failing)},
+        bounded=sorted({contract.stretch(segment).trial for segment in bounded}),
     )
-    if report.verdict == "fail" and not contract.failing:
-        raise CrashlineError("the oracle is unsteady on an empty volume. Run `crashline doctor`.")
-    failing, bounded = (
-        sorted({contract.stretch(segment).trial for segment in segments})
-        for segments in (contract.failing, contract.bounded)
-    )
-    return Outcome(report, failing, bounded)

@@ -1,6 +1,7 @@
 """The workloads that `--crash process` runs."""
 
-from crashline.errors import CrashlineError
+from dataclasses import replace
+
 from crashline.fs.choice import Choice
 from crashline.fs.sequences import SAME_ROW
 from crashline.fs.workload import Workload, load, parse
@@ -64,9 +65,16 @@ def scenarios() -> list[Workload]:
     return [_workload(*scenario) for scenario in _SCENARIOS]
 
 
-def chosen(choice: Choice) -> list[Workload]:
-    if choice.random:
-        raise CrashlineError("--random does not work with --crash process. Use --seq or files.")
+def _racing_the_last_call(workload: Workload) -> Workload:
+    """A random workload is too long to race whole. Each process has descriptors of its own."""
+    *before, last = workload.calls
+    shared = [replace(call, setup=True) for call in before if not call.descriptor]
+    return replace(workload, calls=(*shared, replace(last, setup=False)))
+
+
+def chosen(choice: Choice, seed: int) -> list[Workload]:
     if choice.files:
         return [load(path) for path in choice.files]
-    return scenarios() if choice == Choice() else choice.workloads(seed=0)
+    if choice.random:
+        return [_racing_the_last_call(workload) for workload in choice.workloads(seed)]
+    return scenarios() if choice == Choice() else choice.workloads(seed)

@@ -1,25 +1,22 @@
-"""The power-failure campaign on a stranger, with one recording for each workload."""
+"""The power-failure campaign on a user's own file system, with one recording for each workload."""
 
+import fcntl
+import os
 import stat
 import threading
-import time
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from crashline.errors import CrashlineError
+from crashline.execute.executor import Context, Executor, Threads
 from crashline.fs import batch
-from crashline.fs.batch import Moment, Outcome
-from crashline.fs.campaign import (
-    Campaign,
-    check_all,
-    explanations,
-    failures,
-    findings_of,
-    summarise,
-)
-from crashline.fs.choice import Choice
-from crashline.fs.driver import RESET, Driver
+from crashline.fs.batch import Moment
+from crashline.fs.campaign import Batch, Campaign, Checked, batch_result
+from crashline.fs.driver import RESET
+from crashline.fs.explaining import explain
 from crashline.fs.strangers import synced
 from crashline.fs.strangers.offers import expected_results, missing_verbs, offered
 from crashline.fs.strangers.settings import Contract, Stranger
@@ -27,13 +24,14 @@ from crashline.fs.strangers.volume import Volume, borrowed
 from crashline.fs.trees import Recovered, parse_output
 from crashline.fs.workload import Workload
 from crashline.recording import record
-from crashline.replaying import replay
-from crashline.report import Report
+from crashline.report import Finding
+from crashline.result.merge import merge
+from crashline.result.result import Result, failures_of
 from crashline.scratch import scratch_folder
-from crashline.settings import Search
-from crashline.terminal import Progress, note
+from crashline.terminal import note
 
 _USUAL_MODES = {stat.S_IFDIR: 0o755, stat.S_IFREG: 0o644, stat.S_IFLNK: 0o777}
+_BATCH_WORKLOADS = 16
 
 
 class _Atomic(batch.Contract):
@@ -66,88 +64,97 @@ class _Synced(batch.Contract):
         return synced.objection(self.recovered(output).tree, self._versions[segment - 1])
 
 
-class _Checker:
-    def __init__(self, volume: Volume, contract: Contract) -> None:
-        self._volume = volume
-        self._referee = _Atomic if contract is Contract.ATOMIC else _Synced
-        self._pool_is_free = threading.Lock()
+def _record(volume: Volume, workload: Workload, trace: Path) -> list[int]:
+    """The results of the calls. If the library died, there are fewer."""
+    try:
+        record(volume.target(workload.calls), trace)
+    except CrashlineError:
+        if len(volume.results()) in (0, len(workload.calls) + 1):
+            raise
+    returned = volume.results()[1:]
+    # Where a call should fail, any error will do.
+    pairs = zip(returned, expected_results(workload.calls, returned), strict=True)
+    return [wanted if max(result, wanted) < 0 else result for result, wanted in pairs]
 
-    def _record(self, workload: Workload, trace: Path) -> list[int]:
-        """The results, of fewer calls if the library died."""
-        with self._pool_is_free:
-            try:
-                record(self._volume.target(workload.calls), trace)
-            except CrashlineError:
-                if len(self._volume.results()) in (0, len(workload.calls) + 1):
-                    raise
-            told = self._volume.results()[1:]
-        # Where a call should fail, any error will do.
-        pairs = zip(told, expected_results(workload.calls, told), strict=True)
-        return [wanted if max(result, wanted) < 0 else result for result, wanted in pairs]
 
-    def _check(
-        self, workload: Workload, search: Search, trace: Path | None, on_progress: Progress | None
-    ) -> Outcome:
-        outcome = Outcome()
-        with scratch_folder() as folder:
-            path = trace or folder / "trace"
-            results = self._record(workload, path)
-            if len(results) < len(workload.calls):
-                died = batch.death_finding(workload.calls[len(results)])
-                return Outcome(failing={0: len(results)}, findings=[died])
-            plan = [(0, number, call) for number, call in enumerate((RESET, *workload.calls), -1)]
-            referee = self._referee(batch.follow(plan, [0, *results], outcome), blames=bool(trace))
-            if "a" in referee.scopes:
-                settings = replace(search, scopes=referee.scopes)
-                oracle = self._volume.oracle()
-                report = replay(
-                    path, oracle, settings, quiet=True, referee=referee, on_progress=on_progress
+@dataclass(frozen=True)
+class PreloadedCampaign(Campaign):
+    """The library knows one path for its pool, so a machine checks one batch at a time."""
+
+    file_system: Stranger
+    adds_syncs: bool
+    """Generated workloads have no fsync of their own."""
+    batches_at_once = 1
+
+    def tested_files(self) -> list[Path]:
+        return [self.file_system.library]
+
+    def plan(self, workloads: Sequence[Workload]) -> tuple[list[Batch], Result]:
+        needs_syncs = self.file_system.contract is Contract.FSYNC
+        with borrowed(self.file_system) as volume:
+            note("Trying which calls the file system offers...")
+            missing = missing_verbs(volume)
+            if needs_syncs and "fsync" in missing:
+                raise CrashlineError(
+                    f"the file system lacks fsync, {missing['fsync']}. Use --contract atomic."
                 )
-                batch.add_replay(outcome, report, referee)
-        return outcome
-
-    def __call__(
-        self,
-        workloads: Sequence[Workload],
-        _driver: Driver,
-        search: Search,
-        trace: Path | None,
-        on_progress: Progress | None,
-    ) -> Outcome:
-        total = Outcome()
-        for place, workload in enumerate(workloads):
-            one = self._check(workload, search, trace, on_progress)
-            total.crash_points += one.crash_points
-            total.states_checked += one.states_checked
-            total.states_covered += one.states_covered
-            total.bounded += [place] * bool(one.bounded)
-            total.failing |= {place: one.failing[0]} if one.failing else {}
-            total.findings += one.findings
-        return total
-
-
-def run_stranger(stranger: Stranger, choice: Choice, search: Search) -> Report:
-    began = time.monotonic()
-    workloads = choice.workloads(search.seed)
-    needs_syncs = stranger.contract is Contract.FSYNC
-    with borrowed(stranger) as volume:
-        note("Trying which calls the file system offers...")
-        missing = missing_verbs(volume)
-        if needs_syncs and "fsync" in missing:
+            usable, left_out, reasons = offered(workloads, missing, volume)
+        if not usable:
+            raise CrashlineError(f"no workload can be run. Write others. {' '.join(reasons)}")
+        if needs_syncs and self.adds_syncs:
+            usable = [synced.with_syncs(workload) for workload in usable]
+        if needs_syncs and not any(call.verb == "fsync" for each in usable for call in each.calls):
             raise CrashlineError(
-                f"the file system lacks fsync, {missing['fsync']}. Use --contract atomic."
+                "no workload has an fsync, so under --contract fsync nothing would have to "
+                "survive. Add one."
             )
-        workloads, names, left_out = offered(workloads, missing, volume)
-        if not workloads:
-            raise CrashlineError(f"no workload can be run. Write others. {' '.join(left_out)}")
-        if needs_syncs and not choice.files:
-            workloads = [synced.with_syncs(workload) for workload in workloads]
-        if needs_syncs and not any(c.verb == "fsync" for each in workloads for c in each.calls):
-            left_out.append("No workload has an fsync, so nothing had to survive.")
-        campaign = Campaign(Driver(elsewhere=_Checker(volume, stranger.contract)), search)
-        batches = [[workload] for workload in workloads]
-        outcomes = check_all(batches, campaign)
-        explained = explanations(failures(batches, outcomes), campaign)
-    report = summarise(batches, outcomes, findings_of(explained), campaign, began)
-    report.warnings, report.left_out_workloads = left_out or None, names
-    return report
+        starts = range(0, len(usable), _BATCH_WORKLOADS)
+        batches = [usable[start : start + _BATCH_WORKLOADS] for start in starts]
+        return batches, Result(self.subject, warnings=reasons, left_out_workloads=left_out)
+
+    @contextmanager
+    def _volume_in_turn(self) -> Iterator[Volume]:
+        """A cluster may give one machine several batches at once."""
+        folder = os.open(self.file_system.pool.resolve().parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            with borrowed(self.file_system) as volume:
+                yield volume
+        finally:
+            os.close(folder)
+
+    def check(self, workloads: Batch, context: Context, *, explains: bool = False) -> Checked:
+        contract = _Atomic if self.file_system.contract is Contract.ATOMIC else _Synced
+        one_recording = threading.Lock()
+
+        def check_one(volume: Volume, workload: Workload, ours: Context) -> Checked:
+            context.heartbeat("", None)
+            with scratch_folder() as folder:
+                with one_recording:
+                    results = _record(volume, workload, folder / "trace")
+                if (died := len(results)) < len(workload.calls):
+                    result = batch_result(self.subject, None, changed=False)
+                    result.failures = failures_of([batch.death_finding(workload.calls[died])])
+                    return Checked(result, failing={0: died})
+                plan = [(0, n, call) for n, call in enumerate((RESET, *workload.calls), -1)]
+                return batch.judge(
+                    batch.Recorded([workload], plan, [0, *results], 0, folder / "trace"),
+                    partial(contract, blames=explains),
+                    volume.oracle(),
+                    ours.fit(self.batch_search),
+                    ours.heartbeat,
+                )
+
+        with self._volume_in_turn() as volume:
+            jobs = [partial(check_one, volume, workload) for workload in workloads]
+            parts = dict(sorted(Threads(context.cores).run(jobs), key=lambda pair: pair[0]))
+        if len(parts) == 1:
+            return parts[0]
+        return Checked(
+            merge([part.result for part in parts.values()]),
+            failing={index: part.failing[0] for index, part in parts.items() if part.failing},
+            bounded=[index for index, part in parts.items() if part.bounded],
+        )
+
+    def explain(self, workload: Workload, call: int, executor: Executor) -> list[Finding]:
+        return explain(workload, call, self.check, executor)

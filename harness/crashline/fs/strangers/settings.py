@@ -1,8 +1,11 @@
-"""What the user says of a file system."""
+"""What the user says of a file system of their own."""
 
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
+
+from crashline.options import REQUIRED, from_option, option
+from crashline.settings import VOLATILE
 
 
 class Contract(str, Enum):
@@ -12,11 +15,13 @@ class Contract(str, Enum):
 
 @dataclass(frozen=True)
 class Stranger:
-    library: Path
-    at: str
-    pool: Path
-    contract: Contract
-    volatile: tuple[str, ...] = ()
-    mkfs: str | None = None
-    recover: str | None = None
-    fsck: str | None = None
+    library: Path = option(
+        REQUIRED, "Test this file system in place of ours.", "LIB", name="preload"
+    )
+    at: str = option(REQUIRED, "Where LIB shows its volume.", "PREFIX")
+    pool: Path = option(REQUIRED, "The file that LIB maps.", "FILE")
+    contract: Contract = option(REQUIRED, "What LIB promises.")
+    volatile: tuple[str, ...] = from_option(VOLATILE, (), None)
+    mkfs: str | None = option(None, "Makes an empty volume.", "CMD")
+    recover: str | None = option(None, "Runs after each crash.", "CMD")
+    fsck: str | None = option(None, "Must pass after recovery.", "CMD")

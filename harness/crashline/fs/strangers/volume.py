@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,14 +13,14 @@ from crashline.fs.preloading import checked_prefix
 from crashline.fs.strangers.settings import Stranger
 from crashline.fs.trees import parse_output
 from crashline.fs.workload import Call
-from crashline.launching import Launch, tail
 from crashline.locking import locked
 from crashline.paths import bundled
-from crashline.processes import program_environment
+from crashline.processes import program_environment, run_captured
 from crashline.recording import ReadyTarget, data_bytes
 from crashline.scratch import scratch_folder
 from crashline.settings import Oracle, Target
 from crashline.shell import fill_script
+from crashline.terminal import tail
 
 _PLACEHOLDER = re.compile(b"crashline-placeholder=+")
 _COMMAND_SECONDS_MAX = 600
@@ -29,7 +28,9 @@ _COMMAND_SECONDS_MAX = 600
 
 def _copy(source: Path, target: Path) -> None:
     """In place, and with its holes."""
-    status, printed = Launch().program(["cp", "--sparse=always", "--", str(source), str(target)])
+    status, printed = run_captured(
+        ["cp", "--sparse=always", "--", str(source), str(target)], os.environ
+    )
     if status != 0:
         raise CrashlineError(f"cannot copy {source} to {target}. Free some space.{tail(printed)}")
 
@@ -59,10 +60,10 @@ class Volume:
         self._program.chmod(0o700)
 
     def _run(self, script: str) -> tuple[int, str]:
-        launch = Launch(seconds=_COMMAND_SECONDS_MAX, environment=program_environment())
+        command = ["/bin/sh", "-c", fill_script(script, str(self._pool))]
         try:
-            return launch.program(["/bin/sh", "-c", fill_script(script, str(self._pool))])
-        except subprocess.TimeoutExpired:
+            return run_captured(command, program_environment(), _COMMAND_SECONDS_MAX)
+        except TimeoutError:
             raise CrashlineError(f"`{script}` hangs. Make it end by itself first.") from None
 
     def wipe_volatile(self) -> None:

@@ -12,14 +12,14 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from crashline.profiling import results as profiling
+from crashline.render.sources import Sources
+from crashline.render.summaries import approximate
+from crashline.render.text import covered, not_covered
 from crashline.report import Behaviour, Check, Event, Finding, Report
-from crashline.reports.sources import Sources
-from crashline.reports.text import covered, not_covered
-from crashline.reports.timeline import LINE_BYTES
 from crashline.symbols import place, place_and_function
 from crashline.terminal import counted, inert
+from crashline.timeline import LINE_BYTES
 from crashline.trace import offset_text
-from crashline.verdict import approximate
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -55,7 +55,9 @@ def _figures(report: Report) -> list[tuple[str, str]]:
     """Every plain field, so that one that is added later shows too."""
     figures = []
     for name, value in report:
-        if name in ("schema_version", "verdict") or not isinstance(value, str | int | float):
+        if name in ("schema_version", "verdict", "subject") or not isinstance(
+            value, str | int | float
+        ):
             continue
         if isinstance(value, bool):
             text = "yes" if value else "no"
@@ -71,7 +73,7 @@ def _as_text(value: object) -> object:
     return inert(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def html_page(results: Sequence[tuple[str, Report]]) -> str:
+def render(results: Sequence[tuple[str, Report]]) -> str:
     environment = Environment(
         loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,

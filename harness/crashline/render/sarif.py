@@ -8,9 +8,9 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
+from crashline.render.sources import Sources, guilty_steps
+from crashline.render.text import covered, finding_text, not_covered
 from crashline.report import Finding, Report, Step
-from crashline.reports.sources import Sources, guilty_steps
-from crashline.reports.text import covered, finding_text, not_covered
 from crashline.terminal import inert
 
 _SCHEMA = (
@@ -60,7 +60,7 @@ def _result(name: str, finding: Finding, level: str, sources: Sources) -> Json:
     return result
 
 
-def sarif_json(results: Sequence[tuple[str, Report]]) -> str:
+def render(results: Sequence[tuple[str, Report]]) -> str:
     """One run, since GitHub takes only one of a tool from a file."""
     sources = Sources()
     found = [

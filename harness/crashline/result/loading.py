@@ -1,14 +1,12 @@
-"""Reads saved reports, and writes results in the formats that were asked for."""
+"""Reads saved reports."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from crashline.errors import CrashlineError
 from crashline.report import Report
-from crashline.scratch import atomic_output
 
 _REPORT_MAX_BYTES = 256 << 20
 
@@ -45,30 +43,3 @@ def read_report(path: Path) -> Report:
     except ValueError as error:
         cause = str(error)
     raise CrashlineError(f"{path} is not a report: {cause}. Name a file that --report wrote.")
-
-
-def _write(path: Path, text: str) -> None:
-    with atomic_output(path) as partial:
-        partial.write_text(text, encoding="utf-8")
-
-
-def write_reports(
-    results: Sequence[tuple[str, Report]],
-    *,
-    html: Path | None = None,
-    junit: Path | None = None,
-    sarif: Path | None = None,
-) -> None:
-    """Each file holds all the results, under their names."""
-    if junit:
-        from crashline.reports.junit import junit_xml
-
-        _write(junit, junit_xml(results))
-    if sarif:
-        from crashline.reports.sarif import sarif_json
-
-        _write(sarif, sarif_json(results))
-    if html:
-        from crashline.reports.page import html_page
-
-        _write(html, html_page(results))

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from crashline.render.text import coverage_text, finding_text
 from crashline.report import Check, Finding, Report
-from crashline.reports.text import coverage_text, finding_text
 from crashline.terminal import inert
 
 _NOT_IN_XML = {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}
@@ -78,7 +78,7 @@ def _suite(name: str, report: Report) -> Element:
     return suite
 
 
-def junit_xml(results: Sequence[tuple[str, Report]]) -> str:
+def render(results: Sequence[tuple[str, Report]]) -> str:
     root = Element("testsuites", name="crashline")
     root.extend([_suite(name, report) for name, report in results])
     for total in ("tests", "failures", "errors"):

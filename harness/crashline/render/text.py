@@ -1,18 +1,14 @@
 """The words that the formats share: a finding's story, and what a result covers."""
 
-import io
-from contextlib import redirect_stdout
-
+from crashline.render.summaries import approximate
+from crashline.render.terminal import as_text, finding_lines
 from crashline.report import Finding, Report
 from crashline.terminal import counted
-from crashline.verdict import approximate, print_findings
 
 
 def finding_text(finding: Finding) -> str:
     """As the terminal shows it, but for the heading."""
-    with redirect_stdout(io.StringIO()) as text:
-        print_findings(Report(verdict="fail", seconds=0, findings=[finding]))
-    lines = text.getvalue().rstrip("\n").split("\n")[1:]
+    lines = as_text(finding_lines(finding)).split("\n")
     return "\n".join(line.removeprefix("  ") for line in lines)
 
 

@@ -1,1 +1,0 @@
-"""Work beyond one machine: shards, their merging, and Dask."""

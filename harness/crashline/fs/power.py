@@ -1,0 +1,68 @@
+"""The campaign of power failures on libsimurghfs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from crashline.execute.executor import Context, Executor, run_one
+from crashline.fs import batch
+from crashline.fs.campaign import Batch, Campaign, Checked
+from crashline.fs.choice import Choice
+from crashline.fs.driver import Driver
+from crashline.fs.explaining import explain
+from crashline.fs.workload import Workload
+from crashline.report import Finding
+from crashline.result.result import Result
+
+_BATCH_CALLS_MIN, _BATCH_CALLS_MAX = 200, 1500
+_BATCHES_WANTED = 16
+
+
+def _batches_of(workloads: Sequence[Workload]) -> list[Batch]:
+    total = sum(len(workload.calls) for workload in workloads)
+    limit = min(max(total // _BATCHES_WANTED, _BATCH_CALLS_MIN), _BATCH_CALLS_MAX)
+    by_size: dict[int, list[Batch]] = defaultdict(list)
+    room: dict[int, int] = defaultdict(int)
+    for workload in workloads:
+        size = workload.volume_bytes
+        if room[size] <= 0:
+            by_size[size].append([])
+            room[size] = limit
+        by_size[size][-1].append(workload)
+        room[size] -= len(workload.calls)
+    return [each for batches in by_size.values() for each in batches]
+
+
+@dataclass(frozen=True)
+class PowerCampaign(Campaign):
+    driver: Driver = field(default_factory=Driver)
+    choice: Choice = field(default_factory=Choice, repr=False)
+    """Where the workloads came from."""
+
+    def tested_files(self) -> list[Path]:
+        return self.driver.files()
+
+    def plan(self, workloads: Sequence[Workload]) -> tuple[list[Batch], Result]:
+        return _batches_of(workloads), Result(self.subject)
+
+    def check(self, workloads: Batch, context: Context, *, explains: bool = False) -> Checked:
+        search = context.fit(self.batch_search)
+        return batch.check(workloads, self.driver, search, context.heartbeat, explains=explains)
+
+    def explain(self, workload: Workload, call: int, executor: Executor) -> list[Finding]:
+        return explain(workload, call, self.check, executor)
+
+    def shrink_all(
+        self, calls: dict[Workload, int | None], executor: Executor
+    ) -> list[tuple[Workload, int]] | None:
+        if not self.choice.random:
+            return None
+        from crashline.fs import strategies
+
+        def failing_call(workload: Workload) -> int | None:
+            return run_one(executor, partial(self.check, [workload])).failing.get(0)
+
+        strategy, count = self.choice.strategy(), self.choice.random
+        return strategies.shrink(strategy, count, self.search.seed, calls, failing_call)

@@ -1,1 +1,0 @@
-"""A report as an HTML page, as JUnit XML and as SARIF."""

@@ -1,0 +1,155 @@
+"""From a result to its verdict. Every command and the API go through `decide`."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+from crashline.errors import CrashlineError, ExitStatus
+from crashline.report import Evidence, Finding, Report, Shard, Subject
+from crashline.result.result import Result
+from crashline.terminal import counted
+
+
+@dataclass(frozen=True)
+class Decision:
+    report: Report
+    status: ExitStatus
+
+
+def _missing_evidence(result: Result, evidence: Evidence) -> str | None:
+    """Why a search that has no finding is no pass either."""
+    stopped_by, counts = result.conditions.stopped_by, result.counts
+    if not evidence.changed_pools:
+        if result.subject is not Subject.TRACE:
+            return (
+                "no call of any workload changed the volume, so there was nothing to crash. "
+                "Give a workload whose calls succeed and write."
+            )
+        return (
+            "no store changed a byte of the pool, so there is nothing to check. Have --setup make "
+            "the pool anew, so that it does not hold what the workload stores."
+        )
+    if stopped_by == "hangs":
+        return (
+            "the checker hung so often before the pool was formatted that the search stopped. "
+            "Create the pool with --setup."
+        )
+    if stopped_by and (evidence.undecided_states or not counts.states_covered):
+        return "--time-limit ran out before the crash states were judged. Raise it."
+    if not counts.states_covered:
+        return "no crash state was judged. Give a workload that has crash points."
+    if evidence.formatting_took_whole_run:
+        return (
+            "the new pool first recovers after the workload's last store, so every crash was put "
+            "down to formatting. Create the pool with --setup."
+        )
+    if not evidence.formatted:
+        return (
+            "the search stopped before the new pool was seen to recover. "
+            "Create the pool with --setup, or raise --time-limit."
+        )
+    if evidence.undecided_states:
+        return (
+            f"the output of {counted(evidence.undecided_states, 'crash state')} cannot be judged: "
+            "operations overlap there, and the outputs do not show them to be independent. "
+            "Use --check, which decides by itself what is consistent."
+        )
+    if evidence.distinct_outputs == 0:
+        return (
+            "the --observe command printed nothing for any image, so nothing was compared. "
+            "Have it print the pool's contents to standard output, and check --ignore-lines."
+        )
+    if unread := [pool for pool in evidence.changed_pools if pool not in evidence.read_pools]:
+        return (
+            f"the checker never read what the workload changes in {unread[0]}. Have it read each "
+            "of {pool}, {pool2} and so on, or declare that file --volatile instead."
+        )
+    if evidence.distinct_outputs == 1:
+        return (
+            "the --observe command printed the same for every image, so it shows nothing that the "
+            "workload changes. Have it print that. If the contents are meant to stay the same, "
+            "use a --check that compares them with what they should be."
+        )
+    return None
+
+
+def _refusal(result: Result, failed: bool) -> str | None:
+    evidence = result.evidence
+    if evidence and evidence.unended_operations:
+        return (
+            f"the operation {evidence.unended_operations[0]}, had not ended when its thread or "
+            "process exited, so nothing after it had to be durable. End it on every path."
+        )
+    # The evidence of a shard is judged when it is merged with that of the others.
+    if failed or result.share:
+        return None
+    if result.counts.stores == 0:
+        return (
+            "the trace holds no store to the pool, so there is nothing to check. "
+            "Record a workload that changes the pool."
+        )
+    return _missing_evidence(result, evidence) if evidence else None
+
+
+def _digits(count: int | None) -> str | None:
+    """`str` refuses to write more than 4,300 digits."""
+    return None if count is None else f"{Decimal(count):f}"
+
+
+def _reported_findings(result: Result) -> list[Finding]:
+    if result.subject not in (Subject.CAMPAIGN, Subject.PROCESS_CAMPAIGN):
+        return result.findings
+    # Several workloads often show one bug.
+    by_fingerprint: dict[str, Finding] = {}
+    for finding in result.findings:
+        by_fingerprint.setdefault(finding.fingerprint, finding)
+    return list(by_fingerprint.values())
+
+
+def _report(result: Result, failed: bool) -> Report:
+    counts, shard = result.counts, None
+    if share := result.share:
+        shard = Shard(
+            **vars(share),
+            exhaustive=bool(result.exhaustive),
+            explained=result.failures,
+            evidence=result.evidence,
+        )
+    figures = {name: value and round(value, 3) for name, value in vars(counts).items()}
+    figures["states_covered"] = _digits(counts.states_covered)
+    figures["states_total"] = _digits(counts.states_total)
+    return Report(
+        **figures,
+        **vars(result.conditions),
+        verdict="fail" if failed else "pass",
+        subject=result.subject,
+        exhaustive=False if shard else result.exhaustive,
+        shard=shard,
+        seconds=round(result.seconds, 3),
+        findings=_reported_findings(result),
+        warnings=result.warnings or None,
+        advice=result.advice or None,
+        suppressed=result.suppressed or None,
+        coverage=result.coverage or None,
+        bounded_workloads=result.bounded_workloads,
+        left_out_workloads=result.left_out_workloads,
+        models=result.models,
+        checks=result.checks,
+        profiles=result.profiles,
+    )
+
+
+def decide(result: Result, *, require_exhaustive: bool = False) -> Decision:
+    """A pass needs evidence. Without it there is no verdict, and this raises CrashlineError."""
+    failed = bool(
+        result.failures
+        or result.counts.failing_workloads
+        or any(not check.passed for check in result.checks or [])
+    )
+    if refusal := _refusal(result, failed):
+        raise CrashlineError(refusal)
+    report = _report(result, failed)
+    if failed:
+        return Decision(report, ExitStatus.FINDINGS)
+    if require_exhaustive and not report.exhaustive:
+        return Decision(report, ExitStatus.NOT_EXHAUSTIVE)
+    return Decision(report, ExitStatus.PASS)
