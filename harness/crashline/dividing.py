@@ -30,10 +30,10 @@ def _replay_on(guest: Guest | None, trace: Path, oracle: Oracle, search: Search)
 
 
 def _replay_sent(
-    guest: Guest | None, oracle: Oracle, programs: str, search: Search, context: Context
+    guest: Guest | None, oracle: Oracle, programs: str | None, search: Search, context: Context
 ) -> Result:
-    """The job of a cluster's worker."""
-    if programs_digest(oracle.command) != programs:
+    """The job of a cluster's worker. `programs` is the oracle's digest, unless it was sent."""
+    if programs and programs_digest(oracle.command) != programs:
         raise CrashlineError(
             "the oracle's programs are missing, or are other builds than the caller's. Send them "
             "with --upload, or install the same on every machine."
@@ -60,7 +60,8 @@ def _on_cluster(trace: Path, oracle: Oracle, search: Search, placement: Placemen
     Trace(trace)  # A damaged trace is refused before it is sent.
     files = _files_to_send(trace, oracle, placement.upload)
     caller = Caller(search.jobs or 1, files, None if placement.upload else Path.cwd())
-    job = partial(_replay_sent, placement.guest, oracle, programs_digest(oracle.command))
+    programs = None if placement.upload else programs_digest(oracle.command)
+    job = partial(_replay_sent, placement.guest, oracle, programs)
     index, count = search.part or (1, 1)
     with connected(placement.scheduler, caller) as cluster:
         pieces = cluster.threads * _PARTS_PER_THREAD

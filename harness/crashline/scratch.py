@@ -88,7 +88,7 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
     """Refuses an output that would replace one of the inputs, or another of the outputs."""
     if not (outputs := list(outputs)):
         return
-    taken = {_identity(path): path for path in inputs}
+    taken = {_identity(path): path for path in reversed(list(inputs))}
     for output in outputs:
         if other := taken.get(identity := _identity(output)):
             raise CrashlineError(f"writing {output} would replace {other}. Choose another path.")
