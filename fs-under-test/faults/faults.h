@@ -33,7 +33,7 @@ void faulty_set_word(const struct pool *pool, uint64_t offset, uint64_t value);
 void faulty_copy(const struct pool *pool, char *to, const char *from, uint64_t size);
 void faulty_flush_row(const struct pool *pool, uint64_t block, uint64_t slot);
 void faulty_stamp_lock(const struct actor *self, uint64_t *lock);
-void faulty_rob_unstamped(const uint64_t *lock, uint64_t word);
+void faulty_steal_unstamped(const uint64_t *lock, uint64_t word);
 void faulty_remember_links(const struct simurgh *v, const struct job *job);
 void faulty_restore_links(struct simurgh *v, const struct job *job);
 void faulty_free_empty_blocks(struct simurgh *v, struct actor *self);

@@ -36,7 +36,7 @@ void faulty_stamp_lock(const struct actor *self, uint64_t *lock)
     (void)SWAP_IF(*lock, word | LOCK_UNSTAMPED, word);
 }
 
-void faulty_rob_unstamped(const uint64_t *lock, uint64_t word)
+void faulty_steal_unstamped(const uint64_t *lock, uint64_t word)
 {
     if (word & LOCK_UNSTAMPED)
         (void)SWAP_IF(*(uint64_t *)lock, word, word & ~(LOCK_UNSTAMPED | LOCK_HOLDER));
@@ -69,7 +69,7 @@ void faulty_restore_links(struct simurgh *v, const struct job *job)
     remembered.tail = 0;
 }
 
-/* Delete's step 6, under the lock of one row for the blocks of all. */
+/* Step 6 of the published Delete: frees the empty hash blocks of all rows, with one row locked. */
 void faulty_free_empty_blocks(struct simurgh *v, struct actor *self)
 {
     struct directory *dir = at(v, self->job.dir);

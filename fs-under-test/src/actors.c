@@ -1,7 +1,7 @@
-/* Who is in a call, and how the call of a dead thread is finished by another.
+/* Starting and ending calls, and finishing the call of a thread that has died (C13).
  *
  * An actor's `holder` word names the thread that works in its name. Replacing a dead holder by
- * compare-and-swap is the claim of tla/Hardened.tla: exactly one helper succeeds, and the next one
+ * compare-and-swap is the claim of Hardened.tla: exactly one helper succeeds, and the next one
  * can if that helper dies too. A holder that is slow or stopped is never replaced (C14).
  */
 #include <sys/syscall.h>
@@ -16,12 +16,12 @@
 #include "slabs.h"
 #include "waiting.h"
 
-#define NAP_NS 50000
-/* The other thread slots stay free for helpers, without whom no call might end. */
+#define RETRY_NS 50000
+/* The other thread slots stay free for helpers, since every call may be waiting for one. */
 #define CALLS_PER_PROCESS (THREAD_SLOTS / 2)
 #define FAST_THREAD_LOCAL static _Thread_local __attribute__((tls_model("initial-exec")))
 
-FAST_THREAD_LOCAL uint32_t favourite;
+FAST_THREAD_LOCAL uint32_t last_actor;
 FAST_THREAD_LOCAL struct simurgh *in_call; /* the volume of this thread's call, or NULL */
 FAST_THREAD_LOCAL uint64_t own_work_bytes;
 
@@ -37,7 +37,8 @@ void actor_clean_up(struct simurgh *v, struct actor *self)
     objects_free_owned(v, self);
 }
 
-/* Waits for no lock but a segment's, whose holder waits for nothing. */
+/* Finishes or undoes a dead actor's call. It cannot deadlock: the only locks that it waits for are
+ * those of segments, whose holders wait for nothing. */
 static void help(struct simurgh *v, struct actor *dead)
 {
     lock_unshare(dead);
@@ -48,10 +49,11 @@ static void help(struct simurgh *v, struct actor *dead)
     else
         STEP(Retract, dead->id);
     actor_clean_up(v, dead);
-    ring_early(dead);
+    wake_waiters_now(dead);
     STEP(Help_Done, dead->id);
 }
 
+/* Reads the word once, so that it replaces the very holder that it found dead. */
 static bool claim_if_dead(struct simurgh *v, struct actor *actor, uint64_t helper)
 {
     uint64_t holder = LOAD(actor->holder);
@@ -87,9 +89,9 @@ uint64_t actor_own_work(void)
     return in_call ? own_work_bytes : 0;
 }
 
-static void nap(void)
+static void sleep_briefly(void)
 {
-    syscall(SYS_nanosleep, &(struct timespec){0, NAP_NS}, NULL);
+    syscall(SYS_nanosleep, &(struct timespec){0, RETRY_NS}, NULL);
 }
 
 /* Takes an actor that is free, or one whose holder is dead after finishing that call. */
@@ -117,12 +119,12 @@ struct actor *actor_begin_work(struct simurgh *v, uint64_t bytes)
     own_work_bytes = MAX(bytes, BLOCK_BYTES);
     uint64_t holder;
     while (!(holder = holder_begin(v, CALLS_PER_PROCESS)))
-        nap();
-    uint32_t index = favourite < LOAD(v->shared->actor_count) ? favourite : 0;
+        sleep_briefly();
+    uint32_t index = last_actor < LOAD(v->shared->actor_count) ? last_actor : 0;
     for (uint32_t tried = 0; !try_actor(v, index, holder); index = tried++ % MAX_ACTORS)
         if (tried && tried % MAX_ACTORS == 0)
-            nap();
-    favourite = index;
+            sleep_briefly();
+    last_actor = index;
     struct actor *self = &v->shared->actors[index];
     /* Whoever had this actor before, dead or alive, left nothing unfinished. */
     INVARIANT(C13, !self->announced && !self->held_count && !self->loose.count);
@@ -139,7 +141,7 @@ void actor_end(struct actor *self)
     INVARIANT(C14, holder && holder_process(holder) == in_call->thread_process);
     STORE(self->holder, 0);
     holder_end(in_call, holder);
-    ring(self);
+    wake_waiters(self);
     in_call = NULL;
 }
 

@@ -13,7 +13,8 @@
 #define NS_PER_SECOND 1000000000L
 #define DEVICE_MAJOR 4095 /* the kernel gives it to no driver */
 
-/* Most calls find the tick unchanged, and so leave the line of a shared directory alone. */
+/* Most calls find that the clock has not moved, and store nothing to a directory that others use.
+ */
 void inode_stamp(struct simurgh *v, struct inode *inode, bool content, bool again)
 {
     int64_t now = now_ns(v);
@@ -86,7 +87,7 @@ static void describe(const struct simurgh *v, uint64_t object, struct stat *stat
 
 /* The inode went away between the lookup and its use. A name may lead to another by now; a
  * directory that was reached without one will not come back. */
-static bool worth_another_look(int error, const struct found *found)
+static bool should_resolve_again(int error, const struct found *found)
 {
     return error == -ESTALE && found->lock;
 }
@@ -102,7 +103,7 @@ int simurgh_stat(struct simurgh *v, int dir, const char *path, struct stat *stat
         const uint64_t *lock = lock_at(v, guard_key(v, found.handle.inode));
         uint64_t version;
         do {
-            version = lock_watch(v, lock);
+            version = lock_read_free(v, lock);
             describe(v, found.handle.inode, status);
         } while (!lock_unchanged(lock, version));
         if (is_current(v, found.handle))
@@ -119,13 +120,14 @@ int simurgh_access(struct simurgh *v, int dir, const char *path, int mode, int f
     int error = mode & ~(R_OK | W_OK | X_OK) ? -EINVAL : simurgh_stat(v, dir, path, &status, flags);
     if (error)
         return error;
-    return may(v, inode_at(v, status.st_ino), mode) ? 0 : -EACCES;
+    return has_access(v, inode_at(v, status.st_ino), mode) ? 0 : -EACCES;
 }
 
-typedef int editor(struct simurgh *v, struct actor *self, struct inode *inode, const void *wish);
+typedef int editor(struct simurgh *v, struct actor *self, struct inode *inode,
+                   const void *argument);
 
 static int edit(struct simurgh *v, int dir, const char *path, int flags, editor *apply,
-                const void *wish)
+                const void *argument)
 {
     struct found found;
     struct actor *self = NULL;
@@ -135,12 +137,12 @@ static int edit(struct simurgh *v, int dir, const char *path, int flags, editor 
         if (error)
             return error;
         error = edit_begin(v, found.handle, &self);
-    } while (worth_another_look(error, &found));
+    } while (should_resolve_again(error, &found));
     if (error)
         return error == -ESTALE ? -ENOENT : error;
     struct inode *inode = inode_at(v, found.handle.inode);
     STEP(Inode_Edit, found.handle.inode);
-    error = apply(v, self, inode, wish);
+    error = apply(v, self, inode, argument);
     if (!error) {
         STORE(inode->ctime_ns, now_ns(v));
         pm_persist(&v->pool, inode, sizeof *inode);
@@ -152,9 +154,9 @@ static int edit(struct simurgh *v, int dir, const char *path, int flags, editor 
 #define UNUSED __attribute__((unused))
 
 static int set_mode(struct simurgh *v, struct actor *self UNUSED, struct inode *inode,
-                    const void *wish)
+                    const void *argument)
 {
-    mode_t mode = *(const mode_t *)wish & 07777;
+    mode_t mode = *(const mode_t *)argument & 07777;
     if (S_ISLNK(inode->mode))
         return -EOPNOTSUPP;
     if (!is_owner(v, inode))
@@ -172,9 +174,9 @@ int simurgh_chmod(struct simurgh *v, int dir, const char *path, mode_t mode, int
 }
 
 static int set_owner(struct simurgh *v, struct actor *self UNUSED, struct inode *inode,
-                     const void *wish)
+                     const void *argument)
 {
-    const uint32_t *ids = wish;
+    const uint32_t *ids = argument;
     uid_t old_user = (uid_t)inode->owner;
     gid_t old_group = inode->owner >> 32;
     uid_t user = ids[0] == UINT32_MAX ? old_user : ids[0];
@@ -198,15 +200,15 @@ int simurgh_chown(struct simurgh *v, int dir, const char *path, uid_t user, gid_
 }
 
 static int set_times(struct simurgh *v, struct actor *self UNUSED, struct inode *inode,
-                     const void *wish)
+                     const void *argument)
 {
-    const struct timespec *times = wish;
+    const struct timespec *times = argument;
     for (int i = 0; i < 2; i++)
         if (times[i].tv_nsec != UTIME_NOW && times[i].tv_nsec != UTIME_OMIT &&
             (times[i].tv_nsec < 0 || times[i].tv_nsec >= NS_PER_SECOND))
             return -EINVAL;
     bool touches = times[0].tv_nsec == UTIME_NOW && times[1].tv_nsec == UTIME_NOW;
-    if (!is_owner(v, inode) && !(touches && may(v, inode, W_OK)))
+    if (!is_owner(v, inode) && !(touches && has_access(v, inode, W_OK)))
         return touches ? -EACCES : -EPERM;
     int64_t now = now_ns(v);
     if (times[0].tv_nsec != UTIME_OMIT)
@@ -226,12 +228,13 @@ int simurgh_utimens(struct simurgh *v, int dir, const char *path, const struct t
     return edit(v, dir, path, flags, set_times, times ? times : touch);
 }
 
-static int set_size(struct simurgh *v, struct actor *self, struct inode *inode, const void *wish)
+static int set_size(struct simurgh *v, struct actor *self, struct inode *inode,
+                    const void *argument)
 {
-    uint64_t size = *(const off_t *)wish;
+    uint64_t size = *(const off_t *)argument;
     if (S_ISDIR(inode->mode))
         return -EISDIR;
-    if (!may(v, inode, W_OK))
+    if (!has_access(v, inode, W_OK))
         return -EACCES;
     if (size > MAX_FILE_BYTES)
         return -EFBIG;

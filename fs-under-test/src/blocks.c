@@ -24,7 +24,7 @@ static void recount(struct simurgh *v, uint64_t index)
     segment->lowest_free = first;
 }
 
-/* Once recovery has marked the used blocks. Segments share no word of the bitmap. */
+/* Call once recovery has marked the used blocks. Segments share no word of the bitmap. */
 void blocks_init(struct simurgh *v)
 {
     long wanted = v->options.segments ? v->options.segments : 2L * v->shared->monitors.cores;
@@ -44,20 +44,20 @@ uint64_t blocks_free(const struct simurgh *v)
     return count;
 }
 
-static bool enter(struct simurgh *v, struct actor *self, uint64_t index, bool patient)
+static bool lock_segment(struct simurgh *v, struct actor *self, uint64_t index, bool waits)
 {
     uint64_t *lock = &v->shared->segments[index].lock;
     STORE(self->segment, index + 1);
     STEP(Blocks_Lock, index);
     while (!lock_try(self, lock)) {
-        if (!patient)
+        if (!waits)
             return false;
-        lock_await(v, lock);
+        lock_wait_until_free(v, lock);
     }
     return true;
 }
 
-static void leave(struct segment *segment)
+static void unlock_segment(struct segment *segment)
 {
     STEP(Blocks_Unlock, 0);
     STORE(segment->lock, segment->lock & ~LOCK_HOLDER);
@@ -76,7 +76,7 @@ void blocks_keep(struct actor *self)
     STORE(self->loose.count, 0);
 }
 
-/* The first free run, however short: a file's map has a word for each block anyway. */
+/* Takes the segment's first free run, however short: a file's map has a word for each block. */
 static uint64_t take_first(struct simurgh *v, struct actor *self, uint64_t index, uint64_t wanted,
                            uint64_t referrers)
 {
@@ -108,11 +108,11 @@ uint64_t blocks_take(struct simurgh *v, struct actor *self, uint64_t affinity, u
     for (uint64_t i = 0; i < 2 * count; i++) {
         uint64_t index = (affinity + i) % count;
         struct segment *segment = &v->shared->segments[index];
-        bool patient = i >= count;
-        if ((!patient && LOAD(segment->free_blocks) == 0) || !enter(v, self, index, patient))
+        bool waits = i >= count;
+        if ((!waits && LOAD(segment->free_blocks) == 0) || !lock_segment(v, self, index, waits))
             continue;
         uint64_t taken = take_first(v, self, index, wanted, referrers);
-        leave(segment);
+        unlock_segment(segment);
         if (taken)
             return taken;
     }
@@ -137,14 +137,14 @@ static void free_unreferenced(struct simurgh *v, struct actor *self, struct segm
     STORE(self->loose.count, 0);
 }
 
-void blocks_settle(struct simurgh *v, struct actor *self)
+void blocks_free_loose(struct simurgh *v, struct actor *self)
 {
     uint64_t index = self->loose.first / v->shared->segment_blocks;
-    enter(v, self, index, true);
+    lock_segment(v, self, index, true);
     /* A block that is freed twice could be given to two files. */
     INVARIANT(C2, is_used(v, self->loose.first));
     free_unreferenced(v, self, &v->shared->segments[index]);
-    leave(&v->shared->segments[index]);
+    unlock_segment(&v->shared->segments[index]);
 }
 
 void blocks_repair(struct simurgh *v, struct actor *dead)
@@ -160,8 +160,8 @@ void blocks_repair(struct simurgh *v, struct actor *dead)
     if (dead->segment && (LOAD(segment->lock) & LOCK_HOLDER) == dead->id) {
         free_unreferenced(v, dead, segment);
         recount(v, dead->segment - 1);
-        leave(segment);
+        unlock_segment(segment);
     } else if (loose->count) {
-        blocks_settle(v, dead);
+        blocks_free_loose(v, dead);
     }
 }

@@ -15,7 +15,7 @@ static bool is_written(uint64_t word)
     return word && !(word & MAP_UNWRITTEN);
 }
 
-/* The address of the file's byte, or NULL if it reads as zero for want of a written block. */
+/* The address of the file's byte, or NULL if it has no written block and so reads as zero. */
 static char *byte_at(const struct simurgh *v, const struct inode *inode, uint64_t offset)
 {
     uint64_t span;
@@ -145,7 +145,8 @@ static uint64_t write_fresh(struct simurgh *v, struct actor *self, struct inode 
     if (visible)
         pm_fence(&v->pool);
     map_run(v, words, count, block);
-    /* Were we to die with the word unflushed, later overwrites of the block would rest on it. */
+    /* If this thread died before the word was durable, another could overwrite the block and
+     * return, and a power failure would still lose that write (C3). */
     if (visible)
         pm_fence(&v->pool);
     blocks_keep(self);
@@ -228,7 +229,7 @@ void data_punch(struct simurgh *v, struct actor *self, struct inode *inode, uint
 }
 
 /* The dead actor's call took effect if it stored the size; whichever size we see is made durable
- * before anything is freed on the strength of it. */
+ * before any block beyond it is freed. */
 void data_repair(struct simurgh *v, struct actor *dead)
 {
     if (!dead->editing)

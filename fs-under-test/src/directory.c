@@ -1,4 +1,4 @@
-/* Reading directories. Without the row's lock any word may change under us, but a slab keeps its
+/* Reading directories. Without the row's lock any word may change meanwhile, but a slab keeps its
  * kind: an offset that was ever stored still leads to an object of the same shape. */
 #define XXH_INLINE_ALL
 #include <emmintrin.h>
@@ -12,7 +12,7 @@ struct name name_of(const char *text, size_t length)
     return (struct name){text, length, XXH3_64bits(text, length)};
 }
 
-static bool bears(const struct entry *entry, const struct name *name)
+static bool has_name(const struct entry *entry, const struct name *name)
 {
     return LOAD(entry->length) == name->length &&
            memcmp(entry->name, name->text, name->length) == 0;
@@ -28,8 +28,8 @@ static unsigned top_bits(const __m128i pairs[4])
     return bits & ((1U << SLOTS) - 1);
 }
 
-/* Without a branch for each slot, which would be mispredicted just when the row has been waited
- * for. */
+/* Sets a bit for each slot that has the tag, and for each empty one. It has no branch for each
+ * slot, since a misprediction would add to the cache miss on the row. */
 static void scan_row(const struct row *row, uint16_t tag, unsigned *tagged, unsigned *empty)
 {
     __m128i same[4], zero[4];
@@ -88,7 +88,7 @@ struct search dir_search(const struct simurgh *v, uint64_t dir, const struct nam
             if (level > 1 && slot < row->slots + GUESSES)
                 prefetch_inode(v, LOAD(guesses[slot - row->slots]) * sizeof(struct inode));
             prefetch_inode(v, LOAD(((const struct entry *)at(v, entry))->inode));
-            if (bears(at(v, entry), name))
+            if (has_name(at(v, entry), name))
                 return (struct search){.slot = offset_of(v, slot), .entry = entry};
         }
         if (empty && !search.vacancy)
@@ -110,7 +110,7 @@ int dir_lookup(struct simurgh *v, struct handle dir, const struct name *name, st
     found->lock = lock_at(v, key);
     for (;;) {
         STEP(Lookup_Begin, key);
-        found->version = lock_watch(v, found->lock);
+        found->version = lock_read_free(v, found->lock);
         STEP(Lookup_ReadRow, dir.inode);
         bool gone = is_gone(v, dir);
         uint64_t entry = gone ? 0 : dir_search(v, dir.inode, name, 0).entry;

@@ -90,7 +90,7 @@ static void free_words(const struct removal *removal, uint64_t *words, uint64_t 
         if (removal->inode->head & HEAD_VALID)
             pm_persist(&v->pool, words + i, run * sizeof *words);
         removal->inode->blocks -= run;
-        blocks_settle(v, removal->self);
+        blocks_free_loose(v, removal->self);
     }
 }
 

@@ -42,7 +42,7 @@ __attribute__((format(printf, 3, 4))) static void report(struct check *c, enum s
         c->complain(c->context, severity == DAMAGE, text);
 }
 
-static const void *view(const struct check *c, uint64_t offset)
+static const void *bytes_at(const struct check *c, uint64_t offset)
 {
     return c->pool.base + offset;
 }
@@ -70,7 +70,7 @@ static uint64_t check_map(struct check *c, uint64_t file, uint64_t word, unsigne
 {
     if (word == 0)
         return 0;
-    if (start >= ((const struct inode *)view(c, file))->size) {
+    if (start >= ((const struct inode *)bytes_at(c, file))->size) {
         report(c, LEFTOVER, "inode %#lx has a block beyond its size", file);
         return 0;
     }
@@ -84,7 +84,7 @@ static uint64_t check_map(struct check *c, uint64_t file, uint64_t word, unsigne
         return 0;
     }
     uint64_t total = 1;
-    const uint64_t *words = view(c, block);
+    const uint64_t *words = bytes_at(c, block);
     for (uint64_t i = 0; height && i < MAP_FANOUT; i++)
         total += check_map(c, file, words[i], height - 1,
                            start + (i * BLOCK_BYTES << MAP_FANOUT_BITS * (height - 1)));
@@ -93,12 +93,12 @@ static uint64_t check_map(struct check *c, uint64_t file, uint64_t word, unsigne
 
 static void check_file(struct check *c, uint64_t file)
 {
-    const struct inode *inode = view(c, file);
+    const struct inode *inode = bytes_at(c, file);
     unsigned height = (inode->map & MAP_HEIGHT) >> MAP_HEIGHT_SHIFT;
     if (S_ISLNK(inode->mode)) {
         c->census->symlinks++;
         if (inode->size - 1 >= MAX_TARGET_BYTES || what_is_at(c, inode->map) != NO_SLAB ||
-            strnlen(view(c, inode->map), inode->size) != inode->size)
+            strnlen(bytes_at(c, inode->map), inode->size) != inode->size)
             report(c, DAMAGE, "symbolic link %#lx has no proper target", file);
     } else {
         c->census->files++;
@@ -123,7 +123,7 @@ static void check_inode(struct check *c, uint64_t object, unsigned type, uint64_
         report(c, DAMAGE, "directory %#lx names %#lx, which is no inode", parent, object);
         return;
     }
-    uint32_t mode = ((const struct inode *)view(c, object))->mode;
+    uint32_t mode = ((const struct inode *)bytes_at(c, object))->mode;
     if (mode >> 12 != type || mode >> 16 ||
         !(kind == DIRECTORIES ? S_ISDIR(mode) : S_ISREG(mode) || S_ISLNK(mode)))
         report(c, DAMAGE, "inode %#lx has mode %#o, which its slab or entry denies", object, mode);
@@ -149,7 +149,7 @@ struct chain {
 static bool is_listed_earlier(const struct check *c, const struct chain *chain,
                               const uint64_t *slot)
 {
-    const struct entry *entry = view(c, *slot & SLOT_ENTRY);
+    const struct entry *entry = bytes_at(c, *slot & SLOT_ENTRY);
     for (int i = 0; i < chain->length * SLOTS; i++) {
         const uint64_t *other = &chain->rows[i / SLOTS]->slots[i % SLOTS];
         if (other == slot)
@@ -158,7 +158,7 @@ static bool is_listed_earlier(const struct check *c, const struct chain *chain,
         if ((*other ^ *slot) >> SLOT_TAG_SHIFT || *other & SLOT_MARKS ||
             what_is_at(c, object) != what_is_at(c, *slot & SLOT_ENTRY))
             continue;
-        const struct entry *rival = view(c, object);
+        const struct entry *rival = bytes_at(c, object);
         if (rival->length == entry->length && !memcmp(rival->name, entry->name, entry->length))
             return true;
     }
@@ -173,7 +173,7 @@ static void check_slot(struct check *c, const struct chain *chain, const uint64_
         report(c, DAMAGE, "directory %#lx lists %#lx, which is no entry", chain->dir, object);
         return;
     }
-    const struct entry *entry = view(c, object);
+    const struct entry *entry = bytes_at(c, object);
     char name[MAX_NAME_BYTES + 1] = "";
     if ((entry->length > SHORT_NAME_BYTES) == (kind == LONG_ENTRIES))
         memcpy(name, entry->name, entry->length);
@@ -205,7 +205,7 @@ static void check_hash_block(struct check *c, struct chain *chain, uint64_t bloc
 {
     int level = chain->length++;
     for (unsigned number = 0; number < ROWS; number++) {
-        const struct row *row = &((const struct directory *)view(c, block))->rows[number];
+        const struct row *row = &((const struct directory *)bytes_at(c, block))->rows[number];
         chain->rows[level] = row;
         chain->numbers[level] = number;
         for (const uint64_t *slot = row->slots; slot < row->slots + SLOTS; slot++)
@@ -229,7 +229,7 @@ static void check_tree(struct check *c)
     check_inode(c, c->pool.root, S_IFDIR >> 12, 0);
     for (uint64_t i = 0; i < c->queued; i += 2) {
         struct chain chain = {.dir = c->queue[i]};
-        const struct inode *inode = view(c, chain.dir);
+        const struct inode *inode = bytes_at(c, chain.dir);
         c->census->directories++;
         if (inode->size || inode->map)
             report(c, DAMAGE, "directory %#lx has a size or a map", chain.dir);
@@ -241,7 +241,7 @@ static void check_tree(struct check *c)
 
 static void check_object(struct check *c, uint64_t object, enum kind kind)
 {
-    uint32_t state = *(const uint32_t *)view(c, object);
+    uint32_t state = *(const uint32_t *)bytes_at(c, object);
     uint32_t references = c->references[object / LINE_BYTES];
     if (references == 0) {
         if (state)
@@ -252,7 +252,7 @@ static void check_object(struct check *c, uint64_t object, enum kind kind)
         report(c, DAMAGE, "object %#lx is in use but not valid", object);
     else if (state != HEAD_VALID)
         report(c, LEFTOVER, "object %#lx is still dirty", object);
-    const struct inode *inode = view(c, object);
+    const struct inode *inode = bytes_at(c, object);
     if ((kind == INODES || kind == DIRECTORIES) && inode->links != references)
         report(c, LEFTOVER, "inode %#lx counts %u links but has %u", object, inode->links,
                references);
@@ -284,7 +284,7 @@ static int check_pool(struct check *c, struct simurgh_cause *cause)
         return refuse_errno(cause, "get the memory to check it");
     c->references = (uint32_t *)memory;
     c->queue = (uint64_t *)(memory + reference_bytes);
-    c->table = view(c, SLAB_TABLE);
+    c->table = bytes_at(c, SLAB_TABLE);
     c->census->blocks = c->pool.blocks;
     check_tree(c);
     check_blocks(c);

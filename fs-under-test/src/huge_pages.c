@@ -1,5 +1,5 @@
 /* Huge pages for the shadows. A lookup in a large directory reads shadows at random, and on small
- * pages each of those misses the TLB. Only speed depends on whether the kernel obliges. */
+ * pages each of those misses the TLB. If the kernel refuses, only speed is lost. */
 #include <sys/mman.h>
 #include <sys/shm.h>
 
@@ -16,7 +16,7 @@
 #define SHADOW_BYTES (BLOCK_BYTES / SHADOW_RATIO) /* of one block */
 #define SHADOWED_BLOCKS (HUGE_BYTES / SHADOW_BYTES)
 #define BLOCKS_BETWEEN_LOOKS 256
-/* The shadows of fewer fit the TLB as they are, and copying them would only cost time. */
+/* The shadows of fewer slabs fit the TLB as they are, and copying them would only cost time. */
 #define MANY_SLABS (4 * SHADOWED_BLOCKS)
 
 static bool is_large(const struct simurgh *v)
@@ -24,7 +24,7 @@ static bool is_large(const struct simurgh *v)
     return v->pool.blocks > MANY_SLABS;
 }
 
-/* At the start of a huge page, which the kernel would not choose. */
+/* Attaches a large segment at the start of a huge page, which the kernel would not do itself. */
 void *shared_attach(const struct simurgh *v, int id)
 {
     struct shmid_ds segment;
@@ -55,7 +55,7 @@ static uint64_t count_slabs(const struct simurgh *v, uint64_t first, uint64_t en
 }
 
 /* Only where an eighth of the blocks are slabs, so that file data never costs DRAM by itself. */
-static void enlarge_around(const struct simurgh *v, uint64_t block)
+static void use_huge_page_at(const struct simurgh *v, uint64_t block)
 {
     char *page = v->shadows + block * SHADOW_BYTES;
     page -= (page - (char *)v->shared) % HUGE_BYTES;
@@ -68,7 +68,7 @@ static void enlarge_around(const struct simurgh *v, uint64_t block)
         madvise(page, HUGE_BYTES, MADV_COLLAPSE);
 }
 
-void shadows_enlarge(const struct simurgh *v, uint64_t first, uint64_t count)
+void shadows_use_huge_pages(const struct simurgh *v, uint64_t first, uint64_t count)
 {
     if (!is_large(v))
         return;
@@ -80,5 +80,5 @@ void shadows_enlarge(const struct simurgh *v, uint64_t first, uint64_t count)
     uint64_t step = is_first_time ? SHADOWED_BLOCKS : BLOCKS_BETWEEN_LOOKS;
     uint64_t end = is_first_time ? v->pool.blocks : first + count;
     for (uint64_t block = is_first_time ? 0 : first + -first % step; block < end; block += step)
-        enlarge_around(v, block);
+        use_huge_page_at(v, block);
 }

@@ -7,6 +7,6 @@
 /* As shmat. */
 void *shared_attach(const struct simurgh *v, int id);
 /* Call once for each range of blocks in which slabs have appeared. */
-void shadows_enlarge(const struct simurgh *v, uint64_t first, uint64_t count);
+void shadows_use_huge_pages(const struct simurgh *v, uint64_t first, uint64_t count);
 
 #endif

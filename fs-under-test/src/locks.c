@@ -1,8 +1,8 @@
-/* Locks whose word names the holder. */
+/* Locks whose word names the actor that holds them, so that a waiter knows whom to help. */
 #include "locks.h"
 #include "waiting.h"
 
-uint64_t lock_await(struct simurgh *v, const uint64_t *lock)
+uint64_t lock_wait_until_free(struct simurgh *v, const uint64_t *lock)
 {
     struct waiting waiting = {0};
     for (;;) {
@@ -27,7 +27,7 @@ void lock_take(struct simurgh *v, struct actor *self, uint64_t key)
     self->held[self->held_count] = key;
     STORE(self->held_count, self->held_count + 1);
     do {
-        lock_watch(v, lock_at(v, key));
+        lock_read_free(v, lock_at(v, key));
         STEP(Lock, key);
     } while (!lock_try(self, lock_at(v, key)));
 }
@@ -53,13 +53,13 @@ void lock_release_all(struct simurgh *v, struct actor *self)
     STORE(self->held_count, 0);
 }
 
-/* A reader shows itself in its own record. So readers of one file store to no common line, and a
- * dead one can be told from a slow one. */
+/* Takes a reader's lock by noting the inode in the reader's own actor. So readers of one file store
+ * to no common cache line, and a writer can test each of them for death. */
 void lock_share(struct simurgh *v, struct actor *self, uint64_t inode)
 {
     struct shadow *shadow = shadow_of(v, inode);
     for (;;) {
-        uint64_t word = lock_watch(v, &shadow->lock);
+        uint64_t word = lock_read_free(v, &shadow->lock);
         if (!LOAD(shadow->read))
             STORE(shadow->read, 1);
         PUBLISH(self->reading, inode);
@@ -67,7 +67,7 @@ void lock_share(struct simurgh *v, struct actor *self, uint64_t inode)
         if (lock_unchanged(&shadow->lock, word))
             return;
         lock_unshare(self);
-        ring_early(self);
+        wake_waiters_now(self);
     }
 }
 
@@ -76,7 +76,7 @@ void lock_unshare(struct actor *self)
     STORE(self->reading, 0);
 }
 
-/* For the holder of the file's lock, which keeps new readers out. */
+/* Waits for the readers to finish. The caller holds the file's lock, which keeps new ones out. */
 void lock_drain_readers(struct simurgh *v, uint64_t inode)
 {
     struct shadow *shadow = shadow_of(v, inode);

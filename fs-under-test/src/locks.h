@@ -34,13 +34,13 @@ static inline uint64_t guard_key(const struct simurgh *v, uint64_t inode)
     return kind_of(v, inode) == DIRECTORIES ? row_key(v, inode, 0) : file_key(v, inode);
 }
 
-uint64_t lock_await(struct simurgh *v, const uint64_t *lock);
+uint64_t lock_wait_until_free(struct simurgh *v, const uint64_t *lock);
 
-/* The lock's word, once nobody holds it. */
-static inline uint64_t lock_watch(struct simurgh *v, const uint64_t *lock)
+/* Waits until nobody holds the lock, and returns its word. */
+static inline uint64_t lock_read_free(struct simurgh *v, const uint64_t *lock)
 {
     uint64_t word = LOAD(*lock);
-    return word & LOCK_HOLDER ? lock_await(v, lock) : word;
+    return word & LOCK_HOLDER ? lock_wait_until_free(v, lock) : word;
 }
 
 static inline bool lock_unchanged(const uint64_t *lock, uint64_t word)

@@ -59,7 +59,7 @@ static int size_file(int fd, uint64_t size, off_t old_size, struct simurgh_cause
     return error;
 }
 
-/* The magic goes first and comes back last, so a crash leaves no half-made volume. */
+/* The magic is cleared first and stored last, so a crash leaves no half-made volume (C20). */
 static void format(const struct pool *pool, uint64_t size)
 {
     struct superblock super = {.version = FORMAT_VERSION, .block_bytes = BLOCK_BYTES};
@@ -89,8 +89,8 @@ static void format(const struct pool *pool, uint64_t size)
 }
 
 /* A DAX mapping has huge pages by itself. A file in memory keeps those that it is given once.
- * Only speed depends on whether the kernel obliges. */
-static void enlarge_pages(const struct pool *pool, int fd)
+ * If the kernel refuses, only speed is lost. */
+static void use_huge_pages(const struct pool *pool, int fd)
 {
     if (pool->file_bytes >= LARGE_VOLUME_BYTES && is_tmpfs_file(fd))
         madvise(pool->base, pool->file_bytes, MADV_COLLAPSE);
@@ -137,7 +137,7 @@ static int make(const char *path, int fd, uint64_t size, bool overwrite,
     else
         error = check_size(size, cause);
     if (!error && is_file)
-        enlarge_pages(&pool, fd);
+        use_huge_pages(&pool, fd);
     if (!error)
         format(&pool, size);
     pool_unmap(&pool);

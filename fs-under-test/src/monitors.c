@@ -15,8 +15,8 @@
 #define MAX_SWITCH_NS 50000UL
 #define STAT_FIELDS 8
 
-/* A thread that is preempted gives a sample that is far too long, and none is too short. */
-static void fold(uint64_t *estimate, uint64_t sample)
+/* Falls quickly and rises slowly, since a preempted thread gives a sample that is far too long. */
+static void update_estimate(uint64_t *estimate, uint64_t sample)
 {
     uint64_t old = LOAD(*estimate);
     uint64_t next = !old           ? sample
@@ -34,15 +34,15 @@ uint64_t device_switch_ns(const struct simurgh *v)
 
 void device_note_switch(struct simurgh *v, uint64_t ns)
 {
-    fold(&v->shared->monitors.switch_ns, MIN(MAX(ns, MIN_SWITCH_NS), MAX_SWITCH_NS));
+    update_estimate(&v->shared->monitors.switch_ns, MIN(MAX(ns, MIN_SWITCH_NS), MAX_SWITCH_NS));
 }
 
-/* Real writes are the probes. Any of our own would change the pool, and so its crash states. */
+/* Times the program's own writes. A probe would change the pool, and so its crash states. */
 void device_note_write(struct simurgh *v, uint64_t bytes, uint64_t ns)
 {
     struct monitors *monitors = &v->shared->monitors;
     STORE(monitors->wants_sample, 0);
-    fold(&monitors->block_ns, MAX(ns / blocks_for(bytes), 1));
+    update_estimate(&monitors->block_ns, MAX(ns / blocks_for(bytes), 1));
 }
 
 /* The size of a write that takes as long as waking a sleeper does. */
@@ -71,7 +71,7 @@ enum simurgh_device device_class(uint64_t threshold)
                                              : SIMURGH_VERY_FAST;
 }
 
-/* Past the preload layer, which would route the path and let the thread be cancelled. */
+/* Bypasses the preload layer, which would route the path and let the thread be cancelled. */
 static long kernel_call(long number, long a, long b, long c)
 {
     __asm__ volatile("syscall" : "+a"(number) : "D"(a), "S"(b), "d"(c) : "rcx", "r11", "memory");
@@ -99,8 +99,8 @@ static bool read_ticks(uint64_t *busy, uint64_t *total)
     return true;
 }
 
-/* Spinning is left out, or it would keep itself from being chosen. After a lull there is no window
- * to go by, and the machine counts as idle until the next one ends. */
+/* Time spent spinning does not count as load, or spinning would rule itself out. If nobody waited
+ * for a whole window there is no figure, and the machine counts as idle until the next one ends. */
 static void end_window(struct monitors *monitors, uint64_t window_ns)
 {
     uint64_t busy, total, spun_ns = LOAD(monitors->spun_ns);

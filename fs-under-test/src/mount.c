@@ -32,7 +32,7 @@ static uint64_t shared_bytes(uint64_t blocks)
            KINDS * bitmap_bytes(blocks / 64) + blocks * BLOCK_BYTES / SHADOW_RATIO;
 }
 
-static uint64_t *carve(char **next, uint64_t bytes)
+static uint64_t *next_part(char **next, uint64_t bytes)
 {
     *next += bytes;
     return (uint64_t *)(*next - bytes);
@@ -46,16 +46,16 @@ static bool attach(struct simurgh *v, int id)
     v->shared = address;
     v->shared_bytes = shared_bytes(v->pool.blocks);
     char *next = (char *)(v->shared + 1);
-    v->used = carve(&next, bitmap_bytes(v->pool.blocks));
+    v->used = next_part(&next, bitmap_bytes(v->pool.blocks));
     for (int kind = 0; kind < KINDS; kind++) {
-        v->hints[kind] = carve(&next, bitmap_bytes(v->pool.blocks));
-        v->summary[kind] = carve(&next, bitmap_bytes(v->pool.blocks / 64));
+        v->hints[kind] = next_part(&next, bitmap_bytes(v->pool.blocks));
+        v->summary[kind] = next_part(&next, bitmap_bytes(v->pool.blocks / 64));
     }
     v->shadows = next;
     return true;
 }
 
-/* Asked once, since it costs as much as recovering a small volume. */
+/* Cached, since sysconf costs as much as recovering a small volume. */
 static uint32_t core_count(void)
 {
     static long count;
@@ -65,7 +65,7 @@ static uint32_t core_count(void)
 }
 
 /* Returns the id of new shared DRAM, open to those who may write to the pool. */
-static int found_anew(struct simurgh *v, const struct stat *pool, struct simurgh_cause *cause)
+static int create_shared(struct simurgh *v, const struct stat *pool, struct simurgh_cause *cause)
 {
     int id = shmget(IPC_PRIVATE, shared_bytes(v->pool.blocks), IPC_CREAT | SHM_NORESERVE | 0600);
     if (id < 0)
@@ -85,7 +85,7 @@ static int found_anew(struct simurgh *v, const struct stat *pool, struct simurgh
     v->shared->monitors.cores = core_count();
     error = recover(v, cause);
     if (!error)
-        shadows_enlarge(v, 0, v->pool.blocks);
+        shadows_use_huge_pages(v, 0, v->pool.blocks);
     return error ? error : id;
 }
 
@@ -173,8 +173,9 @@ static int find_pool(struct simurgh *v, const char *pool, const struct pool_id *
     return v->path ? 0 : refuse_errno(cause, "open it");
 }
 
-/* Returns -EAGAIN if the pool has users whose shared DRAM is not to be had. */
-static int enter(struct simurgh *v, const struct pool_id *expected, struct simurgh_cause *cause)
+/* Returns -EAGAIN if the pool has users but their shared DRAM cannot be attached. */
+static int try_to_mount(struct simurgh *v, const struct pool_id *expected,
+                        struct simurgh_cause *cause)
 {
     int id;
     int fd = pool_enter(v->path, O_RDWR, &id, cause);
@@ -187,15 +188,15 @@ static int enter(struct simurgh *v, const struct pool_id *expected, struct simur
     if (!error)
         error = pool_map(&v->pool, fd, true, cause);
     if (!error)
-        error = keys_protect(v, v->pool.base, v->pool.file_bytes, cause);
+        error = protection_apply(v, v->pool.base, v->pool.file_bytes, cause);
     if (!error)
         error = pool_identify(&v->pool, cause);
     if (!error) {
-        id = id < 0 ? found_anew(v, &pool, cause) : join(v, id, &pool, cause);
+        id = id < 0 ? create_shared(v, &pool, cause) : join(v, id, &pool, cause);
         error = MIN(id, 0);
     }
     if (!error)
-        error = keys_protect(v, v->shared, v->shared_bytes, cause);
+        error = protection_apply(v, v->shared, v->shared_bytes, cause);
     /* The mapping keeps this lock, in children too, after the descriptor is closed. */
     if (!error && pool_lock(fd, F_OFD_SETLK, F_RDLCK, USER_BYTES + id) != 0)
         error = refuse_errno(cause, "lock it");
@@ -231,15 +232,15 @@ static int set_up(struct simurgh *v, const char *pool, const struct pool_id *id,
     if (options->wait > SIMURGH_SLEEP)
         return refuse(cause, EINVAL, "the policy for waiting is not adaptive, spin or sleep");
     v->process = v->thread_process = -1;
-    if (options->protect && keys_obtain(v, cause) != 0)
+    if (options->protect && protection_obtain_key(v, cause) != 0)
         return -ENOKEY;
     ENTRY(v);
     int error = find_pool(v, pool, id, cause);
     if (error)
         return error;
-    /* The last user, on its way out, lets go of the shared DRAM a moment before the lock. */
+    /* A last user that exits detaches the shared DRAM a moment before it releases its lock. */
     for (int attempt = 0; attempt < JOIN_ATTEMPTS; attempt++) {
-        error = enter(v, id, cause);
+        error = try_to_mount(v, id, cause);
         if (error != -EAGAIN)
             return error ? error : process_join(v, cause);
         usleep(1000);

@@ -114,7 +114,7 @@ ssize_t simurgh_readlink(struct simurgh *v, int dir, const char *path, char *buf
     return (ssize_t)size;
 }
 
-static int may_open(const struct simurgh *v, const struct found *found, int flags)
+static int check_may_open(const struct simurgh *v, const struct found *found, int flags)
 {
     int access = (flags & O_ACCMODE) == O_RDONLY   ? R_OK
                  : (flags & O_ACCMODE) == O_WRONLY ? W_OK
@@ -131,7 +131,7 @@ static int may_open(const struct simurgh *v, const struct found *found, int flag
         return 0;
     if (S_ISLNK(found->mode))
         return -ELOOP;
-    return may(v, inode_at(v, found->handle.inode), access) ? 0 : -EACCES;
+    return has_access(v, inode_at(v, found->handle.inode), access) ? 0 : -EACCES;
 }
 
 /* Whoever removes the name holds its row while it looks for pins. So either it sees ours, or we
@@ -140,8 +140,8 @@ static int open_existing(struct simurgh *v, struct file *file, const struct foun
 {
     file_pin(v, file, found->handle);
     if (!found->lock)
-        lock_watch(v, lock_at(v, guard_key(v, found->handle.inode)));
-    int error = may_open(v, found, flags);
+        lock_read_free(v, lock_at(v, guard_key(v, found->handle.inode)));
+    int error = check_may_open(v, found, flags);
     if (found->lock && !lock_unchanged(found->lock, found->version))
         error = -ESTALE;
     else if (!found->lock && !is_current(v, found->handle))

@@ -91,7 +91,7 @@ static int walk(struct simurgh *v, struct place *place, const char *path)
             return place->cut ? -ENAMETOOLONG : 0;
         }
         const struct inode *dir = inode_at(v, place->dir.inode);
-        if ((LOAD(dir->mode) & SEARCHABLE_BY_ALL) != SEARCHABLE_BY_ALL && !may(v, dir, X_OK))
+        if ((LOAD(dir->mode) & SEARCHABLE_BY_ALL) != SEARCHABLE_BY_ALL && !has_access(v, dir, X_OK))
             return is_current(v, place->dir) ? -EACCES : -ENOENT;
         const char *end = strchrnul(path, '/');
         size_t length = end - path;

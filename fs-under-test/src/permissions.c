@@ -1,4 +1,5 @@
-/* Who may do what. These checks keep honest programs honest: every user can write to the pool. */
+/* Permission checks. They stop only programs that use the library, since every user of a volume can
+ * write to its pool. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/single_threaded.h>
@@ -6,8 +7,8 @@
 
 #include "permissions.h"
 
-/* umask() changes it for a moment, under the feet of any other threads. It is called directly,
- * because the preload layer's would come back here. */
+/* umask() changes the mask for a moment, so a process with threads reads /proc instead. The system
+ * call is made directly, because the preload layer's umask() calls this function. */
 static mode_t current_umask(void)
 {
     char text[256] = "";
@@ -54,7 +55,7 @@ bool is_owner(const struct simurgh *v, const struct inode *inode)
     return v->identity.user == 0 || v->identity.user == (uid_t)LOAD(inode->owner);
 }
 
-bool may(const struct simurgh *v, const struct inode *inode, int access)
+bool has_access(const struct simurgh *v, const struct inode *inode, int access)
 {
     if (v->identity.user == 0)
         return !(access & X_OK) || kind_of(v, offset_of(v, inode)) == DIRECTORIES ||
@@ -67,17 +68,17 @@ bool may(const struct simurgh *v, const struct inode *inode, int access)
     return (mode & access) == (uint32_t)access;
 }
 
-int may_remove(const struct simurgh *v, uint64_t dir, uint64_t inode)
+int check_may_remove(const struct simurgh *v, uint64_t dir, uint64_t inode)
 {
     const struct inode *parent = inode_at(v, dir);
-    if (!may(v, parent, W_OK | X_OK))
+    if (!has_access(v, parent, W_OK | X_OK))
         return -EACCES;
     if (LOAD(parent->mode) & S_ISVTX && !is_owner(v, parent) && !is_owner(v, inode_at(v, inode)))
         return -EPERM;
     return 0;
 }
 
-/* What is left of a file's mode once it is written to or given away. */
+/* A file's mode without the set-id bits that a write or a chown drops (C7). */
 uint32_t mode_without_privilege(const struct simurgh *v, const struct inode *inode)
 {
     uint32_t mode = inode->mode & ~S_ISUID;

@@ -7,7 +7,7 @@
 
 void pin_set(struct simurgh *v, int process, uint32_t index, uint64_t inode)
 {
-    /* In this order a death leaves the count too high, which only costs a scan. */
+    /* The count goes up first. A death in between leaves it too high, which only costs a scan. */
     ADD(shadow_of(v, inode)->pins, 1);
     STEP(Pin_Set, inode);
     PUBLISH(v->shared->pins[process][index], inode);
@@ -17,7 +17,7 @@ static bool is_pinned(const struct simurgh *v, uint64_t inode)
 {
     const struct shared *shared = v->shared;
     uint64_t forks;
-    /* A fork can carry a pin from a table that is ahead of us to one that is behind. */
+    /* A fork can copy a pin from a table that is yet to be scanned into one that has been. */
     do {
         forks = LOAD(shared->forks);
         for (uint32_t process = 0; process < LOAD(shared->process_count); process++)
@@ -33,12 +33,12 @@ bool pin_outlives(struct simurgh *v, uint64_t inode)
     struct shadow *shadow = shadow_of(v, inode);
     if (LOAD(shadow->pins) == 0)
         return false;
-    /* Whoever drops a pin that we are about to see will see this. */
-    PUBLISH(shadow->doomed, 1);
+    /* Set before the scan, so whoever drops a pin that the scan finds will free the inode. */
+    PUBLISH(shadow->may_be_orphan, 1);
     return is_pinned(v, inode);
 }
 
-static void free_if_abandoned(struct simurgh *v, uint64_t object)
+static void free_if_orphan(struct simurgh *v, uint64_t object)
 {
     struct actor *self = actor_begin(v);
     if (!self)
@@ -47,7 +47,7 @@ static void free_if_abandoned(struct simurgh *v, uint64_t object)
     lock_take(v, self, guard_key(v, object));
     if ((LOAD(inode->head) & HEAD_BITS) == HEAD_VALID && LOAD(inode->links) == 0 &&
         !is_pinned(v, object)) {
-        STORE(self->job.objects[LOSER], object);
+        STORE(self->job.objects[VICTIM_INODE], object);
         STEP(Pin_FreeOrphan, object);
         object_invalidate(v, self, object);
     }
@@ -69,7 +69,7 @@ void pin_drop(struct simurgh *v, uint64_t *pin)
         STORE(*pin, inode | PIN_LEAVING);
         ADD(shadow->pins, -1);
     }
-    if (LOAD(shadow->doomed))
-        free_if_abandoned(v, inode);
+    if (LOAD(shadow->may_be_orphan))
+        free_if_orphan(v, inode);
     STORE(*pin, 0);
 }

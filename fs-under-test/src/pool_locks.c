@@ -15,7 +15,7 @@ int pool_lock(int fd, int command, short type, off_t byte)
 
 int pool_enter(const char *path, int flags, int *shared_id, struct simurgh_cause *cause)
 {
-    /* O_NONBLOCK, or a named pipe would hang us. */
+    /* Without O_NONBLOCK, opening a named pipe would block. */
     int fd = open(path, flags | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0600);
     if (fd < 0)
         return refuse_errno(cause, "open it");
@@ -24,7 +24,7 @@ int pool_enter(const char *path, int flags, int *shared_id, struct simurgh_cause
     int error = 0;
     if (fstat(fd, &status) != 0 || !(S_ISREG(status.st_mode) || S_ISCHR(status.st_mode)))
         error = refuse(cause, EMEDIUMTYPE, "it is neither a regular file nor a DAX device");
-    else if (pool_lock(fd, F_OFD_SETLKW, flags == O_RDONLY ? F_RDLCK : F_WRLCK, GATE_BYTE) != 0 ||
+    else if (pool_lock(fd, F_OFD_SETLKW, flags == O_RDONLY ? F_RDLCK : F_WRLCK, MOUNT_BYTE) != 0 ||
              fcntl(fd, F_OFD_GETLK, &users) != 0)
         error = refuse_errno(cause, "lock it");
     else if (users.l_type != F_UNLCK && users.l_start < USER_BYTES)
@@ -39,6 +39,6 @@ int pool_enter(const char *path, int flags, int *shared_id, struct simurgh_cause
 
 void pool_leave(int fd)
 {
-    pool_lock(fd, F_OFD_SETLK, F_UNLCK, GATE_BYTE);
+    pool_lock(fd, F_OFD_SETLK, F_UNLCK, MOUNT_BYTE);
     close(fd);
 }

@@ -6,7 +6,7 @@
 
 #include "refusal.h"
 
-#define GATE_BYTE 0L            /* held while mounting, making or checking a volume */
+#define MOUNT_BYTE 0L           /* held while mounting, making or checking a volume */
 #define PROCESS_BYTES 1L        /* plus a process's slot: held as long as it lives */
 #define MAPPED_BYTES (1L << 20) /* plus an inode's number: held by each mapping of it */
 #define OWNER_BYTES (1L << 31)  /* plus an owner of advisory locks: held while it lives */
@@ -14,7 +14,8 @@
 
 int pool_lock(int fd, int command, short type, off_t byte);
 
-/* Opens the pool and waits at its gate. Sets the id of its shared DRAM, or -1 if nobody uses it. */
+/* Opens the pool and takes the lock on its MOUNT_BYTE, which pool_leave releases. Sets the id of
+ * its shared DRAM, or -1 if nobody uses it. */
 int pool_enter(const char *path, int flags, int *shared_id, struct simurgh_cause *cause);
 void pool_leave(int fd);
 

@@ -1,7 +1,7 @@
 /* Which processes use the volume, through fork, exec and death.
  *
- * A process holds the kernel's lock on the byte of its slot. The lock hangs on a token: a mapping
- * of the pool whose descriptor is closed. So no close() of the program's can drop it, no child
+ * A process holds the kernel's lock on the byte of its slot. A token keeps that lock: a mapping of
+ * the pool whose descriptor is closed. So no close() by the program can drop the lock, no child
  * inherits it, and it ends exactly when the address space does.
  */
 #include <stdio.h>
@@ -34,7 +34,7 @@ static int open_if_pool(const struct simurgh *v, const char *path, int access)
     return -1;
 }
 
-/* Apart from pool_reopen, whose callers may have a small stack. */
+/* Not inlined, so that only this rare case needs a path's room on the stack. */
 static __attribute__((noinline)) int open_moved(const struct simurgh *v, int access)
 {
     char link[POOL_LINK_BYTES], path[PATH_MAX] = "";
@@ -52,7 +52,7 @@ int pool_reopen(const struct simurgh *v, int access)
     return is_elsewhere ? open_moved(v, access) : fd;
 }
 
-static void vacate(struct simurgh *v, int slot)
+static void clear_slot(struct simurgh *v, int slot)
 {
     for (uint32_t i = 0; i < v->shared->processes[slot].pin_count; i++)
         pin_drop(v, &v->shared->pins[slot][i]);
@@ -71,7 +71,7 @@ void processes_reap(struct simurgh *v)
         if (fd < 0 || pool_lock(fd, F_OFD_SETLK, F_WRLCK, PROCESS_BYTES + slot) != 0)
             continue;
         holders_mark_dead(v, slot);
-        vacate(v, slot);
+        clear_slot(v, slot);
         pool_lock(fd, F_OFD_SETLK, F_UNLCK, PROCESS_BYTES + slot);
     }
     if (fd >= 0)
@@ -102,9 +102,9 @@ int process_take_slot(struct simurgh *v, int fd)
         return -1;
     holders_mark_dead(v, slot);
     STORE(v->shared->processes[slot].is_protected, v->key_bits != 0);
-    if (!v->token) /* this process is joining, and vacate may have to make calls */
+    if (!v->token) /* this process is joining, and clear_slot may have to make calls */
         v->thread_process = slot;
-    vacate(v, slot);
+    clear_slot(v, slot);
     raise_mark(&v->shared->process_count, slot + 1);
     STORE(v->shared->processes[slot].taken, 1);
     return slot;
@@ -199,7 +199,7 @@ void process_leave(struct simurgh *v)
     *link = v->next;
     pthread_mutex_unlock(&volumes_lock);
     if (v->process >= 0)
-        vacate(v, v->process);
+        clear_slot(v, v->process);
     munmap(v->token, v->pool.alignment);
     v->process = -1;
 }

@@ -20,7 +20,7 @@ static void allocate_key(void)
     key_error = errno;
 }
 
-int keys_obtain(struct simurgh *v, struct simurgh_cause *cause)
+int protection_obtain_key(struct simurgh *v, struct simurgh_cause *cause)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, allocate_key);
@@ -32,7 +32,8 @@ int keys_obtain(struct simurgh *v, struct simurgh_cause *cause)
     return 0;
 }
 
-int keys_protect(const struct simurgh *v, void *start, size_t bytes, struct simurgh_cause *cause)
+int protection_apply(const struct simurgh *v, void *start, size_t bytes,
+                     struct simurgh_cause *cause)
 {
     if (!v->key_bits || pkey_mprotect(start, bytes, PROT_READ | PROT_WRITE, key) == 0)
         return 0;

@@ -4,9 +4,10 @@
 
 #include "volume.h"
 
-int keys_obtain(struct simurgh *v, struct simurgh_cause *cause);
+int protection_obtain_key(struct simurgh *v, struct simurgh_cause *cause);
 /* Does nothing for a volume without a key. */
-int keys_protect(const struct simurgh *v, void *start, size_t bytes, struct simurgh_cause *cause);
+int protection_apply(const struct simurgh *v, void *start, size_t bytes,
+                     struct simurgh_cause *cause);
 /* Whether a caller's buffer lies in what the key protects. */
 bool keys_cover(const struct simurgh *v, const void *buffer, size_t size);
 

@@ -1,4 +1,4 @@
-/* Every change to a directory, in the phases of tla/Hardened.tla:
+/* Every change to a directory, in the phases of Hardened.tla:
  * Lock, Search, Prepare, Announce, Commit, Retract, Cleanup. */
 #include "protocol.h"
 #include "actors.h"
@@ -17,12 +17,12 @@
 /* The most that one search can add: a directory's rows, the tree and a file. */
 #define MAX_LACKING (ROWS + 2)
 
-struct keys {
+struct lock_set {
     uint32_t count;
     uint64_t sorted[MAX_HELD];
 };
 
-static void add_key(struct keys *keys, uint64_t key)
+static void add_key(struct lock_set *keys, uint64_t key)
 {
     uint32_t place = keys->count;
     while (place > 0 && keys->sorted[place - 1] > key)
@@ -60,7 +60,8 @@ static uint64_t log_key(const struct simurgh *v, uint64_t dir)
     return key_of(v, &((struct directory_shadow *)shadow_of(v, dir))->log);
 }
 
-static void first_keys(const struct simurgh *v, const struct request *request, struct keys *keys)
+static void first_keys(const struct simurgh *v, const struct request *request,
+                       struct lock_set *keys)
 {
     const struct place *from = request->from, *to = request->to;
     keys->count = 0;
@@ -73,66 +74,67 @@ static void first_keys(const struct simurgh *v, const struct request *request, s
 }
 
 /* The locks that only the search shows to be needed: Lacking in the model. */
-static void add_lacking(const struct simurgh *v, const struct job *job, struct keys *keys)
+static void add_lacking(const struct simurgh *v, const struct job *job, struct lock_set *keys)
 {
-    uint64_t loser = job->objects[LOSER];
-    uint64_t counted = job->change == LINK ? job->objects[INODE] : loser;
+    uint64_t victim_inode = job->objects[VICTIM_INODE];
+    uint64_t counted = job->change == LINK ? job->objects[INODE] : victim_inode;
     bool source_is_dir = is_directory(v, job->objects[INODE]);
     if (counted && !is_directory(v, counted))
         add_key(keys, file_key(v, counted));
-    if (is_directory(v, loser) && (job->change == RMDIR || source_is_dir))
+    if (is_directory(v, victim_inode) && (job->change == RMDIR || source_is_dir))
         for (unsigned row = 0; row < ROWS; row++)
-            add_key(keys, row_key(v, loser, row));
+            add_key(keys, row_key(v, victim_inode, row));
     if (moves(job) && source_is_dir)
         add_key(keys, TREE_KEY);
 }
 
-/* Returns the verdict, with all locks held that it rests on. */
+/* Returns what survey does, with every lock held on which that result depends. */
 static int lock_and_search(struct simurgh *v, struct actor *self, const struct request *request,
                            unsigned *new_row)
 {
-    struct keys keys;
+    struct lock_set keys;
     first_keys(v, request, &keys);
     for (;;) {
         while (self->held_count < keys.count)
             lock_take(v, self, keys.sorted[self->held_count]);
-        int verdict = survey(v, request, &self->job, new_row);
+        int result = survey(v, request, &self->job, new_row);
         uint32_t held = keys.count;
         add_lacking(v, &self->job, &keys);
         if (keys.count == held)
-            return verdict;
+            return result;
         if (keys.count + MAX_LACKING > MAX_HELD) {
-            /* The names changed hands time and again: forget the locks of their earlier inodes. */
+            /* Others changed the names so often that the set is full. Keep only the locks that
+             * the names' present inodes need. */
             first_keys(v, request, &keys);
             add_lacking(v, &self->job, &keys);
         } else if (held == 0 || keys.sorted[held - 1] == self->held[held - 1]) {
             STEP(Search_LockMore, 0);
-            /* The rows are still ours, so a removal would find the same again. */
+            /* The rows stay locked, so a removal need not search again. */
             if (request->to)
                 continue;
             while (self->held_count < keys.count)
                 lock_take(v, self, keys.sorted[self->held_count]);
-            return verdict;
+            return result;
         }
         STEP(Search_Relock, 0);
         lock_release_all(v, self);
-        ring_early(self);
+        wake_waiters_now(self);
     }
 }
 
 /* The part of Search that needs the further locks. */
 static int decide(struct simurgh *v, struct job *job)
 {
-    uint64_t loser = job->objects[LOSER];
-    if (is_directory(v, loser) && !dir_is_empty(v, loser))
+    uint64_t victim_inode = job->objects[VICTIM_INODE];
+    if (is_directory(v, victim_inode) && !dir_is_empty(v, victim_inode))
         return -ENOTEMPTY;
     if (job->to_dir && !job->to && !job->tail)
         return -ENOSPC;
     if (job->change == LINK)
         job->links = inode_at(v, job->objects[INODE])->links + 1;
-    if (loser) {
-        job->links = inode_at(v, loser)->links - 1;
-        job->pinned = job->links == 0 && pin_outlives(v, loser);
+    if (victim_inode) {
+        job->links = inode_at(v, victim_inode)->links - 1;
+        job->pinned = job->links == 0 && pin_outlives(v, victim_inode);
     }
     return 0;
 }
@@ -163,7 +165,7 @@ static bool new_inode(struct simurgh *v, struct actor *self, const struct reques
     inode->owner = (uint64_t)group << 32 | v->identity.user;
     inode->parent = S_ISDIR(mode) ? self->job.to_dir : 0;
     inode->atime_ns = inode->mtime_ns = inode->ctime_ns = now_ns(v);
-    STORE(shadow_of(v, object)->doomed, 0);
+    STORE(shadow_of(v, object)->may_be_orphan, 0);
     return !request->target ||
            data_write(v, self, inode, request->target, strlen(request->target), 0) > 0;
 }
@@ -184,7 +186,7 @@ static bool new_entry(struct simurgh *v, struct actor *self, const struct name *
     return true;
 }
 
-/* Builds the new objects where nobody sees them, and makes them durable. */
+/* Builds the new objects while nothing points to them, and makes them durable (C1). */
 static bool prepare(struct simurgh *v, struct actor *self, const struct request *request,
                     unsigned new_row)
 {
@@ -220,18 +222,18 @@ static bool prepare(struct simurgh *v, struct actor *self, const struct request 
 static void drop_victim(struct simurgh *v, struct actor *self)
 {
     const struct job *job = &self->job;
-    uint64_t loser = job->objects[LOSER];
+    uint64_t victim_inode = job->objects[VICTIM_INODE];
     INVARIANT(C1, (*word_at(v, job->change == RENAME ? job->to : job->from) & SLOT_ENTRY) !=
                       job->objects[VICTIM]);
     STEP(Delete2_InvalidateEntry, job->objects[VICTIM]);
     object_invalidate(v, self, job->objects[VICTIM]);
     if (job->links > 0 || job->pinned) {
-        STEP(Delete3_DropLink, loser);
-        struct inode *inode = inode_at(v, loser);
+        STEP(Delete3_DropLink, victim_inode);
+        struct inode *inode = inode_at(v, victim_inode);
         STORE(inode->links, job->links);
     } else {
-        STEP(Delete3_InvalidateInode, loser);
-        object_invalidate(v, self, loser);
+        STEP(Delete3_InvalidateInode, victim_inode);
+        object_invalidate(v, self, victim_inode);
     }
 }
 
@@ -276,7 +278,7 @@ static void commit_rename(struct simurgh *v, struct actor *self, uint64_t slot)
         drop_victim(v, self);
 }
 
-/* The times ride on the commit's first fence. */
+/* Sets and flushes the times that the change affects. The commit's first fence covers them (C8). */
 static void stamp_all(struct simurgh *v, const struct job *job, bool again)
 {
     if (job->dir && job->change != LINK)
@@ -285,12 +287,12 @@ static void stamp_all(struct simurgh *v, const struct job *job, bool again)
         inode_stamp(v, at(v, job->to_dir), true, again);
     if (job->change == LINK || job->change == RENAME)
         inode_stamp(v, at(v, job->objects[INODE]), false, again);
-    if (job->objects[LOSER] && (job->links > 0 || job->pinned))
-        inode_stamp(v, at(v, job->objects[LOSER]), false, again);
+    if (job->objects[VICTIM_INODE] && (job->links > 0 || job->pinned))
+        inode_stamp(v, at(v, job->objects[VICTIM_INODE]), false, again);
 }
 
-/* May be repeated from the top at any point. Nothing after the last fence needs a flush, since
- * mark and sweep rebuilds it. */
+/* A helper may repeat this from the top, wherever it was interrupted (C13). No store after the last
+ * fence needs a flush, since recovery rebuilds those fields. */
 void commit(struct simurgh *v, struct actor *self, bool again)
 {
     const struct job *job = &self->job;
@@ -331,15 +333,15 @@ static int attempt(struct simurgh *v, const struct request *request)
         return -EDEADLK;
     STEP(Call, request->change);
     unsigned new_row = 0;
-    int verdict = lock_and_search(v, self, request, &new_row);
+    int result = lock_and_search(v, self, request, &new_row);
     STEP(Search, 0);
-    if (verdict == 0)
-        verdict = decide(v, &self->job);
-    if (verdict == 0 && request->to && !prepare(v, self, request, new_row)) {
+    if (result == 0)
+        result = decide(v, &self->job);
+    if (result == 0 && request->to && !prepare(v, self, request, new_row)) {
         STEP(Alloc_Fail, 0);
-        verdict = -ENOSPC;
+        result = -ENOSPC;
     }
-    if (verdict == 0) {
+    if (result == 0) {
         uint64_t inode = self->job.objects[INODE];
         if (request->opener)
             file_pin(v, request->opener,
@@ -349,9 +351,9 @@ static int attempt(struct simurgh *v, const struct request *request)
         commit(v, self, false);
     }
     actor_clean_up(v, self);
-    STEP(Return, (uint64_t)-MIN(verdict, 0));
+    STEP(Return, (uint64_t)-MIN(result, 0));
     actor_end(self);
-    return MIN(verdict, 0);
+    return MIN(result, 0);
 }
 
 int change_directory(struct simurgh *v, const struct request *request)

@@ -67,7 +67,7 @@ static bool reach(struct marking *m, uint64_t offset)
     return first;
 }
 
-/* How many of a node's words stand for some of that many blocks. */
+/* How many words of a node of that height are needed to cover that many file blocks. */
 static uint64_t words_within(unsigned height, uint64_t file_blocks)
 {
     return MIN((file_blocks - 1) / map_span(height - 1) + 1, MAP_FANOUT);
@@ -239,7 +239,8 @@ static int check_slab_table(struct marking *m)
     return 0;
 }
 
-/* On an ordinary file one msync does for these and all map nodes. */
+/* Persists the slab table, and the slabs of the kinds up to `last_kind`. On an ordinary file one
+ * msync of the whole pool does that, and persists the map nodes too. */
 static void persist_slabs(struct simurgh *v, enum kind last_kind)
 {
     if (v->pool.by_page) {
@@ -297,7 +298,7 @@ static void sweep_slab(struct marking *m, uint64_t block, enum kind kind)
     uint64_t size = object_bytes(kind), end = (block + 1) * BLOCK_BYTES;
     for (uint64_t object = block * BLOCK_BYTES; object + size <= end; object += size) {
         bool live = is_reached(m, object);
-        /* A free object's generation may be in doubt too, and no handle is left to go by it. */
+        /* A free object's generation may be in doubt too, and no handle that has it is left. */
         if (live)
             STORE(*(uint32_t *)at(v, object), HEAD_VALID);
         else

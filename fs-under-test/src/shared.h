@@ -1,4 +1,4 @@
-/* The shared DRAM: what a pool's users have in common. It outlives a process, but not the last. */
+/* The shared DRAM: what a pool's users have in common. It lasts until the last one is gone. */
 #ifndef SIMURGH_SHARED_H
 #define SIMURGH_SHARED_H
 
@@ -22,16 +22,17 @@
 #define LOCK_HOLDER 0xffffUL
 #define LOCK_VERSION_ONE 0x10000UL
 
-/* Every inode has a shadow, at an eighth of its offset. Slabs keep their kind as long as the shared
- * DRAM lasts, so a lock stays a lock when its inode is freed and used again. */
+/* An inode's shadow is its state in the shared DRAM, at an eighth of its offset in the pool. Slabs
+ * keep their kind as long as the shared DRAM lasts, so a lock stays a lock when its inode is freed
+ * and used again. */
 #define SHADOW_RATIO 8
 
 struct shadow {
-    uint64_t lock;  /* of a file: held to write, and to change its links or attributes */
-    uint32_t pins;  /* never fewer than the descriptors that pin it */
-    uint8_t read;   /* someone may be reading */
-    uint8_t doomed; /* it may have lost its last name while pinned */
-    uint8_t mapped; /* how it may be mapped */
+    uint64_t lock;         /* of a file: held to write, and to change its links or attributes */
+    uint32_t pins;         /* never fewer than the descriptors that pin it */
+    uint8_t read;          /* an actor may hold a reader's lock */
+    uint8_t may_be_orphan; /* it may have lost its last name while pinned */
+    uint8_t mapped;        /* MAPPED_TO_ bits of the mappings that it may have */
 };
 
 #define MAPPED_TO_READ 1
@@ -49,10 +50,11 @@ _Static_assert(sizeof(struct directory_shadow) * SHADOW_RATIO == sizeof(struct d
 
 enum change { CREATE, LINK, UNLINK, RMDIR, RENAME };
 
-/* The objects of a job, in the order in which Cleanup frees them. */
-enum role { NEW_ENTRY, OLD_ENTRY, VICTIM, INODE, LOSER, NEW_BLOCK, ROLES };
+/* The objects of a job, in the order in which Cleanup frees them. VICTIM is the entry that is
+ * deleted or replaced, and VICTIM_INODE the inode that it names. */
+enum role { NEW_ENTRY, OLD_ENTRY, VICTIM, INODE, VICTIM_INODE, NEW_BLOCK, ROLES };
 
-/* A change to a directory, as NoJob of tla/Machine.tla has it. All places are pool offsets. */
+/* A change to a directory, with the fields of NoJob in Machine.tla. All places are pool offsets. */
 struct job {
     uint64_t objects[ROLES];
     uint64_t dir, to_dir;
@@ -61,35 +63,35 @@ struct job {
     uint64_t tag;      /* of the new name, in place for its slot */
     uint32_t links;
     uint8_t change;
-    bool pinned;      /* the loser outlives its last name */
+    bool pinned;      /* VICTIM_INODE is open, so it outlives its last name */
     bool initialised; /* the new inode's map and rows can be followed */
 };
 
-/* Blocks on their way between the allocator and their user. Block `first + i` is in use if word i
- * at `referrers` points to it; with no referrers, if the slab table says so. */
+/* Blocks that are being allocated or freed. Block `first + i` is in use if word i at `referrers`
+ * points to it or, with no referrers, if the slab table gives it a kind. */
 struct loose {
     uint64_t referrers, first, count;
 };
 
-/* What TLA+ calls a process: one call in one thread. Everything that it takes is noted here before
- * it tries, so that a helper can carry on in its name. */
+/* One call in progress: a process of the TLA+ models. Each lock, object and block is noted here
+ * before the call tries to take it, so that a helper can finish the call if its thread dies. */
 struct actor {
     OWN_LINE uint64_t holder; /* the thread that makes the call or helps it; 0 between calls */
     uint32_t id;
     uint32_t announced;
     uint32_t held_count;
-    uint32_t segment; /* plus 1 */
+    uint32_t segment; /* 1 plus the index of the last segment that it tried to lock */
     uint64_t editing; /* an inode whose data or attributes it changes */
     struct job job;
     struct loose loose;
-    uint64_t scrap, scrap_link; /* a hash block of a dead directory, and the word that links it */
-    uint64_t cursors[KINDS];    /* the next object to try */
-    uint64_t held[MAX_HELD];    /* keys of locks, ascending */
-    OWN_LINE uint64_t reading;  /* the inode whose lock it shares */
-    /* What waiters look at. An uncontended call only reads this line, unless its size is new. */
-    OWN_LINE uint32_t bell;
-    uint64_t work_bytes, queued_bytes; /* of its call, and of those who sleep on its bell */
-    uint64_t rung_ns;
+    uint64_t freeing, freeing_link; /* a hash block being freed, and the word that links it */
+    uint64_t cursors[KINDS];        /* the next object of each kind to try to allocate */
+    uint64_t held[MAX_HELD];        /* keys of locks, ascending */
+    OWN_LINE uint64_t reading;      /* the inode whose lock it shares */
+    /* For waiters. An uncontended call only reads this line, unless its work_bytes change. */
+    OWN_LINE uint32_t wake_word;
+    uint64_t work_bytes, queued_bytes; /* of its call, and of the calls that sleep on it */
+    uint64_t woken_ns;
 };
 
 struct segment {
@@ -125,7 +127,7 @@ struct monitors {
     uint64_t spun_out, spun_ns, sleeps, timeouts;
 };
 
-#define PIN_LEAVING 1UL /* no longer counts, but the inode may still have to be freed */
+#define PIN_LEAVING 1UL /* in a pin that is being dropped: its inode may have to be freed */
 
 struct process {
     uint32_t taken;

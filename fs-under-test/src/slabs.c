@@ -62,7 +62,7 @@ static uint64_t grow(struct simurgh *v, struct actor *self, enum kind kind)
     blocks_keep(self);
     for (uint64_t i = 1; i < count; i++)
         slab_hint(v, kind, first + i);
-    shadows_enlarge(v, first, count);
+    shadows_use_huge_pages(v, first, count);
     return first;
 }
 
@@ -87,7 +87,7 @@ static bool take_next(struct simurgh *v, struct actor *self, enum kind kind, enu
     return false;
 }
 
-/* Before giving up: other actors' blocks, and those whose hint died with a process. */
+/* Tries every slab: also those of other actors, and those whose hint a dead process had taken. */
 static bool take_anywhere(struct simurgh *v, struct actor *self, enum kind kind, enum role role)
 {
     for (uint64_t block = v->pool.root / BLOCK_BYTES; block < v->pool.blocks; block++) {
@@ -95,7 +95,7 @@ static bool take_anywhere(struct simurgh *v, struct actor *self, enum kind kind,
             continue;
         self->cursors[kind] = block * BLOCK_BYTES;
         if (take_next(v, self, kind, role)) {
-            /* Whoever made this slab may not have got that far. */
+            /* The actor that made this slab may not have persisted its kind yet. */
             pm_persist(&v->pool, slab_byte(v, block), 1);
             return true;
         }
@@ -154,16 +154,17 @@ void object_release(struct simurgh *v, uint64_t object)
     slab_hint(v, kind, object / BLOCK_BYTES);
 }
 
-static void release_scrap(struct simurgh *v, struct actor *self)
+static void finish_freeing(struct simurgh *v, struct actor *self)
 {
-    if (owns(v, self, self->scrap)) {
-        STORE(*word_at(v, self->scrap_link), 0);
-        object_release(v, self->scrap);
+    if (owns(v, self, self->freeing)) {
+        STORE(*word_at(v, self->freeing_link), 0);
+        object_release(v, self->freeing);
     }
-    STORE(self->scrap, 0);
+    STORE(self->freeing, 0);
 }
 
-/* Leaves first and one at a time, so that the record has room and a helper can start over. */
+/* Frees children before their parent, one block at a time, so that the actor has only one block to
+ * note and a helper can start again from the top. */
 static void release_hash_blocks(struct simurgh *v, struct actor *self, struct directory *parent)
 {
     for (struct row *row = parent->rows; row < parent->rows + ROWS; row++) {
@@ -171,17 +172,17 @@ static void release_hash_blocks(struct simurgh *v, struct actor *self, struct di
         if (!block)
             continue;
         release_hash_blocks(v, self, at(v, block));
-        self->scrap_link = offset_of(v, &row->next);
-        STORE(self->scrap, block);
+        self->freeing_link = offset_of(v, &row->next);
+        STORE(self->freeing, block);
         STEP(Delete6_InvalidateBlock, block);
         object_invalidate(v, self, block);
-        release_scrap(v, self);
+        finish_freeing(v, self);
     }
 }
 
 void objects_free_owned(struct simurgh *v, struct actor *self)
 {
-    release_scrap(v, self);
+    finish_freeing(v, self);
     for (int role = 0; role < ROLES; role++) {
         uint64_t object = self->job.objects[role];
         if (owns(v, self, object)) {

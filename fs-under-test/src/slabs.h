@@ -7,7 +7,7 @@
 void slab_hint(struct simurgh *v, enum kind kind, uint64_t block);
 /* Sets the job's object of that role, or returns false. */
 bool object_allocate(struct simurgh *v, struct actor *self, enum kind kind, enum role role);
-/* All but its head. */
+/* Zeroes all of the object but its head. */
 void object_zero(struct simurgh *v, uint64_t object, enum kind kind);
 void object_clear_dirty(struct simurgh *v, uint64_t object);
 void object_invalidate(struct simurgh *v, const struct actor *self, uint64_t object);

@@ -1,5 +1,5 @@
-/* What a change finds under its rows' locks, and so its result. Where several errors apply, the
- * order is that of Linux. */
+/* The Search step: with the rows locked, finds the names of a change and checks that it is allowed.
+ * Where several errors apply, the order is that of Linux. */
 #include "survey.h"
 #include "directory.h"
 #include "paths.h"
@@ -10,8 +10,8 @@ static bool is_dir(const struct simurgh *v, uint64_t inode)
     return kind_of(v, inode) == DIRECTORIES;
 }
 
-static int look(const struct simurgh *v, const struct place *place, struct search *search,
-                uint64_t *inode)
+static int find_name(const struct simurgh *v, const struct place *place, struct search *search,
+                     uint64_t *inode)
 {
     if (is_gone(v, place->dir))
         return -ENOENT;
@@ -22,19 +22,19 @@ static int look(const struct simurgh *v, const struct place *place, struct searc
     return 0;
 }
 
-static int may_add(const struct simurgh *v, uint64_t dir)
+static int check_may_add(const struct simurgh *v, uint64_t dir)
 {
-    return may(v, inode_at(v, dir), W_OK | X_OK) ? 0 : -EACCES;
+    return has_access(v, inode_at(v, dir), W_OK | X_OK) ? 0 : -EACCES;
 }
 
-static int judge_addition(const struct simurgh *v, const struct request *request, uint64_t source,
+static int check_addition(const struct simurgh *v, const struct request *request, uint64_t source,
                           uint64_t target)
 {
     if (target)
         return -EEXIST;
     if (request->to->slash && !S_ISDIR(request->mode))
         return -ENOENT;
-    int error = may_add(v, request->to->dir.inode);
+    int error = check_may_add(v, request->to->dir.inode);
     if (error || request->change == CREATE)
         return error;
     if (!source || is_dir(v, source))
@@ -42,15 +42,15 @@ static int judge_addition(const struct simurgh *v, const struct request *request
     return LOAD(inode_at(v, source)->links) >= MAX_LINKS ? -EMLINK : 0;
 }
 
-static int judge_removal(const struct simurgh *v, uint64_t dir, uint64_t inode, bool wants_dir)
+static int check_removal(const struct simurgh *v, uint64_t dir, uint64_t inode, bool wants_dir)
 {
-    int error = may_remove(v, dir, inode);
+    int error = check_may_remove(v, dir, inode);
     if (error || is_dir(v, inode) == wants_dir)
         return error;
     return wants_dir ? -ENOTDIR : -EISDIR;
 }
 
-static int judge_rename(const struct simurgh *v, const struct request *request, uint64_t source,
+static int check_rename(const struct simurgh *v, const struct request *request, uint64_t source,
                         uint64_t target)
 {
     uint64_t dir = request->from->dir.inode;
@@ -66,22 +66,23 @@ static int judge_rename(const struct simurgh *v, const struct request *request, 
         return -ENOTEMPTY;
     if (source == target)
         return NOTHING_TO_DO;
-    int error = may_remove(v, dir, source);
+    int error = check_may_remove(v, dir, source);
     if (!error)
-        error = target ? judge_removal(v, to_dir, target, is_dir(v, source)) : may_add(v, to_dir);
-    if (!error && moves_dir && !may(v, inode_at(v, source), W_OK))
+        error =
+            target ? check_removal(v, to_dir, target, is_dir(v, source)) : check_may_add(v, to_dir);
+    if (!error && moves_dir && !has_access(v, inode_at(v, source), W_OK))
         return -EACCES;
     return error;
 }
 
-/* Leaves one thing open: whether a directory that loses its name is empty. */
+/* Does not check that a directory that loses its name is empty, which needs further locks. */
 int survey(struct simurgh *v, const struct request *request, struct job *job, unsigned *new_row)
 {
     struct search from = {0}, to = {0};
     uint64_t source = 0, target = 0;
     *job = (struct job){.change = request->change};
     if (request->from) {
-        int error = look(v, request->from, &from, &source);
+        int error = find_name(v, request->from, &from, &source);
         if (error || !source)
             return error ? error : -ENOENT;
         job->dir = request->from->dir.inode;
@@ -89,12 +90,12 @@ int survey(struct simurgh *v, const struct request *request, struct job *job, un
     }
     if (request->from && !request->to) {
         job->objects[VICTIM] = from.entry;
-        job->objects[LOSER] = source;
+        job->objects[VICTIM_INODE] = source;
         if (request->change == UNLINK && request->from->slash)
             return is_dir(v, source) ? -EISDIR : -ENOTDIR;
-        return judge_removal(v, job->dir, source, request->change == RMDIR);
+        return check_removal(v, job->dir, source, request->change == RMDIR);
     }
-    int error = look(v, request->to, &to, &target);
+    int error = find_name(v, request->to, &to, &target);
     if (error)
         return error;
     job->to_dir = request->to->dir.inode;
@@ -104,11 +105,11 @@ int survey(struct simurgh *v, const struct request *request, struct job *job, un
     job->objects[INODE] = source;
     *new_row = to.next_row;
     if (request->change != RENAME || !request->from)
-        return judge_addition(v, request, source, target);
+        return check_addition(v, request, source, target);
     job->objects[OLD_ENTRY] = from.entry;
     if (source != target) {
         job->objects[VICTIM] = to.entry;
-        job->objects[LOSER] = target;
+        job->objects[VICTIM_INODE] = target;
     }
-    return judge_rename(v, request, source, target);
+    return check_rename(v, request, source, target);
 }

@@ -15,7 +15,7 @@ struct request {
 
 #define NOTHING_TO_DO 1
 
-/* Fills in the job, and returns the verdict: 0, NOTHING_TO_DO or an error. */
+/* Fills in the job, and returns 0, NOTHING_TO_DO or an error. */
 int survey(struct simurgh *v, const struct request *request, struct job *job, unsigned *new_row);
 
 #endif

@@ -13,7 +13,7 @@
 #include "pool_locks.h"
 #include "shared.h"
 
-/* An inode as it was found. The generation gives it away if it is freed and used again. */
+/* An inode as it was found. Its generation changes if it is freed and used again. */
 struct handle {
     uint64_t inode, generation;
 };

@@ -1,9 +1,10 @@
-/* The one place where the library waits, after SmartCon (Gim et al.) and tla/Waiting.tla.
+/* The only place where the library waits for a lock. The choice between spinning and sleeping is
+ * SmartCon's (Gim et al.), and Waiting.tla models the sleeping.
  *
- * A waiter spins for a bounded time, or sleeps on the holder's bell: a futex whose low bit asks for
- * a ring, below a count of rings. The holder looks at that bit after the locked instruction that
- * ends its call, so unlocking stays a plain store. A ring wakes all, so no sleeper depends on
- * another. A sleep has a timeout only because the holder may die before it rings.
+ * A waiter spins for a bounded time, or sleeps on the holder's wake word: a futex whose low bit
+ * requests a wake-up, below a count of wake-ups. The holder reads that bit after the locked
+ * instruction that ends its call, so unlocking stays a plain store. It wakes all sleepers, so none
+ * depends on another. A sleep has a timeout only because the holder may die before it wakes them.
  */
 #include <immintrin.h>
 #include <linux/futex.h>
@@ -14,14 +15,15 @@
 #include "processes.h"
 #include "waiting.h"
 
-#define BELL_WANTED 1U
+#define WAKE_REQUESTED 1U
 #define MAX_PAUSES 256
 #define GRACE_NS 3000UL
 #define SPIN_POLICY_NS 1000000000UL
 #define MAX_SLEEP_NS 10000000UL
 
-/* The cheapest test first. */
-static enum simurgh_decision decide(struct simurgh *v, const struct actor *holder, uint64_t now)
+/* Chooses between spinning and sleeping. The tests are in the order of their cost. */
+static enum simurgh_decision choose_waiting(struct simurgh *v, const struct actor *holder,
+                                            uint64_t now)
 {
     if (v->options.wait != SIMURGH_ADAPTIVE)
         return v->options.wait == SIMURGH_SPIN ? SIMURGH_SPUN_BY_POLICY : SIMURGH_SLEPT_BY_POLICY;
@@ -34,9 +36,9 @@ static enum simurgh_decision decide(struct simurgh *v, const struct actor *holde
     return system_is_busy(v, now) ? SIMURGH_SLEPT_FOR_CPU : SIMURGH_SPUN_FOR_CPU;
 }
 
-static void begin(struct simurgh *v, struct waiting *waiting, uint32_t holder, uint64_t now)
+static void begin_waiting(struct simurgh *v, struct waiting *waiting, uint32_t holder, uint64_t now)
 {
-    enum simurgh_decision decision = decide(v, &v->shared->actors[holder - 1], now);
+    enum simurgh_decision decision = choose_waiting(v, &v->shared->actors[holder - 1], now);
     ADD(v->shared->monitors.decisions[decision], 1);
     waiting->decided_ns = now;
     waiting->sleep_ns = MIN(v->options.lock_timeout_ns, MAX_SLEEP_NS);
@@ -46,7 +48,7 @@ static void begin(struct simurgh *v, struct waiting *waiting, uint32_t holder, u
         waiting->spin_ns = device_switch_ns(v);
 }
 
-/* Each look at the lock takes its line from the holder, so the looks grow further apart. */
+/* Each read of the lock takes its cache line from the holder, so the pauses grow longer. */
 static void spin(struct waiting *waiting)
 {
     waiting->pauses = MIN(2 * waiting->pauses + 1, MAX_PAUSES);
@@ -54,12 +56,12 @@ static void spin(struct waiting *waiting)
         _mm_pause();
 }
 
-/* Not through a function of the C library at which a thread can be cancelled. */
+/* Uses a raw system call, so that the thread cannot be cancelled while it sleeps. */
 static void sleep_on(struct simurgh *v, struct waiting *waiting, struct actor *holder,
                      const uint64_t *word, uint64_t seen)
 {
     struct monitors *monitors = &v->shared->monitors;
-    uint32_t ticket = __atomic_or_fetch(&holder->bell, BELL_WANTED, __ATOMIC_SEQ_CST);
+    uint32_t requested = __atomic_or_fetch(&holder->wake_word, WAKE_REQUESTED, __ATOMIC_SEQ_CST);
     if (LOAD(*word) != seen)
         return;
     if (!waiting->queued)
@@ -67,8 +69,8 @@ static void sleep_on(struct simurgh *v, struct waiting *waiting, struct actor *h
     waiting->queued = true;
     ADD(monitors->sleeps, 1);
     struct timespec limit = {0, (long)waiting->sleep_ns};
-    if (syscall(SYS_futex, &holder->bell, FUTEX_WAIT, ticket, &limit, NULL, 0) == 0) {
-        device_note_switch(v, monotonic_ns() - LOAD(holder->rung_ns));
+    if (syscall(SYS_futex, &holder->wake_word, FUTEX_WAIT, requested, &limit, NULL, 0) == 0) {
+        device_note_switch(v, monotonic_ns() - LOAD(holder->woken_ns));
     } else if (errno == ETIMEDOUT) {
         ADD(monitors->timeouts, 1);
         process_check_holder(v, LOAD(holder->holder));
@@ -78,7 +80,8 @@ static void sleep_on(struct simurgh *v, struct waiting *waiting, struct actor *h
     waiting->queued = false;
 }
 
-/* The timeout takes nothing from anyone: it only decides when to ask whether the holder is dead. */
+/* The lock timeout only decides when to test whether the holder is dead. A live holder keeps its
+ * locks (C14). */
 void wait_for(struct simurgh *v, struct waiting *waiting, uint32_t holder, const uint64_t *word,
               uint64_t seen)
 {
@@ -86,13 +89,14 @@ void wait_for(struct simurgh *v, struct waiting *waiting, uint32_t holder, const
     if (!waiting->since_ns)
         waiting->since_ns = now;
     uint64_t waited_ns = now - waiting->since_ns;
-    /* A short call is over before the kernel could put us to sleep, and would still pay to wake. */
+    /* A short call ends before the kernel could put its waiter to sleep, and the holder would still
+     * pay for the wake-up. */
     if (v->options.wait == SIMURGH_ADAPTIVE && waited_ns < GRACE_NS) {
         spin(waiting);
         return;
     }
     if (!waiting->decided_ns)
-        begin(v, waiting, holder, now);
+        begin_waiting(v, waiting, holder, now);
     if (waited_ns >= v->options.lock_timeout_ns) {
         STEP(Lock_Timeout, holder);
         actor_help_if_dead(v, holder);
@@ -117,19 +121,19 @@ void wait_end(struct simurgh *v, struct waiting *waiting)
     waiting->spin_ns = 0;
 }
 
-void ring(struct actor *actor)
+void wake_waiters(struct actor *actor)
 {
-    uint32_t bell = LOAD(actor->bell);
-    if (!(bell & BELL_WANTED) || !SWAP_IF(actor->bell, bell, bell + 1))
+    uint32_t wake_word = LOAD(actor->wake_word);
+    if (!(wake_word & WAKE_REQUESTED) || !SWAP_IF(actor->wake_word, wake_word, wake_word + 1))
         return;
     STORE(actor->queued_bytes, 0);
-    STORE(actor->rung_ns, monotonic_ns());
+    STORE(actor->woken_ns, monotonic_ns());
     STEP(Lock_Wake, actor->id);
-    syscall(SYS_futex, &actor->bell, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    syscall(SYS_futex, &actor->wake_word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
-void ring_early(struct actor *actor)
+void wake_waiters_now(struct actor *actor)
 {
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
-    ring(actor);
+    wake_waiters(actor);
 }

@@ -14,9 +14,9 @@ struct waiting {
 void wait_for(struct simurgh *v, struct waiting *waiting, uint32_t holder, const uint64_t *word,
               uint64_t seen);
 void wait_end(struct simurgh *v, struct waiting *waiting);
-/* Wakes those who wait for the actor. It must come after a barrier that follows the unlocking. */
-void ring(struct actor *actor);
-/* With that barrier, for an actor that has unlocked and may now wait itself. */
-void ring_early(struct actor *actor);
+/* Wakes the threads that sleep on the actor. A barrier must come between unlocking and this. */
+void wake_waiters(struct actor *actor);
+/* The same with a barrier of its own, for an actor that has unlocked in the middle of its call. */
+void wake_waiters_now(struct actor *actor);
 
 #endif

@@ -18,15 +18,15 @@ static struct user user;
 static uintptr_t library_base;
 static int waits;
 
-/* The bell that we went to sleep on, and what it was then. */
+/* The actor that we went to sleep on, and what its wake word was then. */
 static const struct actor *awaited;
 static uint32_t ticket;
 static bool owes_wake;
 
-/* A holder's call is over, and so it will not ring any more. A dead one stays the holder. */
+/* A holder's call is over, and so it will wake nobody any more. A dead one stays the holder. */
 static void check_wake_up(void)
 {
-    if (awaited && awaited->bell == ticket && !awaited->holder) {
+    if (awaited && awaited->wake_word == ticket && !awaited->holder) {
         tell("forsaken %d", seat->number);
         awaited = NULL;
     }
@@ -43,9 +43,9 @@ long syscall(long number, ...)
         a[i] = va_arg(arguments, long);
     va_end(arguments);
     if (number == SYS_futex && a[1] == FUTEX_WAIT && a[3]) {
-        awaited = (const struct actor *)(a[0] - offsetof(struct actor, bell));
+        awaited = (const struct actor *)(a[0] - offsetof(struct actor, wake_word));
         ticket = a[2];
-        errno = awaited->bell == ticket ? ETIMEDOUT : EAGAIN;
+        errno = awaited->wake_word == ticket ? ETIMEDOUT : EAGAIN;
         check_wake_up();
         return -1;
     }

@@ -14,7 +14,7 @@ from support.harness import crashline
 
 @pytest.mark.parametrize(
     "scene",
-    ["woken", "holder-dies", "ringer-dies", "sleeper-dies", "spin-ends", "decisions", "monitors"],
+    ["woken", "holder-dies", "waker-dies", "sleeper-dies", "spin-ends", "decisions", "monitors"],
 )
 def test_real_processes_sleep_and_go_on(program, pool, scene):
     output(run(pool, program("waiters", "sanitized"), pool, scene, layer=False))

@@ -1,6 +1,6 @@
 /* Real sleeps and real wake-ups, and what the monitors make of chosen figures.
  *
- *     waiters POOL woken|holder-dies|ringer-dies|sleeper-dies|spin-ends|decisions|monitors
+ *     waiters POOL woken|holder-dies|waker-dies|sleeper-dies|spin-ends|decisions|monitors
  */
 #include "../../fs-under-test/src/volume.h"
 #include "common.h"
@@ -161,7 +161,7 @@ int main(int argc, char **argv)
     const char *scene = argv[argc - 1];
     if (strcmp(scene, "woken") == 0 || strcmp(scene, "sleeper-dies") == 0) {
         woken(scene[0] == 's');
-    } else if (strcmp(scene, "holder-dies") == 0 || strcmp(scene, "ringer-dies") == 0) {
+    } else if (strcmp(scene, "holder-dies") == 0 || strcmp(scene, "waker-dies") == 0) {
         holder_dies(scene[0] == 'h' ? "Unlock" : "Lock_Wake");
     } else if (strcmp(scene, "spin-ends") == 0) {
         wait_once(1, SIMURGH_SPIN);

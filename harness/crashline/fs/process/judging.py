@@ -77,7 +77,7 @@ def mishap(log: Sequence[Line]) -> Objection | None:
         kind, text = {
             "robbed": ("lock-stolen", "is alive, but another process has taken a lock from it"),
             "forsaken": ("lost-wake-up", "sleeps, though the call that it waits for has ended"),
-            "silent": ("lost-wake-up", "rings its bell without waking all who sleep on it"),
+            "silent": ("lost-wake-up", "wakes only some of those who sleep on its call"),
             "stuck": ("deadlock", "waits for a lock that nobody will release"),
             "hung": ("call-hung", "does not reach its next step within --timeout"),
             "died": ("call-died", describe_status(line.numbers[-1])),
