@@ -16,6 +16,8 @@ WriteBack(p) == <<"flush", p>>   \* of x's line
 Sfence(p) == <<"fence", p>>
 LockedY(p) == <<"locked", p>>
 Death(p) == <<"die", p>>
+MovntX(p) == <<"movnt", p>>
+Sync(p) == <<"sync", p>>   \* the call; a fence stands for its return
 
 Either == {0, 1}
 
@@ -29,7 +31,14 @@ Tests == {
     <<<<X, WriteBack(1), Sfence(2), Y>>, Either \X {0} \X Either>>,
     <<<<X, Sfence(1), Y>>, Either \X {0} \X Either>>,                            \* P6
     <<<<X, WriteBack(1), LockedY(1)>>, {1} \X {0} \X Either>>,
+    <<<<MovntX(1), Y>>, Either \X {0} \X Either>>,                               \* P7
+    <<<<MovntX(1), Sfence(1), Y>>, {1} \X {0} \X Either>>,
+    <<<<MovntX(1), WriteBack(2), Sfence(2), Y>>, Either \X {0} \X Either>>,
+    <<<<MovntX(1), Set("x", 2), WriteBack(2), Sfence(2)>>, {<<2, 0, 0>>}>>,
+    <<<<MovntX(1), Sync(2), Sfence(2), Y>>, {1} \X {0} \X Either>>,              \* P8
+    <<<<Sync(2), X, Sfence(2), Y>>, Either \X {0} \X Either>>,
     <<<<X, WriteBack(1), Death(1), Sfence(1)>>, Either \X {0} \X {0}>>,       \* P10
+    <<<<MovntX(1), Death(1), WriteBack(2), Sfence(2)>>, {<<1, 0, 0>>}>>,
     <<<<X, Death(1), WriteBack(2), Sfence(2)>>, {<<1, 0, 0>>}>>}
 
 (* A belief that P5 refutes: that a flush is enough without a fence. *)
@@ -49,6 +58,8 @@ Execute ==
             [] i[1] = "flush" -> FlushLines(i[2], {"x"})
             [] i[1] = "fence" -> FenceBy(i[2])
             [] i[1] = "locked" -> LockedStore(i[2], "y", [y |-> 1])
+            [] i[1] = "movnt" -> NonTemporalStore(i[2], "x", [mem.x EXCEPT !.x = 1])
+            [] i[1] = "sync" -> SyncBegins(i[2], {"x", "y"})
             [] i[1] = "die" -> Abandon({i[2]})
     /\ UNCHANGED <<images, evicted, off>>
 

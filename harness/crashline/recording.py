@@ -14,6 +14,7 @@ from pathlib import Path
 from crashline import _engine, medium
 from crashline.errors import CrashlineError
 from crashline.locking import locked
+from crashline.loop_devices import refuse_loop_devices
 from crashline.mounts import Mounts, pools_at_aliases
 from crashline.pools import check_pool, check_volatile, describe_pools, real_paths
 from crashline.processes import describe_status, run_supervised
@@ -223,6 +224,7 @@ def describe(target: ReadyTarget) -> TraceInfo:
     """All that is known of the trace before the workload runs."""
     info = describe_pools(target)
     check_volatile(info)
+    refuse_loop_devices(Path(pool.path) for pool in info.pools)
     info.workload = fill_arguments(target.workload, *_placeholder_paths(target))
     if not shutil.which(info.workload[0]):
         raise CrashlineError(

@@ -1,10 +1,11 @@
 add_library(engine STATIC answers.cpp blame.cpp classes.cpp collector.cpp image.cpp line.cpp
-            model.cpp operations.cpp oracle.cpp recording.cpp references.cpp replay.cpp search.cpp
+            operations.cpp oracle.cpp recording.cpp references.cpp replay.cpp search.cpp
             selection.cpp server.cpp shrink.cpp state.cpp state_id.cpp system.cpp timeline.cpp
             trace_reader.cpp trace_writer.cpp tracker.cpp watcher.cpp worker.cpp
             reads.cpp
             eager.cpp formatting.cpp lazy.cpp restriction.cpp survey.cpp
-            lint.cpp store_log.cpp)
+            cache_line_domain.cpp crash_points.cpp domain.cpp sector_domain.cpp
+            lint.cpp ranges.cpp store_log.cpp)
 set_target_properties(engine PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(engine PUBLIC . ../runner)
 target_compile_options(engine PUBLIC -Wno-missing-field-initializers)

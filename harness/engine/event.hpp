@@ -13,6 +13,7 @@ namespace crashline
 
 constexpr uint64_t WORD_BYTES = 8;
 constexpr uint64_t LINE_BYTES = 64;
+constexpr uint64_t SECTOR_BYTES = 512;
 constexpr uint64_t PAGE_BYTES = CL_PAGE_BYTES;
 constexpr uint64_t POOL_MAX_BYTES = 1ULL << 40;
 
@@ -20,6 +21,11 @@ constexpr uint64_t POOL_MAX_BYTES = 1ULL << 40;
 // ids need not know how many pools there are. A resize has its pool's new end as its offset.
 constexpr uint64_t POOL_SPAN_BYTES = CL_POOL_SPAN_BYTES;
 constexpr uint64_t OFFSETS_END = CL_POOLS_MAX * POOL_SPAN_BYTES;
+
+constexpr uint64_t line_of(uint64_t offset)
+{
+    return offset - offset % LINE_BYTES;
+}
 
 constexpr size_t pool_of(uint64_t offset)
 {

@@ -10,7 +10,6 @@ namespace crashline
 {
 
 constexpr size_t LINE_WORDS = LINE_BYTES / WORD_BYTES;
-constexpr uint64_t SECTOR_BYTES = 512;
 // Past this many contents of one line the rest are left out, and the search is not exhaustive.
 constexpr size_t LINE_OPTIONS_MAX = 1 << 20;
 
@@ -31,6 +30,7 @@ struct Piece {
     uint32_t stack, thread;
     uint8_t word, bytes; // a bit for each byte
     bool non_temporal;
+    bool is_private; // to its thread; see Awaits
 };
 
 // A flag for each piece of a line.

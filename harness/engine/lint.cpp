@@ -12,16 +12,16 @@ namespace
 constexpr size_t PENDING_LINES_MAX = 1 << 24;
 constexpr size_t SPARE_LINES_MAX = 4096;
 
-uint64_t line_of(uint64_t offset)
-{
-    return offset - offset % LINE_BYTES;
-}
-
 // A bit for each byte of the line that lies in [start, end), which must overlap it.
 uint64_t bits_within(uint64_t line, uint64_t start, uint64_t end)
 {
     const uint64_t first = std::max(line, start) - line;
     return ~0ULL >> (LINE_BYTES - (std::min(LINE_BYTES, end - line) - first)) << first;
+}
+
+bool is_clflush(const Event &event)
+{
+    return event.kind == CL_FLUSH && event.flags == CL_CLFLUSH;
 }
 
 uint64_t first_byte(uint64_t bits)
@@ -36,32 +36,6 @@ uint64_t count_bytes(uint64_t bits)
 
 } // namespace
 
-void Ranges::add(Range range)
-{
-    remove(range.start, range.end);
-    if (range.start < range.end)
-        by_end_.emplace(range.end, range);
-}
-
-void Ranges::remove(uint64_t start, uint64_t end)
-{
-    while (const Range *found = within(start, end)) {
-        const Range old = *found;
-        by_end_.erase(old.end);
-        if (old.start < start)
-            by_end_.emplace(start, Range{old.start, start, old.stack});
-        if (old.end > end)
-            by_end_.emplace(old.end, Range{end, old.end, old.stack});
-    }
-}
-
-const Ranges::Range *Ranges::within(uint64_t start, uint64_t end) const
-{
-    const auto found = by_end_.upper_bound(start);
-    return start < end && found != by_end_.end() && found->second.start < end ? &found->second
-                                                                              : nullptr;
-}
-
 void Linter::Ledger::add(const Note &note, uint64_t listed_max)
 {
     const auto [entry, is_new] =
@@ -72,35 +46,39 @@ void Linter::Ledger::add(const Note &note, uint64_t listed_max)
         listed.push_back(note);
 }
 
+Linter::Linter(LintSettings settings)
+    : settings_(std::move(settings)), domain_(make_domain(settings_.domain, *this))
+{
+    if (!domain_->traits().has_flushes)
+        settings_.ignores_instructions = true;
+}
+
 void Linter::take(const Event &event, ThreadInfo thread)
 {
     if (event.thread >= threads_.size())
         threads_.resize(event.thread + 1);
-    Thread &ours = threads_[event.thread];
-    if (event.kind == CL_STORE) {
-        store(event, ours);
-    } else if (event.kind == CL_FLUSH && !settings_.ignores_instructions) {
-        totals_.flushes++;
-        flush(event, line_of(event.offset), line_of(event.offset) + LINE_BYTES, ours);
-    } else if (event.kind == CL_FENCE && !settings_.ignores_instructions) {
-        fence(event, ours);
-    } else if (event.kind == CL_SYNC) { // P8
-        forget(event.offset, end_of(event));
-    } else if (event.kind == CL_RESIZE) {
-        resize(event);
+    if (event.kind == CL_STORE)
+        store(event, threads_[event.thread]);
+    else
+        take_other(event, threads_[event.thread], thread.pid);
+}
+
+void Linter::take_other(const Event &event, Thread &thread, uint32_t pid)
+{
+    if (event.kind == CL_FLUSH) {
+        flush(event);
+    } else if (event.kind == CL_FENCE) {
+        fence(event, thread);
     } else if (event.kind == CL_ANNOTATION) {
-        annotation(event, ours, thread.pid);
+        annotation(event, thread, pid);
     } else if (event.kind == CL_BASE) {
         base_ = event.offset;
     } else if ((event.kind == CL_MESSAGE || event.kind == CL_REPORT_NOW) && settings_.on_request) {
         settings_.on_request(event);
+    } else {
+        follow_mapping(event);
+        domain_->take(event);
     }
-}
-
-// Without pools, a range may be as long as one of the recorder's spans.
-uint64_t Linter::end_of(const Event &event) const
-{
-    return settings_.as_pmemcheck ? event.offset + event.payload_word(0) : event.range_end();
 }
 
 Linter::Line *Linter::find(uint64_t offset)
@@ -128,6 +106,7 @@ Linter::Line &Linter::find_or_add(uint64_t offset)
         spare_lines_.pop_back();
     }
     recent_->address = offset + base_;
+    recent_->stored = 0;
     return *recent_;
 }
 
@@ -161,26 +140,41 @@ void Linter::store(const Event &event, Thread &thread)
     }
     if (!thread.transactions.empty() || settings_.transactions_only)
         check_transactions(event, thread);
-    const uint64_t end = event.offset + event.payload.size();
-    const bool bypasses = (event.flags & CL_STORE_NON_TEMPORAL) && !settings_.ignores_instructions;
-    if (settings_.caches_survive && !bypasses) {
-        forget(event.offset, end);
+    if (thread.has_unfenced_clflush)
+        check_clflush_order(event, thread);
+    if (settings_.ignores_instructions && (event.flags & CL_STORE_NON_TEMPORAL)) {
+        Event ordinary = event;
+        ordinary.flags &= ~CL_STORE_NON_TEMPORAL;
+        domain_->take(ordinary);
+    } else {
+        domain_->take(event);
+    }
+}
+
+void Linter::add(const Event &store, Awaits awaits)
+{
+    const uint64_t end = store.offset + store.payload.size();
+    if (awaits == Awaits::NOTHING) {
+        remove({store.offset, end});
         return;
     }
-    for (uint64_t offset = line_of(event.offset); offset < end; offset += LINE_BYTES) {
-        const uint64_t bytes = bits_within(offset, event.offset, end);
-        const uint64_t start = std::max(offset, event.offset);
-        const uint8_t *content = &event.payload[start - event.offset];
+    const uint32_t owner = awaits == Awaits::FENCE ? store.thread : 0;
+    if (owner != 0) {
+        threads_[owner].has_flushed = threads_[owner].awaits_fence = true;
+        check_mapping(store);
+    }
+    for (uint64_t offset = line_of(store.offset); offset < end; offset += LINE_BYTES) {
+        const uint64_t bytes = bits_within(offset, store.offset, end);
+        const uint64_t start = std::max(offset, store.offset);
+        const uint8_t *content = &store.payload[start - store.offset];
         Line &line = find_or_add(offset);
-        if (std::ranges::any_of(line.pieces, [&](const Piece &old) { return old.bytes & bytes; }))
-            overwrite(line, bytes, content, event);
+        // Stores to a line are mostly to different bytes, so the pieces are seldom searched.
+        if (line.stored & bytes)
+            overwrite(line, bytes, content, store);
+        line.stored |= bytes;
         std::memcpy(&line.content[start - offset], content,
                     std::min(end, offset + LINE_BYTES) - start);
-        line.pieces.push_back({bytes, event.index, event.stack, bypasses ? event.thread : 0});
-        if (bypasses) { // P7
-            thread.promises.push_back({offset, bytes, event.index});
-            thread.has_flushed = true;
-        }
+        line.pieces.push_back({bytes, store.index, store.stack, owner, owner});
     }
 }
 
@@ -203,63 +197,102 @@ void Linter::overwrite(Line &line, uint64_t bytes, const uint8_t *content, const
     std::erase_if(line.pieces, [](const Piece &piece) { return piece.bytes == 0; });
 }
 
-void Linter::flush(const Event &event, uint64_t start, uint64_t end, Thread &thread)
+void Linter::flush(const Event &event)
 {
-    thread.has_flushed = true;
-    bool needed = false;
-    each_pending(start, end, [&](uint64_t offset, uint64_t bytes) {
-        needed = flush_line(event, offset, bytes, thread) || needed;
-    });
-    if (!needed)
-        note({Fault::NEEDLESS_FLUSH, event.stack, 0, start + base_, end - start, false,
-              event.kind == CL_ANNOTATION});
+    if (settings_.ignores_instructions)
+        return;
+    totals_.flushes++;
+    if (settings_.clflush_needs_fence) {
+        Event weak = event;
+        weak.flags = CL_CLFLUSHOPT;
+        domain_->take(weak);
+    } else {
+        domain_->take(event);
+    }
 }
 
-// Returns whether any of those bytes was pending.
-bool Linter::flush_line(const Event &event, uint64_t offset, uint64_t bytes, Thread &thread)
+void Linter::claimed_flush(const Event &event)
 {
-    Line *line = find(offset);
-    if (!line)
+    Event flush = event;
+    uint64_t end = event.range_end();
+    if (settings_.aligns_claims) {
+        flush.offset = line_of(event.offset);
+        end = line_of(end + LINE_BYTES - 1);
+    }
+    const uint64_t length = end - flush.offset;
+    flush.kind = CL_RANGE_FLUSH;
+    flush.payload = {reinterpret_cast<const uint8_t *>(&length), sizeof length};
+    domain_->take(flush);
+}
+
+bool Linter::write_back(const Event &flush, const Selection &selection)
+{
+    Thread &thread = threads_[flush.thread];
+    thread.has_flushed = true;
+    bool needed = false;
+    each_pending(selection.start, selection.end, [&](uint64_t offset, uint64_t bytes) {
+        if (Line *line = find(offset))
+            needed = flush_line(flush, selection, *line, bytes) || needed;
+    });
+    if (!needed) {
+        note({Fault::NEEDLESS_FLUSH, flush.stack, 0, selection.start + base_,
+              selection.end - selection.start, false, flush.kind == CL_RANGE_FLUSH});
         return false;
-    std::vector<Piece> &pieces = line->pieces;
-    const auto covered = [&](const Piece &piece) { return (piece.bytes & bytes) != 0; };
+    }
+    check_mapping(flush);
+    if (is_clflush(flush)) {
+        thread.has_unfenced_clflush = !settings_.as_pmemcheck;
+        thread.clflush_stack = flush.stack;
+        thread.clflush_line = selection.start;
+    } else {
+        thread.awaits_fence = true;
+    }
+    return true;
+}
+
+// Marks the selected stores to those bytes as flushed, and returns whether there were any.
+bool Linter::flush_line(const Event &event, const Selection &selection, Line &line, uint64_t bytes)
+{
+    std::vector<Piece> &pieces = line.pieces;
+    const auto covered = [&](const Piece &piece) {
+        return (piece.bytes & bytes) != 0 && selection.includes(piece.event, piece.owner);
+    };
     const auto fresh = [&](const Piece &piece) {
-        return covered(piece) && piece.flusher != event.thread;
+        return piece.flusher != event.thread && covered(piece);
     };
     const bool helps = std::ranges::any_of(pieces, fresh);
     if (!helps && std::ranges::none_of(pieces, covered))
         return false;
-    const bool is_immediate =
-        event.kind == CL_FLUSH && event.flags == CL_CLFLUSH && !settings_.clflush_needs_fence;
-    if (is_immediate) { // P4
-        settle({offset, bytes, event.index});
+    if (is_clflush(event)) // it is not waiting for a fence, so it is never redundant
         return true;
-    }
     bool noted = false;
     for (size_t i = 0, count = pieces.size(); i < count; i++) {
         Piece &piece = pieces[i];
-        if (fresh(piece)) { // P5
-            Piece rest = piece;
-            rest.bytes &= ~bytes;
-            piece = {piece.bytes & bytes, piece.event, piece.stack, event.thread, event.stack};
-            if (rest.bytes != 0)
-                pieces.push_back(rest);
+        if (fresh(piece)) {
+            if (const uint64_t rest = piece.bytes & ~bytes) {
+                pieces.push_back(piece);
+                pieces.back().bytes = rest;
+            }
+            pieces[i].bytes &= bytes;
+            pieces[i].flusher = event.thread;
+            pieces[i].flush_stack = event.stack;
         } else if (covered(piece) && (settings_.as_pmemcheck || !(helps || noted))) {
             note({Fault::REDUNDANT_FLUSH, event.stack, piece.stack,
-                  line->address + first_byte(piece.bytes), count_bytes(piece.bytes), true,
-                  event.kind == CL_ANNOTATION});
+                  line.address + first_byte(piece.bytes), count_bytes(piece.bytes), true,
+                  event.kind == CL_RANGE_FLUSH});
             noted = true;
         }
     }
-    if (helps)
-        thread.promises.push_back({offset, bytes, event.index});
     return true;
 }
 
-void Linter::fence(const Event &event, Thread &thread) // P6
+void Linter::fence(const Event &event, Thread &thread)
 {
+    if (settings_.ignores_instructions)
+        return;
+    thread.has_unfenced_clflush = false;
     if (event.flags == CL_LOCKED) {
-        if (thread.promises.empty())
+        if (!thread.awaits_fence)
             return;
         const auto [known, is_new] = deliberate_.try_emplace(event.stack, true);
         if (is_new && settings_.is_deliberate)
@@ -270,49 +303,94 @@ void Linter::fence(const Event &event, Thread &thread) // P6
         note({Fault::NEEDLESS_FENCE, event.stack}); // mfence also orders loads, so may be needed
     }
     totals_.fences++;
-    complete(thread);
+    thread.awaits_fence = false;
+    domain_->take(event);
 }
 
-void Linter::complete(Thread &thread)
+void Linter::make_durable(const Event &, std::span<Selection> selections)
 {
-    for (const Promise &promise : thread.promises)
-        settle(promise);
-    thread.promises.clear();
+    for (const Selection &selection : selections)
+        remove(selection);
 }
 
-void Linter::settle(const Promise &promise)
+void Linter::remove(const Selection &selection)
 {
-    Line *line = find(promise.line);
+    if (lines_.empty())
+        return;
+    each_pending(selection.start, selection.end, [&](uint64_t offset, uint64_t bytes) {
+        remove_in_line(selection, offset, bytes);
+    });
+}
+
+void Linter::remove_in_line(const Selection &selection, uint64_t offset, uint64_t bytes)
+{
+    Line *line = find(offset);
     if (!line)
         return;
-    for (Piece &piece : line->pieces)
-        if (piece.event <= promise.last_event)
-            piece.bytes &= ~promise.bytes;
-    std::erase_if(line->pieces, [](const Piece &piece) { return piece.bytes == 0; });
-    if (!line->pieces.empty())
+    uint64_t left = 0;
+    for (Piece &piece : line->pieces) {
+        if (selection.includes(piece.event, piece.owner))
+            piece.bytes &= ~bytes;
+        left |= piece.bytes;
+    }
+    if (left != 0) {
+        std::erase_if(line->pieces, [](const Piece &piece) { return piece.bytes == 0; });
         return;
+    }
+    line->pieces.clear();
     recent_ = nullptr;
     if (spare_lines_.size() < SPARE_LINES_MAX)
-        spare_lines_.push_back(lines_.extract(promise.line));
+        spare_lines_.push_back(lines_.extract(offset));
     else
-        lines_.erase(promise.line);
+        lines_.erase(offset);
 }
 
-void Linter::forget(uint64_t start, uint64_t end)
+void Linter::share(uint32_t thread)
 {
-    each_pending(start, end,
-                 [&](uint64_t offset, uint64_t bytes) { settle({offset, bytes, UINT64_MAX}); });
+    for (auto &[offset, line] : lines_)
+        for (Piece &piece : line.pieces)
+            if (piece.owner == thread)
+                piece.owner = 0;
 }
 
-void Linter::resize(const Event &event) // P11
+void Linter::follow_mapping(const Event &event)
+{
+    if (event.kind == CL_MAP && event.payload.size() >= 3 * WORD_BYTES &&
+        (event.payload_word(2) & CL_MAP_SPARSE_WITHOUT_MAP_SYNC))
+        without_map_sync_.add({event.offset, event.range_end(), 0});
+    else if (event.kind == CL_UNMAP || event.kind == CL_SYNC)
+        without_map_sync_.remove(event.offset, event.range_end());
+}
+
+// The event is a flush or a non-temporal store. Each mapping is reported once.
+void Linter::check_mapping(const Event &event)
+{
+    if (without_map_sync_.empty())
+        return;
+    if (const Ranges::Range *range = without_map_sync_.within(event.offset, event.offset + 1)) {
+        note({Fault::MAPPING_WITHOUT_MAP_SYNC, event.stack});
+        without_map_sync_.remove(range->start, range->end);
+    }
+}
+
+void Linter::check_clflush_order(const Event &store, Thread &thread)
+{
+    if (line_of(store.offset) == thread.clflush_line)
+        return;
+    thread.has_unfenced_clflush = false;
+    if (!(store.flags & (CL_STORE_ATOMIC | CL_STORE_KERNEL)))
+        note({Fault::UNFENCED_CLFLUSH, thread.clflush_stack});
+}
+
+void Linter::truncate(const Event &resize)
 {
     // A test that removes its pool when it is done must not thereby pass.
-    const uint64_t end = pool_start(pool_of(event.offset) + 1);
-    if (event.flags == CL_REMOVED) {
-        add_pending(ledger_, {}, event.offset, end);
-        ignored_.remove(event.offset, end);
+    const uint64_t end = pool_start(pool_of(resize.offset) + 1);
+    if (resize.flags == CL_REMOVED) {
+        add_pending(ledger_, {}, resize.offset, end);
+        ignored_.remove(resize.offset, end);
     }
-    forget(event.offset, end);
+    remove({resize.offset, end});
 }
 
 void Linter::annotation(const Event &event, Thread &thread, uint32_t pid)
@@ -320,7 +398,7 @@ void Linter::annotation(const Event &event, Thread &thread, uint32_t pid)
     const bool is_claim = event.flags >= CL_CLAIMED_FLUSH && settings_.as_pmemcheck;
     if (event.flags > CL_TX_IGNORE && !is_claim)
         return;
-    const uint64_t end = end_of(event);
+    const uint64_t end = event.range_end();
     if (event.flags == CL_REGISTERED)
         totals_.registrations++;
     else if (event.flags == CL_VOLATILE)
@@ -331,16 +409,14 @@ void Linter::annotation(const Event &event, Thread &thread, uint32_t pid)
                          if (const Line *line = find(offset))
                              for (const Piece &piece : line->pieces)
                                  totals_.excused_bytes += count_bytes(piece.bytes & bytes);
-                         settle({offset, bytes, UINT64_MAX});
+                         remove_in_line({}, offset, bytes);
                      });
     else if (event.flags == CL_TX_IGNORE)
         ignored_.add({event.offset, end, event.stack});
-    else if (event.flags == CL_CLAIMED_FLUSH && settings_.aligns_claims)
-        flush(event, line_of(event.offset), line_of(end + LINE_BYTES - 1), thread);
     else if (event.flags == CL_CLAIMED_FLUSH)
-        flush(event, event.offset, end, thread);
+        claimed_flush(event);
     else if (event.flags == CL_CLAIMED_FENCE)
-        complete(thread);
+        domain_->take({.kind = CL_FENCE, .thread = event.thread, .index = event.index});
     else
         transaction(event, thread, {pid, event.payload_word(1)});
 }
@@ -354,7 +430,7 @@ void Linter::transaction(const Event &event, Thread &thread, TransactionId id)
     if (found == transactions_.end()) // begun before a fork, and so the parent's
         return;
     Transaction &ours = found->second;
-    const uint64_t end = end_of(event);
+    const uint64_t end = event.range_end();
     if (event.flags == CL_TX_BEGIN || event.flags == CL_TX_JOIN) {
         ours.nesting += event.flags == CL_TX_BEGIN;
         std::erase(thread.transactions, id);

@@ -5,7 +5,8 @@
 #include <map>
 #include <unordered_map>
 
-#include "event.hpp"
+#include "domain.hpp"
+#include "ranges.hpp"
 
 namespace crashline
 {
@@ -20,6 +21,8 @@ enum class Fault : uint8_t {
     NEEDLESS_FLUSH,
     OVERWRITTEN_STORE,
     NEEDLESS_FENCE,
+    MAPPING_WITHOUT_MAP_SYNC,
+    UNFENCED_CLFLUSH,
 };
 
 // One occurrence of a fault, or the first of several at the same stacks.
@@ -37,7 +40,7 @@ struct Note {
 };
 
 struct LintSettings {
-    bool caches_survive = false; // P9
+    std::string domain;
     bool transactions_only = false;
     // The rest serve pmemcheck's flags.
     bool as_pmemcheck = false; // believe claimed flushes and fences, and count by store
@@ -52,28 +55,10 @@ struct LintSettings {
     std::function<void(const Event &)> on_request;
 };
 
-// Ranges that do not overlap, each with the stack that added it.
-class Ranges
+class Linter final : public Listener, private PendingStores
 {
 public:
-    struct Range {
-        uint64_t start, end;
-        uint32_t stack;
-    };
-
-    void add(Range range);
-    void remove(uint64_t start, uint64_t end);
-    // The lowest one that overlaps [start, end), or null.
-    [[nodiscard]] const Range *within(uint64_t start, uint64_t end) const;
-
-private:
-    std::map<uint64_t, Range> by_end_;
-};
-
-class Linter final : public Listener
-{
-public:
-    explicit Linter(LintSettings settings) : settings_(std::move(settings)) {}
+    explicit Linter(LintSettings settings);
 
     void take(const Event &event, ThreadInfo thread) override;
 
@@ -97,18 +82,16 @@ private:
         uint64_t bytes; // a bit for each
         uint64_t event;
         uint32_t stack;
+        uint32_t owner;                        // the thread that it is private to, or 0
         uint32_t flusher = 0, flush_stack = 0; // the thread, or 0 while it is dirty
     };
     struct Line {
         std::vector<Piece> pieces;
         uint64_t address = 0;
+        uint64_t stored = 0; // a bit for each byte that a piece has or had
         std::array<uint8_t, LINE_BYTES> content;
     };
     using Lines = std::unordered_map<uint64_t, Line>;
-    // What a thread's next fence makes durable in one line.
-    struct Promise {
-        uint64_t line, bytes, last_event;
-    };
     using TransactionId = std::pair<uint32_t, uint64_t>; // the process's, and its own
     struct Transaction {
         uint32_t stack = 0;
@@ -117,39 +100,52 @@ private:
         std::vector<uint32_t> threads; // all that have ever been in it
     };
     struct Thread {
-        std::vector<Promise> promises;
         std::vector<TransactionId> transactions;
-        bool has_flushed = false; // since its last fence instruction
+        bool has_flushed = false;  // since its last fence instruction
+        bool awaits_fence = false; // for a store that is pending
+        // Its last clflush that wrote something back, until its next fence or store elsewhere.
+        bool has_unfenced_clflush = false;
+        uint32_t clflush_stack = 0;
+        uint64_t clflush_line = 0;
         bool next_is_volatile = false;
     };
     struct Ledger {
         std::map<std::tuple<Fault, uint32_t, uint32_t, bool>, Note> summed;
         std::vector<Note> listed;
-        std::array<uint64_t, static_cast<size_t>(Fault::NEEDLESS_FENCE) + 1> counts{};
+        std::array<uint64_t, static_cast<size_t>(Fault::UNFENCED_CLFLUSH) + 1> counts{};
         void add(const Note &note, uint64_t listed_max);
     };
 
+    void add(const Event &store, Awaits awaits) override;
+    bool write_back(const Event &flush, const Selection &selection) override;
+    void make_durable(const Event &cause, std::span<Selection> selections) override;
+    void share(uint32_t thread) override;
+    void truncate(const Event &resize) override;
+
+    void take_other(const Event &event, Thread &thread, uint32_t pid);
     void store(const Event &event, Thread &thread);
     void overwrite(Line &line, uint64_t bytes, const uint8_t *content, const Event &event);
-    void flush(const Event &event, uint64_t start, uint64_t end, Thread &thread);
-    bool flush_line(const Event &event, uint64_t offset, uint64_t bytes, Thread &thread);
+    void flush(const Event &event);
+    void claimed_flush(const Event &event);
+    bool flush_line(const Event &event, const Selection &selection, Line &line, uint64_t bytes);
     void fence(const Event &event, Thread &thread);
-    void complete(Thread &thread);
-    void settle(const Promise &promise);
-    void forget(uint64_t start, uint64_t end);
-    void resize(const Event &event);
+    void remove(const Selection &selection);
+    void remove_in_line(const Selection &selection, uint64_t offset, uint64_t bytes);
+    void follow_mapping(const Event &event);
+    void check_mapping(const Event &event);
+    void check_clflush_order(const Event &store, Thread &thread);
     void annotation(const Event &event, Thread &thread, uint32_t pid);
     void transaction(const Event &event, Thread &thread, TransactionId id);
     void check_transactions(const Event &event, const Thread &thread);
     void add_pending(Ledger &ledger, const std::vector<uint32_t> &places, uint64_t start,
                      uint64_t end) const;
-    [[nodiscard]] uint64_t end_of(const Event &event) const;
     void note(const Note &note) { ledger_.add(note, settings_.listed_max); }
     Line *find(uint64_t offset);
     Line &find_or_add(uint64_t offset);
     template <class Visit> void each_pending(uint64_t start, uint64_t end, const Visit &visit);
 
     LintSettings settings_;
+    std::unique_ptr<Domain> domain_;
     Totals totals_;
     Ledger ledger_;
     Lines lines_;
@@ -158,7 +154,8 @@ private:
     uint64_t recent_offset_ = 0;
     std::vector<Thread> threads_;
     std::map<TransactionId, Transaction> transactions_;
-    Ranges ignored_; // by the checks on transactions
+    Ranges ignored_;          // by the checks on transactions
+    Ranges without_map_sync_; // of sparse files, and neither reported nor synced since
     std::unordered_map<uint32_t, bool> deliberate_;
     uint64_t base_ = 0;
 };

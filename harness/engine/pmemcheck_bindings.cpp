@@ -2,6 +2,7 @@
 #include <zstd.h>
 
 #include "bindings.hpp"
+#include "lint.hpp"
 #include "store_log.hpp"
 
 namespace crashline
@@ -24,7 +25,7 @@ nb::list notes_of(const std::vector<Note> &notes)
 LintSettings lint_settings(nb::handle given)
 {
     const auto flag = [&](const char *name) { return nb::cast<bool>(given.attr(name)); };
-    LintSettings settings{flag("caches_survive"),
+    LintSettings settings{nb::str(given.attr("domain")).c_str(),
                           flag("transactions_only"),
                           flag("as_pmemcheck"),
                           flag("ignores_instructions"),

@@ -101,7 +101,7 @@ void Replay::search_trace(const Strategy &strategy, const SearchSettings &settin
         return part == settings.part ? search.add(std::move(point))
                                      : search.add_earlier(std::move(point));
     };
-    Model model(settings.rules, timeline_, [&](CrashPoint &&point) {
+    CrashPoints points(settings.rules, timeline_, [&](CrashPoint &&point) {
         heartbeat_();
         const uint64_t events = point.events;
         if (add(std::move(point)) || timeline_.journal_is_long())
@@ -113,20 +113,20 @@ void Replay::search_trace(const Strategy &strategy, const SearchSettings &settin
         if (event->index % 4096 == 0)
             heartbeat_();
         if (event->kind == CL_RESIZE) { // P11
-            model.crash_before(Moment::of(*event));
+            points.crash_before(Moment::of(*event));
             examine(event->index);
-            model.truncate(event->offset);
+            points.take(*event);
             timeline_.resize(*event);
             oracle_.restore_workers();
         } else if (segment < survey_.boundaries.size() &&
                    survey_.boundaries[segment].event == event->index) {
-            model.crash_before(Moment::of(*event));
+            points.crash_before(Moment::of(*event));
             operations_done += !survey_.boundaries[segment++].begins;
         } else {
-            model.apply(*event);
+            points.take(*event);
         }
     }
-    model.crash_before({.index = trace_.event_count()});
+    points.crash_before({.index = trace_.event_count()});
     examine(trace_.event_count());
 }
 

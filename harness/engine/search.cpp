@@ -248,7 +248,7 @@ void Search::search_recovery(const Crash &crash, std::shared_ptr<const EventList
         return timeline.line(offset);
     });
     Search inner(context_, depth_ - 1, footprint);
-    Model model(context_.settings.rules, branch, [&](CrashPoint &&point) {
+    CrashPoints points(context_.settings.rules, branch, [&](CrashPoint &&point) {
         point.outer = &crash;
         point.segment = crash.point->segment;
         point.operations_done = crash.point->operations_done;
@@ -260,9 +260,9 @@ void Search::search_recovery(const Crash &crash, std::shared_ptr<const EventList
         const Event event = (*events)[done];
         if (context_.settings.output_rule && event.kind == CL_MARKER && event.flags == CL_MARK_END)
             break;
-        model.apply(event);
+        points.take(event);
     }
-    model.crash_before({.index = done});
+    points.crash_before({.index = done});
     inner.examine();
 }
 

@@ -6,7 +6,7 @@
 #include <unordered_set>
 
 #include "blame.hpp"
-#include "model.hpp"
+#include "crash_points.hpp"
 #include "strategy.hpp"
 
 namespace crashline

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <optional>
+#include <unordered_map>
 
-#include "lint.hpp"
+#include "ranges.hpp"
 #include "trace.hpp"
 
 namespace crashline

@@ -20,6 +20,7 @@ from support.harness import crashline, new_pool
 WRONG = ["missing-fence", "missing-flush", "open-transaction"]
 WRONG += ["outside-transaction", "overlapping-transactions"]
 SLOW = ["needless-fence", "needless-flush", "overwritten-store", "redundant-flush"]
+PLATFORM = ("mapping-without-map-sync", at("faults", "the first flush"))
 
 
 def expected(kinds):
@@ -29,11 +30,11 @@ def expected(kinds):
 def test_each_diagnostic_names_its_line_live_and_from_the_trace(here, program):
     report = linted(program("faults"), "all", output=here / "t.trace")
     assert report.verdict == "fail" and found(report.findings) == expected(WRONG)
-    assert found(report.advice) == expected(SLOW)
-    assert [finding.count for finding in report.advice] == [3] * 4
+    assert found(report.advice) == [PLATFORM, *expected(SLOW)]
+    assert [finding.count for finding in report.advice] == [3, 3, 3, 3, 1]
     again = lint(here / "t.trace")
     assert (again.findings, again.advice) == (report.findings, report.advice)
-    assert len({finding.fingerprint for finding in report.findings + report.advice}) == 9
+    assert len({finding.fingerprint for finding in report.findings + report.advice}) == 10
     assert "tx add" in crashline("show", "t.trace").out
 
 
@@ -140,14 +141,16 @@ def test_lint_never_passes_on_nothing(here):
 
 def pending_by_bytes(events, domain):
     """P4 to P12 once more, for each byte's latest store: the threads whose fence completes it."""
-    pending = {}
+    pending, owners = {}, {}
     if domain is Domain.DISK:
         return {"missing-flush"}  # none of these events is a sync
     for event in events:
-        line = range(event.offset, event.offset + 64)
+        whole_line = range(event.offset, event.offset + 64)
+        line = [byte for byte in whole_line if owners.get(byte) in (None, event.thread)]
         if event.kind == tf.STORE:
             for byte in range(event.offset, event.offset + len(event.payload)):
                 pending[byte] = {event.thread} if event.flags == tf.NON_TEMPORAL else set()
+                owners[byte] = event.thread if event.flags == tf.NON_TEMPORAL else None
                 if domain is Domain.EADR and not event.flags:
                     del pending[byte]
         elif event.kind == tf.FLUSH and event.flags == tf.CLFLUSH:

@@ -8,9 +8,11 @@ import pytest
 from support.harness import ROOT, images_seen, recorded
 
 ONES = 2**64 - 1
-THREADS = "start_second_thread(); X = 1; WRITE_BACK(X); let_second_thread_fence_and_store_y()"
 SPELLED_OUT = {
-    "thread 1: x; wb x. Then thread 2: sfence; y": THREADS,
+    "x; msync(); y": "X = 1; msync_through(O_RDWR); Y = 1",
+    "x; msync() through a read-only descriptor; y": "X = 1; msync_through(O_RDONLY); Y = 1",
+    "x; fsync() through a read-only descriptor; y": "X = 1; fsync(open(path, O_RDONLY)); Y = 1",
+    "thread 1: x during thread 2's fsync(). Then thread 2: y": "store_x_during_fsync(); Y = 1",
     "one 16-byte store": "STORE_16_BYTES()",
     "`rep stosb` over two words": "REP_STOSB()",
 }
@@ -41,6 +43,22 @@ def in_c(step):
     return f"{place.upper()} = {value or 1}"
 
 
+def steps_in_c(steps):
+    return "; ".join(map(in_c, steps.split("; ")))
+
+
+def definitions(program):
+    """The macros for litmus.c."""
+    if program in SPELLED_OUT:
+        return [f"-DPROGRAM={SPELLED_OUT[program]}"]
+    threads = re.fullmatch(r"thread 1: (.+?)(, and is killed)?\. Then thread 2: (.+)", program)
+    if not threads:
+        return [f"-DPROGRAM={steps_in_c(program)}"]
+    first, killed, second = threads.groups()
+    frame = "AFTER_KILLED_PROCESS" if killed else "BEFORE_SECOND_THREAD"
+    return [f"-DPROGRAM={frame}({steps_in_c(first)})", f"-DSECOND={steps_in_c(second)}"]
+
+
 def rows():
     text = (ROOT / "spec/persistency.md").read_text()
     for program, outcome, verdict in re.findall(r"\| (.+) \| (.+) \| (allowed|forbidden)", text):
@@ -54,8 +72,7 @@ def test_the_table_was_found():
 
 @pytest.mark.parametrize(("program", "flush", "outcome", "verdict"), list(rows()))
 def test_row(here, build, checks, program, flush, outcome, verdict):
-    code = SPELLED_OUT.get(program) or "; ".join(map(in_c, program.split("; ")))
-    trace = recorded(build("litmus", f"-DPROGRAM={code}", f'-DWB="{flush}"'))
+    trace = recorded(build("litmus", *definitions(program), f'-DWB="{flush}"'))
     report, images = images_seen(trace, checks)
     memories = [
         dict(zip(("x", "x2", "y", "z"), struct.unpack_from("<QQ48xQ56xQ", image), strict=True))

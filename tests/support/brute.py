@@ -4,11 +4,19 @@ It tries every subset of the pieces stored so far, at every moment, and keeps th
 forbids. It knows nothing of crash points or of lines being independent.
 """
 
-import struct
 from collections import namedtuple
 from itertools import product
 
-from support.tracefile import CLFLUSH, FENCE, FLUSH, NON_TEMPORAL, STORE, SYNC
+from support.tracefile import (
+    CLFLUSH,
+    FENCE,
+    FLUSH,
+    NON_TEMPORAL,
+    STORE,
+    SYNC,
+    UNFENCED_END,
+    sync_fields,
+)
 
 Piece = namedtuple("Piece", "time thread word line offset data non_temporal")
 
@@ -33,19 +41,26 @@ def needs(piece, other, tear):
 
 
 def is_durable(piece, events, domain):
-    if domain == "eadr" and not piece.non_temporal and piece.time < len(events) - 1:
+    later = events[piece.time + 1 :]
+    if domain == "eadr" and not piece.non_temporal and any(e.kind != UNFENCED_END for e in later):
         return True  # P9
     waiting = {piece.thread} if piece.non_temporal else set()  # P7
-    for event in events[piece.time + 1 :]:
+    within_reach_of_all = not piece.non_temporal  # P7
+    for events_between, event in enumerate(later):
+        if event.kind == UNFENCED_END and event.thread == piece.thread:
+            within_reach_of_all = True  # P10
+        reaches = within_reach_of_all or event.thread == piece.thread
         if event.kind == FLUSH and event.offset // 64 == piece.line:
-            if event.flags == CLFLUSH:
+            if event.flags != CLFLUSH:
+                waiting.add(event.thread)
+            elif reaches:
                 return True  # P4
-            waiting.add(event.thread)
-        if event.kind == FENCE and event.thread in waiting:
+        if event.kind == FENCE and event.thread in waiting and reaches:
             return True  # P5, P6
         if event.kind == SYNC:
-            (length,) = struct.unpack("<Q", event.payload)
-            if event.offset < piece.word * 8 + 8 and piece.word * 8 < event.offset + length:
+            length, events_during = sync_fields(event)
+            within = event.offset < piece.word * 8 + 8 and piece.word * 8 < event.offset + length
+            if within and events_between >= events_during:
                 return True  # P8
     return False
 

@@ -1,7 +1,5 @@
 """Random traces that are small, and crowded enough for the rules to interact."""
 
-import struct
-
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
@@ -38,25 +36,24 @@ _lines = st.sampled_from([0, 64, 128])
 _flushes = st.builds(tf.Event, st.just(tf.FLUSH), st.integers(0, 2), _lines, thread=_threads)
 _fences = st.builds(tf.Event, st.just(tf.FENCE), st.integers(0, 2), thread=_threads)
 _syncs = st.builds(
-    tf.Event,
-    st.just(tf.SYNC),
-    st.just(tf.SYNC_WRITE),
-    st.sampled_from([0, 8, 60]),
-    st.sampled_from([8, 64, 192]).map(lambda length: struct.pack("<Q", length)),
+    tf.sync, st.sampled_from([0, 8, 60]), st.sampled_from([8, 64, 192]), st.sampled_from([0, 1, 2])
 )
+_ends = st.builds(tf.Event, st.just(tf.UNFENCED_END), thread=_threads)
 
 initial_images = st.sampled_from([bytes(POOL_BYTES), b"\1" * POOL_BYTES, bytes(range(POOL_BYTES))])
 
 
 @st.composite
 def traces(draw, max_pieces=10):
-    kinds = st.sampled_from([_stores] * 8 + [_flushes] * 4 + [_fences] * 3 + [_syncs])
-    events, pieces = [], 0
+    kinds = st.sampled_from([_stores] * 8 + [_flushes] * 4 + [_fences] * 3 + [_syncs, _ends])
+    events, pieces, ended = [], 0, set()
     # No initial image holds these values there, and a trace that changes nothing is refused.
     first = draw(_stores.filter(lambda store: store.payload[0] >= 2))
     for event in [first, *(draw(draw(kinds)) for _ in range(draw(st.integers(2, 14))))]:
         size = len(list(pieces_of(0, event))) if event.kind == tf.STORE else 0
-        if pieces + size <= max_pieces:
+        if pieces + size <= max_pieces and event.thread not in ended:
             events.append(event)
+            if event.kind == tf.UNFENCED_END:
+                ended.add(event.thread)
             pieces += size
     return events

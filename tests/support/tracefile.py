@@ -10,6 +10,7 @@ import zstandard
 
 MAGIC = b"\x89CRL\r\n\x1a\n"
 STORE, FLUSH, FENCE, SYNC, RESIZE, THREAD, MARKER, DEATH, MAP, UNMAP, POOL = range(1, 12)
+UNFENCED_END = 129
 NON_TEMPORAL, KERNEL, ATOMIC, JOINED = 1, 2, 4, 8
 CLFLUSH, CLFLUSHOPT, CLWB = range(3)
 SFENCE, MFENCE, LOCKED = range(3)
@@ -31,6 +32,16 @@ class Event:
 def store(offset, data, flags=0, thread=1):
     payload = data if isinstance(data, bytes) else struct.pack("<Q", data)
     return Event(STORE, flags, offset, payload, thread)
+
+
+def sync(offset, length, events_during=0):
+    words = [length, events_during] if events_during else [length]
+    return Event(SYNC, MSYNC, offset, struct.pack(f"<{len(words)}Q", *words))
+
+
+def sync_fields(event):
+    """Its length, and how many of the events just before it it does not cover."""
+    return struct.unpack("<QQ", event.payload.ljust(16, b"\0"))
 
 
 def persist(offset, thread=1):

@@ -1,6 +1,5 @@
 """P12, against a second model of it and on LMDB."""
 
-import struct
 from itertools import product
 
 import pytest
@@ -23,8 +22,13 @@ def part_in(sector, event):
 
 def is_synced(low, data, later):
     """The engine takes a sync to cover whole words."""
-    ranges = [(e.offset, *struct.unpack("<Q", e.payload)) for e in later if e.kind == tf.SYNC]
-    return any(start < low + len(data) and low < start + length for start, length in ranges)
+    for events_since, event in enumerate(later):
+        if event.kind == tf.SYNC:
+            length, events_during = tf.sync_fields(event)
+            overlaps = event.offset < low + len(data) and low < event.offset + length
+            if overlaps and events_since > events_during:
+                return True
+    return False
 
 
 def contents_of(sector, events):
@@ -55,11 +59,7 @@ _STORES = st.builds(
     st.sampled_from([0, tf.NON_TEMPORAL]),
 )
 _SYNCS = st.builds(
-    tf.Event,
-    st.just(tf.SYNC),
-    st.just(tf.SYNC_WRITE),
-    st.sampled_from([0, 296, 512]),
-    st.sampled_from([8, 512, 2048]).map(lambda length: struct.pack("<Q", length)),
+    tf.sync, st.sampled_from([0, 296, 512]), st.sampled_from([8, 512, 2048]), st.integers(0, 2)
 )
 _IGNORED = st.sampled_from([tf.Event(tf.FLUSH, tf.CLFLUSH), *tf.persist(0)])
 

@@ -31,6 +31,8 @@ class Fault(IntEnum):
     NEEDLESS_FLUSH = 6
     OVERWRITTEN_STORE = 7
     NEEDLESS_FENCE = 8
+    MAPPING_WITHOUT_MAP_SYNC = 9
+    UNFENCED_CLFLUSH = 10
 
     @property
     def kind(self) -> str:
@@ -38,7 +40,15 @@ class Fault(IntEnum):
 
     @property
     def costs_only_time(self) -> bool:
-        return self >= Fault.REDUNDANT_FLUSH
+        return Fault.REDUNDANT_FLUSH <= self <= Fault.NEEDLESS_FENCE
+
+    @property
+    def depends_on_platform(self) -> bool:
+        """It loses data only on a file system or a processor that the rules do not describe."""
+        return self >= Fault.MAPPING_WITHOUT_MAP_SYNC
+
+    def fails(self, *, strict: bool = False) -> bool:
+        return strict if self.costs_only_time else not self.depends_on_platform
 
 
 class Note(NamedTuple):
@@ -99,6 +109,8 @@ def _is_pool_librarys_own(stack: Stack) -> bool:
 
 def _is_beyond_the_program(note: Note) -> bool:
     """Time that a library wastes by itself is nothing that its caller can put right."""
+    if note.fault is Fault.UNFENCED_CLFLUSH:
+        return bool(_library_part(note.stack))
     if not note.fault.costs_only_time:
         return False
     inside = _library_part(note.stack)
@@ -115,7 +127,7 @@ def _is_beyond_the_program(note: Note) -> bool:
 class Checks:
     """One pass. The fields are those of LintSettings in harness/engine/lint.hpp."""
 
-    caches_survive: bool = False
+    domain: str = "adr"
     transactions_only: bool = False
     as_pmemcheck: bool = False
     ignores_instructions: bool = False

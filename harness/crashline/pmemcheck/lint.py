@@ -66,6 +66,18 @@ _TEXTS = {
         "the overwritten store",
     ),
     Fault.NEEDLESS_FENCE: ("time", "The fence at {} has no flush to complete.", ""),
+    Fault.MAPPING_WITHOUT_MAP_SYNC: (
+        "mapping",
+        "The pool is a sparse file, mapped without MAP_SYNC, so flushes such as that at {} do not "
+        "make it durable on a file system. Map it with MAP_SYNC, or call msync.",
+        "",
+    ),
+    Fault.UNFENCED_CLFLUSH: (
+        "time",
+        "The clflush at {} is followed by another store with no fence between. Intel's processors "
+        "keep that order, but AMD's manual wants a fence.",
+        "",
+    ),
 }
 
 
@@ -77,7 +89,7 @@ def _blamed(stack: Stack, is_flush_or_fence: bool) -> Stack:
 
 
 def _stacks(note: Note) -> tuple[Stack, Stack]:
-    flushes = note.fault in (Fault.REDUNDANT_FLUSH, Fault.NEEDLESS_FLUSH, Fault.NEEDLESS_FENCE)
+    flushes = note.fault >= Fault.REDUNDANT_FLUSH and note.fault is not Fault.OVERWRITTEN_STORE
     return (
         _blamed(note.stack, flushes),
         _blamed(note.earlier_stack, note.fault is Fault.MISSING_FENCE),
@@ -146,7 +158,7 @@ def result_of(
         if reason:
             suppressed.append(finding)
         else:
-            (advice if group[0].fault.costs_only_time and not strict else findings).append(finding)
+            (findings if group[0].fault.fails(strict=strict) else advice).append(finding)
     advice.sort(key=lambda finding: -(finding.count or 0))
     return Result(
         Subject.LINT,
@@ -203,11 +215,7 @@ class Linter:
         trace = None if isinstance(source, Target) else Trace(source)
         on_disk = source.on_disk if isinstance(source, Target) else trace and trace.info.on_disk
         domain = self.domain or (Domain.DISK if on_disk else Domain.ADR)
-        checks = Checks(
-            caches_survive=domain is Domain.EADR,
-            ignores_instructions=domain is Domain.DISK,
-            transactions_only=self.transactions_only,
-        )
+        checks = Checks(domain=domain.value, transactions_only=self.transactions_only)
         if isinstance(source, Target):
             stacks, _ = capture(replace(source, annotations=True), self.output, checks.listen_to)
             kept, seed = self.output, source.seed if source.schedules else None

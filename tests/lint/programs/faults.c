@@ -25,8 +25,8 @@ static void waste(word *pool)
 {
     for (int i = 0; i < 3; i++) {
         pool[4 * LINE] = 1;
-        pool[4 * LINE] = 2; /* overwritten-store */
-        clwb(&pool[4 * LINE]);
+        pool[4 * LINE] = 2;    /* overwritten-store */
+        clwb(&pool[4 * LINE]); /* the first flush */
         clwb(&pool[4 * LINE]); /* redundant-flush */
         clwb(&pool[5 * LINE]); /* needless-flush */
         sfence();

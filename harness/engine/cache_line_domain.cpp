@@ -1,0 +1,131 @@
+// Persistent memory behind a processor's caches: P4 to P11 of spec/persistency.md.
+#include "domain.hpp"
+
+namespace crashline
+{
+
+namespace
+{
+
+class CacheLineDomain final : public Domain
+{
+public:
+    CacheLineDomain(PendingStores &pending, Awaits ordinary_store_awaits)
+        : pending_(pending), ordinary_store_awaits_(ordinary_store_awaits)
+    {
+    }
+
+    [[nodiscard]] DomainTraits traits() const override
+    {
+        return {.line_bytes = LINE_BYTES, .stores_tear = true, .has_flushes = true};
+    }
+
+    void take(const Event &event) override
+    {
+        if (event.kind == CL_STORE && !(event.flags & CL_STORE_NON_TEMPORAL))
+            pending_.add(event, ordinary_store_awaits_);
+        else
+            take_other(event);
+    }
+
+private:
+    // Not inlined, so that the commonest event costs `take` one jump.
+    [[gnu::noinline]] void take_other(const Event &event)
+    {
+        switch (event.kind) {
+        case CL_STORE:
+            non_temporal_store(event);
+            break;
+        case CL_FLUSH:
+            flush(event);
+            break;
+        case CL_RANGE_FLUSH:
+            weak_flush(event, {event.offset, event.range_end(), event.index});
+            break;
+        case CL_FENCE:
+            fence(event);
+            break;
+        case CL_SYNC: // P8
+            make_durable(event, covered_by_sync(event));
+            break;
+        case CL_UNFENCED_END: // P10
+            pending_.share(event.thread);
+            break;
+        case CL_RESIZE: // P11
+            pending_.truncate(event);
+            break;
+        default:
+            break;
+        }
+    }
+
+    void non_temporal_store(const Event &event) // P7
+    {
+        pending_.add(event, Awaits::FENCE);
+        std::vector<Selection> &awaiting = awaiting_fence(event.thread);
+        const uint64_t end = event.offset + event.payload.size();
+        for (uint64_t line = line_of(event.offset); line < end; line += LINE_BYTES)
+            if (awaiting.empty() || awaiting.back().start != line ||
+                awaiting.back().includes_shared)
+                awaiting.push_back({.start = line,
+                                    .end = line + LINE_BYTES,
+                                    .private_to = event.thread,
+                                    .includes_shared = false});
+    }
+
+    void flush(const Event &event)
+    {
+        // P7: it does not reach another thread's non-temporal stores.
+        const Selection line{.start = line_of(event.offset),
+                             .end = line_of(event.offset) + LINE_BYTES,
+                             .before = event.index,
+                             .private_to = event.thread};
+        if (event.flags != CL_CLFLUSH)
+            weak_flush(event, line);
+        else if (pending_.write_back(event, line)) // P4
+            make_durable(event, line);
+    }
+
+    void weak_flush(const Event &event, const Selection &selection) // P5
+    {
+        if (pending_.write_back(event, selection))
+            awaiting_fence(event.thread).push_back(selection);
+    }
+
+    void fence(const Event &event) // P6
+    {
+        std::vector<Selection> &awaiting = awaiting_fence(event.thread);
+        pending_.make_durable(event, awaiting);
+        awaiting.clear();
+    }
+
+    void make_durable(const Event &cause, Selection selection)
+    {
+        pending_.make_durable(cause, {&selection, 1});
+    }
+
+    std::vector<Selection> &awaiting_fence(uint32_t thread)
+    {
+        if (thread >= awaiting_fence_.size())
+            awaiting_fence_.resize(thread + 1);
+        return awaiting_fence_[thread];
+    }
+
+    PendingStores &pending_;
+    Awaits ordinary_store_awaits_;
+    std::vector<std::vector<Selection>> awaiting_fence_; // by thread
+};
+
+} // namespace
+
+std::unique_ptr<Domain> make_adr(PendingStores &pending)
+{
+    return std::make_unique<CacheLineDomain>(pending, Awaits::FLUSH);
+}
+
+std::unique_ptr<Domain> make_eadr(PendingStores &pending) // P9
+{
+    return std::make_unique<CacheLineDomain>(pending, Awaits::NOTHING);
+}
+
+} // namespace crashline
