@@ -17,11 +17,14 @@ from crashline.paths import bundled
 
 # PMDK takes an ordinary file for persistent memory only when told to.
 _PMDK_DEFAULTS = {"PMEM_IS_PMEM_FORCE": "1", "PMEM2_FORCE_GRANULARITY": "CACHE_LINE"}
+# A pool or a crash image may lie on tmpfs, where libsimurghfs would leave out msync.
+_DISK_DEFAULTS = {"PMEM2_FORCE_GRANULARITY": "PAGE"}
 
 
 def program_environment(on_disk: bool = False) -> dict[str, str]:
-    is_as_it_seems = on_disk or medium.current.is_persistent_memory
-    return ({} if is_as_it_seems else _PMDK_DEFAULTS) | dict(os.environ)
+    if medium.current.is_persistent_memory:
+        return dict(os.environ)
+    return (_DISK_DEFAULTS if on_disk else _PMDK_DEFAULTS) | dict(os.environ)
 
 
 def runner() -> str:

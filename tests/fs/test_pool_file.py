@@ -12,7 +12,8 @@ import pytest
 
 from crashline.fs import library, preloading
 from fs.volumes import AT, clean, output, run
-from support.harness import CRASHLINE, crashline
+from support import tracefile
+from support.harness import CRASHLINE, crashline, events_of
 
 
 def traced(calls, *command):
@@ -43,6 +44,17 @@ def test_only_a_volume_in_memory_goes_without_msync(pool, here):
     inner = (CRASHLINE, "fs", "exec", here / "on-disk", "--at", "/kept", "--")
     assert "msync(" not in traced("msync", *outer, "mkdir", f"{AT}/d")
     assert "msync(" in traced("msync", *outer, *inner, "mkdir", "/kept/d")
+
+
+def test_a_volume_in_memory_is_synced_when_it_is_recorded_as_a_disk(pool, here):
+    layer = [
+        "env",
+        *(f"{name}={value}" for name, value in preloading.environment(pool, AT).items()),
+    ]
+    options = ("--domain", "disk", "--pool", pool, "-o", "trace")
+    result = crashline("record", *options, "--", *layer, "mkdir", f"{AT}/d")
+    assert result.status == 0, result
+    assert events_of(here / "trace", tracefile.SYNC)
 
 
 def test_descendants_get_no_setting_of_another_library(pool, here):

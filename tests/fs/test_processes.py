@@ -44,6 +44,10 @@ def test_killed_writers_lose_no_record_whatever_their_pid_namespaces(
     assert acknowledged > kills
 
 
+def test_hundreds_of_threads_that_wait_for_a_dead_process_go_on(program, pool):
+    output(run(pool, program("crowd", "release"), pool, layer=False))
+
+
 def test_a_user_in_another_ipc_namespace_is_refused(pool, holder):
     before = pool.read_bytes()
     done = run(pool, "unshare", "--map-root-user", "--ipc", "mkdir", f"{AT}/d")
