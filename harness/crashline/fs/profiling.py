@@ -12,7 +12,7 @@ from crashline.fs.application_tree import Tree
 from crashline.fs.weights import weights_text
 from crashline.processes import describe_status
 from crashline.profiling.results import Profile
-from crashline.profiling.strace_log import Syscall
+from crashline.profiling.strace_log import Syscall, in_order
 from crashline.profiling.tally import profile_of
 from crashline.profiling.tracing import check_can_trace, run_setup, trace
 from crashline.report import Subject
@@ -90,9 +90,7 @@ class _Session:
         threshold = self.request.sleep_threshold
         self.profiles.append(profile_of(name, logs, threshold, self.warnings, listener))
         if listener and len(logs) > 1:
-            if any(call.time is None for call in self.calls):
-                raise CrashlineError("the logs' calls cannot be put in order. Give strace -ttt.")
-            self.calls.sort(key=lambda call: call.time or 0)
+            self.calls = in_order(self.calls)
         return self.profiles[-1]
 
     def run(self, name: str, folder: str, log: Path, environment: Mapping[str, str]) -> int:
