@@ -6,6 +6,7 @@
  *   env NAME=VALUE     for the command alone
  *   oracle             detach from the terminal; end what the command leaves behind
  *   wait-all           wait for what the command leaves behind
+ *   scratch FOLDER     run the command there, and remove FOLDER if the lifeline closes first
  *   bind FILE PATH     show FILE at PATH, where the kernel allows a private mount
  *   mount SOURCE PATH  the same for a file or a folder, which may be /; or else fail
  *   carry SOURCE PATH  like mount, but SOURCE may have gone
@@ -15,6 +16,7 @@
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <limits.h>
 #include <poll.h>
 #include <sched.h>
@@ -97,6 +99,11 @@ static _Noreturn void start(char **arguments, const sigset_t *signals)
             setsid();
         } else if (strcmp(*arguments, "log-accesses") == 0) {
             log_accesses(*++arguments);
+        } else if (strcmp(*arguments, "scratch") == 0) {
+            if (chdir(*++arguments) != 0) {
+                perror(*arguments);
+                _exit(127);
+            }
         } else if (strcmp(*arguments, "bind") == 0) {
             bind_if_allowed(arguments[1], arguments[2]);
             arguments += 2;
@@ -112,19 +119,30 @@ static _Noreturn void start(char **arguments, const sigset_t *signals)
     _exit(127);
 }
 
-static bool has_option(char **arguments, const char *option)
+/* Returns the words that follow the option, or NULL. */
+static char **find_option(char **arguments, const char *option)
 {
     for (; strcmp(*arguments, "--") != 0; arguments++)
         if (strcmp(*arguments, option) == 0)
-            return true;
-    return false;
+            return arguments + 1;
+    return NULL;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    (void)status;
+    (void)kind;
+    (void)place;
+    remove(path);
+    return 0;
 }
 
 int supervise(char **arguments)
 {
     int lifeline = (int)strtol(*arguments++, NULL, 10);
-    bool oracle = has_option(arguments, "oracle");
-    bool wait_all = has_option(arguments, "wait-all");
+    bool oracle = find_option(arguments, "oracle") != NULL;
+    bool wait_all = find_option(arguments, "wait-all") != NULL;
+    char **scratch = find_option(arguments, "scratch");
     fcntl(lifeline, F_SETFD, FD_CLOEXEC);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     signal(SIGCHLD, SIG_DFL);
@@ -172,5 +190,7 @@ int supervise(char **arguments)
             return 0;
     }
     end_descendants();
+    if (scratch)
+        nftw(*scratch, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
     return 0;
 }

@@ -262,13 +262,14 @@ def test_an_interrupt_leaves_no_process_and_no_file(model_command, counter, stop
     assert list(model_command.scratch.iterdir()) == []
 
 
-def test_killing_the_command_ends_tlc(model_command, counter):
+def test_killing_the_command_ends_tlc_and_removes_its_files(model_command, counter):
     with model_command.start(counter("SPECIFICATION Endless"), "--timeout", "120") as process:
         tlc = _tlc_of(process)
         process.kill()
     deadline = time.monotonic() + 60
-    while Path(f"/proc/{tlc}").exists() and time.monotonic() < deadline:
+    while any(model_command.scratch.iterdir()) and time.monotonic() < deadline:
         time.sleep(0.02)
+    assert list(model_command.scratch.iterdir()) == []
     assert not Path(f"/proc/{tlc}").exists()
 
 

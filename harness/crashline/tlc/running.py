@@ -8,11 +8,9 @@ from crashline.errors import CrashlineError
 from crashline.scratch import scratch_folder
 from crashline.terminal import Progress
 from crashline.tlc.catalogue import Model
-from crashline.tlc.tools import Tools, find_tools
+from crashline.tlc.tools import Tools
 from crashline.tlc.verifying import verify
 from crashline.tlc.workspace import Limits, Run, Workspace
-
-__all__ = ["find_tools", "run_models"]
 
 _STATUS_SECONDS = 1.0
 _SCRATCH_BYTES = 2 << 30

@@ -132,8 +132,10 @@ class Workspace:
         ]
         with self._log.open("wb") as log:
             status = run_supervised(
-                ["sh", "-c", 'cd "$0" && exec "$@" >&2', str(self.folder), *command],
+                command,
+                options=["scratch", str(self.folder)],
                 stdin=subprocess.DEVNULL,
+                stdout=log.fileno(),
                 stderr=log.fileno(),
                 wait=self._wait,
             )

@@ -6,7 +6,7 @@ from crashline.fs.conform.outcome import Outcome
 from crashline.report import Finding, Subject
 from crashline.result.result import Conditions, Result, failures_of
 from crashline.settings import Search
-from crashline.tlc.running import find_tools
+from crashline.tlc.tools import find_tools
 
 _FINDINGS_PER_PART_MAX = 3
 
