@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crashline.errors import CrashlineError
-from crashline.fs import strategies
 from crashline.fs.explaining import minimise
+from crashline.fs.random_workloads import random_workloads, with_smaller_numbers
 from crashline.fs.reference import State, step
 from crashline.fs.sequences import SAME_ROW, sequences
 from crashline.fs.workload import SIGNATURES, Call, Workload, load, parse
@@ -106,7 +106,7 @@ def test_any_text_is_refused_or_reads_back_the_same(text):
 
 
 def test_generated_workloads_read_back_the_same():
-    for workload in [*sequences(1), *strategies.examples(strategies.workloads(), 30, 0)]:
+    for workload in [*sequences(1), *random_workloads(30, 0, None)]:
         assert parse(str(workload), workload.name) == workload
 
 
@@ -128,16 +128,22 @@ def test_the_colliding_names_share_a_row():
     assert len({xxhash.xxh3_64_intdigest(name.encode()) * 29 >> 64 for name in SAME_ROW}) == 1
 
 
+def test_the_seed_alone_fixes_the_random_workloads():
+    def digest(seed):
+        return xxhash.xxh3_64_hexdigest(
+            "".join(map(str, random_workloads(200, seed, None))).encode()
+        )
+
+    assert digest(7) == "b2fc72b38b794fcd" != digest(8)
+
+
+def test_a_failure_is_shrunk_to_the_numbers_that_it_needs():
+    workload = parse("create f\nappend f 9000\ntruncate f 5000\nappend f 700", "w")
+    smaller = with_smaller_numbers(workload, 2, lambda each: each.calls[1].numbers[0] > 10)
+    assert [call.numbers for call in smaller.calls] == [(), (64,), (1,), (700,)]
+
+
 def test_a_failure_is_shrunk_to_the_calls_that_it_needs():
-    def failing_call(workload):
-        verbs = [call.verb for call in workload.calls]
-        return verbs.index("truncate") if "truncate" in verbs else None
-
-    strategy = strategies.workloads()
-    known = {workload: failing_call(workload) for workload in strategies.examples(strategy, 20, 0)}
-    failures = strategies.shrink(strategy, 20, 0, known, failing_call)
-    assert min(sum(not call.setup for call in workload.calls) for workload, _ in failures) == 1
-
     calls = tuple(Call("create", (f"f{number}",)) for number in range(200))
     needed = (calls[3], calls[120], calls[199])
     smallest = minimise(

@@ -106,12 +106,6 @@ class Campaign(ABC):
         """Of each kind of call, the workload that fails soonest is explained."""
         return Failure(keys=[workload.calls[call].verb], rank=[call], findings=[])
 
-    def shrink_all(
-        self, calls: dict[Workload, int | None], executor: Executor
-    ) -> list[tuple[Workload, int]] | None:
-        """Given the failing call of every workload, it may find smaller workloads that fail."""
-        return None
-
     @property
     def batch_search(self) -> Search:
         return replace(self.search, max_states=self.search.max_states or DEFAULT_MAX_STATES)
@@ -242,15 +236,13 @@ def run_campaign(
             title = f"Crashing {counted(sum(map(len, batches)), 'workload')}"
             checked = run_all(executor, [partial(campaign.check, b) for b in batches], title)
             result = _merged(campaign, batches, checked, placement.guest)
-            calls = {
-                workload: done.failing.get(index)
+            failing = [
+                (batch[index], call)
                 for batch, done in zip(batches, checked, strict=True)
-                for index, workload in enumerate(batch)
-            }
-            if failing := [(each, call) for each, call in calls.items() if call is not None]:
-                # Shrinking goes through all the workloads again, and a shard knows only its own.
-                smaller = None if placement.shard else campaign.shrink_all(calls, here)
-                result.failures = _explained(campaign, smaller or failing, here)
+                for index, call in sorted(done.failing.items())
+            ]
+            if failing:
+                result.failures = _explained(campaign, failing, here)
     if not placement.shard or placement.shard[0] == 1:
         result = merge([result, planned])
     result.share = placement.shard and Share(*placement.shard, work)

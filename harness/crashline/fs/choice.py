@@ -3,15 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from crashline.errors import CrashlineError
+from crashline.fs.random_workloads import random_workloads
 from crashline.fs.sequences import SEQ_MAX, sequences
 from crashline.fs.workload import Workload, load
 from crashline.paths import bundled
-
-if TYPE_CHECKING:
-    from hypothesis.strategies import SearchStrategy
 
 RANDOM_MAX = 100_000
 
@@ -48,18 +45,11 @@ class Choice:
             if count is not None and not 1 <= count <= most:
                 raise CrashlineError(f"{flag} {count} is out of range. Give 1 to {most}.")
 
-    def strategy(self) -> "SearchStrategy[Workload]":
-        from crashline.fs import strategies
-
-        return strategies.workloads(weights=self.weights or strategies.DEFAULT_WEIGHTS)
-
     def workloads(self, seed: int) -> list[Workload]:
         if self.picked:
             return list(self.picked)
         if self.random:
-            from crashline.fs import strategies
-
-            return strategies.examples(self.strategy(), self.random, seed)
+            return random_workloads(self.random, seed, self.weights)
         if not self.files:
             return list(sequences(self.seq or 1))
         loaded = [load(path) for path in self.files]

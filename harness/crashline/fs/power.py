@@ -12,6 +12,7 @@ from crashline.fs.campaign import Batch, Campaign, Checked
 from crashline.fs.choice import Choice
 from crashline.fs.driver import Driver
 from crashline.fs.explaining import explain
+from crashline.fs.random_workloads import with_smaller_numbers
 from crashline.fs.workload import Workload
 from crashline.report import Finding
 from crashline.result.result import Result
@@ -52,17 +53,9 @@ class PowerCampaign(Campaign):
         return batch.check(workloads, self.driver, search, context.heartbeat, explains=explains)
 
     def explain(self, workload: Workload, call: int, executor: Executor) -> list[Finding]:
+        def still_fails(smaller: Workload) -> bool:
+            return run_one(executor, partial(self.check, [smaller])).failing.get(0) == call
+
+        if self.choice.random:
+            workload = with_smaller_numbers(workload, call, still_fails)
         return explain(workload, call, self.check, executor)
-
-    def shrink_all(
-        self, calls: dict[Workload, int | None], executor: Executor
-    ) -> list[tuple[Workload, int]] | None:
-        if not self.choice.random:
-            return None
-        from crashline.fs import strategies
-
-        def failing_call(workload: Workload) -> int | None:
-            return run_one(executor, partial(self.check, [workload])).failing.get(0)
-
-        strategy, count = self.choice.strategy(), self.choice.random
-        return strategies.shrink(strategy, count, self.search.seed, calls, failing_call)
