@@ -20,6 +20,7 @@
 #include <string.h>
 #include <sys/inotify.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/shm.h>
 #include <sys/socket.h>
@@ -130,6 +131,7 @@ struct path_use {
 
 static int log_fd;
 static unsigned long run_number;
+static volatile bool *run_has_accesses; /* see RUN_HAS_ACCESSES_VARIABLE */
 static int appended_files = -1; /* an inotify instance that reports reads of them */
 static bool has_read_appended_file;
 static void *logged;                         /* a tsearch tree of entries */
@@ -192,6 +194,7 @@ static void end_run(void)
     while (appended_files >= 0 && read(appended_files, events, sizeof events) > 0)
         has_read_appended_file = true;
     run_number++;
+    *run_has_accesses = false;
     tdestroy(this_run, log_if_new);
     this_run = NULL;
     ipc_creator_count = 0;
@@ -444,9 +447,9 @@ static void note_call(const struct seccomp_notif *paused)
 #define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
 #define ALLOW BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
 #define PAUSE BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF)
-#define PAUSE_UNLESS_ON_DESCRIPTOR(name, flags_position)                                           \
+#define PAUSE_UNLESS(name, flags_position, flag)                                                   \
     BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_##name, 0, 4), LOAD(args[flags_position]),             \
-        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, AT_EMPTY_PATH, 0, 1), ALLOW, PAUSE
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, flag, 0, 1), ALLOW, PAUSE
 
 /* Returns the descriptor on which paused calls arrive, or -1. */
 static int install_filter(void)
@@ -454,7 +457,8 @@ static int install_filter(void)
     /* clang-format off */
     const struct sock_filter head[] = {
         LOAD(arch), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, AUDIT_ARCH_X86_64, 1, 0), PAUSE,
-        LOAD(nr), PAUSE_UNLESS_ON_DESCRIPTOR(newfstatat, 3), PAUSE_UNLESS_ON_DESCRIPTOR(statx, 2),
+        LOAD(nr), PAUSE_UNLESS(openat, 2, OPENS_IMAGE_FLAG),
+        PAUSE_UNLESS(newfstatat, 3, AT_EMPTY_PATH), PAUSE_UNLESS(statx, 2, AT_EMPTY_PATH),
     };
     /* clang-format on */
     struct sock_filter rules[sizeof head / sizeof head[0] + CALL_COUNT + 2];
@@ -509,11 +513,25 @@ static _Noreturn void log_calls(int listener)
                 give_up();
             continue;
         }
+        *run_has_accesses = true;
         note_call(&paused);
         ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND,
               &(struct seccomp_notif_resp){.id = paused.id,
                                            .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE});
     }
+}
+
+static void share_run_has_accesses(const char *log_path)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s-flag-XXXXXX", log_path);
+    int fd = mkostemp(path, O_CLOEXEC);
+    if (fd < 0 || write(fd, "", 1) != 1 || setenv(RUN_HAS_ACCESSES_VARIABLE, path, 1) != 0)
+        give_up();
+    run_has_accesses = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (run_has_accesses == MAP_FAILED)
+        give_up();
+    close(fd);
 }
 
 void log_accesses(const char *log_path)
@@ -523,6 +541,7 @@ void log_accesses(const char *log_path)
     log_fd = open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (log_fd < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         give_up();
+    share_run_has_accesses(log_path);
     pid_t child = fork();
     if (child < 0)
         give_up();

@@ -105,6 +105,15 @@ static const char *here(const char *path)
     return at(AT_FDCWD, path);
 }
 
+static int marking_image(const char *path, int flags)
+{
+    const char *volatile maybe_null = path;
+    for (int i = 0; maybe_null && i < file_count; i++)
+        if (strcmp(path, files[i].image) == 0)
+            return flags | OPENS_IMAGE_FLAG;
+    return flags;
+}
+
 #define MODE_AFTER(flags)                                                                          \
     ({                                                                                             \
         va_list rest;                                                                              \
@@ -144,12 +153,12 @@ static const char *here(const char *path)
 typedef const char *path_t;
 
 /* clang-format off */
-REDIRECT(int, open, (path_t p, int flags, ...), here(p), flags, MODE_AFTER(flags))
-REDIRECT(int, open64, (path_t p, int flags, ...), here(p), flags, MODE_AFTER(flags))
+REDIRECT(int, open, (path_t p, int flags, ...), here(p), marking_image(p, flags), MODE_AFTER(flags))
+REDIRECT(int, open64, (path_t p, int flags, ...), here(p), marking_image(p, flags), MODE_AFTER(flags))
 REDIRECT(int, openat, (int d, path_t p, int flags, ...), d, at(d, p), flags, MODE_AFTER(flags))
 REDIRECT(int, openat64, (int d, path_t p, int flags, ...), d, at(d, p), flags, MODE_AFTER(flags))
-REDIRECT(int, __open_2, (path_t p, int flags), here(p), flags)
-REDIRECT(int, __open64_2, (path_t p, int flags), here(p), flags)
+REDIRECT(int, __open_2, (path_t p, int flags), here(p), marking_image(p, flags))
+REDIRECT(int, __open64_2, (path_t p, int flags), here(p), marking_image(p, flags))
 REDIRECT(int, __openat_2, (int d, path_t p, int flags), d, at(d, p), flags)
 REDIRECT(int, __openat64_2, (int d, path_t p, int flags), d, at(d, p), flags)
 REDIRECT(int, creat, (path_t p, mode_t mode), here(p), mode)

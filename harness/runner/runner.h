@@ -16,6 +16,12 @@ typedef int (*check_function)(const char *path);
 /* A server looks for this file to tell the access log that a run has ended. */
 #define END_OF_RUN_PATH "/proc/crashline-end-of-run"
 
+/* A paused call costs as much as a quick run, so two things spare most runs any pause. An open
+ * with this flag, which the kernel ignores, is not logged. And the variable names a file whose
+ * first byte is 0 if nothing was logged in this run, so that its end need not be told. */
+enum { OPENS_IMAGE_FLAG = 1 << 28 };
+#define RUN_HAS_ACCESSES_VARIABLE "CRASHLINE_RUN_HAS_ACCESSES"
+
 /* Forks, and returns only in the child. The parent logs the files that the child and all its
  * descendants use. */
 void log_accesses(const char *log_path);

@@ -1,9 +1,11 @@
 /* The fork server's loop. It runs natively or inside Valgrind, in the runner or in the checker. */
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -20,9 +22,23 @@ char **environment_entry(const char *name)
     return NULL;
 }
 
+static const volatile bool *run_has_accesses;
+
+static void map_run_has_accesses(void)
+{
+    char **entry = environment_entry(RUN_HAS_ACCESSES_VARIABLE);
+    int fd = entry ? open(strchr(*entry, '=') + 1, O_RDONLY | O_CLOEXEC) : -1;
+    if (fd < 0)
+        return;
+    void *mapped = mmap(NULL, 1, PROT_READ, MAP_SHARED, fd, 0);
+    run_has_accesses = mapped == MAP_FAILED ? NULL : mapped;
+    close(fd);
+}
+
 void send_reply(enum cl_reply_kind kind, int status)
 {
-    access(END_OF_RUN_PATH, F_OK);
+    if (!run_has_accesses || *run_has_accesses)
+        access(END_OF_RUN_PATH, F_OK);
     struct cl_reply reply = {kind, status};
     if (write(CL_CONTROL_FD, &reply, sizeof reply) != sizeof reply)
         _exit(0);
@@ -78,6 +94,7 @@ void announce(bool suitable)
 {
     /* The in-process loop puts memory back as it is now, and the variables must survive that. */
     show_operations(0);
+    map_run_has_accesses();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     send_reply(suitable ? CL_READY : CL_UNSUITABLE, 0);
     if (!suitable)
