@@ -180,8 +180,6 @@ class Workplace:
         lifetime.callback(private.move_out_new_files)
         self.side_files.logs.append(log := AccessLog(home / "accesses", images, place.folder))
         mounts += ["log-accesses", str(log.path)]
-        if number == 0:
-            lifetime.push(self._check_side_files)
         shown = {path: f"{{pool}}/{path.name}" for path in images}
         shown |= {path: placeholder(n) for n, path in enumerate(handed)}
         environment = self._environment(images, [path for path in handed if path not in images])
@@ -198,10 +196,6 @@ class Workplace:
             tracked=[self._supervised(launch, mounts) for launch in tracked],
             environment=[os.fsencode(f"{k}={v}") for k, v in environment.items()],
         )
-
-    def _check_side_files(self, error: object, *_: object) -> None:
-        if error is None:
-            self.side_files.refuse_dependence_on_workload()
 
     def _mounts(
         self, private: Mounts, images: list[Path], *, checks: bool

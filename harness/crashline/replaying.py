@@ -19,6 +19,7 @@ from crashline.report import Failure
 from crashline.result.result import Result
 from crashline.scratch import scratch_folder
 from crashline.settings import Domain, Oracle, Search, SearchKind, Tear
+from crashline.side_files import SideFileCheck
 from crashline.summarising import result_of
 from crashline.symbols import symbolize
 from crashline.terminal import Progress, counted, progress, unwatched
@@ -88,10 +89,15 @@ class _Prober:
 
 
 def _search(
-    engine: _engine.Replay, outputs: Outputs | None, search: Search, referee: Referee | None
+    engine: _engine.Replay,
+    outputs: Outputs | None,
+    search: Search,
+    referee: Referee | None,
+    side_files: SideFileCheck,
 ) -> str | None:
     """Returns why reads could not be tracked, if they were to be."""
     prober = _Prober(engine, outputs, search)
+    side_files.refuse_dependence_on_workload()  # now, rather than after a long search
     obstacle = prober.obstacle_to_tracking() if _needs_valgrind(search) else None
     if obstacle and search.depth > 1:
         raise CrashlineError(f"--depth cannot record this checker: {obstacle}. Use --depth 1.")
@@ -180,13 +186,18 @@ def replay_segments(
             failures: list[Failure] = []
             obstacle = None
             try:
-                obstacle = _search(engine, outputs, search, referee)
+                obstacle = _search(engine, outputs, search, referee, workplace.side_files)
             except _TwoAnswersError as error:
                 finding = flaky_finding(engine.final_id(), error.runs, outputs)
                 failures.append(Failure(keys=[finding.kind], findings=[finding]))
             search_seconds = time.monotonic() - search_began
             summary, causes = engine.summary(), engine.causes()
             recovery_stacks = engine.recovery_stacks() if causes else []
+        seats.close()  # moves the files that the oracle made to their real folders
+        workplace.side_files.refuse_dependence_on_workload()
+        # A finding that the checker is flaky already says that its runs are not independent.
+        if not failures and all(cause.verdict is not _engine.Verdict.FLAKY for cause in causes):
+            workplace.side_files.refuse_dependence_between_runs()
 
     narrator = Narrator(
         trace, symbolize(recovery_stacks), outputs, search.timeout, referee, on_disk

@@ -109,6 +109,27 @@ def test_each_way_to_change_a_file_and_each_way_to_notice(here):
     assert replayed(trace, f"{READ}; {harmless}; cat written").verdict == "pass"
 
 
+def test_what_one_run_leaves_for_the_next(here):
+    trace = shell_trace("printf y >>{pool}; printf z >>{pool}", "echo >journal")
+    for script, path in (
+        ("test -e checked && exit 0; : >checked", "checked"),
+        ("mkdir once || exit 0", "once"),
+        ("read -r count <count; echo 1$count >count", "count"),
+        ("cat journal && rm journal", "journal"),
+    ):
+        refused(trace, f"{READ}; {script}; true", f"runs share {here}/{path}:")
+    assert replayed(trace, Oracle(f"{READ}; mkdir once", volatile=("once",))).verdict == "pass"
+    own = "cp {pool} copy && cmp {pool} copy && : <>lock && rm $(mktemp -p .) && echo >>log"
+    assert replayed(trace, own).verdict == "pass"
+
+
+def test_a_scratch_file_that_workers_share(here):
+    trace = shell_trace("for at in 1 2 3 4 5; do printf $at >>{pool}; printf $at 1<>{pool}; done")
+    script = "cat {pool} >dump; cat dump"
+    refused(trace, script, f"runs share {here}/dump:", jobs=2)
+    assert replayed(trace, Oracle(script, volatile=("dump",)), jobs=2).verdict == "pass"
+
+
 def test_a_log_that_is_opened_to_read_and_append(here):
     trace = shell_trace("echo >log")
     opening = f'{READ}; {sys.executable} -ISc \'f = open("log", "a+"); '
