@@ -127,3 +127,15 @@ def test_a_run_that_is_killed_and_resumed(campaign, local):
 )
 def test_bad_options_are_refused(campaign, options, message):
     crashline("fs", *campaign, *options).refused(message)
+
+
+def test_process_crashes_in_shards_on_a_cluster(cluster):
+    for name, call in (("0", "unlink a"), ("1", "chmod a 600")):
+        Path(name).write_text(f"setup create a\n1: {call}\n2: stat a\n")
+    campaign = ["fs", "test", "0", "1", "--crash", "process", "--report"]
+    assert crashline(*campaign, "whole.json").status == 0
+    assert crashline(*campaign, "1.json", "--shard", "1/2", "--resume").status == 0
+    remote = ["--shard", "2/2", "--scheduler", cluster.address]
+    assert crashline(*campaign, "2.json", *remote).status == 0
+    assert crashline("merge", "1.json", "2.json", "--report", "report.json").status == 0
+    assert essence() == essence("whole.json") and essence()["coverage"]["schedules"] > 100

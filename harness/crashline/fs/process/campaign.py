@@ -45,6 +45,8 @@ def _with_the_power_on(explored: Sequence[Exploration]) -> Result:
         for found, call, best in results
         if found.cast.workload.from_file and not found.failure and (how := shortfall(call, best))
     ]
+    # Whatever the engine covers, the schedules are not all the interleavings.
+    result.exhaustive = False
     runs = sum((found.runs for found in explored), Counter())
     result.coverage = {
         "schedules": runs.total(),
@@ -68,8 +70,7 @@ class ProcessCampaign(Campaign):
         raced = [with_processes(workload) for workload in workloads]
         size = max(1, min(len(raced) // _BATCHES_WANTED, _BATCH_WORKLOADS_MAX))
         batches = [raced[start : start + size] for start in range(0, len(raced), size)]
-        # Whatever the engine covers, the schedules are not all the interleavings.
-        return batches, Result(self.subject, exhaustive=False)
+        return batches, Result(self.subject)
 
     def check(self, workloads: Batch, context: Context) -> Checked:
         search, casts = context.fit(self.batch_search), [Cast(each) for each in workloads]
