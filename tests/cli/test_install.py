@@ -1,4 +1,4 @@
-"""Installed outside the checkout, from a wheel and from a URL, the demo works."""
+"""Installed outside the checkout, from a wheel or a URL, the demo, the gate and the API work."""
 
 import shutil
 import subprocess
@@ -14,8 +14,31 @@ def git(*arguments, **options):
     return subprocess.check_output(["git", *identity, *arguments], text=True, **options)
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("url", marks=pytest.mark.soak)])
-def test_the_installed_demo(here, source):
+GATE = """
+[checks.one]
+kind = "run"
+pool = "p"
+setup = "printf - >{pool}"
+workload = ["sh", "-c", "printf x 1<>{pool}"]
+check = "grep -q . {pool}"
+"""
+API = """
+import crashline
+workload = ["sh", "-c", "printf x 1<>{pool}"]
+print(crashline.run(workload, pool="p", setup="printf - >{pool}", check="grep -q x").verdict)
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "python"),
+    [
+        ("wheel", sys.executable),
+        pytest.param("url", "python3.10", marks=pytest.mark.soak),
+        pytest.param("url", "python3.14", marks=pytest.mark.soak),
+    ],
+    ids=["this Python", "the oldest Python", "the newest Python"],
+)
+def test_an_installation(here, source, python):
     """From a copy of the working tree, so that changes not yet committed count."""
     copy = here / "repository"
     listed = git("ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
@@ -34,7 +57,7 @@ def test_the_installed_demo(here, source):
         requirement = f"git+{copy.as_uri()}"
 
     programs = here / "my environment" / "bin"
-    subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
+    subprocess.run([python, "-m", "venv", programs.parent], check=True)
     subprocess.run([programs / "pip", "install", "--quiet", requirement], check=True)
     shutil.rmtree(copy, ignore_errors=True)
     demo = subprocess.run([programs / "crashline", "demo"], capture_output=True, text=True)
@@ -42,3 +65,6 @@ def test_the_installed_demo(here, source):
     assert f"{programs.parent}/lib" in demo.stdout and "found the planted bug" in demo.stdout
     include = subprocess.check_output([programs / "crashline", "--include-dir"], text=True)
     assert (here / include.strip() / "crashline.h").is_file()
+    (here / "crashline.toml").write_text(GATE)
+    subprocess.run([programs / "crashline", "gate"], check=True)
+    assert subprocess.check_output([programs / "python", "-c", API], text=True) == "fail\n"
