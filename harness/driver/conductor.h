@@ -49,7 +49,7 @@ void reach_step(const char *action, uint64_t subject);
 
 /* performer_model.c */
 
-/* An operation of tla/Operations.tla, or `reap`. */
+/* An operation of tla/abstract/Operations.tla, or `reap`. */
 void perform_modelled(struct simurgh *v, const char *task);
 
 #endif

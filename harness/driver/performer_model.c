@@ -1,4 +1,4 @@
-/* The operations of tla/Operations.tla. As there, a directory is given by a handle that does not
+/* The operations of tla/abstract/Operations.tla. As there, a directory is given by a handle that does not
  * keep it alive, which is what resolving a path yields. */
 #define XXH_INLINE_ALL
 #include <stdlib.h>

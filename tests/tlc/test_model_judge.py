@@ -15,9 +15,9 @@ from crashline.tlc.workspace import Limits
 @pytest.fixture
 def catalogue(tmp_path, counter_text):
     def write(config, text=counter_text, **fields):
-        (tmp_path / "models").mkdir()
-        (tmp_path / "Counter.tla").write_text(text)
-        (tmp_path / "models" / "m.cfg").write_text(config)
+        (tmp_path / "counting/models").mkdir(parents=True)
+        (tmp_path / "counting/Counter.tla").write_text(text)
+        (tmp_path / "counting/models/m.cfg").write_text(config)
         entry = {"name": "m", "module": "Counter", "about": "a test", **fields}
         (tmp_path / "models.json").write_text(json.dumps({"models": [entry]}))
         return load_catalogue(tmp_path)

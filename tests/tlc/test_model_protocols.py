@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from crashline.tlc.catalogue import load_catalogue, select, tla_folder
+from crashline.tlc.catalogue import load_catalogue, select, subject_folders, tla_folder
 from crashline.tlc.coverage import declared_actions
 from crashline.tlc.running import run_models
 from crashline.tlc.syntax import read_syntax
@@ -16,6 +16,7 @@ from crashline.tlc.tools import find_tools
 from crashline.tlc.workspace import Limits
 
 TLA = tla_folder()
+PROTOCOLS = TLA / "protocols"
 CATALOGUE = load_catalogue(TLA)
 DEFAULT = [model for model in CATALOGUE if not model.deep]
 DOCS = Path(__file__).parents[2] / "docs"
@@ -68,7 +69,7 @@ def test_each_operation_is_modelled_in_both_protocols(word):
 
 def test_the_list_the_files_and_the_page_agree(model_command):
     names = {model.name for model in CATALOGUE}
-    assert names == {path.stem for path in (TLA / "models").glob("*.cfg")}
+    assert names == {path.stem for path in TLA.glob("*/models/*.cfg")}
     listed = model_command("--list").stdout + model_command("--list", "--deep").stdout
     assert {line.split()[0] for line in listed.splitlines()} == names
     assert [name for name in names if f"`{name}`" not in PAGES] == []
@@ -80,7 +81,7 @@ def test_each_property_has_a_model_that_violates_it():
 
 
 def test_the_hardened_models_leave_nothing_out():
-    defined = set(re.findall(r"^(\w+) ==", (TLA / "Properties.tla").read_text(), re.MULTILINE))
+    defined = set(re.findall(r"^(\w+) ==", (PROTOCOLS / "Properties.tla").read_text(), re.MULTILINE))
     for model in CATALOGUE:
         if model.name.startswith("hardened-"):
             assert "Omit = {}" in model.config.text
@@ -89,7 +90,7 @@ def test_the_hardened_models_leave_nothing_out():
 
 
 def test_each_fix_has_a_model_that_fails_without_it():
-    fixes = re.findall(r'^    "([\w-]+)"[,}] ', (TLA / "Hardened.tla").read_text(), re.MULTILINE)
+    fixes = re.findall(r'^    "([\w-]+)"[,}] ', (PROTOCOLS / "Hardened.tla").read_text(), re.MULTILINE)
     broken = {model.name for model in DEFAULT if model.expected == "violated"}
     assert len(fixes) > 10
     assert [fix for fix in fixes if f"without-{fix}" not in broken] == []
@@ -97,28 +98,28 @@ def test_each_fix_has_a_model_that_fails_without_it():
 
 @pytest.mark.parametrize("protocol", ["Hardened", "Published"])
 def test_coverage_knows_every_action_that_a_protocol_defines(protocol):
-    text = "".join((TLA / f"{name}.tla").read_text() for name in ("Machine", "Steps", protocol))
+    text = "".join((PROTOCOLS / f"{name}.tla").read_text() for name in ("Machine", "Steps", protocol))
     defined = set(re.findall(r"^(\w+)\(p\) ==\s+(?:/\\ )?At\(p, ", text, re.MULTILINE))
     assert len(defined) > 30
-    assert defined - {"TimedOut"} <= declared_actions(TLA / f"MC{protocol}.tla")
+    assert defined - {"TimedOut"} <= declared_actions(PROTOCOLS / f"MC{protocol}.tla")
 
 
 @pytest.mark.soak
 @pytest.mark.parametrize("name", [m.name for m in DEFAULT if m.name.startswith("without-")])
 def test_a_model_that_lacks_a_fix_holds_with_it(model_command, tmp_path, name):
-    lacking = (TLA / "models" / f"{name}.cfg").read_text()
+    lacking = (PROTOCOLS / "models" / f"{name}.cfg").read_text()
     whole = re.sub(r"Omit = \{.*\}", "Omit = {}", lacking).replace("Rows = FALSE", "Rows = TRUE")
     (tmp_path / "whole.cfg").write_text(whole)
-    result = model_command(TLA / "MCHardened.tla", "--config", tmp_path / "whole.cfg")
+    result = model_command(PROTOCOLS / "MCHardened.tla", "--config", tmp_path / "whole.cfg")
     assert result.returncode == 0, result.stdout + result.stderr
 
 
 def check_altered(tmp_path, name, old, new):
     """The verdict on a bundled model after one change to the hardened protocol."""
     folder = shutil.copytree(TLA, tmp_path / "tla")
-    text = (folder / "Hardened.tla").read_text()
+    text = (folder / "protocols/Hardened.tla").read_text()
     assert text.count(old) == 1
-    (folder / "Hardened.tla").write_text(text.replace(old, new))
+    (folder / "protocols/Hardened.tla").write_text(text.replace(old, new))
     [run] = run_models(select(load_catalogue(folder), [name], False, None), find_tools(), Limits())
     return run.verdict
 
@@ -158,9 +159,10 @@ def test_each_flush_and_fence_of_an_operation_is_needed(tmp_path, site, name, dr
 def test_tlc_may_cache_arguments_in_every_bundled_model():
     """They are run with the cache, since without it a model of seconds takes hours."""
     tools = find_tools()
+    folders = [word for folder in subject_folders(TLA) for word in ("-I", folder)]
     for module in {model.module for model in CATALOGUE}:
-        exporter = [tools.java, "-cp", tools.jar, "tla2sany.xml.XMLExporter", "-o", module.name]
-        output = subprocess.run(exporter, cwd=module.parent, capture_output=True, check=True).stdout
+        exporter = [tools.java, "-XX:TieredStopAtLevel=1", "-cp", tools.jar, "tla2sany.xml.XMLExporter", "-o", *folders]
+        output = subprocess.run([*exporter, module.name], cwd=module.parent, capture_output=True, check=True).stdout
         for model in CATALOGUE:
             if model.module == module:
                 assert read_syntax(output, model.config).may_cache_arguments(), model.name

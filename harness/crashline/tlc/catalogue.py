@@ -90,6 +90,17 @@ def tla_folder() -> Path:
     return bundled("tla")
 
 
+def subject_folders(folder: Path) -> list[Path]:
+    """Those beneath tla/ that have modules."""
+    return sorted({module.parent for module in folder.glob("*/*.tla")})
+
+
+def find_module(folder: Path, name: str) -> Path:
+    for module in folder.glob(f"*/{name}.tla"):
+        return module
+    raise CrashlineError(f"no folder in {folder} has {name}.tla. Correct the module's name.")
+
+
 def load_catalogue(folder: Path) -> list[Model]:
     path = folder / "models.json"
     try:
@@ -98,11 +109,12 @@ def load_catalogue(folder: Path) -> list[Model]:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
         raise CrashlineError(f"{path}: {place}: {first['msg']}. Correct the file.") from error
+    modules = {name: find_module(folder, name) for name in {e.module for e in listing.models}}
     return [
         Model(
             name=entry.name,
-            module=folder / f"{entry.module}.tla",
-            config=read_config(config_file := folder / "models" / f"{entry.name}.cfg"),
+            module=(module := modules[entry.module]),
+            config=read_config(config_file := module.parent / "models" / f"{entry.name}.cfg"),
             config_file=config_file,
             about=entry.about,
             violates=entry.property,

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from crashline.errors import CrashlineError
 from crashline.processes import run_supervised
-from crashline.tlc.catalogue import Model, tla_folder
+from crashline.tlc.catalogue import Model, subject_folders, tla_folder
 from crashline.tlc.coverage import fired_actions
 from crashline.tlc.output import Verdict, read_verdict, split_messages, states_so_far
 from crashline.tlc.source import read_source
@@ -87,7 +87,7 @@ class Workspace:
         if model.module.name.startswith("-"):
             raise CrashlineError(f"name the file {model.module} after the module in it.")
         self.write(model.module.name, read_source(model.module))
-        for folder in (model.module.parent, tla_folder()):
+        for folder in (model.module.parent, *subject_folders(tla_folder())):
             for source in (*folder.glob("*.tla"), *folder.glob("*.class")):
                 if source.is_file() and not (self.folder / source.name).exists():
                     self._copy(source)

@@ -1,4 +1,4 @@
-"""Reads a pool as the memory of tla/Layout.tla, by spec/fs-format.md.
+"""Reads a pool as the memory of tla/protocols/Layout.tla, by spec/fs-format.md.
 
 A line of the model is one cache line here. An object is named by its offset, such as `"0x2000"`,
 until a direction gives it the model's name. Data, times and slabs are left out, and a free object
@@ -135,7 +135,7 @@ class Volume:
         return (_SLAB_TABLE + owner // _BLOCK_BYTES) // LINE_BYTES * LINE_BYTES
 
     def start(self, play: Play, names: Mapping[Value, Value]) -> Value:
-        """For StartFrom of tla/TraceBase.tla."""
+        """For StartFrom of tla/conformance/TraceBase.tla."""
         lines, procs = renamed(function(self.lines), names), set_of(map(text, play.processes))
         return record(lines=lines, procs=procs, full=boolean(play.full))
 

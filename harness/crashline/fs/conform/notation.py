@@ -83,7 +83,7 @@ def _definition(name: str, value: Value) -> str:
 def evaluate(
     kind: str, constants: Mapping[str, Value], overrides: Mapping[str, str], heartbeat: Progress
 ) -> list[tuple[Value, ...]]:
-    """Explores tla/`kind`Hardened.tla, and returns the tuples that it prints."""
+    """Explores tla/conformance/`kind`Hardened.tla, and returns the tuples that it prints."""
     definitions = "".join(_definition(name, value) for name, value in constants.items())
     replaced = {**{name: f"Given{name}" for name in constants}, **overrides}
     config = (

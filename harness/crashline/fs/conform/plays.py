@@ -1,4 +1,4 @@
-"""The operations that both directions run, in the terms of tla/Operations.tla."""
+"""The operations that both directions run, in the terms of tla/abstract/Operations.tla."""
 
 import ctypes
 import stat

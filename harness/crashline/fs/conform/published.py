@@ -1,6 +1,6 @@
 """The counterexamples of the published protocol, cut down to who takes which action.
 
-TLC needs over a minute of processor time to find them, so tla/counterexamples.json keeps them.
+TLC needs over a minute of processor time to find them, so tla/conformance/counterexamples.json keeps them.
 """
 
 import json
@@ -72,7 +72,7 @@ def fresh(models: list[Model], jobs: int, heartbeat: Progress) -> dict[str, Outl
 
 
 def stored() -> dict[str, Outline]:
-    return _Outlines.validate_json((tla_folder() / "counterexamples.json").read_bytes())
+    return _Outlines.validate_json((tla_folder() / "conformance/counterexamples.json").read_bytes())
 
 
 def store(outlines: dict[str, Outline]) -> None:
@@ -83,7 +83,7 @@ def store(outlines: dict[str, Outline]) -> None:
         + "\n    ]\n  }"
         for name, outline in outlines.items()
     )
-    (tla_folder() / "counterexamples.json").write_text("{\n" + ",\n".join(entries) + "\n}\n")
+    (tla_folder() / "conformance/counterexamples.json").write_text("{\n" + ",\n".join(entries) + "\n}\n")
 
 
 if __name__ == "__main__":

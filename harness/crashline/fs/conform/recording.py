@@ -1,4 +1,4 @@
-"""Turns runs of the library into traces for tla/TraceHardened.tla.
+"""Turns runs of the library into traces for tla/conformance/TraceHardened.tla.
 
 The dice run natively, and their commands again under the recorder. So the stores, flushes and
 fences of a trace are the instructions that ran, and not what the library says of itself.
@@ -43,7 +43,7 @@ _SFENCE = 0
 
 @dataclass(frozen=True)
 class Step:
-    """tla/TraceHardened.tla describes the fields."""
+    """tla/conformance/TraceHardened.tla describes the fields."""
 
     action: str
     by: str | None

@@ -216,7 +216,7 @@ def _objection(conductor: Conductor, take: Take, steps: Sequence[Step]) -> Findi
 
 def check(seed: int, fault: str | None, heartbeat: Progress, plays: list[Play] = PLAYS) -> Outcome:
     """Goes on with further seeds until every action has been followed."""
-    actions = declared_actions(tla_folder() / "MCHardened.tla") - {"Finished"}
+    actions = declared_actions(tla_folder() / "protocols/MCHardened.tla") - {"Finished"}
     plays = [play for play in plays if play.steerable]
     outcome, followed = Outcome(), list[Sequence[Step]]()
     missing, made = set(actions), 0

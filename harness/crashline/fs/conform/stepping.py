@@ -1,4 +1,4 @@
-"""Moves the library's processes by one action of tla/Hardened.tla at a time.
+"""Moves the library's processes by one action of tla/protocols/Hardened.tla at a time.
 
 The library reports more steps than the model has actions. Waiting, the growth of slabs and each
 single flush are folded here into the action that they belong to.

@@ -2,7 +2,7 @@
 
 A call is a series of atomic parts: a lookup for each component of its paths, and then the call
 proper, which the reference model makes. The judge keeps every world that the calls and returns so
-far allow, as tla/Refinement.tla does.
+far allow, as tla/abstract/Refinement.tla does.
 """
 
 import errno
