@@ -1,5 +1,5 @@
-/* The operations of tla/abstract/Operations.tla. As there, a directory is given by a handle that does not
- * keep it alive, which is what resolving a path yields. */
+/* The operations of tla/abstract/Operations.tla. As there, a directory is given by a handle that
+ * does not keep it alive, which is what resolving a path yields. */
 #define XXH_INLINE_ALL
 #include <stdlib.h>
 #include <xxhash.h>

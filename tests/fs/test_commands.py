@@ -136,7 +136,8 @@ def test_only_the_test_build_has_steps_and_they_are_the_models_actions():
     sources = (SOURCES / "src").iterdir()
     code = "".join(path.read_text() for path in sources)
     model = "".join(
-        (ROOT / f"tla/protocols/{name}.tla").read_text() for name in ("Hardened", "Steps", "Machine")
+        (ROOT / f"tla/protocols/{name}.tla").read_text()
+        for name in ("Hardened", "Steps", "Machine")
     )
     steps = set(re.findall(r"\bSTEP\(([A-Z]\w+),", code))
     steps.update(*re.findall(r"\bSTEP_EITHER\([^,]*, ([A-Z]\w+), (\w+),", code))

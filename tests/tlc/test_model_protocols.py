@@ -77,11 +77,19 @@ def test_the_list_the_files_and_the_page_agree(model_command):
 
 def test_each_property_has_a_model_that_violates_it():
     checked = {name for m in CATALOGUE for name in m.config.invariants + m.config.properties}
-    assert checked == {model.violates for model in DEFAULT} - {None}
+    assert checked - {"TypeOK"} == {model.violates for model in DEFAULT} - {None}
+
+
+def test_types_are_checked_for_every_module_and_action():
+    typed = [model for model in DEFAULT if "TypeOK" in model.config.invariants]
+    assert {model.module for model in typed} == {model.module for model in CATALOGUE}
+    assert [model.name for model in DEFAULT if model.coverage and model not in typed] == []
 
 
 def test_the_hardened_models_leave_nothing_out():
-    defined = set(re.findall(r"^(\w+) ==", (PROTOCOLS / "Properties.tla").read_text(), re.MULTILINE))
+    defined = set(
+        re.findall(r"^(\w+) ==", (PROTOCOLS / "Properties.tla").read_text(), re.MULTILINE)
+    )
     for model in CATALOGUE:
         if model.name.startswith("hardened-"):
             assert "Omit = {}" in model.config.text
@@ -90,7 +98,9 @@ def test_the_hardened_models_leave_nothing_out():
 
 
 def test_each_fix_has_a_model_that_fails_without_it():
-    fixes = re.findall(r'^    "([\w-]+)"[,}] ', (PROTOCOLS / "Hardened.tla").read_text(), re.MULTILINE)
+    fixes = re.findall(
+        r'^    "([\w-]+)"[,}] ', (PROTOCOLS / "Hardened.tla").read_text(), re.MULTILINE
+    )
     broken = {model.name for model in DEFAULT if model.expected == "violated"}
     assert len(fixes) > 10
     assert [fix for fix in fixes if f"without-{fix}" not in broken] == []
@@ -98,7 +108,9 @@ def test_each_fix_has_a_model_that_fails_without_it():
 
 @pytest.mark.parametrize("protocol", ["Hardened", "Published"])
 def test_coverage_knows_every_action_that_a_protocol_defines(protocol):
-    text = "".join((PROTOCOLS / f"{name}.tla").read_text() for name in ("Machine", "Steps", protocol))
+    text = "".join(
+        (PROTOCOLS / f"{name}.tla").read_text() for name in ("Machine", "Steps", protocol)
+    )
     defined = set(re.findall(r"^(\w+)\(p\) ==\s+(?:/\\ )?At\(p, ", text, re.MULTILINE))
     assert len(defined) > 30
     assert defined - {"TimedOut"} <= declared_actions(PROTOCOLS / f"MC{protocol}.tla")
@@ -122,6 +134,12 @@ def check_altered(tmp_path, name, old, new):
     (folder / "protocols/Hardened.tla").write_text(text.replace(old, new))
     [run] = run_models(select(load_catalogue(folder), [name], False, None), find_tools(), Limits())
     return run.verdict
+
+
+def test_a_store_of_the_wrong_type_is_caught(tmp_path):
+    old = "WriteHead(p, Job(p).inode, [links |-> Job(p).links])"
+    new = "WriteHead(p, Job(p).inode, [links |-> Job(p).links, count |-> 1])"
+    assert check_altered(tmp_path, "hardened-one-process", old, new).violated == "TypeOK"
 
 
 def test_fairness_does_not_assume_away_a_step_that_blocks(tmp_path):
@@ -161,8 +179,18 @@ def test_tlc_may_cache_arguments_in_every_bundled_model():
     tools = find_tools()
     folders = [word for folder in subject_folders(TLA) for word in ("-I", folder)]
     for module in {model.module for model in CATALOGUE}:
-        exporter = [tools.java, "-XX:TieredStopAtLevel=1", "-cp", tools.jar, "tla2sany.xml.XMLExporter", "-o", *folders]
-        output = subprocess.run([*exporter, module.name], cwd=module.parent, capture_output=True, check=True).stdout
+        exporter = [
+            tools.java,
+            "-XX:TieredStopAtLevel=1",
+            "-cp",
+            tools.jar,
+            "tla2sany.xml.XMLExporter",
+            "-o",
+            *folders,
+        ]
+        output = subprocess.run(
+            [*exporter, module.name], cwd=module.parent, capture_output=True, check=True
+        ).stdout
         for model in CATALOGUE:
             if model.module == module:
                 assert read_syntax(output, model.config).may_cache_arguments(), model.name

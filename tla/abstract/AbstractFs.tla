@@ -8,6 +8,8 @@ VARIABLES
     call,   \* process -> the operation that it has called, or Nil
     world   \* hidden: the tree, and the result of each call that has taken effect
 
+TypeOK == call \in [Procs -> OrNil(Calls)] /\ world \in Worlds
+
 FirstWorld == [tree |-> InitialTree, result |-> [p \in Procs |-> Nil]]
 
 Committed(w, p, op) ==

@@ -1,5 +1,5 @@
 ----------------------------- MODULE MCAbstract -----------------------------
-(* Checks the yardstick itself: whatever AbstractFs does, its names are a tree. *)
+(* Checks AbstractFs itself: whatever it does, its names form a tree.        *)
 EXTENDS AbstractFs, Scenarios
 
 IsTree ==

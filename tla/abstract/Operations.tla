@@ -16,6 +16,15 @@ Procs == DOMAIN Setup.script
 RootId == "root"
 DirIds == Setup.dirs \cup {RootId}
 
+OrNil(set) == {Nil} \cup set
+Names == DOMAIN Setup.hash
+Ids == STRING
+Results == STRING   \* "ok", the name of an error, or the id that a lookup found
+Kinds == {"create", "unlink", "rmdir", "lookup", "link", "rename"}
+Trees == SUBSET (DirIds \X Names \X Ids)
+Calls == [kind : Kinds, from : OrNil(DirIds \X Names), to : OrNil(DirIds \X Names), id : OrNil(Ids)]
+Worlds == [tree : Trees, result : [Procs -> OrNil(Results)]]
+
 Range(f) == {f[x] : x \in DOMAIN f}
 InitialTree == Range(Setup.tree)
 

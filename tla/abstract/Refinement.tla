@@ -13,6 +13,8 @@ VARIABLES call, worlds
 
 history == <<call, worlds>>
 
+HistoryTypeOK == call \in [Procs -> OrNil(Calls)] /\ worlds \subseteq Worlds
+
 Abstract(w) == INSTANCE AbstractFs WITH world <- w
 
 (* `ws` and all that Commit steps can reach from it. *)

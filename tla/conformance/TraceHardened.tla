@@ -19,7 +19,11 @@ CONSTANTS
     Recorded,   \* the distinct steps
     Traces      \* each has the numbers of a `start` and of its `steps`, and may be `judged`
 
-VARIABLES trace, consumed
+VARIABLES
+    trace,     \* its number
+    consumed   \* how many of its steps have been matched
+
+TraceTypeOK == trace \in DOMAIN Traces /\ consumed \in 0..Len(Traces[trace].steps)
 
 This == Traces[trace]
 Coming == Recorded[This.steps[consumed + 1]]

@@ -1,6 +1,6 @@
 ---------------------------- MODULE WalkHardened ----------------------------
 (* Spec to code: TLC makes behaviours of Hardened and prints their steps,    *)
-(* which the library must then take too. Seeded dice choose who moves.       *)
+(* which the library must then take too. The walk's seed chooses who moves.  *)
 (*                                                                           *)
 (* The spec allows more than a scheduler can make the library do. The        *)
 (* definitions under "Steering" leave those choices out.                     *)
@@ -12,14 +12,22 @@ CONSTANTS
               \* `crashes`: each a `kind`, and how many steps come `after` the one before
 
 VARIABLES
-    chosen, taken, dice,
+    chosen,    \* the number of the walk
+    taken,     \* how many steps it has had
+    random,    \* a pseudo-random number, new in each step
     last,      \* the step that led here
     crashed,   \* <<how many crashes there have been, `taken` at the last one>>
     spent,     \* the objects that have ever been in use
     retired    \* the entries that renames have left behind
 
+WalkTypeOK ==
+    /\ chosen \in DOMAIN Walks /\ taken \in Nat /\ random \in Nat /\ crashed \in Nat \X Nat
+    /\ last.action \in STRING /\ last.by \in OrNil(Actors) /\ last.result \in OrNil(Results)
+    /\ \A line \in DOMAIN last.stores : CanHold(line, last.stores[line])
+    /\ spent \subseteq Objects /\ retired \subseteq Entries
+
 This == Walks[chosen]
-Pick(list, roll) == list[(roll % Len(list)) + 1]
+Pick(list, number) == list[(number % Len(list)) + 1]
 
 (* For Choices. *)
 ScriptedChoice(p) ==
@@ -52,7 +60,7 @@ ChosenImage ==
         IF line \notin DOMAIN older \/ IsFree(mem, line[1]) THEN mem[line]
         ELSE LET place == CHOOSE i \in DOMAIN ObjectList : ObjectList[i] = line[1]
                  earlier == [i \in DOMAIN older[line] |-> older[line][i].content]
-             IN Pick(Append(earlier, mem[line]), dice \div (place + 1))]
+             IN Pick(Append(earlier, mem[line]), random \div (place + 1))]
 MayLosePower == phase = "up" \/ \E i \in DOMAIN todo[Boot] : todo[Boot][i][1] = "Recover_Scan"
 
 -----------------------------------------------------------------------------
@@ -62,12 +70,12 @@ CanMove(p) == IF Busy(p) THEN CanStep(p) ELSE p # Boot /\ Ready(p) /\ (MayCall(p
 
 (* Mostly the one that moved last. *)
 Mover(movers) ==
-    IF last.by \in movers /\ dice % 5 # 0 THEN last.by
-    ELSE Pick(InOrder(ActorList, movers), dice \div 5)
+    IF last.by \in movers /\ random % 5 # 0 THEN last.by
+    ELSE Pick(InOrder(ActorList, movers), random \div 5)
 
-Names(p) ==
+ActionsOf(p) ==
     IF ~Busy(p)
-    THEN {IF MayReap /\ (~MayCall(p) \/ dice % 3 = 0) THEN "Reap_Claim" ELSE "Call"}
+    THEN {IF MayReap /\ (~MayCall(p) \/ random % 3 = 0) THEN "Reap_Claim" ELSE "Call"}
     ELSE {todo[p][1][1], "Search_LockMore", "Search_Relock", "Alloc_Fail", "Lookup_Retry",
           "Timeout_Claim"}
 
@@ -77,7 +85,7 @@ DueCrash ==
          IN IF taken >= crashed[2] + next.after THEN next.kind ELSE "none"
 
 (* Pairs of an action and who takes it. At most one of them is enabled. *)
-Offers ==
+PossibleSteps ==
     LET movers == {p \in Actors : CanMove(p)}
     IN IF phase = "off" THEN {<<"PowerOn", Nil>>}
        ELSE IF phase = "up" /\ \A p \in Procs : status[p] # "alive" THEN {<<"Reopen", Nil>>}
@@ -86,17 +94,17 @@ Offers ==
                /\ \A p \in Procs \ {last.by} : ~Reaping(p)
             THEN {<<"Die", last.by>>}
        ELSE IF movers = {} THEN {}
-       ELSE {<<name, Mover(movers)>> : name \in Names(Mover(movers))}
+       ELSE {<<name, Mover(movers)>> : name \in ActionsOf(Mover(movers))}
 
 WalkInit ==
     /\ chosen \in DOMAIN Walks /\ StartFrom(Starts[This.start])
-    /\ taken = 0 /\ dice = This.seed /\ crashed = <<0, 0>> /\ retired = {}
+    /\ taken = 0 /\ random = This.seed /\ crashed = <<0, 0>> /\ retired = {}
     /\ spent = {o \in Objects : ~IsFree(mem, o)}
     /\ last = [action |-> "Init", by |-> Nil, result |-> Nil, stores |-> <<>>]
 
 WalkNext ==
     /\ last.action # "Recover_Done"
-    /\ \E move \in Offers :
+    /\ \E move \in PossibleSteps :
           LET name == move[1]
               p == move[2]
           IN /\ IF name = "PowerOn" THEN mem' = ChosenImage ELSE TRUE
@@ -111,7 +119,7 @@ WalkNext ==
                            ELSE crashed
              /\ retired' = retired \cup (IF name = "Rename6_InvalidateEntry" THEN {Job(p).old} ELSE {})
     /\ spent' = spent \cup {line[1] : line \in DOMAIN last'.stores}
-    /\ taken' = taken + 1 /\ dice' = (dice * 75 + 74) % 65537 /\ UNCHANGED chosen
+    /\ taken' = taken + 1 /\ random' = (random * 75 + 74) % 65537 /\ UNCHANGED chosen
 
 Printed == PrintT(ToString(<<"step", chosen, taken, last, Held(lock), Broken>>))
 

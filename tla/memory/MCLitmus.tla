@@ -7,7 +7,20 @@ EXTENDS PMem
 
 CONSTANT Claimed   \* the tests: <<program, images>>
 
-VARIABLES program, images, evicted, off
+VARIABLES
+    program,   \* the instructions that are left
+    images,    \* those that the test lists
+    evicted,   \* whether a line has been evicted
+    off        \* whether the power has failed
+
+TypeOK ==
+    /\ PMemTypeOK({"x", "y"},
+                  LAMBDA line, c : c \in IF line = "x" THEN [x : Nat, x2 : Nat] ELSE [y : Nat],
+                  Nat)
+    /\ \A i \in 1..Len(program) :
+          program[i][1] \in {"store", "flush", "fence", "locked", "die", "movnt", "sync"}
+    /\ images \subseteq Nat \X Nat \X Nat
+    /\ evicted \in BOOLEAN /\ off \in BOOLEAN
 
 Set(word, value) == <<"store", word, value>>
 X == Set("x", 1)

@@ -18,6 +18,16 @@ VARIABLES
 
 pm == <<mem, older>>
 
+(* For the TypeOK of a module that has these lines and processes. Holds(line, c) *)
+(* says whether the line can have the content c.                                *)
+PMemTypeOK(lines, Holds(_, _), procs) ==
+    /\ DOMAIN mem = lines /\ \A line \in lines : Holds(line, mem[line])
+    /\ DOMAIN older \subseteq lines
+    /\ \A line \in DOMAIN older :
+          /\ older[line] # <<>>
+          /\ \A i \in 1..Len(older[line]) :
+                Holds(line, older[line][i].content) /\ older[line][i].flushers \subseteq procs
+
 PMemInit(contents) == mem = contents /\ older = <<>>
 
 History(o, line) == IF line \in DOMAIN o THEN o[line] ELSE <<>>

@@ -59,6 +59,17 @@ memory == <<code, ep>>
 core == <<running, level, saved>>
 threads == <<depth, pc, stack, checked>>
 
+Levels == {"user", "kernel"}
+
+TypeOK ==
+    /\ code \in {"absent", "trusted", "foreign", "altered"}
+    /\ ep \subseteq {"application", "library"}
+    /\ running \in Threads /\ level \in Levels /\ saved \in [Threads -> Levels]
+    /\ depth \in [Threads -> Nat]
+    /\ pc \in [Threads -> Addresses]
+    /\ stack \in [Threads -> Seq(Addresses)]
+    /\ checked \subseteq Threads /\ leaked \in BOOLEAN
+
 Init ==
     /\ code = "absent" /\ ep = {} /\ leaked = FALSE /\ checked = {}
     /\ running \in Threads /\ level = "user" /\ saved = [t \in Threads |-> "user"]

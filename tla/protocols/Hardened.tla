@@ -155,11 +155,11 @@ Lock(p) ==
 
 (* The locks that only the search shows to be needed, and that p lacks. *)
 Lacking(p, j) ==
-    LET counted == IF j.kind = "link" THEN j.inode ELSE j.loser
-        removesDir == IsDir(mem, j.loser) /\ (j.kind = "rmdir" \/ IsDir(mem, j.inode))
+    LET counted == IF j.kind = "link" THEN j.inode ELSE j.victimInode
+        removesDir == IsDir(mem, j.victimInode) /\ (j.kind = "rmdir" \/ IsDir(mem, j.inode))
     IN ((IF counted # Nil /\ ~IsDir(mem, counted) /\ Has("inode-lock")
          THEN {InodeLock(counted)} ELSE {})
-        \cup (IF removesDir /\ Has("victim-rows") THEN {j.loser} \X Rows ELSE {})
+        \cup (IF removesDir /\ Has("victim-rows") THEN {j.victimInode} \X Rows ELSE {})
         \cup (IF Moves(j) /\ IsDir(mem, j.inode) /\ Has("tree-lock") THEN {TreeLock} ELSE {}))
        \ local[p].held
 
@@ -214,10 +214,10 @@ Link_SetCount(p) ==
     At(p, "Link_SetCount") /\ WriteHead(p, Job(p).inode, [links |-> Job(p).links])
 
 Delete3_DropLink(p) ==
-    At(p, "Delete3_DropLink") /\ WriteHead(p, Job(p).loser, [links |-> Job(p).links])
+    At(p, "Delete3_DropLink") /\ WriteHead(p, Job(p).victimInode, [links |-> Job(p).links])
 
 Delete3_InvalidateInode(p) ==
-    At(p, "Delete3_InvalidateInode") /\ Continue(p) /\ Invalidate(p, Job(p).loser)
+    At(p, "Delete3_InvalidateInode") /\ Continue(p) /\ Invalidate(p, Job(p).victimInode)
 
 (* A block is freed only with its directory, which nobody reads any more.    *)
 (* The argument is the row that links to it. This step also clears that link.*)

@@ -16,6 +16,9 @@ EXTENDS Operations, TLC
 (* and a name has the same row in every block of the chain.                  *)
 CONSTANT SplitRows
 
+Boot == "boot"   \* the first opener, which recovers the whole volume
+Actors == Procs \cup {Boot}
+
 Numbered(prefix, n) == [i \in 1..n |-> prefix \o ToString(i)]
 
 InodeList == Numbered("i", Setup.inodes)
@@ -39,6 +42,26 @@ Parts(o) ==
 LinesOf(o) == {<<o, part>> : part \in Parts(o)}
 Lines == UNION {LinesOf(o) : o \in Objects}
 RowLines == (Inodes \cup Blocks) \X Rows
+
+AllPositions == (Inodes \cup Blocks) \X Rows \X (1..Setup.width)
+Slots == [entry : Entries, mark : {Nil, "rename", "move"}]
+
+RowContents == [slots : [1..Setup.width -> OrNil(Slots)], next : OrNil(Blocks)]
+LogContents == [toDir : OrNil(Inodes), toName : OrNil(Names), dirty : BOOLEAN, renaming : BOOLEAN]
+
+Owners == OrNil(Actors)
+InodeHeads == [valid : BOOLEAN, dirty : BOOLEAN, owner : Owners,
+               id : OrNil(Ids), links : Nat, parent : OrNil(Inodes)]
+EntryHeads == [valid : BOOLEAN, dirty : BOOLEAN, owner : Owners,
+               name : OrNil(Names), inode : OrNil(Inodes)]
+BlockHeads == [valid : BOOLEAN, dirty : BOOLEAN, owner : Owners]
+
+CanHold(line, content) ==
+    CASE line[2] = "log" -> content \in LogContents
+      [] line[2] # "head" -> content \in RowContents
+      [] line[1] \in Inodes -> content \in InodeHeads
+      [] line[1] \in Entries -> content \in EntryHeads
+      [] OTHER -> content \in BlockHeads
 
 NoBits == [valid |-> FALSE, dirty |-> FALSE, owner |-> Nil]
 

@@ -1,5 +1,5 @@
 ------------------------------- MODULE Machine ------------------------------
-(* What both protocols stand on: processes that work through a list of       *)
+(* What both protocols share: processes that work through a list of          *)
 (* steps, the locks, and the ways to crash.                                  *)
 (*                                                                           *)
 (* A step is <<name>> or <<name, argument>>. The action of the same name     *)
@@ -28,8 +28,34 @@ VARIABLES
 outside == <<status, phase, started, crashes>>
 vars == <<pm, lock, job, todo, local, result, outside, misfreed, history>>
 
-Boot == "boot"   \* the first opener, which recovers the whole volume
-Actors == Procs \cup {Boot}
+Locks == {<<"volume", "tree">>} \cup (Inodes \X (Rows \cup {"log", "links"}))
+
+(* NoLocal and NoJob say what the fields mean. *)
+Locals == [as : OrNil(Procs), held : SUBSET Locks, wrote : SUBSET Lines,
+           watch : OrNil(Locks), seen : SUBSET Entries]
+
+Jobs == [kind : OrNil(Kinds), dir : OrNil(Inodes), toDir : OrNil(Inodes),
+         from : OrNil(AllPositions), to : OrNil(AllPositions),
+         entry : OrNil(Entries), inode : OrNil(Inodes), old : OrNil(Entries),
+         victim : OrNil(Entries), victimInode : OrNil(Inodes), links : Nat,
+         block : OrNil(Blocks), tail : OrNil(RowLines), announced : BOOLEAN, helper : OrNil(Procs)]
+
+IsStepList(steps) ==
+    /\ \A i \in 1..Len(steps) : steps[i][1] \in STRING /\ Len(steps[i]) <= 2
+    /\ steps[Len(steps)] = <<"Idle">>
+
+TypeOK ==
+    /\ PMemTypeOK(Lines, CanHold, Actors) /\ HistoryTypeOK
+    /\ \A l \in DOMAIN lock : l \in Locks /\ lock[l] \in Procs
+    /\ job \in [Actors -> Jobs]
+    /\ DOMAIN todo = Actors /\ \A p \in Actors : IsStepList(todo[p])
+    /\ local \in [Actors -> Locals]
+    /\ result \in [Procs -> OrNil(Results)]
+    /\ status \in [Procs -> {"alive", "dead", "reaped"}]
+    /\ phase \in {"up", "off", "recovering"}
+    /\ started \in [Procs -> Nat]
+    /\ crashes \in Seq(SUBSET {"death", "power"})
+    /\ misfreed \subseteq Objects
 
 NoLocal == [
     as |-> Nil,       \* the dead process whose operation this one is finishing
@@ -46,7 +72,7 @@ NoJob == [
     inode |-> Nil,                \* the inode that it names
     old |-> Nil,                  \* the entry that a rename leaves behind
     victim |-> Nil,               \* the entry that is deleted or replaced
-    loser |-> Nil,                \* the victim's inode
+    victimInode |-> Nil,          \* the victim's inode
     links |-> 0,                  \* the link count to store
     block |-> Nil, tail |-> Nil,  \* a new hash block, and the line that will link to it
     announced |-> FALSE,          \* helpers may rely on the fields above
@@ -154,7 +180,7 @@ RecoverySteps == Do("Recover_FlushRows") \o Do("Fence") \o Do("Recover_Scan") \o
 StepsAfterPowerOn == RecoverySteps
 
 (* P10. A record that was not announced may be half written, so it is wiped: *)
-(* no helper can lean on it. When the first opener dies the next starts anew.*)
+(* no helper can rely on it. When the first opener dies the next starts anew.*)
 Die(p) ==
     /\ Busy(p) /\ Spend("death")
     /\ Abandon({p})

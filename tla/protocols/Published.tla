@@ -128,9 +128,9 @@ Link_AddLink(p) ==
 
 Delete3_DropLink(p) ==
     /\ At(p, "Delete3_DropLink")
-    /\ LET links == H(mem, job[p].loser).links
-       IN IF links > 1 THEN WriteHead(p, job[p].loser, [links |-> links - 1])
-          ELSE Invalidate(p, job[p].loser) /\ Then(p, Release("loser"))
+    /\ LET links == H(mem, job[p].victimInode).links
+       IN IF links > 1 THEN WriteHead(p, job[p].victimInode, [links |-> links - 1])
+          ELSE Invalidate(p, job[p].victimInode) /\ Then(p, Release("victimInode"))
 
 (* Step 6 is optional. R10: it runs under the row's lock and no other. *)
 Delete6_Skip(p) == At(p, "Delete6") /\ Adopt(p, job[p], <<>>)
@@ -201,14 +201,14 @@ FinishRename(p, s, toDir, unmark, again) ==
     LET found == RenameJob(s, toDir)
         there == IF SlotAt(mem, found.to) = Nil THEN Nil ELSE EntryAt(mem, found.to)
         victim == IF there = s.entry THEN Nil ELSE there
-        j == [found EXCEPT !.victim = victim, !.loser = InodeOf(mem, victim)]
+        j == [found EXCEPT !.victim = victim, !.victimInode = InodeOf(mem, victim)]
     IN IF found.to = Nil   \* no room for the new name: the entry is dropped
        THEN Adopt(p, found, Durably("Rename8_ClearSlot") \o again)
        ELSE Adopt(p, j, Rename78(j) \o ClearDirty(j) \o Durably(unmark) \o again)
 
 Finish(p, s, again) ==
     IF Deleting(s)
-    THEN Adopt(p, [NoJob EXCEPT !.from = s.pos, !.victim = s.entry, !.loser = s.inode],
+    THEN Adopt(p, [NoJob EXCEPT !.from = s.pos, !.victim = s.entry, !.victimInode = s.inode],
                If(s.inode # Nil /\ H(mem, s.inode).valid, Delete3)
                \o If(H(mem, s.entry).dirty, Delete4)
                \o Durably("Delete5_ClearSlot") \o again)

@@ -183,19 +183,19 @@ Survey(p) ==
         victim == CASE op.kind \in {"unlink", "rmdir"} -> EntryAt(mem, from)
                     [] op.kind = "rename" /\ from # Nil /\ source # target -> EntryAt(mem, onto)
                     [] OTHER -> Nil
-        loser == InodeOf(mem, victim)
+        victimInode == InodeOf(mem, victim)
         verdict == Verdict(op, gone, IdOf(source), IdOf(target),
-                           Used(mem, loser) # {}, source \in Above(mem, {j.toDir}))
+                           Used(mem, victimInode) # {}, source \in Above(mem, {j.toDir}))
         to == IF gone \/ op.to = Nil \/ onto # Nil THEN onto ELSE Vacancy(mem, j.toDir, op.to[2])
         chain == Chain(mem, j.toDir, op.to[2])
     IN [verdict |-> verdict,
         changes |-> verdict = "ok" /\ (op.kind = "rename" => source # target),
         job |-> [j EXCEPT
-            !.from = from, !.to = to, !.victim = victim, !.loser = loser,
+            !.from = from, !.to = to, !.victim = victim, !.victimInode = victimInode,
             !.inode = IF op.kind \in {"link", "rename"} THEN source ELSE @,
             !.old = IF op.kind = "rename" THEN EntryAt(mem, from) ELSE Nil,
             !.tail = IF ~gone /\ op.to # Nil /\ to = Nil THEN LinkLine(chain[Len(chain)]) ELSE Nil,
-            !.links = IF loser # Nil THEN H(mem, loser).links - 1
+            !.links = IF victimInode # Nil THEN H(mem, victimInode).links - 1
                       ELSE IF op.kind = "link" /\ source # Nil THEN H(mem, source).links + 1
                       ELSE 0]]
 

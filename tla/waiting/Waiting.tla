@@ -37,6 +37,16 @@ VARIABLES pc,
 
 vars == <<pc, lock, buffered, wanted, bell, stale, calls>>
 
+Labels == {"idle", "look", "ask", "recheck", "sleep", "asleep", "hold", "ring", "wake", "dead"}
+
+TypeOK ==
+    /\ pc \in [Procs -> Labels]
+    /\ lock \in Procs \cup {Nil}
+    /\ buffered \subseteq Procs /\ stale \subseteq Procs
+    /\ wanted \in [Procs -> BOOLEAN]
+    /\ bell \in [Procs -> Procs \cup {Nil}]
+    /\ calls \in 0..Calls
+
 Dead == {p \in Procs : pc[p] = "dead"}
 Goto(p, label) == pc' = [pc EXCEPT ![p] = label]
 

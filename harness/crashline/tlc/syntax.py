@@ -16,6 +16,7 @@ _STANDARD_MODULES = {
     *("Naturals", "Integers", "Reals", "Sequences", "FiniteSets", "Bags", "TLC", "Randomization"),
 }
 _RANDOM_OPERATORS = {"RandomElement", "RandomSubset", "RandomSetOfSubsets", "RandomSubsetSet"}
+_ALWAYS_OR_FAIR = {"[]", "<>", "~>", "$WF", "$SF"}
 _NOT_IN_XML = re.compile(rb"&#(?:[0-8]|1[124-9]|2\d|3[01]);|[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
@@ -76,12 +77,15 @@ class SyntaxTree:
         used = {_name(symbol) for symbol in self._behaviour() if _is_standard(symbol)}
         return tuple(sorted(used & _RANDOM_OPERATORS))
 
+    def _operator(self, call: Element) -> Element:
+        return self._symbols.get(call.findtext("operator/*/UID"), call)
+
     def _initial_predicates(self) -> Iterator[Element]:
-        """INIT; or else, to be safe, every state-level part of the SPECIFICATION's formula."""
+        """INIT; or else, to be safe, each state-level part of the SPECIFICATION that can be one."""
         yield from self._symbols_named([self._config.init])
         for symbol in self._reached_from(self._symbols_named([self._config.specification])):
             for node in symbol.iter("OpApplNode"):
-                if _level(node) == TEMPORAL:
+                if _level(node) == TEMPORAL and _name(self._operator(node)) not in _ALWAYS_OR_FAIR:
                     yield from (
                         part for part in node.iterfind("operands/*") if _level(part) <= STATE
                     )
@@ -90,8 +94,7 @@ class SyntaxTree:
         """For each argument that TLC evaluates lazily: its level, and that of the whole call."""
         for node in nodes:
             for call in node.iter("OpApplNode"):
-                operator = self._symbols.get(call.findtext("operator/*/UID"))
-                if operator is None or not _is_standard(operator):
+                if not _is_standard(self._operator(call)):
                     yield from (
                         (_level(each), _level(call)) for each in call.iterfind("operands/*")
                     )

@@ -87,7 +87,7 @@ def evaluate(
     definitions = "".join(_definition(name, value) for name, value in constants.items())
     replaced = {**{name: f"Given{name}" for name in constants}, **overrides}
     config = (
-        f"INIT {kind}Init\nNEXT {kind}Next\nVIEW {kind}View\nINVARIANT Printed\n"
+        f"INIT {kind}Init\nNEXT {kind}Next\nVIEW {kind}View\nINVARIANTS {kind}TypeOK Printed\n"
         "CHECK_DEADLOCK FALSE\nCONSTANTS Nil = Nil  Omit = {}  SplitRows = TRUE  Crashes = {}\n"
         "LoseCache <- MayLeaveImage  EntryOrders <- EitherOrder\n"
         + "".join(f"{name} <- {other}\n" for name, other in replaced.items())

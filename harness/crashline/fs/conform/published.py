@@ -1,6 +1,7 @@
 """The counterexamples of the published protocol, cut down to who takes which action.
 
-TLC needs over a minute of processor time to find them, so tla/conformance/counterexamples.json keeps them.
+TLC needs over a minute of processor time to find them, so they are kept in
+tla/conformance/counterexamples.json.
 """
 
 import json
@@ -83,7 +84,9 @@ def store(outlines: dict[str, Outline]) -> None:
         + "\n    ]\n  }"
         for name, outline in outlines.items()
     )
-    (tla_folder() / "conformance/counterexamples.json").write_text("{\n" + ",\n".join(entries) + "\n}\n")
+    (tla_folder() / "conformance/counterexamples.json").write_text(
+        "{\n" + ",\n".join(entries) + "\n}\n"
+    )
 
 
 if __name__ == "__main__":
