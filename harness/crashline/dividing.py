@@ -15,6 +15,7 @@ from crashline.result.merge import merge
 from crashline.result.result import Result, Share
 from crashline.schedules import check_each, traces_in
 from crashline.settings import Guest, Oracle, Placement, Search
+from crashline.side_files import refuse_workloads_file_as_input
 from crashline.trace import Trace
 
 _SENT_BYTES_MAX = 1 << 30
@@ -57,7 +58,7 @@ def _on_cluster(trace: Path, oracle: Oracle, search: Search, placement: Placemen
     from crashline.execute.dask import Caller, connected
 
     assert placement.scheduler
-    Trace(trace)  # A damaged trace is refused before it is sent.
+    refuse_workloads_file_as_input(Trace(trace).info, oracle.stdin)
     files = _files_to_send(trace, oracle, placement.upload)
     caller = Caller(search.jobs or 1, files, None if placement.upload else Path.cwd())
     programs = None if placement.upload else programs_digest(oracle.command)

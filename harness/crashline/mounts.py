@@ -37,6 +37,13 @@ def matching(pattern: Path) -> list[Path]:
     return sorted(entry for entry in entries if _matches(entry.name, pattern.name))
 
 
+def can_mount(folder: Path) -> bool:
+    """Whether this machine allows private mounts. It tries one of `folder` on itself."""
+    options = ["mount", str(folder), str(folder)]
+    quiet = subprocess.DEVNULL
+    return run_supervised(["/bin/sh", "-c", ":"], options=options, stdin=quiet, stderr=quiet) == 0
+
+
 @dataclass
 class _Cover:
     """A real folder, and the stand-in folder that is mounted over it."""

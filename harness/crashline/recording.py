@@ -199,7 +199,7 @@ def _run_workload(
 def _changed_side_files(
     target: ReadyTarget, info: TraceInfo, recording: _engine.Recording
 ) -> dict[Path, Change]:
-    """By their paths on the host. A pool is listed only if its extended attributes changed."""
+    """By their paths on the host. A pool is listed only for its name and extended attributes."""
     changes = {Path(os.fsdecode(path)): Change(f) for path, f in recording.side_files().items()}
     changes |= dict.fromkeys(map(Path, target.host_output), Change.CONTENTS)
     pools = {Path(name): Path(p.path) for p in info.pools for name in (p.path, p.alias) if name}
@@ -215,8 +215,8 @@ def _changed_side_files(
             changes[pools.get(path, on_host.with_name(path.name))] = changes.pop(path)
     side_files = {path: change for path, change in changes.items() if path not in pools}
     for name, pool in pools.items():
-        if changes.get(name, Change(0)) & Change.XATTRS:
-            side_files[pool] = Change.XATTRS
+        if change := changes.get(name, Change(0)) & (Change.NAME | Change.XATTRS):
+            side_files[pool] = side_files.get(pool, change) | change
     return side_files
 
 
@@ -306,7 +306,11 @@ def _capture(
         if output:
             info.set_stacks(stacks)
             info.side_files = SideFiles(
-                changed=[(str(path), int(change)) for path, change in sorted(changes.items())],
+                changed=[
+                    (str(path), int(change))
+                    for path, change in sorted(changes.items())
+                    if change != Change.CONSUMED
+                ],
                 folder=str(Path.cwd()),
                 # A guest's clock is not the one that the host's files go by.
                 period_ns=None if target.on_host else (began_ns, time.time_ns()),

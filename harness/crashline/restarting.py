@@ -70,6 +70,11 @@ class _Snapshot:
     def note_changes(self, changes: Mapping[Path, Change]) -> None:
         self._changes = dict(changes)
 
+    def has_lost_input(self) -> bool:
+        """Whether the workload read from our standard input, and that cannot be rewound."""
+        link = Path("/proc/self/fd/0")
+        return link.exists() and self._changes.get(link.readlink()) == Change.CONSUMED
+
     def restore(self) -> None:
         """A pattern may match other programs' files too, so only the workload's changes go."""
         for pool in self._pools:
@@ -80,6 +85,7 @@ class _Snapshot:
             path: change
             for path, change in sorted(self._changes.items())
             if any(lies_in(path, pattern) for pattern in self._patterns)
+            and change != Change.CONSUMED
             and (change & Change.NAME or not _is_unchanged(self._copy_of(path), path))
         }
         for path, change in reversed(changed.items()):
@@ -126,6 +132,11 @@ def each_schedule(target: Target) -> Generator[Target, None, None]:
 
 
 def _start_over(snapshot: _Snapshot, input_position: int | None) -> None:
+    if input_position is None and snapshot.has_lost_input():
+        raise CrashlineError(
+            "the workload reads standard input, which is a pipe or a terminal, so later schedules "
+            "would not get the same. Redirect it from a file."
+        )
     try:
         snapshot.restore()
     except OSError as error:

@@ -17,7 +17,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from crashline.errors import CrashlineError
-from crashline.mounts import lies_in
+from crashline.mounts import can_mount, lies_in
 from crashline.trace import Change, SideFiles, TraceInfo
 
 
@@ -120,6 +120,7 @@ class SideFileCheck:
         """Refuses an oracle that used what the workload left outside the pools."""
         accesses = list(self._accesses())
         self._refuse_unseen_uses()
+        self._refuse_misleading_pool_paths(accesses)
         # A folder that holds a pool, or a file that the oracle uses, is judged by those files.
         passed_through = _folders_above([*self._pools, *(access.target for access in accesses)])
         runs_python = any(_PYTHON.search(str(access.target)) for access in accesses)
@@ -163,22 +164,19 @@ class SideFileCheck:
             for uses, text in log.entries():
                 path = Path(text)
                 if path in pools:
-                    path = Path(pools[path].path)
+                    yield self._access(uses & Use.XATTRS_READ, worker, Path(pools[path].path))
                 elif path.is_relative_to(log.image_folder):
-                    # It looks for a file beside the pool. What it writes there is wiped.
-                    path = self._pool_folder / path.relative_to(log.image_folder)
-                    uses &= ~(_CHANGING | Use.REMOVED | Use.READ_BACK)
-                elif (
-                    not path.is_absolute()
-                    or path.is_relative_to(self._scratch)
-                    or _KERNEL_FILE.match(text)
+                    # It looks for a file beside a pool. What it writes there is wiped.
+                    looks = uses & ~(_CHANGING | Use.REMOVED | Use.READ_BACK)
+                    rest = path.relative_to(log.image_folder)
+                    for folder in {Path(pool.path).parent for pool in self._info.pools}:
+                        yield self._access(looks, worker, folder / rest)
+                elif path in self._pools or (
+                    path.is_absolute()
+                    and not path.is_relative_to(self._scratch)
+                    and not _KERNEL_FILE.match(text)
                 ):
-                    continue
-                yield self._access(uses, worker, path)
-
-    @property
-    def _pool_folder(self) -> Path:
-        return Path(self._info.pools[0].path).parent
+                    yield self._access(uses, worker, path)
 
     def _access(self, uses: Use, worker: int, path: Path) -> _Access:
         steps = [each for each in (path, *path.parents) if each.name != ".."]
@@ -199,16 +197,19 @@ class SideFileCheck:
     def _changes(self) -> dict[Path, Change]:
         """A replay in another folder is taken to have a copy of the recording's folder."""
         recorded = self._info.side_files or SideFiles()
-        changes = {}
+        changes: dict[Path, Change] = {}
         for text, flags in recorded.changed:
             paths = {Path(text)}
             if recorded.folder and Path(text).is_relative_to(recorded.folder):
                 paths.add(Path.cwd() / Path(text).relative_to(recorded.folder))
-            if Path(text) in self._pools:
-                changes[Path(text)] = Change(flags) & Change.XATTRS
-            elif not any(map(self._is_exempt, paths)):
+            if not any(map(self._is_exempt, paths)):
                 changes |= dict.fromkeys(paths, Change(flags))
         return changes
+
+    @cached_property
+    def _pool_changes(self) -> dict[Path, Change]:
+        changed = self._info.side_files.changed if self._info.side_files else []
+        return {Path(text): Change(flags) for text, flags in changed if Path(text) in self._pools}
 
     @cached_property
     def _hard_links(self) -> dict[tuple[int, int], Change]:
@@ -240,11 +241,30 @@ class SideFileCheck:
                     f"be seen: {text}. {_STEPS}"
                 )
 
+    def _refuse_misleading_pool_paths(self, accesses: list[_Access]) -> None:
+        """A call that the preloaded library misses reaches the image only through a mount."""
+        for pool in self._info.pools:
+            paths = {Path(path) for path in (pool.path, pool.alias) if path}
+            uses = [access.uses for access in accesses if access.target in paths]
+            change = self._pool_changes.get(Path(pool.path), _NO_CHANGE)
+            # No run is made on a crash state that has no pool at all.
+            may_be_absent = Change.NAME in change and len(self._info.pools) > 1
+            if may_be_absent and any(each & (Use.TESTED | Use.READ) for each in uses):
+                cause = "cannot show that the pool is absent from some crash states"
+            elif any(each & Use.READ for each in uses) and not can_mount(self._scratch):
+                cause = "cannot lead to the crash image without user namespaces"
+            else:
+                continue
+            raise CrashlineError(
+                f"the checker uses the path of {pool.given} from a static program or by a raw "
+                f"system call, where it {cause}. Have it use {{pool}}, {{pool2}} and so on."
+            )
+
     def _why_use_depends(self, access: _Access) -> str | None:
         """Completes "the checker ...", if this access saw the workload's doing."""
         uses, path = access.uses, access.target
         if path in self._pools:
-            if uses & Use.XATTRS_READ and self._changes.get(path):
+            if uses & Use.XATTRS_READ and Change.XATTRS in self._pool_changes.get(path, _NO_CHANGE):
                 return f"reads the extended attributes of {path}, which the workload sets"
             return None
         if not uses & (Use.TESTED | Use.READ | Use.XATTRS_READ):
@@ -312,3 +332,8 @@ class SideFileCheck:
             return bool(each & (Use.READ | Use.XATTRS_READ))
 
         return has_changed and any(map(uses_what_it_found, uses))
+
+
+def refuse_workloads_file_as_input(info: TraceInfo, stdin: Path | None) -> None:
+    """For a replay that is made elsewhere, and so sees only a copy of --oracle-stdin."""
+    SideFileCheck(info, Path(os.devnull), stdin).refuse_dependence_on_workload()

@@ -89,6 +89,8 @@ class Change(IntFlag):
     """It was renamed or linked, and so was all that lies beneath it."""
     STATUS = 8
     XATTRS = 16
+    CONSUMED = 32
+    """It is a pipe, socket or terminal, and was read under --schedules. Never in a trace."""
 
 
 class SideFiles(BaseModel):

@@ -51,6 +51,7 @@ enum {
     CL_CHANGED_TREE = 4, /* it was renamed or linked, and so was all beneath it */
     CL_CHANGED_STATUS = 8,
     CL_CHANGED_XATTRS = 16,
+    CL_CONSUMED = 32, /* under CL_MODE_SCHEDULED: a pipe, socket or terminal was read */
 };
 
 /* One entry of the ring, followed by its payload padded to 8 bytes. SYNC has a length as its

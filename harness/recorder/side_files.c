@@ -73,6 +73,15 @@ static void report_fd(Int fd, UInt changes)
         report(path, changes);
 }
 
+/* What one schedule takes from a stream, the next one does not get. */
+static void report_consumed(Int fd)
+{
+    static HChar path[CL_PATH_BYTES];
+    struct vg_stat status;
+    if (VG_(fstat)(fd, &status) == 0 && !VKI_S_ISREG(status.mode) && path_of_fd(fd, path))
+        log_event(CL_SIDE_FILE, CL_CONSUMED, 0, 0, path, VG_(strlen)(path));
+}
+
 /* Closing such a descriptor, unlike any other, keeps the program's POSIX locks on the file. */
 static Int open_path(Int folder, const HChar *path)
 {
@@ -276,6 +285,9 @@ void side_files_after_syscall(UInt number, const UWord *args, SysRes result)
 {
     if (!is_enabled() || sr_isError(result))
         return;
+    if (is_scheduled() && sr_Res(result) > 0 &&
+        (number == __NR_read || number == __NR_readv || number == __NR_splice))
+        report_consumed((Int)args[0]);
     switch (number) {
     case __NR_write:
     case __NR_writev:

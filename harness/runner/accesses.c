@@ -132,7 +132,7 @@ struct path_use {
 static int log_fd;
 static unsigned long run_number;
 static volatile bool *run_has_accesses; /* see RUN_HAS_ACCESSES_VARIABLE */
-static int appended_files = -1; /* an inotify instance that reports reads of them */
+static int appended_files = -1;         /* an inotify instance that reports reads of them */
 static bool has_read_appended_file;
 static void *logged;                         /* a tsearch tree of entries */
 static void *this_run;                       /* another, with one for each path */

@@ -69,6 +69,13 @@ def test_record_writes_a_folder_that_replay_takes(here, build):
     assert result.report["trace"] == f"{here}/t/schedule-{result.report['schedule_seed']}.trace"
 
 
+def test_input_that_only_the_first_schedule_would_get_is_refused(here):
+    command = ["record", "--pool", new_pool(), "--schedules", "2", "-o", "t", "--", "sh", "-c"]
+    store = "printf x 1<>{pool}"
+    crashline(*command, f"read word; {store}", input="word\n").refused("Redirect it from a file")
+    assert crashline(*command, f"echo | read word; {store}", input="word\n").status == 0
+
+
 def test_a_pattern_that_takes_in_our_own_files_is_refused_before_any_is_touched(here):
     Path("scratch").mkdir()
     target = ["--pool", new_pool(), "--volatile", "scratch/*", "--schedules", "2"]

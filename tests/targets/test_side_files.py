@@ -180,6 +180,14 @@ def test_a_python_program_with_a_local_import_passes_on_its_first_run(here, monk
     assert replayed(Path("t"), f"{sys.executable} -S app.py check").verdict == "pass"
 
 
+def test_a_static_checker_that_cannot_see_a_pool_come_and_go(here, build, monkeypatch):
+    monkeypatch.setenv("PLACE", "file")
+    target = Target(new_pool(), (str(build("outside")), "work", "{pool}"), more_pools=("copy",))
+    record(target, Path("t"))
+    with pytest.raises(CrashlineError, match="absent from some crash states"):
+        replayed(Path("t"), f"{build('outside', '-static')} check {{pool}}")
+
+
 def test_a_full_disk_is_named(here, build):
     Path("tiny").mkdir()
     fill = "mount -t tmpfs -o size=16k tmpfs tiny && head -c 16384 /dev/zero >tiny/filler"

@@ -89,6 +89,19 @@ def test_a_trace_from_the_host_is_checked_on_dax(here, note, machine, command):
 
 
 @both_modes
+def test_the_hosts_pool_keeps_its_size_and_a_side_file_hides_nothing(here, note, machine):
+    pool, trace = new_pool(5000), Path("guest.trace")
+    api.record(Target(pool, ("sh", "-c", f"{note} fixed {{pool}} && echo >side")), trace, machine)
+    assert Path(pool).stat().st_size == 5000 and Path(pool).read_bytes()[0] == 1
+    oracle = Oracle(check=f"{note} check_on_dax {{pool}} && test -e side")
+    with pytest.raises(CrashlineError, match=f"{here}/side, which the workload changes"):
+        api.replay(trace, oracle, EAGER, machine)
+    with pytest.raises(CrashlineError):
+        api.record(Target(pool, ("rm", pool)), trace, machine)
+    assert not Path(pool).exists()
+
+
+@both_modes
 def test_a_checker_may_open_the_pools_own_path(here, note, machine):
     trace = recorded(note, "buggy")
     oracle = Oracle(check=f"{note} check_on_dax test.pool; exit $? # {{pool}}")

@@ -16,6 +16,7 @@ from crashline.keeping import attach_trace
 from crashline.result.result import Result
 from crashline.scratch import atomic_output, check_writable, scratch_folder, uninterrupted
 from crashline.settings import Domain, Guest, Nvdimm, Oracle, Search, Target
+from crashline.side_files import refuse_workloads_file_as_input
 from crashline.terminal import note, progress
 from crashline.trace import Kind, Trace, TraceInfo
 from crashline.vm import inside, pools
@@ -148,6 +149,7 @@ def replay(path: Path, oracle: Oracle, search: Search, where: Where) -> Result:
     trace = Trace(path)
     check_domain(search.domain or (Domain.DISK if trace.info.on_disk else None))
     _check_pools(trace.info)
+    refuse_workloads_file_as_input(trace.info, oracle.stdin)
     sizes = _pool_sizes(trace)
     with machine_for(where, max(sizes), workers_of(search), trace.native.content_bytes) as machine:
         is_device = machine.layout.mode is Nvdimm.DEVDAX

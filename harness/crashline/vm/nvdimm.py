@@ -65,11 +65,11 @@ class Namespace:
 class Layout:
     mode: Nvdimm
     room_bytes: int
-    """For one pool."""
+    """The space for one pool."""
     pools: int
-    """How many are in use at once."""
+    """How many pools are in use at once."""
     has_ledger: bool = False
-    """One more DAX device, which the host reads while the guest runs."""
+    """Whether there is one more DAX device, on which the guest tells the host its progress."""
 
     @property
     def namespaces(self) -> list[Namespace]:
