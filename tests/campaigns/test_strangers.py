@@ -76,7 +76,8 @@ def test_calls_that_are_not_offered_are_listed(here, monkeypatch):
 
 
 def test_the_users_commands_run_on_each_image(here):
-    commands = ["--recover", "echo {pool} >> recovered", "--fsck", "[ $(wc -l < recovered) -lt 5 ]"]
+    is_no_image = f"[ {{pool}} = '{here}/my pool' ]"
+    commands = ["--recover", "echo {pool} >> recovered", "--fsck", is_no_image]
     options = ["--mkfs", MKFS, *commands, "--search", "eager", "--max-states", "4", "-j1"]
     result = campaign("atomic", "create a\n", options=options)
     assert result.status == 1 and result.findings[0]["kind"] == "check-failed", result

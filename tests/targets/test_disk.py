@@ -133,7 +133,7 @@ def test_lmdb_loses_commits_without_syncs(here, build, flags):
 
 def test_lmdb_must_have_its_lock_file_declared(here, build):
     workload = [build("lmdb", "-llmdb"), "{pool}", "1"]
-    crashline("record", "--pool", new_pool(0, "db"), "-o", "t", "--", *workload).refused("db-lock")
+    crashline("run", "--pool", "db", *DUMP, "--", *workload).refused("db-lock", "--volatile")
 
 
 def test_a_pass_in_another_domain_than_the_traces_says_so(here, build):
