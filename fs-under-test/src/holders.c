@@ -1,4 +1,4 @@
-/* The death test, which tla/ models in Holders.tla.
+/* The death test, which tla/holders/Holders.tla models.
  *
  * For the length of a call, a thread holds the robust mutex of a thread slot, which the kernel
  * marks if the thread dies. The kernel goes by thread ids, and it also looks at a mutex that the

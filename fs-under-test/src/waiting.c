@@ -1,5 +1,5 @@
 /* The only place where the library waits for a lock. The choice between spinning and sleeping is
- * SmartCon's (Gim et al.), and Waiting.tla models the sleeping.
+ * SmartCon's (Gim et al.), and tla/waiting/ models the sleeping.
  *
  * A waiter spins for a bounded time, or sleeps on the holder's wake word: a futex whose low bit
  * requests a wake-up, below a count of wake-ups. The holder reads that bit after the locked
