@@ -19,6 +19,8 @@
  * MODELLED exports a function for the conformance check, which calls it directly. */
 #ifdef SIMURGH_STEPS
 #define STEP(action, subject) (simurgh_step_hook ? simurgh_step_hook(#action, (subject)) : (void)0)
+#define STEP_EITHER(condition, action, other, subject)                                             \
+    ((condition) ? STEP(action, subject) : STEP(other, subject))
 #define INVARIANT(rule, condition)                                                                 \
     (!checks_invariants || (condition) ? (void)0                                                   \
                                        : invariant_failed(#rule, #condition, __FILE__, __LINE__))
@@ -29,13 +31,11 @@ _Noreturn void invariant_failed(const char *rule, const char *condition, const c
                                 int line);
 #else
 #define STEP(action, subject) ((void)0)
+#define STEP_EITHER(condition, action, other, subject) ((void)(condition))
 #define INVARIANT(rule, condition) ((void)0)
 #define MODELLED
 #endif
 
 #define FAULT(name) false /* io.c has the last use */
-
-#define STEP_EITHER(condition, action, other, subject)                                             \
-    ((condition) ? STEP(action, subject) : STEP(other, subject))
 
 #endif

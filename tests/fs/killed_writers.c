@@ -72,8 +72,8 @@ static long check_log(int log, uint32_t writers)
     long total = 0;
     for (ssize_t size; (size = OK(simurgh_read(volume, log, records, sizeof records)));) {
         CHECK(size % sizeof *records == 0);
-        for (const struct record *it = records; it < records + size / sizeof *records; it++)
-            CHECK(it->writer < writers && it->number == ++last[it->writer]);
+        for (size_t i = 0; i < size / sizeof *records; i++)
+            CHECK(records[i].writer < writers && records[i].number == ++last[records[i].writer]);
     }
     for (uint32_t writer = 0; writer < writers; writer++) {
         CHECK(last[writer] - acknowledged[writer] <= 1);
