@@ -1,9 +1,9 @@
 """Groups the engine's causes into findings, and tells each in the user's source lines."""
 
 import hashlib
+import os
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Literal
 
 from crashline import _engine
@@ -12,8 +12,9 @@ from crashline.grouping import group_by_keys
 from crashline.outputs import Outputs
 from crashline.processes import describe_status
 from crashline.referee import Referee
-from crashline.report import Failure, Finding, Frame, Step, Timeline
-from crashline.symbols import Stack, place, users_part
+from crashline.report import Culprit, Failure, Finding, Frame, Role, Step, Timeline
+from crashline.result.variants import joined
+from crashline.symbols import Stack, culprit_at, lasting_name, place, users_part
 from crashline.terminal import counted
 from crashline.timeline import timelines
 from crashline.trace import Kind, Trace, event_name, offset_text
@@ -26,6 +27,7 @@ _FLAKY_SUMMARY = (
 )
 _OUTPUT_MAX_CHARACTERS = 4000
 _STEPS_PER_ROLE_MAX = 8
+_VARIANT_TIMELINES_MAX = 32
 
 
 def describe_outcome(status: int, timeout: float) -> str:
@@ -48,11 +50,7 @@ def quoted_output(stdout: bytes, stderr: bytes) -> str:
 
 def fingerprint(kind: str, frames: Iterable[Frame]) -> str:
     """Of nothing that rebuilding, or an edit that only moves lines, would change."""
-    names = {
-        f"{'' if f.function.startswith('0x') else f.function}@{PurePath(f.file or f.object).name}"
-        for f in frames
-    }
-    text = "\n".join([kind, *sorted(names)])
+    text = "\n".join([kind, *sorted(set(map(lasting_name, frames)))])
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
@@ -84,7 +82,7 @@ def _kind(cause: _engine.Cause) -> str:
 
 
 @dataclass
-class _Story:
+class _Located:
     """A cause with its stacks looked up. A stack starts at the line that is named for it."""
 
     cause: _engine.Cause
@@ -93,8 +91,8 @@ class _Story:
     last_durable: Stack
 
     @property
-    def culprits(self) -> list[Frame]:
-        """The lines at fault, as opposed to those that merely stand near the crash."""
+    def lines_at_fault(self) -> list[Frame]:
+        """As opposed to the lines that merely stand near the crash."""
         shape = self.cause.shape
         stacks = [] if shape is Shape.IN_ORDER else [stack for _, stack in self.lost]
         if shape in (Shape.REORDERED, Shape.IN_ORDER):
@@ -103,7 +101,7 @@ class _Story:
 
     @property
     def rank(self) -> list[int]:
-        """The lowest tells its bug most clearly."""
+        """The cause with the lowest rank shows its bug most clearly."""
         order = [Shape.REORDERED, Shape.OUTLIVED, Shape.IN_ORDER, Shape.ALREADY_BAD]
         return [int(self.cause.verdict is Verdict.FAILED), order.index(self.cause.shape)]
 
@@ -113,11 +111,7 @@ class _Story:
         # One bug may give a wrong output in one state, and kill the checker in the next.
         kind = _kind(self.cause) if _kind(self.cause) in ("not-durable", FLAKY) else ""
         depth = len(self.cause.levels)
-        return {(kind, depth, frame) for frame in self.culprits} or {(kind, depth)}
-
-
-def _clearest(group: list[_Story]) -> _Story:
-    return min(group, key=lambda story: story.rank)
+        return {(kind, depth, frame) for frame in self.lines_at_fault} or {(kind, depth)}
 
 
 def _shared_frames(one: Stack, other: Stack) -> int:
@@ -132,8 +126,8 @@ def _at(stack: Stack) -> str:
 def _store_text(note: _engine.StoreNote) -> str:
     if not note.size:
         return f"a store at {offset_text(note.offset)}, already durable"
-    size = counted(note.size, "byte") + " of a longer store" * note.partly
-    return f"{size} at {offset_text(note.offset)}"
+    part = " of a longer store" if note.partly else ""
+    return f"{counted(note.size, 'byte')}{part} at {offset_text(note.offset)}"
 
 
 def _moment_text(moment: _engine.Moment, in_recovery: bool) -> str:
@@ -153,7 +147,9 @@ def _event_and_offset(about: _engine.StoreNote | _engine.Moment) -> tuple[int | 
     return about.index if about.kind else None, about.offset if has_offset else None
 
 
-class Narrator:
+class FindingBuilder:
+    """Turns the causes of one replay into findings."""
+
     def __init__(
         self,
         trace: Trace,
@@ -170,41 +166,76 @@ class Narrator:
         self._referee = referee
         self._atoms = "512-byte sectors" if on_disk else "aligned 8-byte words"
 
-    def explained(self, causes: list[_engine.Cause]) -> list[Failure]:
+    def failures(self, causes: list[_engine.Cause]) -> list[Failure]:
         """One finding for each bug."""
-        causes = [cause for cause in causes if cause.continues is None]
-        groups = group_by_keys(map(self._story, causes), lambda story: story.keys)
-        drawn = timelines(self._trace, [_clearest(group).cause for group in groups])
-        return [
-            Failure(
-                keys=sorted({ascii(key) for story in group for key in story.keys}),
-                rank=_clearest(group).rank,
-                continues=all(story.cause.shape is Shape.ALREADY_BAD for story in group),
-                findings=[self._finding(group, timeline)],
-            )
-            for group, timeline in zip(groups, drawn, strict=True)
-        ]
+        groups = self._bugs([self._locate(cause) for cause in causes])
+        others = [located.cause for group in groups for located in group[1:]]
+        shown = [*(group[0].cause for group in groups), *others[:_VARIANT_TIMELINES_MAX]]
+        drawn = dict(zip((cause.id for cause in shown), timelines(self._trace, shown), strict=True))
+        return [self._failure(group, drawn) for group in groups]
+
+    @staticmethod
+    def _bugs(causes: list[_Located]) -> list[list[_Located]]:
+        """The causes of each bug: the clearest first, and last those that continue another."""
+        first_causes = [each for each in causes if each.cause.continues is None]
+        groups = group_by_keys(first_causes, lambda each: each.keys)
+        groups = [sorted(group, key=lambda each: each.rank) for group in groups]
+        group_of = {id(each): group for group in groups for each in group}
+        for each in causes:
+            if each.cause.continues is not None:
+                group_of[id(causes[each.cause.continues])].append(each)
+        return groups
+
+    def _failure(self, group: list[_Located], drawn: dict[str, Timeline]) -> Failure:
+        own = [each for each in group if each.cause.continues is None]
+        finding = joined(self._finding(each, drawn.get(each.cause.id)) for each in group)
+        if finding.kind != FLAKY:
+            others = (place(frame) for each in own for frame in each.lines_at_fault)
+            finding.sources = list(dict.fromkeys([*finding.sources, *others]))
+            finding.failing_states = sum(each.cause.failing_states for each in group)
+        return Failure(
+            keys=sorted({ascii(key) for each in own for key in each.keys}),
+            rank=group[0].rank,
+            continues=all(each.cause.shape is Shape.ALREADY_BAD for each in own),
+            findings=[finding],
+        )
+
+    def _whole_stack(self, number: int, in_recovery: bool) -> Stack:
+        if not in_recovery:
+            return self._trace.stack(number)
+        return self._recovery_stacks[number - 1] if number else []
 
     def _stack(self, number: int, in_recovery: bool) -> Stack:
-        if not in_recovery:
-            return self._trace.users_stack(number)
-        return users_part(self._recovery_stacks[number - 1]) if number else []
+        return users_part(self._whole_stack(number, in_recovery))
 
-    def _story(self, cause: _engine.Cause) -> _Story:
+    def _culprit(self, cause: _engine.Cause) -> Culprit | None:
+        lost = cause.levels[-1].lost
+        role: Role
+        store: _engine.StoreNote | _engine.Moment
+        if cause.shape is Shape.IN_ORDER and cause.survivor:
+            role, store = "survived", cause.survivor
+        elif lost:
+            role, store = "pending" if cause.shape is Shape.ALREADY_BAD else "lost", lost[0]
+        elif cause.last_durable.kind:
+            role, store = "durable", cause.last_durable
+        else:
+            return None
+        return culprit_at(role, self._whole_stack(store.stack, len(cause.levels) > 1), store.offset)
+
+    def _locate(self, cause: _engine.Cause) -> _Located:
         in_recovery = len(cause.levels) > 1
         lost = [(note, self._stack(note.stack, in_recovery)) for note in cause.levels[-1].lost]
         survivor = self._stack(cause.survivor.stack, in_recovery) if cause.survivor else []
         helper = min((_shared_frames(stack, survivor) for _, stack in lost), default=0)
-        return _Story(
+        return _Located(
             cause,
             [(note, stack[helper:]) for note, stack in lost],
             survivor[helper:],
             self._stack(cause.last_durable.stack, in_recovery),
         )
 
-    def _finding(self, group: list[_Story], timeline: Timeline) -> Finding:
-        story = _clearest(group)
-        cause = story.cause
+    def _finding(self, located: _Located, timeline: Timeline | None) -> Finding:
+        cause = located.cause
         kind = _kind(cause)
         if kind == FLAKY:
             return Finding(
@@ -214,26 +245,29 @@ class Narrator:
                 summary=_FLAKY_SUMMARY,
                 sources=[],
             )
-        steps = self._steps(story)
-        named = [stack[0] for stack in (*(s for _, s in story.lost), story.survivor) if stack]
-        named += [frame for member in group for frame in member.culprits]
+        steps = self._steps(located)
+        named = [stack[0] for stack in (*(s for _, s in located.lost), located.survivor) if stack]
+        named += located.lines_at_fault
         named = named or [step.stack[0] for step in steps if step.stack]
         observed = cause.verdict is Verdict.WRONG_OUTPUT
         return Finding(
             id=cause.id,
-            fingerprint=fingerprint(kind, story.culprits),
+            fingerprint=fingerprint(kind, located.lines_at_fault),
             kind=kind,
-            summary=self._summary(story, kind),
+            summary=self._summary(located, kind),
             sources=list(dict.fromkeys(place(frame) for frame in named)),
             steps=steps,
             outcome=None if observed else describe_outcome(cause.status, self._timeout),
             output=quoted_output(b"" if observed else cause.stdout, cause.stderr) or None,
             diff=self._diff(cause, kind) if observed else None,
-            failing_states=sum(member.cause.failing_states for member in group),
+            failing_states=cause.failing_states,
             timeline=timeline,
+            exit_status=os.WEXITSTATUS(cause.status) if cause.status > 0xFF else None,
+            needs_no_crash=cause.fails_without_crash or None,
+            culprit=self._culprit(cause),
         )
 
-    def _steps(self, story: _Story) -> list[Step]:
+    def _steps(self, located: _Located) -> list[Step]:
         steps: list[Step] = []
 
         def add(
@@ -249,7 +283,7 @@ class Narrator:
                 step.event, step.offset = _event_and_offset(about)
                 steps.append(step)
 
-        cause = story.cause
+        cause = located.cause
         for depth, level in enumerate(cause.levels):
             in_recovery = depth > 0
             if depth + 1 < len(cause.levels):
@@ -257,39 +291,39 @@ class Narrator:
                     add("lost", _store_text(note), self._stack(note.stack, in_recovery), note)
             else:
                 if cause.survivor and cause.shape is Shape.IN_ORDER:
-                    add("survived", _store_text(cause.survivor), story.survivor, cause.survivor)
-                if cause.shape is Shape.ALREADY_BAD and story.last_durable and not story.lost:
+                    add("survived", _store_text(cause.survivor), located.survivor, cause.survivor)
+                if cause.shape is Shape.ALREADY_BAD and located.last_durable and not located.lost:
                     text = "the last store to become durable"
-                    add("survived", text, story.last_durable, cause.last_durable)
-                for note, stack in story.lost:
+                    add("survived", text, located.last_durable, cause.last_durable)
+                for note, stack in located.lost:
                     add("lost", _store_text(note), stack, note)
                 if cause.survivor and cause.shape is not Shape.IN_ORDER:
-                    add("survived", _store_text(cause.survivor), story.survivor, cause.survivor)
+                    add("survived", _store_text(cause.survivor), located.survivor, cause.survivor)
             crash_stack = self._stack(level.before.stack, in_recovery)
             add("crash", _moment_text(level.before, in_recovery), crash_stack, level.before)
         return steps
 
-    def _summary(self, story: _Story, kind: str) -> str:
-        cause = story.cause
-        lost = _at(story.lost[0][1]) if story.lost else ""
-        if cause.survivor and story.lost and story.lost[0][0].store == cause.survivor.store:
+    def _summary(self, located: _Located, kind: str) -> str:
+        cause = located.cause
+        lost = _at(located.lost[0][1]) if located.lost else ""
+        if cause.survivor and located.lost and located.lost[0][0].store == cause.survivor.store:
             what = f"the store at {lost} can be torn, since only {self._atoms} are atomic"
         elif cause.shape in (Shape.REORDERED, Shape.OUTLIVED):
             what = (
                 f"the store at {lost} can be lost while the later store at "
-                f"{_at(story.survivor)} survives"
+                f"{_at(located.survivor)} survives"
             )
         elif cause.shape is Shape.IN_ORDER:
             what = (
-                f"recovery goes wrong once the store at {_at(story.survivor)} has persisted, "
+                f"recovery goes wrong once the store at {_at(located.survivor)} has persisted, "
                 "even with all stores in program order"
             )
-        elif story.lost:
+        elif located.lost:
             what = f"the store at {lost} is not yet durable when recovery needs it"
-        elif story.last_durable:
+        elif located.last_durable:
             what = (
                 f"recovery goes wrong with nothing lost, after the store at "
-                f"{_at(story.last_durable)}"
+                f"{_at(located.last_durable)}"
             )
         else:
             what = "recovery goes wrong before any store has become durable"

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from crashline.report import Finding
 from crashline.result.result import Result
+from crashline.result.variants import variants_of
 from crashline.scratch import atomic_output
 
 
@@ -28,7 +29,8 @@ def keep(trace: Path, finding: Finding) -> Path:
 
 def set_repro(findings: Iterable[Finding], trace: Path) -> None:
     argument = f"./{trace}" if str(trace).startswith("-") else str(trace)
-    for finding in findings:
+    for finding in variants_of(findings):
+        finding.trace = str(trace.absolute())
         finding.repro = shlex.join(["crashline", "repro", argument, finding.id, "-o", "crash.img"])
 
 

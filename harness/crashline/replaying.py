@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from crashline import _engine
 from crashline.errors import CrashlineError
-from crashline.findings import Narrator, describe_outcome, flaky_finding, quoted_output
+from crashline.findings import FindingBuilder, describe_outcome, flaky_finding, quoted_output
 from crashline.oracle import EngineSettings, Workplace
 from crashline.outputs import Outputs
 from crashline.referee import Referee
@@ -116,9 +116,10 @@ def _search(
         depth=search.depth,
         scopes=search.scopes,
         accepts=accepts if referee else None,
-        blames=referee is None or referee.blames,
+        blames=referee is None or referee.blames or bool(search.accepted),
         part=number - 1,
         parts=count,
+        past_findings=bool(search.accepted),
     )
     return obstacle
 
@@ -131,6 +132,8 @@ class Replayed(NamedTuple):
     result: Result
     failing_segments: set[int]
     bounded_segments: set[int]
+    segment_of: dict[str, int]
+    """Where each finding's crash is, by its id."""
 
 
 def replay(
@@ -199,11 +202,10 @@ def replay_segments(
         if not failures and all(cause.verdict is not _engine.Verdict.FLAKY for cause in causes):
             workplace.side_files.refuse_dependence_between_runs()
 
-    narrator = Narrator(
+    builder = FindingBuilder(
         trace, symbolize(recovery_stacks), outputs, search.timeout, referee, on_disk
     )
-    failures += narrator.explained([cause for cause in causes if not cause.while_forming])
-    summary["forming_failures"] += sum(c.failing_states for c in causes if c.while_forming)
+    failures += builder.failures(causes)
     if obstacle:
         search = replace(search, kind=SearchKind.EAGER)
     result = result_of(summary, failures, trace.info, search, None if referee else outputs)
@@ -214,4 +216,5 @@ def replay_segments(
     in_process = summary["runs_without_fork"] * 2 > summary["runs"]
     runner = "in process" if in_process else workplace.native_names[summary["native_choice"]]
     result.conditions.runner, result.counts.search_seconds = runner, search_seconds
-    return Replayed(result, summary["failing_segments"], summary["bounded_segments"])
+    segment_of = {cause.id: cause.segment for cause in causes}
+    return Replayed(result, summary["failing_segments"], summary["bounded_segments"], segment_of)

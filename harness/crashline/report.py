@@ -70,6 +70,24 @@ class Behaviour(BaseModel):
     ending: list[str] = []
 
 
+Role = Literal["lost", "pending", "survived", "durable", "here"]
+
+
+class Culprit(BaseModel):
+    """The store at fault in a finding, or the call. It tells apart findings of one fingerprint."""
+
+    model_config = ConfigDict(frozen=True)
+
+    role: Role
+    """`lost` is overtaken by a later store, and `pending` is only not durable yet. `survived`
+    breaks recovery in program order, and `durable` is merely the last before the failure."""
+    callers: tuple[str, ...]
+    """Innermost first, each as `function@file`."""
+    lines: tuple[int, ...] = ()
+    """One for each caller. There are none if the store itself has no source line."""
+    offset: int | None = None
+
+
 class Finding(BaseModel):
     id: str
     fingerprint: str
@@ -87,6 +105,13 @@ class Finding(BaseModel):
     workload: str | None = None
     timeline: Timeline | None = None
     counterexample: Behaviour | None = None
+    trace: str | None = None
+    exit_status: int | None = None
+    needs_no_crash: bool | None = None
+    """The oracle also fails on the final image, with nothing lost."""
+    culprit: Culprit | None = None
+    variants: "list[Finding] | None" = None
+    """A finding for each other store at fault, and for each other chain of calls to one."""
 
 
 class ModelResult(BaseModel):

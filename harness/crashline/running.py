@@ -36,4 +36,6 @@ def _run_once(target: Target, oracle: Oracle, output: Path | None, search: Searc
         seed = f" with seed {target.seed}" if target.schedules else ""
         note(f"Recording the workload{seed}...")
         note(f"Recorded {record(target, trace)}.")
-        return attach_trace(replay(trace, oracle, search), trace, is_scratch=not output)
+        # A gate goes on to the next schedule, which would overwrite `output`.
+        is_scratch = not output or bool(target.schedules and search.accepted)
+        return attach_trace(replay(trace, oracle, search), trace, is_scratch=is_scratch)

@@ -11,7 +11,7 @@ from crashline.pools import check_folder
 from crashline.recording import data_bytes, record
 from crashline.report import Subject
 from crashline.restarting import each_schedule
-from crashline.result.merge import merge
+from crashline.result.merge import merge_schedules
 from crashline.result.result import Conditions, Result
 from crashline.scratch import atomic_output, scratch_folder
 from crashline.settings import Search, Target
@@ -43,7 +43,7 @@ def traces_in(path: Path) -> list[Path]:
 
 
 def check_each(checks: Iterable[Callable[[Search], Result]], search: Search) -> Result:
-    """Stops at the first schedule with findings, since their ids belong to its trace."""
+    """Stops at the first schedule with findings, unless a gate may accept them."""
     began = time.monotonic()
     parts: list[Result] = []
     last_seconds = 0.0
@@ -62,6 +62,6 @@ def check_each(checks: Iterable[Callable[[Search], Result]], search: Search) -> 
         else:
             parts.append(check(search))
         last_seconds = time.monotonic() - began - elapsed
-        if parts[-1].findings:
+        if parts[-1].findings and not search.accepted:
             break
-    return merge(parts) if len(parts) > 1 else parts[0]
+    return merge_schedules(parts)

@@ -117,12 +117,16 @@ VOLATILE = Option("A file that a power failure wipes. May repeat.", "PATH", "vol
 
 @dataclass(frozen=True)
 class Accepted:
-    """An entry of the gate's baseline. It excuses one finding of one check."""
+    """An entry of the gate's baseline. It excuses one variant of one finding of one check."""
 
     check: str
     fingerprint: str
     summary: str
     reason: str
+    callers: tuple[str, ...] = ()
+    """This and the next two are those of the variant's `Culprit`."""
+    lines: tuple[int, ...] = ()
+    offset: int | None = None
 
 
 @dataclass(frozen=True)
@@ -283,6 +287,7 @@ class Search:
     part: tuple[int, int] | None = None
     """(index, count): search only this shard of the trace. The index starts at 1."""
     accepted: tuple[Accepted, ...] = ()
+    """If there are any, no finding ends the search, and every failure is traced to its cause."""
 
     def __post_init__(self) -> None:
         for flag, count, low, high in (

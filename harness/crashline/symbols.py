@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
 from crashline.errors import CrashlineError
-from crashline.report import Frame
+from crashline.report import Culprit, Frame, Role
 
 Stack = list[Frame]
 
@@ -85,6 +85,31 @@ def users_part(stack: Stack) -> Stack:
     outside = [f for f in stack if not is_library(f)]
     with_source = [f for f in outside if f.file and not _LIBRARY_SOURCE.search(f.file)]
     return with_source or outside or stack
+
+
+def lasting_name(frame: Frame) -> str:
+    """`function@file`, with nothing that rebuilding or moving lines would change."""
+    function = "" if frame.function.startswith("0x") else frame.function
+    return f"{function}@{PurePath(frame.file or frame.object).name}"
+
+
+def culprit_at(role: Role, stack: Stack, offset: int) -> Culprit:
+    """Unlike `users_part`, it keeps the frames of other libraries that have no source lines."""
+    outside = [
+        frame
+        for frame in stack
+        if not (is_library(frame) or _LIBRARY_SOURCE.search(frame.file or ""))
+        and frame.function != "_start"
+    ]
+    # A recursion counts once, whatever its depth.
+    frames = list(dict.fromkeys(outside or stack))
+    has_line = bool(frames and frames[0].file)
+    return Culprit(
+        role=role,
+        callers=tuple(map(lasting_name, frames)),
+        lines=tuple(frame.line or 0 for frame in frames) if has_line else (),
+        offset=offset,
+    )
 
 
 def place(frame: Frame) -> str:

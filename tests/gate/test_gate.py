@@ -113,7 +113,7 @@ def test_no_verdict_is_an_error_and_leaves_the_baseline_alone(project, here):
     )
     gate().refused("the check record has no verdict", "stored nothing")
     configure("-include missing.h")
-    gate().refused("build ended with status 1", "missing.h")
+    gate().refused("build exited with status 1", "missing.h")
 
 
 def finding(mark="f1", **fields):
@@ -196,10 +196,10 @@ def test_workloads_that_are_newly_left_out_are_lost_coverage():
     assert problems(baseline, left_out_workloads=["link", "rename"], **fields)
 
 
-def test_a_broken_checker_stays_red_and_a_blind_one_is_pointed_out(project):
+def test_a_broken_checker_stays_red_and_a_blind_one_has_no_verdict(project):
     configure()
     config = Path("crashline.toml").read_text()
     Path("crashline.toml").write_text(config.replace("./record check", "exec 3<{pool}; false"))
     assert "can judge nothing" in (broken := gate("--update-baseline")).out and broken.status == 1
     Path("crashline.toml").write_text(config.replace("./record check", "exec 3<{pool}; true"))
-    assert "never read a byte" in gate().out
+    gate().refused("the check record has no verdict", "never read")

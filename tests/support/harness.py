@@ -11,6 +11,7 @@ from pathlib import Path
 from crashline.recording import record
 from crashline.replaying import replay
 from crashline.result.decide import decide
+from crashline.result.merge import merge
 from crashline.settings import Domain, Oracle, Search, SearchKind, Target, Tear
 from support import tracefile
 
@@ -93,11 +94,19 @@ def events_of(trace, *kinds):
     return [event for event in tracefile.read_events(trace) if event.kind in kinds]
 
 
-def replayed(trace, oracle, search="eager", domain="adr", tear="word", **options):
+def _result(trace, oracle, search="eager", domain="adr", tear="word", **options):
     oracle = oracle if isinstance(oracle, Oracle) else Oracle(check=oracle)
     options = {"jobs": 1} | options
     settings = Search(SearchKind(search), domain=Domain(domain), tear=Tear(tear), **options)
-    return decide(replay(trace, oracle, settings, quiet=True)).report
+    return replay(trace, oracle, settings, quiet=True)
+
+
+def replayed(*arguments, **options):
+    return decide(_result(*arguments, **options)).report
+
+
+def merged_shards(trace, oracle, count):
+    return decide(merge([_result(trace, oracle, part=(n + 1, count)) for n in range(count)])).report
 
 
 def logged(name="log"):

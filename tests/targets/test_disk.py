@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from crashline.reproducing import reproduce
 from support import tracefile as tf
-from support.harness import crashline, events_of, images_seen, new_pool, recorded, replayed
+from support.harness import crashline, events_of, images_seen, recorded, replayed
 from support.strategies import seeded
 
 SECTOR, POOL_BYTES = 512, 1100

@@ -1,6 +1,6 @@
 """`crashline fs conform`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from crashline.commands.command import ReportingCommand
@@ -30,4 +30,4 @@ class FsConform(ReportingCommand):
             require(
                 not self.fresh, "--fault leaves out the flaws that --fresh finds. Give just one."
             )
-        return conform(self.search, self.fault, fresh=self.fresh)
+        return conform(replace(self.search, accepted=self.accepted), self.fault, fresh=self.fresh)

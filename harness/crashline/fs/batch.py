@@ -15,15 +15,14 @@ from typing import NamedTuple
 from crashline import medium
 from crashline.errors import CrashlineError
 from crashline.findings import fingerprint
-from crashline.fs.campaign import Checked, batch_result, replay_under
+from crashline.fs.campaign import Checked, batch_result, name_workloads, replay_under, unshrunk
 from crashline.fs.driver import RESET, Driver, seeded
 from crashline.fs.reference import State, describe_result, step
 from crashline.fs.trees import Recovered, difference, is_allowed, parse_output, space_objection
 from crashline.fs.workload import Call, Workload
 from crashline.recording import record
 from crashline.referee import Referee
-from crashline.report import Finding, Frame, Subject
-from crashline.result.result import failures_of
+from crashline.report import Culprit, Finding, Frame, Subject
 from crashline.scratch import scratch_folder
 from crashline.settings import Oracle, Search, Target
 from crashline.terminal import Progress, counted, unwatched
@@ -88,7 +87,10 @@ class Contract(Referee):
 
 def _call_finding(kind: str, call: Call, summary: str) -> Finding:
     mark = fingerprint(kind, [Frame(function=call.verb, object="")])
-    return Finding(id=mark, fingerprint=mark, kind=kind, summary=summary, sources=[])
+    culprit = Culprit(role="here", callers=(str(call),))
+    return Finding(
+        id=mark, fingerprint=mark, kind=kind, summary=summary, sources=[], culprit=culprit
+    )
 
 
 def death_finding(call: Call) -> Finding:
@@ -171,12 +173,15 @@ def judge(
     checked = Checked(batch_result(Subject.CAMPAIGN, None, changed=changed))
     checked.failing = {workload: number for workload, (number, _) in disputed.items()}
     if any(moment.judged for moment in moments):
-        result, failing, bounded = replay_under(contract, trace, oracle, search, heartbeat)
-        checked.result = batch_result(Subject.CAMPAIGN, result, changed=changed)
-        checked.bounded = sorted({contract.moment(segment).workload for segment in bounded})
-        for moment in map(contract.moment, sorted(failing)):
+        replayed = replay_under(contract, trace, oracle, search, heartbeat)
+        name_workloads(replayed, lambda segment: workloads[contract.moment(segment).workload])
+        checked.result = batch_result(Subject.CAMPAIGN, replayed.result, changed=changed)
+        checked.bounded = sorted({contract.moment(n).workload for n in replayed.bounded_segments})
+        for moment in map(contract.moment, sorted(replayed.failing_segments)):
             checked.failing.setdefault(moment.workload, moment.number)
-    checked.result.failures[:0] = failures_of(finding for _, finding in disputed.values())
+    for index, (_, finding) in disputed.items():
+        finding.workload = str(workloads[index])
+    checked.result.failures[:0] = unshrunk(finding for _, finding in disputed.values())
     checked.result.warnings += _warnings(workloads, plan, results)
     checked.trace = trace.read_bytes() if contract.blames else b""
     return checked
@@ -247,5 +252,5 @@ def _without(
     checked.bounded = [other + (other >= index) for other in checked.bounded]
     checked.failing = {other + (other >= index): n for other, n in checked.failing.items()}
     checked.failing[index] = number
-    checked.result.failures += failures_of([death_finding(call)])
+    checked.result.failures += unshrunk([death_finding(call)])
     return checked

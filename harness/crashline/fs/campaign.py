@@ -5,7 +5,7 @@ to a cluster.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,6 +23,7 @@ from crashline.replaying import Replayed, replay_segments
 from crashline.report import Evidence, Failure, Finding, Subject
 from crashline.result.merge import merge, worth_explaining
 from crashline.result.result import Conditions, Counts, Result, Share
+from crashline.result.variants import variants_of
 from crashline.settings import Domain, Guest, Oracle, Placement, Search
 from crashline.terminal import Progress, counted, progress
 
@@ -60,6 +61,18 @@ def replay_under(
     return replayed
 
 
+def unshrunk(findings: Iterable[Finding]) -> list[Failure]:
+    """Failures as a batch shows them. They have no keys, so `merge` keeps them all."""
+    return [Failure(findings=[finding]) for finding in findings]
+
+
+def name_workloads(replayed: Replayed, workload_at: Callable[[int], Workload]) -> None:
+    """`workload_at` gives the workload that a segment of the trace belongs to."""
+    for variant in variants_of(replayed.result.findings):
+        if (segment := replayed.segment_of.get(variant.id)) is not None:
+            variant.workload = str(workload_at(segment))
+
+
 def batch_result(subject: Subject, replayed: Result | None, *, changed: bool) -> Result:
     """`changed` says whether any call that is to be crashed changed the volume."""
     result = Result(subject, evidence=Evidence(changed_pools=[_VOLUME] if changed else []))
@@ -69,13 +82,14 @@ def batch_result(subject: Subject, replayed: Result | None, *, changed: bool) ->
             result.evidence.read_pools = [_VOLUME]
         result.evidence.unended_operations = seen.unended_operations
         counts, conditions = replayed.counts, replayed.conditions
-        result.failures, result.warnings = replayed.failures, replayed.warnings
+        result.failures, result.warnings = unshrunk(replayed.findings), replayed.warnings
         result.counts = Counts(
             crash_points=counts.crash_points,
             states_checked=counts.states_checked,
             states_covered=counts.states_covered,
+            unexplained_states=counts.unexplained_states,
         )
-        result.conditions = Conditions(search=conditions.search)
+        result.conditions = Conditions(search=conditions.search, stopped_by=conditions.stopped_by)
     return result
 
 
@@ -243,6 +257,8 @@ def run_campaign(
             ]
             if failing:
                 result.failures = _explained(campaign, failing, here)
+            if campaign.search.accepted:
+                result.failures += [each for done in checked for each in done.result.failures]
     if not placement.shard or placement.shard[0] == 1:
         result = merge([result, planned])
     result.share = placement.shard and Share(*placement.shard, work)

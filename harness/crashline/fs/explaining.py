@@ -9,6 +9,7 @@ from crashline.fs.campaign import Checked
 from crashline.fs.workload import Call, Workload
 from crashline.keeping import keep, set_repro
 from crashline.report import Finding
+from crashline.result.variants import variants_of
 from crashline.scratch import scratch_folder
 
 _ROUNDS_MAX = 40
@@ -68,6 +69,6 @@ def explain(
         with scratch_folder(len(checked.trace)) as folder:
             (folder / "trace").write_bytes(checked.trace)
             set_repro(crashes, keep(folder / "trace", crashes[0]))
-    for finding in findings:
+    for finding in variants_of(findings):
         finding.workload = str(workload)
     return findings

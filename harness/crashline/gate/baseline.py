@@ -1,7 +1,7 @@
 """The committed file of accepted findings, and of the checks that were exhaustive."""
 
-from collections.abc import Collection
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,18 +26,32 @@ class Baseline:
     exhaustive: dict[str, list[str]] = field(default_factory=dict)
     """For each check that was exhaustive, the workloads of a campaign that were not."""
     failing_workloads: dict[str, int] = field(default_factory=dict)
-    """A campaign explains only its first few failures, so accepted ones could hide the rest."""
+    """For each campaign with accepted findings, how many of its workloads fail."""
+
+
+def _values(value: object, scalar: type, where: str) -> list[Any]:
+    """One value stands for a list of it."""
+    values = value if isinstance(value, list) else [value]
+    return [parse_value(each, scalar, where) for each in values]
 
 
 def _accepted(entry: object, where: str) -> Accepted:
     if not isinstance(entry, dict):
         raise CrashlineError(f"{where}is not a table. Start each with [[accepted]].")
     refuse_unknown_keys(entry, Accepted.__annotations__, where)
-    texts = {key: parse_value(value, str, where + key).strip() for key, value in entry.items()}
+    texts = {
+        key: parse_value(entry.get(key, ""), str, where + key).strip()
+        for key in ("check", "fingerprint", "summary", "reason")
+    }
     for key in ("check", "fingerprint", "reason"):
-        if not texts.get(key):
+        if not texts[key]:
             raise CrashlineError(f"{where}{key} is missing or empty. Give it.")
-    return Accepted(**{"summary": ""} | texts)
+    return Accepted(
+        **texts,
+        callers=tuple(_values(entry.get("callers", []), str, f"{where}callers")),
+        lines=tuple(_values(entry.get("lines", []), int, f"{where}lines")),
+        offset=parse_value(entry["offset"], int, f"{where}offset") if "offset" in entry else None,
+    )
 
 
 def _exceptions(value: object, where: str) -> list[str]:
@@ -48,9 +62,7 @@ def _exceptions(value: object, where: str) -> list[str]:
             f"{where} is neither true nor {{except = [...]}}. Give one, or no line."
         )
     refuse_unknown_keys(value, ["except"], f"{where}.")
-    names = value.get("except", [])
-    names = names if isinstance(names, list) else [names]
-    return [parse_value(name, str, f"{where}.except") for name in names]
+    return _values(value.get("except", []), str, f"{where}.except")
 
 
 def load_baseline(path: Path) -> Baseline:
@@ -90,9 +102,25 @@ def _written(value: int | list[str]) -> object:
     return listing if value else True
 
 
-def update_baseline(path: Path, old: Baseline, stale: Collection[Accepted], new: Baseline) -> None:
-    """Edits the file that `old` was read from, so that its comments stay. `new` has the entries to
-    add, and the two tables as they are to be."""
+def _fields(entry: Accepted) -> dict[str, object]:
+    texts = ("check", "fingerprint", "summary", "reason")
+    return {key: _writable(getattr(entry, key)) for key in texts} | _place(entry)
+
+
+def _place(entry: Accepted) -> dict[str, object]:
+    callers = [_writable(name) for name in entry.callers]
+    place = {"callers": callers, "lines": list(entry.lines), "offset": entry.offset}
+    return {key: value for key, value in place.items() if value not in (None, [])}
+
+
+def update_baseline(
+    path: Path, old: Baseline, edits: Mapping[int, Accepted | None], new: Baseline
+) -> None:
+    """Edits the file that `old` was read from, so that its comments stay.
+
+    `edits` gives entries of `old`, by their index, a new place in the code; None removes one. `new`
+    has the entries to add, and the two tables as they are to be.
+    """
     text = read_text(path) if path.exists() else _HEADING
     document: Any = tomlkit.parse(text.replace("\r\n", "\n"))
     document.setdefault("version", VERSION)
@@ -103,12 +131,13 @@ def update_baseline(path: Path, old: Baseline, stale: Collection[Accepted], new:
         for name, value in after.items():
             if value != before.get(name):
                 document.setdefault(key, tomlkit.table())[name] = _written(value)
-    for number in reversed(range(len(old.accepted))):
-        if any(old.accepted[number] is entry for entry in stale):
+    for number in sorted(edits, reverse=True):
+        if edited := edits[number]:
+            document["accepted"][number].update(_place(edited))
+        else:
             del document["accepted"][number]
     for entry in new.accepted:
-        fields = {key: _writable(value) for key, value in asdict(entry).items()}
-        document.setdefault("accepted", tomlkit.aot()).append(fields)
+        document.setdefault("accepted", tomlkit.aot()).append(_fields(entry))
     with atomic_output(path) as partial:
         newline = "\r\n" if "\r\n" in text else "\n"
         partial.write_text(tomlkit.dumps(document), encoding="utf-8", newline=newline)

@@ -11,7 +11,8 @@ from crashline import report as schema
 from crashline.commands.requests import decision_of
 from crashline.errors import CrashlineError
 from crashline.execute.child import call_in_child
-from crashline.gate.baseline import Baseline, load_baseline, update_baseline
+from crashline.gate.accepting import accept
+from crashline.gate.baseline import Baseline, load_baseline
 from crashline.gate.config import COMMANDS, Check, Config, Expect
 from crashline.gate.judging import Judgement, judge
 from crashline.keeping import set_repro
@@ -21,8 +22,11 @@ from crashline.render.summaries import approximate
 from crashline.render.terminal import report_text
 from crashline.report import Report, Subject
 from crashline.result.result import Result, failures_of
+from crashline.result.variants import variants_of
 from crashline.settings import Accepted
 from crashline.terminal import counted, note, say, tail
+
+_UPDATE_ROUNDS_MAX = 20
 
 
 def _build(config: Config, script: str) -> None:
@@ -94,6 +98,8 @@ def _print(judgement: Judgement, printed: str, width: int) -> None:
     )
     for warning in [] if problems else report.warnings or []:
         say(f"      warning: {warning}", style="yellow")
+    if unaccepted := [*judgement.new, *judgement.unacceptable]:
+        report = report.model_copy(update={"findings": unaccepted})
     for line in (printed + report_text(report)).splitlines() if problems else []:
         say(f"      | {line}".rstrip())
     for problem in problems:
@@ -104,21 +110,23 @@ def _judge_all(
     config: Config, checks: Sequence[Check], baseline: Baseline, traces: Path
 ) -> list[Judgement]:
     judgements = []
-    width = max(len(check.name) for check in checks)
+    width = max(len(check.name) for check in config.checks)
     for check in checks:
         folder = traces / check.name
         _discard_traces(folder)
         report, printed = _run_check(config, check, baseline, folder)
-        if report.trace and config.path.parent.resolve() != Path.cwd():
-            set_repro(report.findings, Path(report.trace))
+        for finding in variants_of(report.findings):
+            # The check ran in the configuration's folder, which need not be the user's.
+            if finding.trace and config.path.parent.resolve() != Path.cwd():
+                set_repro([finding], Path(finding.trace))
         judgements.append(judge(check, report, baseline))
         _print(judgements[-1], printed, width)
         if not (judgements[-1].problems or judgements[-1].accepted):
             _discard_traces(folder)
             if report.trace and not Path(report.trace).exists():
                 report.trace = None
-                for finding in report.findings:
-                    finding.repro = None
+                for finding in variants_of(report.findings):
+                    finding.repro = finding.trace = None
     return judgements
 
 
@@ -149,6 +157,12 @@ def _warnings(
         for each in judgements
         if baseline.failing_workloads.get(each.check.name, 0) > (each.report.failing_workloads or 0)
     ]
+    texts += [
+        f"{config.baseline} does not say which stores {each.check.name} accepts, only in which "
+        "functions: run --update-baseline."
+        for each in judgements
+        if any(it.entry and it.variant.culprit and not it.entry.callers for it in each.matches)
+    ]
     unheld = [
         each.check.name
         for each in judgements
@@ -161,36 +175,34 @@ def _warnings(
     return texts
 
 
-def _accept(
-    config: Config,
-    baseline: Baseline,
-    judgements: Sequence[Judgement],
-    stale: Sequence[Accepted],
-    reason: str,
-) -> None:
-    names = {check.name for check in config.checks}
-    held = {name: but for name, but in baseline.exhaustive.items() if name in names}
-    failing = {name: count for name, count in baseline.failing_workloads.items() if name in names}
-    new = []
-    for each in judgements:
-        held.pop(each.check.name, None)
-        failing.pop(each.check.name, None)
-        if each.check.expect is Expect.PASS and each.report.failing_workloads:
-            failing[each.check.name] = each.report.failing_workloads
-        if each.exhaustive_but is not None:
-            held[each.check.name] = each.exhaustive_but
-        new += [Accepted(each.check.name, f.fingerprint, f.summary, reason) for f in each.new]
-    update_baseline(config.baseline, baseline, stale, Baseline(new, held, failing))
-    say(
-        f"Updated {config.baseline}: {counted(len(new), 'finding')} accepted, {len(stale):,} "
-        f"stale removed, {counted(len(held), 'check')} held to being exhaustive."
-    )
-
-
 def _stale(config: Config, baseline: Baseline, judgements: Sequence[Judgement]) -> list[Accepted]:
     names = {check.name for check in config.checks}
     orphans = [entry for entry in baseline.accepted if entry.check not in names]
     return [entry for each in judgements for entry in each.stale] + orphans
+
+
+def _update(
+    config: Config, baseline: Baseline, judgements: list[Judgement], traces: Path, reason: str
+) -> tuple[Baseline, list[Judgement]]:
+    """A check searches on only past accepted findings, so one with new ones has to run again."""
+    stale, accepted = _stale(config, baseline, judgements), 0
+    for number in range(_UPDATE_ROUNDS_MAX):
+        accept(config, baseline, judgements, [] if number else stale, reason)
+        accepted += sum(len(each.new) for each in judgements)
+        again = [each.check for each in judgements if each.new]
+        baseline = load_baseline(config.baseline)
+        if again:
+            say("Searching on, past the findings that are now accepted:")
+        reports = {each.check.name: each.report for each in judgements}
+        reports |= {it.check.name: it.report for it in _judge_all(config, again, baseline, traces)}
+        judgements = [judge(each.check, reports[each.check.name], baseline) for each in judgements]
+        if not again:
+            break
+    say(
+        f"Updated {config.baseline}: {counted(accepted, 'finding')} accepted, {len(stale):,} "
+        f"stale removed, {counted(len(baseline.exhaustive), 'check')} held to being exhaustive."
+    )
+    return baseline, judgements
 
 
 def gate(config: Config, names: Sequence[str], traces: Path, accept_for: str | None) -> Result:
@@ -201,9 +213,7 @@ def gate(config: Config, names: Sequence[str], traces: Path, accept_for: str | N
         _build(config, config.build)
     judgements = _judge_all(config, checks, baseline, traces)
     if accept_for is not None:
-        _accept(config, baseline, judgements, _stale(config, baseline, judgements), accept_for)
-        baseline = load_baseline(config.baseline)
-        judgements = [judge(each.check, each.report, baseline) for each in judgements]
+        baseline, judgements = _update(config, baseline, judgements, traces, accept_for)
     warnings = _warnings(config, baseline, judgements, _stale(config, baseline, judgements))
     return Result(
         Subject.GATE,

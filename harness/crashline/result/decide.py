@@ -6,6 +6,7 @@ from decimal import Decimal
 from crashline.errors import CrashlineError, ExitStatus
 from crashline.report import Evidence, Finding, Report, Shard, Subject
 from crashline.result.result import Result
+from crashline.result.variants import joined, variants_of
 from crashline.terminal import counted
 
 
@@ -99,10 +100,10 @@ def _reported_findings(result: Result) -> list[Finding]:
     if result.subject not in (Subject.CAMPAIGN, Subject.PROCESS_CAMPAIGN):
         return result.findings
     # Several workloads often show one bug.
-    by_fingerprint: dict[str, Finding] = {}
+    by_fingerprint: dict[str, list[Finding]] = {}
     for finding in result.findings:
-        by_fingerprint.setdefault(finding.fingerprint, finding)
-    return list(by_fingerprint.values())
+        by_fingerprint.setdefault(finding.fingerprint, []).append(finding)
+    return [joined(variants_of(alike)) for alike in by_fingerprint.values()]
 
 
 def _report(result: Result, failed: bool) -> Report:

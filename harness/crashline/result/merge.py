@@ -1,13 +1,14 @@
 """Adds up the results of parts: shards, batches, schedules or a store log's files."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import fields
 from typing import TypeVar
 
 from crashline.grouping import group_by_keys
 from crashline.report import Evidence, Failure, Finding, Subject
 from crashline.result.result import Conditions, Counts, Result
+from crashline.result.variants import identity, joined, variants_of
 
 EXPLAINED_MAX = 3
 """A campaign shrinks and reports this many of its failing workloads."""
@@ -71,10 +72,18 @@ def _one_bug(group: Sequence[Failure]) -> Failure:
         "sources": _union(finding.sources for finding in named),
         "failing_states": states or None,
     }
+    # An aftermath's last durable store says only where its shard began.
+    variants = [
+        variant
+        for each in (clearest, *group)
+        for variant in variants_of(each.findings)
+        if variant.needs_no_crash
+        or not (each.continues and variant.culprit and variant.culprit.role == "durable")
+    ]
     return Failure(
         keys=_union(each.keys for each in group),
         rank=clearest.rank,
-        findings=[finding.model_copy(update=update) for finding in clearest.findings],
+        findings=[joined(variants).model_copy(update=update)],
     )
 
 
@@ -113,8 +122,10 @@ def merge(parts: Sequence[Result]) -> Result:
     """The parts are in the order of their work. `seconds` is that of the longest."""
     subject = parts[0].subject
     if subject in (Subject.CAMPAIGN, Subject.PROCESS_CAMPAIGN):
-        failures = [failure for part in parts for failure in part.failures]
-        failures = [failures[index] for index in worth_explaining(failures)]
+        found = [failure for part in parts for failure in part.failures]
+        shrunk = [failure for failure in found if failure.keys]
+        failures = [shrunk[index] for index in worth_explaining(shrunk)]
+        failures += [failure for failure in found if not failure.keys]
     else:
         failures = _bugs(parts)
     searched = [part.exhaustive for part in parts if part.exhaustive is not None]
@@ -142,3 +153,22 @@ def merge(parts: Sequence[Result]) -> Result:
         checks=_joined(part.checks for part in parts),
         profiles=_joined(part.profiles for part in parts),
     )
+
+
+def merge_schedules(parts: Sequence[Result]) -> Result:
+    """The seed and trace of the whole are those of the last schedule that showed a new fault."""
+    if len(parts) == 1:
+        return parts[0]
+    seen: set[Hashable] = set()
+    telling = None
+    for part in parts:
+        if faults := set(map(identity, variants_of(part.findings))) - seen:
+            seen, telling = seen | faults, part.conditions
+        # Each schedule has a trace of its own, so no failure carries over from the one before.
+        for failure in part.failures:
+            failure.continues = False
+    whole = merge(parts)
+    if telling:
+        whole.conditions.schedule_seed = telling.schedule_seed
+        whole.conditions.trace = telling.trace
+    return whole

@@ -11,11 +11,11 @@ from crashline.tlc.tools import find_tools
 _FINDINGS_PER_PART_MAX = 3
 
 
-def _first_few(outcome: Outcome) -> list[Finding]:
+def _distinct(outcome: Outcome, limit: int | None) -> list[Finding]:
     distinct: dict[str, Finding] = {}
     for finding in outcome.findings:
         distinct.setdefault(finding.fingerprint, finding)
-    return list(distinct.values())[:_FINDINGS_PER_PART_MAX]
+    return list(distinct.values())[:limit]
 
 
 def conform(search: Search, fault: str | None = None, *, fresh: bool = False) -> Result:
@@ -36,9 +36,12 @@ def conform(search: Search, fault: str | None = None, *, fresh: bool = False) ->
     ]
     title = "Holding the library and its model against each other"
     outcomes = run_all(Threads(search.workers), parts, title)
+    limit = None if search.accepted else _FINDINGS_PER_PART_MAX
     return Result(
         Subject.CONFORMANCE,
-        failures=failures_of(finding for outcome in outcomes for finding in _first_few(outcome)),
+        failures=failures_of(
+            finding for outcome in outcomes for finding in _distinct(outcome, limit)
+        ),
         exhaustive=False,
         coverage={what: n for outcome in outcomes for what, n in outcome.coverage.items()},
         conditions=Conditions(seed=search.seed),

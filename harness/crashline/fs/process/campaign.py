@@ -8,11 +8,11 @@ from pathlib import Path
 
 from crashline.execute.executor import Context, Executor, run_one
 from crashline.fs.batch import changes_volume, shortfall
-from crashline.fs.campaign import Batch, Campaign, Checked, batch_result
+from crashline.fs.campaign import Batch, Campaign, Checked, batch_result, unshrunk
 from crashline.fs.driver import Driver
 from crashline.fs.process import power
 from crashline.fs.process.cast import Cast, with_processes
-from crashline.fs.process.explaining import explain
+from crashline.fs.process.explaining import explain, findings_of
 from crashline.fs.process.exploring import Exploration, explore
 from crashline.fs.workload import Workload
 from crashline.report import Failure, Finding, Subject
@@ -29,7 +29,7 @@ def _trials_by_recording(explored: Sequence[Exploration]) -> Iterator[list[power
     by_size: dict[int, list[power.Trial]] = {}
     for found in explored:
         trials = by_size.setdefault(found.cast.workload.volume_bytes, [])
-        trials += ((found.cast, schedule) for schedule in found.for_power if not found.failure)
+        trials += ((found.cast, schedule) for schedule in found.for_power)
     for trials in by_size.values():
         for start in range(0, len(trials), _RECORDING_TRIALS_MAX):
             yield trials[start : start + _RECORDING_TRIALS_MAX]
@@ -53,7 +53,7 @@ def _with_the_power_on(explored: Sequence[Exploration]) -> Result:
         **{kind.value: count for kind, count in runs.items()},
         "a helper finished": sum(found.helped for found in explored),
         "a waiter timed out on a live holder": sum(found.waited for found in explored),
-        "the power fails too": sum(len(found.for_power) for found in explored if not found.failure),
+        "the power fails too": sum(len(found.for_power) for found in explored),
     }
     return result
 
@@ -75,8 +75,13 @@ class ProcessCampaign(Campaign):
     def check(self, workloads: Batch, context: Context) -> Checked:
         search, casts = context.fit(self.batch_search), [Cast(each) for each in workloads]
         heartbeat = partial(context.heartbeat, "", None)
-        explored = [explore(cast, self.driver, search, heartbeat) for cast in casts]
+        goes_on = bool(search.accepted)
+        explored = [
+            explore(cast, self.driver, search, heartbeat, past_failures=goes_on) for cast in casts
+        ]
         parts, bounded = [_with_the_power_on(explored)], set()
+        if goes_on:
+            parts[0].failures = unshrunk(each for found in explored for each in findings_of(found))
         failing = {found.cast for found in explored if found.failure}
         judges = {found.cast: found.power_judge for found in explored}
         for trials in _trials_by_recording(explored):

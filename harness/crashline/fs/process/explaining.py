@@ -107,6 +107,17 @@ def finding_of(cast: Cast, failure: Failure) -> Finding:
     )
 
 
+def findings_of(found: Exploration) -> list[Finding]:
+    """One for each fingerprint among the schedules that failed with the power on."""
+    distinct: dict[object, Failure] = {}
+    for failure in found.failures:
+        points = _turning_points(failure.log, failure.objection.process)
+        addresses = frozenset(line.numbers[2] for _, line in points)
+        distinct.setdefault((failure.objection.kind, addresses), failure)
+    findings = (finding_of(found.cast, failure) for failure in distinct.values())
+    return list({finding.fingerprint: finding for finding in findings}.values())
+
+
 def explain(cast: Cast, driver: Driver, search: Search) -> list[Finding]:
     """The findings of a workload that has failed, with the power on or off."""
     found = explore(cast, driver, search)

@@ -42,9 +42,9 @@ class Exploration:
     """Runs in which one process finished for another."""
     waited: int = 0
     """Runs in which one timed out on a stopped one."""
-    failure: Failure | None = None
-    """The first; no more schedules are tried then."""
+    failures: list[Failure] = field(default_factory=list)
     for_power: list[Schedule] = field(default_factory=list)
+    """The schedules after which the power is to fail too. They passed with it on."""
     results: dict[Call, int] = field(default_factory=dict)
     """The best that each call has returned."""
     power_judge: Judge = field(init=False)
@@ -52,14 +52,26 @@ class Exploration:
     def __post_init__(self) -> None:
         self.power_judge = Judge(self.cast, power_fails=True)
 
+    @property
+    def failure(self) -> Failure | None:
+        return self.failures[0] if self.failures else None
+
 
 class _FailedError(Exception):
     pass
 
 
 class _Explorer:
-    def __init__(self, cast: Cast, conductor: Conductor, heartbeat: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        cast: Cast,
+        conductor: Conductor,
+        heartbeat: Callable[[], None],
+        *,
+        past_failures: bool,
+    ) -> None:
         self.found = Exploration(cast)
+        self._past_failures = past_failures
         self._cast = cast
         self._conductor = conductor
         self._heartbeat = heartbeat
@@ -80,7 +92,9 @@ class _Explorer:
         )
         if outward not in self._passed:
             if wrong := objection(outward, self._cast, self._judge):
-                self.found.failure = Failure(schedule, log, wrong)
+                self.found.failures.append(Failure(schedule, log, wrong))
+                if self._past_failures:
+                    return log
                 raise _FailedError
             self._passed.add(outward)
             for process, number, result in (it.numbers for it in log if it.kind == "return"):
@@ -133,14 +147,22 @@ def venue_of(cast: Cast, driver: Driver, search: Search) -> Venue:
 
 
 def explore(
-    cast: Cast, driver: Driver, search: Search, heartbeat: Callable[[], None] = lambda: None
+    cast: Cast,
+    driver: Driver,
+    search: Search,
+    heartbeat: Callable[[], None] = lambda: None,
+    *,
+    past_failures: bool = False,
 ) -> Exploration:
-    """`heartbeat` may raise to stop it."""
+    """`heartbeat` may raise to stop it. Without `past_failures`, so does the first failure."""
     with conducting(venue_of(cast, driver, search)) as conductor:
-        explorer = _Explorer(cast, conductor, heartbeat)
+        explorer = _Explorer(cast, conductor, heartbeat, past_failures=past_failures)
+        found = explorer.found
         try:
             for victim in cast.victims:
                 explorer.disturb(victim)
         except _FailedError:
-            pass
-    return explorer.found
+            found.for_power = []
+    failed = {failure.schedule for failure in found.failures}
+    found.for_power = [schedule for schedule in found.for_power if schedule not in failed]
+    return found

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from crashline.errors import CrashlineError
-from crashline.fs.campaign import Checked, batch_result, replay_under
+from crashline.fs.campaign import Checked, batch_result, name_workloads, replay_under
 from crashline.fs.driver import Driver
 from crashline.fs.process.cast import Cast
 from crashline.fs.process.conductor import MARK_CALLS, Line, Venue, recorded
@@ -122,9 +122,10 @@ def check(
     ]
     contract = _Contract(trials, stretches, blames=explains)
     oracle = driver.oracle(volume_bytes)
-    result, failing, bounded = replay_under(contract, folder / "trace", oracle, search, heartbeat)
+    replayed = replay_under(contract, folder / "trace", oracle, search, heartbeat)
+    name_workloads(replayed, lambda segment: trials[contract.stretch(segment).trial][0].workload)
     return Checked(
-        batch_result(Subject.PROCESS_CAMPAIGN, result, changed=False),
-        failing={contract.stretch(segment).trial: 0 for segment in sorted(failing)},
-        bounded=sorted({contract.stretch(segment).trial for segment in bounded}),
+        batch_result(Subject.PROCESS_CAMPAIGN, replayed.result, changed=False),
+        failing={contract.stretch(n).trial: 0 for n in sorted(replayed.failing_segments)},
+        bounded=sorted({contract.stretch(n).trial for n in replayed.bounded_segments}),
     )

@@ -14,7 +14,7 @@ from crashline.errors import CrashlineError
 from crashline.execute.executor import Context, Executor, Threads
 from crashline.fs import batch
 from crashline.fs.batch import Moment
-from crashline.fs.campaign import Batch, Campaign, Checked, batch_result
+from crashline.fs.campaign import Batch, Campaign, Checked, batch_result, unshrunk
 from crashline.fs.driver import RESET
 from crashline.fs.explaining import explain
 from crashline.fs.strangers import synced
@@ -26,7 +26,7 @@ from crashline.fs.workload import Workload
 from crashline.recording import record
 from crashline.report import Finding
 from crashline.result.merge import merge
-from crashline.result.result import Result, failures_of
+from crashline.result.result import Result
 from crashline.scratch import scratch_folder
 from crashline.terminal import note
 
@@ -134,7 +134,7 @@ class PreloadedCampaign(Campaign):
                     results = _record(volume, workload, folder / "trace")
                 if (died := len(results)) < len(workload.calls):
                     result = batch_result(self.subject, None, changed=False)
-                    result.failures = failures_of([batch.death_finding(workload.calls[died])])
+                    result.failures = unshrunk([batch.death_finding(workload.calls[died])])
                     return Checked(result, failing={0: died})
                 plan = [(0, n, call) for n, call in enumerate((RESET, *workload.calls), -1)]
                 return batch.judge(
