@@ -22,31 +22,24 @@ public:
 
     void take(const Event &event) override
     {
-        if (event.kind == CL_STORE && !(event.flags & CL_STORE_NON_TEMPORAL))
-            pending_.add(event, ordinary_store_awaits_);
-        else
-            take_other(event);
-    }
-
-private:
-    // Not inlined, so that the commonest event costs `take` one jump.
-    [[gnu::noinline]] void take_other(const Event &event)
-    {
         switch (event.kind) {
         case CL_STORE:
-            non_temporal_store(event);
+            if (event.flags & CL_STORE_NON_TEMPORAL)
+                non_temporal_store(event);
+            else
+                pending_.add(event, ordinary_store_awaits_);
             break;
         case CL_FLUSH:
             flush(event);
             break;
         case CL_RANGE_FLUSH:
-            weak_flush(event, {event.offset, event.range_end(), event.index});
+            range_flush(event);
             break;
         case CL_FENCE:
             fence(event);
             break;
-        case CL_SYNC: // P8
-            make_durable(event, covered_by_sync(event));
+        case CL_SYNC:
+            sync(event);
             break;
         case CL_UNFENCED_END: // P10
             pending_.share(event.thread);
@@ -59,7 +52,9 @@ private:
         }
     }
 
-    void non_temporal_store(const Event &event) // P7
+private:
+    // The rules are not inlined, so that `take` costs an ordinary store one jump.
+    [[gnu::noinline]] void non_temporal_store(const Event &event) // P7
     {
         pending_.add(event, Awaits::FENCE);
         std::vector<Selection> &awaiting = awaiting_fence(event.thread);
@@ -73,35 +68,39 @@ private:
                                     .includes_shared = false});
     }
 
-    void flush(const Event &event)
+    [[gnu::noinline]] void flush(const Event &event)
     {
         // P7: it does not reach another thread's non-temporal stores.
-        const Selection line{.start = line_of(event.offset),
-                             .end = line_of(event.offset) + LINE_BYTES,
-                             .before = event.index,
-                             .private_to = event.thread};
-        if (event.flags != CL_CLFLUSH)
-            weak_flush(event, line);
-        else if (pending_.write_back(event, line)) // P4
-            make_durable(event, line);
+        Selection line{.start = line_of(event.offset),
+                       .end = line_of(event.offset) + LINE_BYTES,
+                       .before = event.index,
+                       .private_to = event.thread};
+        if (!pending_.write_back(event, line))
+            return;
+        if (event.flags == CL_CLFLUSH)
+            pending_.make_durable(event, {&line, 1}); // P4
+        else
+            awaiting_fence(event.thread).push_back(line); // P5
     }
 
-    void weak_flush(const Event &event, const Selection &selection) // P5
+    [[gnu::noinline]] void range_flush(const Event &event)
     {
-        if (pending_.write_back(event, selection))
-            awaiting_fence(event.thread).push_back(selection);
+        const Selection range{event.offset, event.range_end(), event.index};
+        if (pending_.write_back(event, range))
+            awaiting_fence(event.thread).push_back(range);
     }
 
-    void fence(const Event &event) // P6
+    [[gnu::noinline]] void fence(const Event &event) // P6
     {
         std::vector<Selection> &awaiting = awaiting_fence(event.thread);
         pending_.make_durable(event, awaiting);
         awaiting.clear();
     }
 
-    void make_durable(const Event &cause, Selection selection)
+    [[gnu::noinline]] void sync(const Event &event) // P8
     {
-        pending_.make_durable(cause, {&selection, 1});
+        Selection covered = covered_by_sync(event);
+        pending_.make_durable(event, {&covered, 1});
     }
 
     std::vector<Selection> &awaiting_fence(uint32_t thread)

@@ -36,7 +36,7 @@ uint64_t count_bytes(uint64_t bits)
 
 } // namespace
 
-void Linter::Ledger::add(const Note &note, uint64_t listed_max)
+void Linter::NoteTable::add(const Note &note, uint64_t listed_max)
 {
     const auto [entry, is_new] =
         summed.try_emplace({note.fault, note.stack, note.earlier_stack, note.routine}, note);
@@ -55,20 +55,40 @@ Linter::Linter(LintSettings settings)
 
 void Linter::take(const Event &event, ThreadInfo thread)
 {
-    if (event.thread >= threads_.size())
-        threads_.resize(event.thread + 1);
-    if (event.kind == CL_STORE)
-        store(event, threads_[event.thread]);
-    else
-        take_other(event, threads_[event.thread], thread.pid);
-}
-
-void Linter::take_other(const Event &event, Thread &thread, uint32_t pid)
-{
-    if (event.kind == CL_FLUSH) {
+    if (event.thread >= threads_.size()) {
+        take_first_of_thread(event, thread);
+    } else if (event.kind == CL_STORE && is_plain_store(event)) {
+        totals_.stores++;
+        domain_->take(event);
+    } else if (event.kind == CL_FLUSH) {
         flush(event);
     } else if (event.kind == CL_FENCE) {
-        fence(event, thread);
+        fence(event, threads_[event.thread]);
+    } else {
+        take_other(event, thread.pid);
+    }
+}
+
+void Linter::take_first_of_thread(const Event &event, ThreadInfo thread)
+{
+    threads_.resize(event.thread + 1);
+    take(event, thread);
+}
+
+// Whether `store` would do nothing with it but count it and pass it on.
+bool Linter::is_plain_store(const Event &event) const
+{
+    if (event.flags != 0 || event.offset == 0 || settings_.transactions_only)
+        return false;
+    const Thread &thread = threads_[event.thread];
+    return thread.transactions.empty() && !thread.next_is_volatile && !thread.has_unfenced_clflush;
+}
+
+void Linter::take_other(const Event &event, uint32_t pid)
+{
+    Thread &thread = threads_[event.thread];
+    if (event.kind == CL_STORE) {
+        store(event, thread);
     } else if (event.kind == CL_ANNOTATION) {
         annotation(event, thread, pid);
     } else if (event.kind == CL_BASE) {
@@ -110,12 +130,18 @@ Linter::Line &Linter::find_or_add(uint64_t offset)
     return *recent_;
 }
 
-// Takes time in proportion to the range or to the pending lines, whichever is less.
 template <class Visit> void Linter::each_pending(uint64_t start, uint64_t end, const Visit &visit)
 {
+    if (end - start == LINE_BYTES && start == line_of(start))
+        visit(start, ~0ULL);
+    else if (start < end)
+        each_pending_in_range(start, end, visit);
+}
+
+// Takes time in proportion to the range or to the pending lines, whichever is less.
+template <class Visit> void Linter::each_pending_in_range(uint64_t start, uint64_t end, Visit visit)
+{
     const uint64_t first = line_of(start);
-    if (start >= end)
-        return;
     if ((end - first - 1) / LINE_BYTES <= lines_.size()) {
         for (uint64_t done = 0; done < end - first; done += LINE_BYTES)
             visit(first + done, bits_within(first + done, start, end));
@@ -387,7 +413,7 @@ void Linter::truncate(const Event &resize)
     // A test that removes its pool when it is done must not thereby pass.
     const uint64_t end = pool_start(pool_of(resize.offset) + 1);
     if (resize.flags == CL_REMOVED) {
-        add_pending(ledger_, {}, resize.offset, end);
+        add_pending(note_table_, {}, resize.offset, end);
         ignored_.remove(resize.offset, end);
     }
     remove({resize.offset, end});
@@ -481,7 +507,7 @@ void Linter::check_transactions(const Event &event, const Thread &thread)
     }
 }
 
-void Linter::add_pending(Ledger &ledger, const std::vector<uint32_t> &places, uint64_t start,
+void Linter::add_pending(NoteTable &table, const std::vector<uint32_t> &places, uint64_t start,
                          uint64_t end) const
 {
     const auto place = [&](uint32_t stack) {
@@ -509,27 +535,27 @@ void Linter::add_pending(Ledger &ledger, const std::vector<uint32_t> &places, ui
                 continue;
             }
             if (run.bytes > 0)
-                ledger.add(run, settings_.listed_max);
+                table.add(run, settings_.listed_max);
             run = {fault,  piece->stack,       piece->flush_stack, line->address + byte,
                    length, piece->flusher != 0};
         }
     }
     if (run.bytes > 0)
-        ledger.add(run, settings_.listed_max);
+        table.add(run, settings_.listed_max);
 }
 
 Linter::Notes Linter::notes(const std::vector<uint32_t> &places) const
 {
-    Ledger ledger = ledger_;
-    add_pending(ledger, places, 0, UINT64_MAX);
+    NoteTable table = note_table_;
+    add_pending(table, places, 0, UINT64_MAX);
     for (const auto &[id, open] : transactions_)
-        ledger.add({.fault = Fault::OPEN_TRANSACTION,
-                    .stack = open.stack,
-                    .transaction = id.second,
-                    .nesting = open.nesting},
-                   settings_.listed_max);
-    Notes notes{.listed = std::move(ledger.listed)};
-    for (const auto &[key, note] : ledger.summed)
+        table.add({.fault = Fault::OPEN_TRANSACTION,
+                   .stack = open.stack,
+                   .transaction = id.second,
+                   .nesting = open.nesting},
+                  settings_.listed_max);
+    Notes notes{.listed = std::move(table.listed)};
+    for (const auto &[key, note] : table.summed)
         notes.summed.push_back(note);
     return notes;
 }

@@ -1,4 +1,5 @@
-// The checks that need no oracle, in one pass over the events.
+// The checks that need no oracle, in one pass over the events. A Domain says when each store
+// becomes durable.
 #pragma once
 
 #include <array>
@@ -33,7 +34,9 @@ struct Note {
     uint64_t address = 0;       // an offset in the pool, if there is one
     uint64_t bytes = 0;
     bool flushed = false; // the earlier store was
-    bool routine = false; // in a library: a store of the same bytes again, or a flush only claimed
+    // A store of the same bytes again, or a flush that was only claimed. In a library it is
+    // excused.
+    bool routine = false;
     uint64_t transaction = 0, nesting = 0;
     uint64_t earlier_address = 0, earlier_bytes = 0, earlier_transaction = 0;
     uint64_t count = 1, total_bytes = 0;
@@ -103,13 +106,14 @@ private:
         std::vector<TransactionId> transactions;
         bool has_flushed = false;  // since its last fence instruction
         bool awaits_fence = false; // for a store that is pending
-        // Its last clflush that wrote something back, until its next fence or store elsewhere.
+        // The thread's last clflush that wrote something back, until its next fence or store
+        // elsewhere.
         bool has_unfenced_clflush = false;
         uint32_t clflush_stack = 0;
         uint64_t clflush_line = 0;
         bool next_is_volatile = false;
     };
-    struct Ledger {
+    struct NoteTable {
         std::map<std::tuple<Fault, uint32_t, uint32_t, bool>, Note> summed;
         std::vector<Note> listed;
         std::array<uint64_t, static_cast<size_t>(Fault::UNFENCED_CLFLUSH) + 1> counts{};
@@ -122,10 +126,13 @@ private:
     void share(uint32_t thread) override;
     void truncate(const Event &resize) override;
 
-    void take_other(const Event &event, Thread &thread, uint32_t pid);
+    // These three are not inlined, so that a plain store need not save the registers that they use.
+    [[gnu::noinline]] void take_first_of_thread(const Event &event, ThreadInfo thread);
+    [[gnu::noinline]] void take_other(const Event &event, uint32_t pid);
+    [[gnu::noinline]] void flush(const Event &event);
+    [[nodiscard]] bool is_plain_store(const Event &event) const;
     void store(const Event &event, Thread &thread);
     void overwrite(Line &line, uint64_t bytes, const uint8_t *content, const Event &event);
-    void flush(const Event &event);
     void claimed_flush(const Event &event);
     bool flush_line(const Event &event, const Selection &selection, Line &line, uint64_t bytes);
     void fence(const Event &event, Thread &thread);
@@ -137,17 +144,19 @@ private:
     void annotation(const Event &event, Thread &thread, uint32_t pid);
     void transaction(const Event &event, Thread &thread, TransactionId id);
     void check_transactions(const Event &event, const Thread &thread);
-    void add_pending(Ledger &ledger, const std::vector<uint32_t> &places, uint64_t start,
+    void add_pending(NoteTable &table, const std::vector<uint32_t> &places, uint64_t start,
                      uint64_t end) const;
-    void note(const Note &note) { ledger_.add(note, settings_.listed_max); }
+    void note(const Note &note) { note_table_.add(note, settings_.listed_max); }
     Line *find(uint64_t offset);
     Line &find_or_add(uint64_t offset);
     template <class Visit> void each_pending(uint64_t start, uint64_t end, const Visit &visit);
+    template <class Visit>
+    [[gnu::noinline]] void each_pending_in_range(uint64_t start, uint64_t end, Visit visit);
 
     LintSettings settings_;
     std::unique_ptr<Domain> domain_;
     Totals totals_;
-    Ledger ledger_;
+    NoteTable note_table_;
     Lines lines_;
     std::vector<Lines::node_type> spare_lines_;
     Line *recent_ = nullptr;

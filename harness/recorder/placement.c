@@ -58,7 +58,7 @@ static Addr first_gap(Addr start, SizeT bytes)
 }
 
 /* The first segment of those kinds in [start, start + bytes), or NULL. */
-static const NSegment *obstacle(UInt kinds, Addr start, SizeT bytes)
+static const NSegment *segment_in_range(UInt kinds, Addr start, SizeT bytes)
 {
     static Addr *starts;
     static Int room = 256;
@@ -78,9 +78,9 @@ static const NSegment *obstacle(UInt kinds, Addr start, SizeT bytes)
     return NULL;
 }
 
-static const NSegment *any_obstacle(Addr start, SizeT bytes)
+static const NSegment *any_segment_in_range(Addr start, SizeT bytes)
 {
-    return obstacle(SkAnonC | SkAnonV | SkFileC | SkFileV | SkShmC | SkResvn, start, bytes);
+    return segment_in_range(SkAnonC | SkAnonV | SkFileC | SkFileV | SkShmC | SkResvn, start, bytes);
 }
 
 static Bool kernel_could_give(Addr start, SizeT bytes)
@@ -90,7 +90,7 @@ static Bool kernel_could_give(Addr start, SizeT bytes)
 
 static Addr choose_address(Addr hint, SizeT bytes)
 {
-    if (kernel_could_give(hint, bytes) && !any_obstacle(hint, bytes))
+    if (kernel_could_give(hint, bytes) && !any_segment_in_range(hint, bytes))
         return hint;
     return bytes >= HUGE_BYTES ? first_gap(HIGH_START, bytes) : 0;
 }
@@ -105,9 +105,9 @@ static void refuse_address(Addr start, const HChar *cause)
 /* The kernel would not have given the address either if the pool is already mapped there. */
 static void check_pool_address(Addr wanted, SizeT bytes, Bool replaces)
 {
-    const NSegment *found =
-        replaces ? obstacle(SkAnonV | SkFileV, wanted, bytes) : any_obstacle(wanted, bytes);
-    const NSegment *file = replaces ? obstacle(SkFileC, wanted, bytes) : NULL;
+    const NSegment *found = replaces ? segment_in_range(SkAnonV | SkFileV, wanted, bytes)
+                                     : any_segment_in_range(wanted, bytes);
+    const NSegment *file = replaces ? segment_in_range(SkFileC, wanted, bytes) : NULL;
     if (found && (found->kind == SkAnonV || found->kind == SkFileV))
         refuse_address(wanted, "its own memory lies in that range");
     else if ((found && pool_of_file(found->dev, found->ino) < 0) ||
@@ -172,7 +172,7 @@ static void note_denied_address(const UWord *args, SysRes result)
     if (!kernel_could_give(wanted, args[1]))
         return;
     if (sr_isError(result)) {
-        if (obstacle(SkAnonV | SkFileV, wanted, args[1]))
+        if (segment_in_range(SkAnonV | SkFileV, wanted, args[1]))
             VG_(umsg)("mmap at 0x%lx failed: Valgrind's own memory lies in that range\n", wanted);
     } else if (sr_Res(result) != wanted && (args[3] & VKI_MAP_ANONYMOUS)) {
         UInt slot = move_count++ % MOVES_KEPT;

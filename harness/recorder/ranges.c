@@ -73,7 +73,7 @@ ULong ranges_span_of(ULong device, ULong inode, Bool add)
 }
 
 /* Makes mappings of the pages that have none yet, and returns whether there were any. */
-static Bool adopt(Addr start, SizeT bytes)
+static Bool map_registered_pages(Addr start, SizeT bytes)
 {
     Bool made = False;
     Addr stop = VG_PGROUNDUP(start + bytes);
@@ -102,7 +102,7 @@ void ranges_register(Addr start, SizeT bytes)
     set_state(start, bytes, REGISTERED);
     if (follows_registrations() && bytes > 0) {
         unused_start = start;
-        unused_bytes = adopt(start, bytes) ? bytes : 0;
+        unused_bytes = map_registered_pages(start, bytes) ? bytes : 0;
     }
 }
 
@@ -138,7 +138,7 @@ void ranges_after_mmap(Addr start, SizeT bytes)
         if (state == WITHDRAWN)
             set_state(start + done, run, UNKNOWN);
         else if (state == REGISTERED && follows_registrations())
-            adopt(start + done, run);
+            map_registered_pages(start + done, run);
     }
 }
 

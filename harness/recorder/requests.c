@@ -57,16 +57,16 @@ static void annotate_range(UInt what, Addr start, SizeT bytes, UWord id)
     }
 }
 
-static struct transaction *find(UWord id)
+static struct transaction *find_transaction(UWord id)
 {
     if (!transactions)
         transactions = VG_(HT_construct)("crashline.transactions");
     return VG_(HT_lookup)(transactions, id);
 }
 
-static UWord begin(UWord id)
+static UWord begin_transaction(UWord id)
 {
-    struct transaction *tx = find(id);
+    struct transaction *tx = find_transaction(id);
     if (!tx) {
         tx = VG_(calloc)("crashline.transaction", 1, sizeof *tx + VG_N_THREADS * sizeof(Bool));
         tx->id = id;
@@ -78,9 +78,9 @@ static UWord begin(UWord id)
     return DONE;
 }
 
-static UWord end(UWord id)
+static UWord end_transaction(UWord id)
 {
-    struct transaction *tx = find(id);
+    struct transaction *tx = find_transaction(id);
     if (!tx)
         return NO_SUCH_TRANSACTION;
     annotate(CL_TX_END, 0, 0, 0, id);
@@ -90,9 +90,9 @@ static UWord end(UWord id)
 }
 
 /* `range` is an address and a length; the requests about threads have none. */
-static UWord change(UInt what, UWord id, const UWord *range)
+static UWord change_transaction(UInt what, UWord id, const UWord *range)
 {
-    struct transaction *tx = find(id);
+    struct transaction *tx = find_transaction(id);
     if (!tx)
         return NO_SUCH_TRANSACTION;
     if (what != CL_TX_JOIN && !tx->has_thread[self_tid])
@@ -151,19 +151,21 @@ UWord answer_pmemcheck(UWord request, const UWord *args)
         return 0;
     case START_TX:
     case START_TX_N:
-        return begin(request == START_TX ? self_tid : args[0]);
+        return begin_transaction(request == START_TX ? self_tid : args[0]);
     case END_TX:
     case END_TX_N:
-        return end(request == END_TX ? self_tid : args[0]);
+        return end_transaction(request == END_TX ? self_tid : args[0]);
     case ADD_TO_TX:
     case REMOVE_FROM_TX:
-        return change(request == ADD_TO_TX ? CL_TX_ADD : CL_TX_REMOVE, self_tid, args);
+        return change_transaction(request == ADD_TO_TX ? CL_TX_ADD : CL_TX_REMOVE, self_tid, args);
     case ADD_TO_TX_N:
     case REMOVE_FROM_TX_N:
-        return change(request == ADD_TO_TX_N ? CL_TX_ADD : CL_TX_REMOVE, args[0], args + 1);
+        return change_transaction(request == ADD_TO_TX_N ? CL_TX_ADD : CL_TX_REMOVE, args[0],
+                                  args + 1);
     case ADD_THREAD_TO_TX_N:
     case REMOVE_THREAD_FROM_TX_N:
-        return change(request == ADD_THREAD_TO_TX_N ? CL_TX_JOIN : CL_TX_LEAVE, args[0], NULL);
+        return change_transaction(request == ADD_THREAD_TO_TX_N ? CL_TX_JOIN : CL_TX_LEAVE, args[0],
+                                  NULL);
     default:
         if (follows_registrations())
             answer_for_report(request, args);

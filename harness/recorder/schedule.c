@@ -14,8 +14,8 @@ enum state { ABSENT, STARTING, READY, RUNNING, IN_KERNEL };
 enum {
     /* Blocks without a point at which to switch, after which a thread is taken to be spinning. */
     SLICE_BLOCKS = 20000,
-    DOZE_NANOSECONDS = 20000000,
-    SETTLE_NANOSECONDS = 20000,
+    WAIT_NANOSECONDS = 20000000,
+    POLL_NANOSECONDS = 20000,
     STATUS_YIELDING = 4,
     FUTEX_WAIT_PRIVATE = 128,
     FUTEX_WAKE_PRIVATE = 129,
@@ -26,7 +26,7 @@ extern void VG_(release_BigLock)(ThreadId, UInt status, const HChar *who);
 extern void VG_(acquire_BigLock)(ThreadId, const HChar *who);
 extern Bool VG_(is_exiting)(ThreadId);
 
-struct seat {
+struct thread_entry {
     enum state state;
     Int task;     /* the kernel's id */
     UInt wakeups; /* a futex */
@@ -35,12 +35,14 @@ struct seat {
 
 Word schedule_fuel;
 
-static struct seat *seats; /* by ThreadId */
-static ThreadId seats_used, holder;
-static Word holders_fuel;
+static struct thread_entry *entries; /* by ThreadId */
+static ThreadId entries_used;
+static ThreadId current; /* the thread that has the turn */
+static Word current_blocks_left;
 static ULong random_state;
-static ULong changes, settled_at; /* count moves into and out of the kernel */
-static UInt window_odds, other_odds;
+static ULong changes, quiet_at; /* count moves into and out of the kernel */
+/* One in so many points switches threads: while a store is not yet fenced, and at other times. */
+static UInt exposed_odds, other_odds;
 static Bool is_stopping, is_deciding;
 
 /* SplitMix64. */
@@ -56,47 +58,47 @@ static UInt random_below(UInt bound)
  */
 void schedule_start(void)
 {
-    static const UInt window[] = {2, 2, 3, 8};
+    static const UInt exposed[] = {2, 2, 3, 8};
     static const UInt other[] = {8, 16, 64, 256};
-    seats = VG_(calloc)("crashline.seats", VG_N_THREADS, sizeof *seats);
+    entries = VG_(calloc)("crashline.entries", VG_N_THREADS, sizeof *entries);
     random_state = session->schedule_seed;
-    window_odds = window[random_below(4)];
+    exposed_odds = exposed[random_below(4)];
     other_odds = other[random_below(4)];
 }
 
 void schedule_thread_created(ThreadId child)
 {
-    seats[child] = (struct seat){.state = STARTING};
-    seats_used = max_of(seats_used, child + 1);
+    entries[child] = (struct thread_entry){.state = STARTING};
+    entries_used = max_of(entries_used, child + 1);
     changes++;
     if (live_threads == 1)
-        holder = child;
+        current = child;
     schedule_fuel = random_below(2) == 0 ? 0 : SLICE_BLOCKS;
 }
 
 void schedule_after_fork(ThreadId tid)
 {
-    VG_(memset)(seats, 0, seats_used * sizeof *seats);
-    seats[tid] = (struct seat){.state = IN_KERNEL, .task = VG_(gettid)()};
+    VG_(memset)(entries, 0, entries_used * sizeof *entries);
+    entries[tid] = (struct thread_entry){.state = IN_KERNEL, .task = VG_(gettid)()};
     is_deciding = False;
-    holder = tid;
+    current = tid;
 }
 
 static void wake(ThreadId tid)
 {
-    __atomic_add_fetch(&seats[tid].wakeups, 1, __ATOMIC_RELEASE);
-    raw_syscall(__NR_futex, (UWord)&seats[tid].wakeups, FUTEX_WAKE_PRIVATE, 1, 0);
+    __atomic_add_fetch(&entries[tid].wakeups, 1, __ATOMIC_RELEASE);
+    raw_syscall(__NR_futex, (UWord)&entries[tid].wakeups, FUTEX_WAKE_PRIVATE, 1, 0);
 }
 
 /* The thread cannot know whether it will block, so one that is waiting watches it. */
 void schedule_before_syscall(ThreadId tid, UInt number)
 {
-    seats[tid].state = IN_KERNEL;
+    entries[tid].state = IN_KERNEL;
     changes++;
     if (number == __NR_sched_yield && live_threads > 1)
         schedule_fuel = 0;
-    for (ThreadId other = 1; other < seats_used; other++) {
-        if (seats[other].state == READY) {
+    for (ThreadId other = 1; other < entries_used; other++) {
+        if (entries[other].state == READY) {
             wake(other);
             break;
         }
@@ -116,13 +118,13 @@ void schedule_thread_ends(ThreadId tid)
 
 void schedule_code_starts(ThreadId tid)
 {
-    if (!seats[tid].task)
-        seats[tid].task = VG_(gettid)();
-    changes += seats[tid].state != RUNNING;
-    if (tid == holder) {
-        seats[tid].state = RUNNING;
+    if (!entries[tid].task)
+        entries[tid].task = VG_(gettid)();
+    changes += entries[tid].state != RUNNING;
+    if (tid == current) {
+        entries[tid].state = RUNNING;
     } else {
-        holders_fuel = schedule_fuel;
+        current_blocks_left = schedule_fuel;
         schedule_fuel = 0;
     }
 }
@@ -131,21 +133,21 @@ void schedule_code_starts(ThreadId tid)
 
 UWord schedule_out_of_fuel(void)
 {
-    is_stopping = live_threads > 1 || self_tid != holder;
+    is_stopping = live_threads > 1 || self_tid != current;
     schedule_fuel = SLICE_BLOCKS;
     return is_stopping;
 }
 
 UWord schedule_point(UWord is_syscall)
 {
-    struct seat *seat = &seats[self_tid];
-    Bool resumes = seat->resumes;
-    seat->resumes = False;
+    struct thread_entry *entry = &entries[self_tid];
+    Bool resumes = entry->resumes;
+    entry->resumes = False;
     if (resumes || live_threads < 2 || (is_syscall && !self.in_window))
         return 0;
-    if (random_below(self.in_window ? window_odds : other_odds) != 0)
+    if (random_below(self.in_window ? exposed_odds : other_odds) != 0)
         return 0;
-    return is_stopping = seat->resumes = True;
+    return is_stopping = entry->resumes = True;
 }
 
 static Bool is_asleep_or_gone(Int task)
@@ -156,77 +158,78 @@ static Bool is_asleep_or_gone(Int task)
 
 static Bool all_are_quiet(void)
 {
-    for (ThreadId other = 1; other < seats_used; other++) {
-        const volatile struct seat *seat = &seats[other];
-        if (seat->state == STARTING || (seat->state == IN_KERNEL && !is_asleep_or_gone(seat->task)))
+    for (ThreadId other = 1; other < entries_used; other++) {
+        const volatile struct thread_entry *entry = &entries[other];
+        if (entry->state == STARTING ||
+            (entry->state == IN_KERNEL && !is_asleep_or_gone(entry->task)))
             return False;
     }
     return True;
 }
 
 /* A thread that sleeps for Valgrind's lock gets it before we do, and then counts as a change. */
-static void settle(ThreadId tid)
+static void wait_until_quiet(ThreadId tid)
 {
-    static const struct vki_timespec pause = {0, SETTLE_NANOSECONDS};
-    while (settled_at != changes && seats[holder].state != RUNNING && !VG_(is_exiting)(tid)) {
+    static const struct vki_timespec pause = {0, POLL_NANOSECONDS};
+    while (quiet_at != changes && entries[current].state != RUNNING && !VG_(is_exiting)(tid)) {
         ULong before = changes;
-        VG_(release_BigLock)(tid, STATUS_YIELDING, "crashline settles");
+        VG_(release_BigLock)(tid, STATUS_YIELDING, "crashline polls");
         /* One that was seen asleep may have been woken by another before that was seen gone. */
         Bool quiet = all_are_quiet();
         quiet = quiet && all_are_quiet();
         if (!quiet)
             raw_syscall(__NR_nanosleep, (UWord)&pause, 0, 0, 0);
-        VG_(acquire_BigLock)(tid, "crashline settles");
+        VG_(acquire_BigLock)(tid, "crashline polls");
         if (quiet)
-            settled_at = before;
+            quiet_at = before;
     }
 }
 
-/* `leaver` gets the turn back only if no other thread can run. */
-static void pass_turn(ThreadId leaver)
+/* `previous` gets the turn back only if no other thread can run. */
+static void pass_turn(ThreadId previous)
 {
     UInt count = 0;
-    for (ThreadId other = 1; other < seats_used; other++)
-        count += seats[other].state == READY && other != leaver;
+    for (ThreadId other = 1; other < entries_used; other++)
+        count += entries[other].state == READY && other != previous;
     UInt skipped = count > 1 ? random_below(count) : 0;
-    for (ThreadId other = 1; other < seats_used; other++) {
-        if (seats[other].state == READY && other != leaver && skipped-- == 0) {
-            holder = other;
+    for (ThreadId other = 1; other < entries_used; other++) {
+        if (entries[other].state == READY && other != previous && skipped-- == 0) {
+            current = other;
             break;
         }
     }
-    seats[holder].state = RUNNING;
+    entries[current].state = RUNNING;
     schedule_fuel = SLICE_BLOCKS;
-    wake(holder);
+    wake(current);
 }
 
-static void doze(ThreadId tid)
+static void wait_for_turn(ThreadId tid)
 {
-    static const struct vki_timespec pause = {0, DOZE_NANOSECONDS};
-    UInt seen = seats[tid].wakeups;
+    static const struct vki_timespec pause = {0, WAIT_NANOSECONDS};
+    UInt seen = entries[tid].wakeups;
     VG_(release_BigLock)(tid, STATUS_YIELDING, "crashline waits");
-    raw_syscall(__NR_futex, (UWord)&seats[tid].wakeups, FUTEX_WAIT_PRIVATE, seen, (UWord)&pause);
+    raw_syscall(__NR_futex, (UWord)&entries[tid].wakeups, FUTEX_WAIT_PRIVATE, seen, (UWord)&pause);
     VG_(acquire_BigLock)(tid, "crashline waits");
 }
 
 /* Only after one of our own exits is it safe to let go of Valgrind's lock here. */
 void schedule_code_stops(ThreadId tid)
 {
-    if (tid != holder)
-        schedule_fuel = holders_fuel;
+    if (tid != current)
+        schedule_fuel = current_blocks_left;
     if (!is_stopping)
         return;
     is_stopping = False;
-    seats[tid].state = READY;
-    while (seats[tid].state == READY && !VG_(is_exiting)(tid)) {
-        if (seats[holder].state == RUNNING || is_deciding) {
-            doze(tid);
+    entries[tid].state = READY;
+    while (entries[tid].state == READY && !VG_(is_exiting)(tid)) {
+        if (entries[current].state == RUNNING || is_deciding) {
+            wait_for_turn(tid);
             continue;
         }
         is_deciding = True;
-        settle(tid);
+        wait_until_quiet(tid);
         is_deciding = False;
-        if (seats[holder].state != RUNNING)
-            pass_turn(holder);
+        if (entries[current].state != RUNNING)
+            pass_turn(current);
     }
 }

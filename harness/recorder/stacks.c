@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /* Call stacks, numbered across processes.
  *
- * Unwinding costs several times what logging a store does. So a stack is remembered together with
+ * Unwinding costs several times what logging a store does. So a stack is cached together with
  * the places of its return addresses: at the same instruction and stack pointer, with the same
  * values in those places, it is the same stack.
  */
@@ -12,7 +12,7 @@
 
 enum { FRAMES_MAX = 32, CACHE_SETS = 1024, CACHE_WAYS = 8, NAME_MAX_BYTES = 512 };
 
-struct remembered {
+struct cached_stack {
     Addr ip, sp;
     UInt stack, callers, generation;
     struct {
@@ -21,13 +21,13 @@ struct remembered {
     } returns[FRAMES_MAX - 1];
 };
 
-struct numbered {
-    struct numbered *next; /* the first two fields are VgHashTable's */
+struct numbered_stack {
+    struct numbered_stack *next; /* the first two fields are VgHashTable's */
     UWord hash;
     UInt stack;
 };
 
-static struct remembered *cache[CACHE_SETS][CACHE_WAYS];
+static struct cached_stack *cache[CACHE_SETS][CACHE_WAYS];
 static UInt evictions;
 static VgHashTable *numbers;
 
@@ -76,7 +76,7 @@ static UInt number_of(const Addr *ips, UInt count, UInt generation)
         hash = mix(hash, ips[i]);
     if (!numbers)
         numbers = VG_(HT_construct)("crashline.stacks");
-    struct numbered *known = VG_(HT_lookup)(numbers, hash);
+    struct numbered_stack *known = VG_(HT_lookup)(numbers, hash);
     if (!known) {
         known = VG_(malloc)("crashline.stack", sizeof *known);
         known->hash = hash;
@@ -87,7 +87,7 @@ static UInt number_of(const Addr *ips, UInt count, UInt generation)
     return known->stack;
 }
 
-static Bool still_holds(const struct remembered *entry)
+static Bool is_still_valid(const struct cached_stack *entry)
 {
     for (UInt i = 0; i < entry->callers; i++)
         if (*entry->returns[i].place != entry->returns[i].value)
@@ -95,13 +95,13 @@ static Bool still_holds(const struct remembered *entry)
     return True;
 }
 
-static UInt unwind(Addr ip, Addr sp, UInt generation, struct remembered **set)
+static UInt unwind(Addr ip, Addr sp, UInt generation, struct cached_stack **set)
 {
     Addr ips[FRAMES_MAX];
     Addr sps[FRAMES_MAX];
     UInt count = VG_(get_StackTrace)(self_tid, ips, FRAMES_MAX, sps, NULL,
                                      (Word)(ip - VG_(get_IP)(self_tid)));
-    struct remembered fresh = {.ip = ip, .sp = sp, .generation = generation};
+    struct cached_stack fresh = {.ip = ip, .sp = sp, .generation = generation};
     for (UInt i = 1; i < count; i++) {
         /* Past the program's entry point the unwinder only guesses. */
         if (!VG_(am_is_valid_for_client)(ips[i], 1, VKI_PROT_EXEC) ||
@@ -114,15 +114,15 @@ static UInt unwind(Addr ip, Addr sp, UInt generation, struct remembered **set)
     }
     fresh.stack = number_of(ips, count, generation);
 
-    /* A signal frame keeps its return address elsewhere, so such a stack is not remembered. */
-    if (still_holds(&fresh)) {
+    /* A signal frame keeps its return address elsewhere, so such a stack is not cached. */
+    if (is_still_valid(&fresh)) {
         UInt way = 0;
         while (way < CACHE_WAYS && set[way])
             way++;
         if (way == CACHE_WAYS)
             way = evictions++ % CACHE_WAYS;
         else
-            set[way] = VG_(malloc)("crashline.remembered", sizeof fresh);
+            set[way] = VG_(malloc)("crashline.cached_stack", sizeof fresh);
         *set[way] = fresh;
     }
     return fresh.stack;
@@ -132,11 +132,11 @@ UInt stack_at(Addr ip)
 {
     Addr sp = VG_(get_SP)(self_tid);
     UInt generation = VG_(debuginfo_generation)();
-    struct remembered **set = cache[mix(ip, sp << 20) % CACHE_SETS];
+    struct cached_stack **set = cache[mix(ip, sp << 20) % CACHE_SETS];
     for (UInt way = 0; way < CACHE_WAYS && set[way]; way++) {
-        const struct remembered *entry = set[way];
+        const struct cached_stack *entry = set[way];
         if (entry->ip == ip && entry->sp == sp && entry->generation == generation &&
-            still_holds(entry))
+            is_still_valid(entry))
             return entry->stack;
     }
     return unwind(ip, sp, generation, set);

@@ -195,8 +195,8 @@ void flush_line(Addr address, UWord kind, Addr ip)
         await_fence();
 }
 
-/* The linter does not count on a lock that the C library takes for its own ends, so it needs to see
- * the locked instructions that follow as well. */
+/* Lint does not take a lock inside the C library for a fence, so the locked instructions that
+ * follow such a lock must be logged as well. */
 static Bool is_in_c_library(Addr ip)
 {
     const DebugInfo *object = VG_(find_DebugInfo)(VG_(current_DiEpoch)(), ip);

@@ -80,7 +80,7 @@ def test_lint_tells_pools_apart(here, build):
     assert lint(both(build, "two_fenced")).findings == []
     findings = lint(both(build, "two_fenced"), domain=Domain.DISK).findings
     assert [f.steps[0].text for f in findings] == ["8 bytes at 0x0 of pool 2", "8 bytes at 0x0"]
-    assert "never synced" in findings[0].summary
+    assert "never flushed or synced" in findings[0].summary
 
 
 def test_no_pass_rests_on_a_pool_that_the_checker_never_opens(here, build):

@@ -1,4 +1,4 @@
-"""The engine's linear pass, and which of its notes are the program's own affair."""
+"""The engine's linear pass, and which of its notes the program's author can act on."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -107,7 +107,7 @@ def _is_pool_librarys_own(stack: Stack) -> bool:
     return uses_pool_library(inside) and not _PRIMITIVE.fullmatch(inside[-1].function)
 
 
-def _is_beyond_the_program(note: Note) -> bool:
+def _is_librarys_own_waste(note: Note) -> bool:
     """Time that a library wastes by itself is nothing that its caller can put right."""
     if note.fault is Fault.UNFENCED_CLFLUSH:
         return bool(_library_part(note.stack))
@@ -170,7 +170,7 @@ class Checks:
             [
                 note
                 for fault, first, earlier, *rest in raw
-                if not _is_beyond_the_program(
+                if not _is_librarys_own_waste(
                     note := Note(Fault(fault), stack(first), stack(earlier), *rest)._replace(
                         is_virtual=self.as_pmemcheck
                     )

@@ -35,7 +35,7 @@ _WRAPPER = re.compile(r"flush|fence|persist|drain|clwb|barrier", re.IGNORECASE)
 _TEXTS = {
     Fault.MISSING_FLUSH: (
         "range",
-        "The store at {} is never flushed, so a crash can lose it at any later time.",
+        "The store at {} is never flushed or synced, so a crash can lose it at any later time.",
         "",
     ),
     Fault.MISSING_FENCE: (
@@ -238,9 +238,6 @@ class Linter:
             result.warnings.append(
                 "The trace was recorded without --annotations, so has no transactions."
             )
-        if domain is Domain.DISK:
-            for finding in result.findings:
-                finding.summary = finding.summary.replace("never flushed", "never synced")
         result.counts = Counts(
             stores=totals.stores,
             excused_bytes=totals.excused_bytes or None,
