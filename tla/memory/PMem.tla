@@ -55,10 +55,10 @@ StoreLines(contents) ==
     /\ mem' = contents @@ mem
     /\ older' = Overwritten(older, {l \in DOMAIN contents : contents[l] # mem[l]})
 
-PrivateTo(entry) == IF "private" \in DOMAIN entry THEN entry.private ELSE {}
+LOCAL PrivateTo(entry) == IF "private" \in DOMAIN entry THEN entry.private ELSE {}
 
 (* p's next fence will drop each earlier content for which Covered holds. *)
-Awaiting(p, lines, Covered(_, _)) ==
+LOCAL Awaiting(p, lines, Covered(_, _)) ==
     [line \in DOMAIN older |->
         IF line \in lines
         THEN [i \in DOMAIN older[line] |->
