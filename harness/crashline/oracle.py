@@ -17,7 +17,8 @@ from crashline.pools import check_volatile, image_names, stand_ins
 from crashline.processes import program_environment, runner
 from crashline.settings import Oracle
 from crashline.shell import PLACEHOLDER, fill_script, placeholder, plain_words
-from crashline.side_files import AccessLog, SideFileCheck
+from crashline.access_log import AccessLog
+from crashline.side_files import SideFileCheck
 from crashline.trace import TraceInfo
 from crashline.valgrind import SESSION_NAME, tool_command, tool_setting
 

@@ -16,28 +16,10 @@ from enum import IntFlag
 from functools import cache, cached_property
 from pathlib import Path
 
+from crashline.access_log import AccessLog, Use
 from crashline.errors import CrashlineError
 from crashline.mounts import can_mount, lies_in
 from crashline.trace import Change, SideFiles, TraceInfo
-
-
-class Use(IntFlag):
-    """What one oracle run did with a path. See `enum use` in harness/runner/accesses.c."""
-
-    TESTED = 1 << 0
-    READ = 1 << 1
-    LISTED = 1 << 2
-    LISTED_AFTER_STAT = 1 << 3
-    XATTRS_READ = 1 << 4
-    REMOVED = 1 << 5
-    CREATED_IF_ABSENT = 1 << 6
-    WRITTEN = 1 << 7
-    APPENDED = 1 << 8
-    REPLACED = 1 << 9
-    READ_BACK = 1 << 10
-    REPEATED = 1 << 11
-    SHARED_IPC = 1 << 12
-    UNWATCHED = 1 << 13
 
 
 _CHANGING = Use.WRITTEN | Use.REPLACED
@@ -48,7 +30,7 @@ _RUNTIME_CACHE = re.compile(
     r"/(__pycache__|hsperfdata_[^/]+|node-compile-cache|go-build)(/|$)"
     r"|\.(pyc(\.\d+)?|gcda|profraw)$|/\.coverage(\.[^/]*)?$|^/dev/shm/lttng-ust-"
 )
-_KERNEL_FILE = re.compile(r"/(proc|sys)/|/dev/(?!shm(/|$))")
+_KERNEL_FILE = re.compile(r"/(proc|sys|dev/fd)/|/dev/std(in|out|err)$")
 _PYTHON = re.compile(r"/(lib)?python\d[^/]*$")
 _SCRATCH = re.compile(r"/crashline-[0-9a-f]{12}/")
 # File times come from a clock that lags by up to one tick.
@@ -67,25 +49,19 @@ def _status(path: Path) -> os.stat_result | None:
         return None
 
 
+def _is_special(status: os.stat_result | None) -> bool:
+    """Whether it is a device, a FIFO or a socket."""
+    return status is not None and not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode))
+
+
+def _is_empty(status: os.stat_result | None) -> bool:
+    return status is None or status.st_size == 0
+
+
 def _folders_above(paths: Iterable[Path]) -> set[Path]:
     return {
         folder for parent in {path.parent for path in paths} for folder in (parent, *parent.parents)
     }
-
-
-@dataclass(frozen=True)
-class AccessLog:
-    """One worker's."""
-
-    path: Path
-    images: Sequence[Path]
-    image_folder: Path
-
-    def entries(self) -> Iterator[tuple[Use, str]]:
-        with suppress(FileNotFoundError):
-            for entry in self.path.read_bytes().split(b"\0")[:-1]:
-                uses, _, path = entry.partition(b" ")
-                yield Use(int(uses)), os.fsdecode(path)
 
 
 @dataclass(frozen=True)
@@ -142,9 +118,9 @@ class SideFileCheck:
         passed_through = _folders_above(by_file)
         for path, accesses in by_file.items():
             writers = {access.worker for access in accesses if access.uses & _CHANGING}
-            if not writers or any(map(self._is_exempt, accesses[0].names)):
+            if not writers or path in passed_through or _is_special(_status(path)):
                 continue
-            if path in passed_through:
+            if any(map(self._is_exempt, accesses[0].names)):
                 continue
             uses = [access.uses for access in accesses]
             is_scratch_file = any(Use.READ_BACK | Use.REPEATED in each for each in uses)
@@ -271,7 +247,7 @@ class SideFileCheck:
             return None
         status = _status(path)
         change = self._change_seen_by(access, status)
-        if uses & Use.CREATED_IF_ABSENT and not uses & Use.TESTED:
+        if uses & Use.CREATED_IF_ABSENT and not uses & Use.TESTED and _is_empty(status):
             change &= ~Change.NAME  # as with a lock file, which is empty whoever creates it
         verb = "reads" if uses & (Use.READ | Use.XATTRS_READ) else "looks for"
         if change:
@@ -317,17 +293,14 @@ class SideFileCheck:
         status = _status(path)
         if status is None:
             has_changed = any(each & Use.REMOVED for each in uses)
-        elif stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
+        else:
             # On tmpfs, a store through a mapping need not change the file's times.
             has_changed = status.st_ctime_ns >= self._began_ns or path.is_relative_to("/dev/shm")
-        else:
-            return False
 
         def uses_what_it_found(each: Use) -> bool:
             if each & Use.TESTED and not each & Use.REPLACED:
                 return True
-            is_empty = each & Use.REPLACED or not (status and status.st_size)
-            if each & Use.CREATED_IF_ABSENT and is_empty:
+            if each & Use.CREATED_IF_ABSENT and (each & Use.REPLACED or _is_empty(status)):
                 return False
             return bool(each & (Use.READ | Use.XATTRS_READ))
 

@@ -39,8 +39,8 @@ def test_a_missing_fence_between_two_files_is_caught_and_reproduced(here, build)
     assert [Path("crash", name).read_bytes()[0] for name in ("test.pool", DATA)] == [1, 0]
     assert "pool 2 0x0 +8 = 01" in crashline("show", trace).out
     for output, phrase in ((".", "would replace"), (DATA, "Name a folder")):
-        with pytest.raises(CrashlineError, match=phrase):
-            reproduce(Path(trace), finding, Path(output))
+        refusal = crashline("repro", trace, finding, "-o", output)
+        assert refusal.status == 2 and phrase in refusal.err
 
 
 @pytest.mark.parametrize("case", ["two_fenced", "two_unfenced"])
@@ -85,7 +85,7 @@ def test_lint_tells_pools_apart(here, build):
 
 def test_no_pass_rests_on_a_pool_that_the_checker_never_opens(here, build):
     trace = both(build, "two_unfenced")
-    with pytest.raises(CrashlineError, match=f"never opened {DATA}"):
+    with pytest.raises(CrashlineError, match=f"never read .* in {DATA}"):
         replayed(trace, f"{build('foreign')} check_first")
     with pytest.raises(CrashlineError, match=r"\{pool3\} stands for nothing"):
         replayed(trace, "cat {pool3}")

@@ -125,7 +125,7 @@ def test_what_one_run_leaves_for_the_next(here):
 
 def test_a_scratch_file_that_workers_share(here):
     trace = shell_trace("for at in 1 2 3 4 5; do printf $at >>{pool}; printf $at 1<>{pool}; done")
-    script = "cat {pool} >dump; cat dump"
+    script = "cat {pool} >dump; cat dump >/dev/null </dev/null"
     refused(trace, script, f"runs share {here}/dump:", jobs=2)
     assert replayed(trace, Oracle(script, volatile=("dump",)), jobs=2).verdict == "pass"
 
