@@ -40,5 +40,3 @@ class AccessLog:
             for entry in self.path.read_bytes().split(b"\0")[:-1]:
                 uses, _, path = entry.partition(b" ")
                 yield Use(int(uses)), os.fsdecode(path)
-
-

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crashline import medium
+from crashline.access_log import AccessLog
 from crashline.errors import CrashlineError
 from crashline.mounts import Mounts
 from crashline.paths import bundled
@@ -17,7 +18,6 @@ from crashline.pools import check_volatile, image_names, stand_ins
 from crashline.processes import program_environment, runner
 from crashline.settings import Oracle
 from crashline.shell import PLACEHOLDER, fill_script, placeholder, plain_words
-from crashline.access_log import AccessLog
 from crashline.side_files import SideFileCheck
 from crashline.trace import TraceInfo
 from crashline.valgrind import SESSION_NAME, tool_command, tool_setting

@@ -9,10 +9,8 @@ import re
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from enum import IntFlag
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -20,7 +18,6 @@ from crashline.access_log import AccessLog, Use
 from crashline.errors import CrashlineError
 from crashline.mounts import can_mount, lies_in
 from crashline.trace import Change, SideFiles, TraceInfo
-
 
 _CHANGING = Use.WRITTEN | Use.REPLACED
 _NO_CHANGE = Change(0)

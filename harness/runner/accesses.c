@@ -168,7 +168,7 @@ static void log_if_new(void *item)
     struct path_use *entry = item;
     if ((entry->uses & APPENDED) && has_read_appended_file)
         entry->uses |= READ;
-    struct path_use **found = tsearch(entry, &logged, by_uses_and_path);
+    struct path_use **found = (struct path_use **)tsearch(entry, &logged, by_uses_and_path);
     if (!found)
         give_up();
     struct path_use *known = *found;
@@ -202,13 +202,16 @@ static void end_run(void)
 
 static void note(const char *path, unsigned uses)
 {
-    struct path_use **found = tfind(&(struct path_use){.path = (char *)path}, &this_run, by_path);
+    const struct path_use wanted = {.path = (char *)path};
+    struct path_use **found = (struct path_use **)tfind(&wanted, &this_run, by_path);
     if (!found) {
-        struct path_use *added = calloc(1, sizeof *added + strlen(path) + 1);
+        size_t path_bytes = strlen(path) + 1;
+        struct path_use *added = calloc(1, sizeof *added + path_bytes);
         if (!added)
             give_up();
-        added->path = memcpy(added + 1, path, strlen(path));
-        if (!(found = tsearch(added, &this_run, by_path)))
+        added->path = memcpy(added + 1, path, path_bytes);
+        found = (struct path_use **)tsearch(added, &this_run, by_path);
+        if (!found)
             give_up();
     }
     if ((*found)->uses & REPLACED)
