@@ -8,6 +8,7 @@ from crashline.oracle import EngineSettings
 
 VALGRIND_VERSION: str
 HUNG: int
+TWO_ANSWERS: int
 POOLS_MAX: int
 POOL_SPAN_BYTES: int
 """Every offset that the engine gives includes its pool's number times this."""
@@ -117,6 +118,8 @@ class Cause:
     fails_without_crash: bool
     failing_states: int
 
+class MissedReadsError(Exception): ...
+
 class Run:
     status: int
     stdout: bytes
@@ -144,7 +147,6 @@ class Summary(TypedDict):
     too_many_hangs: bool
     threads: int
     switches: int
-    unopened_pools: int
     operations: int
     changed_pools: int
     """A bit for each pool in which some store changed a byte."""
@@ -155,7 +157,7 @@ class Summary(TypedDict):
     has_formed: bool
     formatting_took_whole_run: bool
     """The new pool first recovered with the workload's last change. Refuse a pass."""
-    reads_seen: bool
+    read_pools: int
     bounded_segments: set[int]
     failing_segments: set[int]
 

@@ -19,7 +19,7 @@ def _details(kind: int, flags: int, offset: int, payload: bytes) -> str:
         return f"{offset:#x} +{len(payload)} = {data}" + " (continued)" * bool(flags & STORE_JOINED)
     if kind == Kind.FLUSH:
         return f"{offset:#x}"
-    if kind == Kind.SYNC:
+    if kind in (Kind.SYNC, Kind.LOAD):
         return f"{offset:#x} +{struct.unpack_from('<Q', payload)[0]}"
     if kind in (Kind.MAP, Kind.UNMAP):
         length, address = struct.unpack_from("<QQ", payload)

@@ -28,24 +28,32 @@ _PT_INTERP = 3
 
 
 @dataclass(frozen=True)
-class Seat:
+class RunnerConfig:
+    """See harness/engine/runner.hpp."""
+
+    kind: str
+    commands: list[list[bytes]]
+    environment: list[bytes]
+    scratch_path: bytes
+
+
+@dataclass(frozen=True)
+class WorkerConfig:
     """See harness/engine/worker.hpp."""
 
     folder: bytes
     images: list[bytes]
-    session: bytes
+    pools: list[bytes]
     volatile: list[bytes]
     shown_paths: list[tuple[bytes, bytes]]
-    native: list[list[bytes]]
-    tracked: list[list[bytes]]
-    environment: list[bytes]
+    runners: list[RunnerConfig]
 
 
 @dataclass(frozen=True)
 class EngineSettings:
     """See harness/engine/oracle.hpp."""
 
-    seats: list[Seat]
+    workers: list[WorkerConfig]
     stdin: bytes
     timeout: float
     time_limit: float
@@ -127,7 +135,7 @@ def _library_launches(
     ]
 
 
-class Workplace:
+class OracleLauncher:
     """The scratch files and command lines of all workers."""
 
     def __init__(
@@ -155,7 +163,7 @@ class Workplace:
                     "Check the file, and the free space in TMPDIR."
                 ) from error
 
-    def seat(self, number: int, lifetime: ExitStack) -> Seat:
+    def worker_config(self, number: int, lifetime: ExitStack) -> WorkerConfig:
         home = self._scratch / f"worker-{number:02}"
         home.mkdir()
         first, *others = image_names(self._info)[: len(self._info.pools)]
@@ -184,18 +192,25 @@ class Workplace:
         shown = {path: f"{{pool}}/{path.name}" for path in images}
         shown |= {path: placeholder(n) for n, path in enumerate(handed)}
         environment = self._environment(images, [path for path in handed if path not in images])
-        return Seat(
+        return WorkerConfig(
             folder=os.fsencode(place.folder),
             images=[os.fsencode(image) for image in images],
-            session=os.fsencode(session),
+            pools=[os.fsencode(pool.path) for pool in self._info.pools],
             volatile=[os.fsencode(path) for path in volatile],
             shown_paths=[
                 (os.fsencode(path), os.fsencode(shown[path]))
                 for path in sorted(shown, key=lambda path: -len(str(path)))
             ],
-            native=[self._supervised(launch, mounts) for launch in native],
-            tracked=[self._supervised(launch, mounts) for launch in tracked],
-            environment=[os.fsencode(f"{k}={v}") for k, v in environment.items()],
+            runners=[
+                RunnerConfig(
+                    kind,
+                    [self._supervised(launch, mounts) for launch in launches],
+                    [os.fsencode(f"{name}={value}") for name, value in environment.items()],
+                    os.fsencode(session),
+                )
+                for kind, launches in {"native": native, "valgrind": tracked}.items()
+                if launches
+            ],
         )
 
     def _mounts(
@@ -234,14 +249,16 @@ class Workplace:
         ]
         settings = {"CRASHLINE_ON_DISK": "1"} if self._on_disk else {}
         for number, values in enumerate(files, 1):
+            suffix = f"_{number}" if number > 1 else ""
             for name, value in zip(("IMAGE", "POOL", "POOL_AS_GIVEN"), values, strict=True):
-                settings[f"CRASHLINE_{name}" + f"_{number}" * (number > 1)] = str(value)
+                settings[f"CRASHLINE_{name}{suffix}"] = str(value)
         return settings
 
     def _environment(self, images: list[Path], poolsets: list[Path]) -> dict[str, str]:
         environment = program_environment(self._on_disk) | self._redirections(images, poolsets)
         environment |= {
             "CRASHLINE_OPS_DONE": "0",
+            "CRASHLINE_CLOCK_SHIFT": "0",
             # AddressSanitizer refuses to start beside a preloaded library.
             "ASAN_OPTIONS": f"verify_asan_link_order=0:{os.environ.get('ASAN_OPTIONS', '')}",
         }

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from crashline import _engine
 from crashline.errors import CrashlineError
 from crashline.findings import FindingBuilder, describe_outcome, flaky_finding, quoted_output
-from crashline.oracle import EngineSettings, Workplace
+from crashline.oracle import EngineSettings, OracleLauncher
 from crashline.outputs import Outputs
 from crashline.referee import Referee
 from crashline.report import Failure
@@ -77,12 +77,14 @@ class _Prober:
         if self._first.status == _engine.HUNG:
             return "it hangs on the final image"
         run = self._engine.probe(tracked=True)
+        if run.status == _engine.TWO_ANSWERS:
+            raise _TwoAnswersError(self._first, run)
         if run.refusal:
             return run.refusal.decode(errors="replace").rstrip(".")
         if not self._agree(self._first, run) or not run.opened_image:
             self._confirm(self._first, tracked=False)
             self._confirm(run, tracked=True)
-            return "it behaves differently under Valgrind, as programs built with a sanitizer do"
+            return "it behaves differently under Valgrind"
         if self._search.kind is SearchKind.LAZY:
             self._engine.track_reads(run.seconds)
         return None
@@ -94,11 +96,13 @@ def _search(
     search: Search,
     referee: Referee | None,
     side_files: SideFileCheck,
+    obstacle: str | None,
 ) -> str | None:
     """Returns why reads could not be tracked, if they were to be."""
     prober = _Prober(engine, outputs, search)
     side_files.refuse_dependence_on_workload()  # now, rather than after a long search
-    obstacle = prober.obstacle_to_tracking() if _needs_valgrind(search) else None
+    if _needs_valgrind(search) and not obstacle:
+        obstacle = prober.obstacle_to_tracking()
     if obstacle and search.depth > 1:
         raise CrashlineError(f"--depth cannot record this checker: {obstacle}. Use --depth 1.")
 
@@ -156,6 +160,22 @@ def replay(
 def replay_segments(
     path: Path, oracle: Oracle, search: Search, referee: Referee | None, show: Progress
 ) -> Replayed:
+    try:
+        return _replay_once(path, oracle, search, referee, show, obstacle=None)
+    except _engine.MissedReadsError as error:
+        return _replay_once(path, oracle, search, referee, show, obstacle=str(error))
+
+
+def _replay_once(
+    path: Path,
+    oracle: Oracle,
+    search: Search,
+    referee: Referee | None,
+    show: Progress,
+    *,
+    obstacle: str | None,
+) -> Replayed:
+    """`obstacle` says why the oracle's reads cannot be tracked, if that is known already."""
     trace = Trace(path)
     trace.info.volatile = list(dict.fromkeys([*trace.info.volatile, *oracle.volatile_paths]))
     recorded_for = Domain.DISK if trace.info.on_disk else Domain.ADR
@@ -164,14 +184,14 @@ def replay_segments(
     outputs = Outputs(oracle) if oracle.observe else None
     with (
         scratch_folder((search.workers + 1) * trace.native.content_bytes) as scratch,
-        ExitStack() as seats,
+        ExitStack() as lifetime,
     ):
-        workplace = Workplace(
+        launcher = OracleLauncher(
             oracle, trace.info, scratch, tracks=_needs_valgrind(search), on_disk=on_disk
         )
         settings = EngineSettings(
-            seats=[workplace.seat(number, seats) for number in range(search.workers)],
-            stdin=os.fsencode(workplace.stdin),
+            workers=[launcher.worker_config(number, lifetime) for number in range(search.workers)],
+            stdin=os.fsencode(launcher.stdin),
             timeout=search.timeout,
             time_limit=search.time_limit or 0,
             records_recovery=search.depth > 1,
@@ -187,20 +207,19 @@ def replay_segments(
         with closing(engine):
             search_began = time.monotonic()
             failures: list[Failure] = []
-            obstacle = None
             try:
-                obstacle = _search(engine, outputs, search, referee, workplace.side_files)
+                obstacle = _search(engine, outputs, search, referee, launcher.side_files, obstacle)
             except _TwoAnswersError as error:
                 finding = flaky_finding(engine.final_id(), error.runs, outputs)
                 failures.append(Failure(keys=[finding.kind], findings=[finding]))
             search_seconds = time.monotonic() - search_began
             summary, causes = engine.summary(), engine.causes()
             recovery_stacks = engine.recovery_stacks() if causes else []
-        seats.close()  # moves the files that the oracle made to their real folders
-        workplace.side_files.refuse_dependence_on_workload()
+        lifetime.close()  # moves the files that the oracle made to their real folders
+        launcher.side_files.refuse_dependence_on_workload()
         # A finding that the checker is flaky already says that its runs are not independent.
         if not failures and all(cause.verdict is not _engine.Verdict.FLAKY for cause in causes):
-            workplace.side_files.refuse_dependence_between_runs()
+            launcher.side_files.refuse_dependence_between_runs()
 
     builder = FindingBuilder(
         trace, symbolize(recovery_stacks), outputs, search.timeout, referee, on_disk
@@ -214,7 +233,7 @@ def replay_segments(
             f"The checker's reads cannot be tracked, so the search was eager: {obstacle}."
         )
     in_process = summary["runs_without_fork"] * 2 > summary["runs"]
-    runner = "in process" if in_process else workplace.native_names[summary["native_choice"]]
+    runner = "in process" if in_process else launcher.native_names[summary["native_choice"]]
     result.conditions.runner, result.counts.search_seconds = runner, search_seconds
     segment_of = {cause.id: cause.segment for cause in causes}
     return Replayed(result, summary["failing_segments"], summary["bounded_segments"], segment_of)

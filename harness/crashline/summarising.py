@@ -21,7 +21,7 @@ def _evidence(summary: "_engine.Summary", info: TraceInfo, outputs: Outputs | No
         distinct_outputs = 0 if len(outputs) == 1 and not outputs.lines(0) else len(outputs)
     return Evidence(
         changed_pools=_pool_names(info, summary["changed_pools"]),
-        read_pools=_pool_names(info, ~summary["unopened_pools"] if summary["reads_seen"] else 0),
+        read_pools=_pool_names(info, summary["read_pools"]),
         distinct_outputs=distinct_outputs,
         formatted=summary["has_formed"],
         formatting_took_whole_run=summary["formatting_took_whole_run"],

@@ -25,6 +25,7 @@ class Kind(IntEnum):
     UNMAP = 10
     ANNOTATION = 128
     UNFENCED_END = 129
+    LOAD = 130
 
 
 _NAMES: dict[int, tuple[str, ...]] = {
@@ -35,6 +36,7 @@ _NAMES: dict[int, tuple[str, ...]] = {
     Kind.MARKER: ("marker", "begin", "end"),
     Kind.DEATH: ("exit", "killed"),
     Kind.UNFENCED_END: ("thread ends unfenced",),
+    Kind.LOAD: ("load",),
     Kind.MAP: ("map",),
     Kind.UNMAP: ("unmap",),
     Kind.ANNOTATION: (

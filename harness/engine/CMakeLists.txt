@@ -2,7 +2,8 @@ add_library(engine STATIC answers.cpp blame.cpp classes.cpp collector.cpp image.
             operations.cpp oracle.cpp recording.cpp references.cpp replay.cpp search.cpp
             selection.cpp server.cpp shrink.cpp state.cpp state_id.cpp system.cpp timeline.cpp
             trace_reader.cpp trace_writer.cpp tracker.cpp watcher.cpp worker.cpp
-            reads.cpp
+            audit.cpp command_runner.cpp image_folder.cpp native_runner.cpp reads.cpp runner.cpp
+            stack_table.cpp valgrind_runner.cpp
             eager.cpp formatting.cpp lazy.cpp restriction.cpp survey.cpp
             cache_line_domain.cpp crash_points.cpp domain.cpp sector_domain.cpp
             lint.cpp ranges.cpp store_log.cpp)

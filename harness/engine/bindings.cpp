@@ -70,6 +70,7 @@ void bind_trace(nb::module_ &module)
                  if (image.pools().size() != trace.pools().size())
                      throw nb::value_error("each pool needs one path");
                  build_image(trace, text(id), image, python_heartbeat());
+                 image.punch_holes();
                  return image.existing();
              })
         .def("write_image", [](nb::handle self, nb::handle id, nb::handle path, nb::handle label) {
@@ -185,6 +186,23 @@ void bind_causes(nb::module_ &module)
         .def_ro("failing_states", &Cause::failing_states);
 }
 
+WorkerConfig worker_config(nb::handle given)
+{
+    WorkerConfig config{.files = {text(given.attr("folder")), texts(given.attr("images")),
+                                  texts(given.attr("pools")), texts(given.attr("volatile"))}};
+    for (const nb::handle pair : nb::object(given.attr("shown_paths")))
+        config.shown_paths.emplace_back(text(pair[0]), text(pair[1]));
+    for (const nb::handle runner : nb::object(given.attr("runners"))) {
+        RunnerConfig &ours =
+            config.runners.emplace_back(nb::cast<std::string>(runner.attr("kind")));
+        for (const nb::handle command : nb::object(runner.attr("commands")))
+            ours.commands.push_back(texts(command));
+        ours.environment = texts(runner.attr("environment"));
+        ours.scratch_path = text(runner.attr("scratch_path"));
+    }
+    return config;
+}
+
 OracleSettings oracle_settings(nb::handle given)
 {
     OracleSettings settings{.stdin_path = text(given.attr("stdin")),
@@ -192,18 +210,8 @@ OracleSettings oracle_settings(nb::handle given)
                             .time_limit_seconds = nb::cast<double>(given.attr("time_limit")),
                             .records_recovery = nb::cast<bool>(given.attr("records_recovery")),
                             .on_disk = nb::cast<bool>(given.attr("on_disk"))};
-    for (const nb::handle seat : nb::object(given.attr("seats"))) {
-        Seat &ours =
-            settings.seats.emplace_back(text(seat.attr("folder")), texts(seat.attr("images")),
-                                        text(seat.attr("session")), texts(seat.attr("volatile")));
-        for (const nb::handle pair : nb::object(seat.attr("shown_paths")))
-            ours.shown_paths.emplace_back(text(pair[0]), text(pair[1]));
-        for (const nb::handle command : nb::object(seat.attr("native")))
-            ours.native.push_back(texts(command));
-        for (const nb::handle command : nb::object(seat.attr("tracked")))
-            ours.tracked.push_back(texts(command));
-        ours.environment = texts(seat.attr("environment"));
-    }
+    for (const nb::handle worker : nb::object(given.attr("workers")))
+        settings.workers.push_back(worker_config(worker));
     if (const nb::object number = given.attr("number_output"); !number.is_none()) {
         settings.number_output = [number](std::string_view output) {
             const nb::gil_scoped_acquire locked;
@@ -253,7 +261,6 @@ nb::dict summary_of(Replay &replay)
     summary["too_many_hangs"] = oracle.stop() == Stop::HANGS;
     summary["threads"] = replay.survey().storing_threads.size();
     summary["switches"] = replay.survey().switches;
-    summary["unopened_pools"] = replay.survey().stored_pools & ~oracle.totals().opened;
     summary["operations"] = replay.survey().operations;
     summary["changed_pools"] = replay.survey().changed_pools;
     summary["unfinished_operations"] = replay.survey().open_operations.killed;
@@ -263,7 +270,7 @@ nb::dict summary_of(Replay &replay)
     summary["unended_operations"] = unended;
     summary["has_formed"] = !replay.stopped_while_formatting();
     summary["formatting_took_whole_run"] = replay.formatting().took_whole_run();
-    summary["reads_seen"] = oracle.reads_seen();
+    summary["read_pools"] = oracle.read_pools();
     summary["bounded_segments"] = coverage.bounded_segments;
     summary["failing_segments"] = coverage.failing_segments;
     return summary;
@@ -277,7 +284,7 @@ void bind_replay(nb::module_ &module)
         .def_prop_ro("stdout", [](const Run &run) { return to_bytes(run.output.out); })
         .def_prop_ro("stderr", [](const Run &run) { return to_bytes(run.output.err); })
         .def_prop_ro("refusal", [](const Run &run) { return to_bytes(run.refusal); })
-        .def_ro("opened_image", &Run::opened_image)
+        .def_prop_ro("opened_image", [](const Run &run) { return run.opens > 0; })
         .def_ro("seconds", &Run::seconds);
 
     nb::class_<Self>(module, "Replay")
@@ -347,8 +354,10 @@ NB_MODULE(_engine, module)
                             nb::steal(PyUnicode_DecodeFSDefault(error.what())).ptr());
         }
     });
+    const nb::exception<MissedReads> missed_reads(module, "MissedReadsError");
     module.attr("VALGRIND_VERSION") = BUILT_FOR_VALGRIND;
     module.attr("HUNG") = HUNG;
+    module.attr("TWO_ANSWERS") = TWO_ANSWERS;
     module.attr("POOL_SPAN_BYTES") = POOL_SPAN_BYTES;
     module.attr("POOLS_MAX") = static_cast<int>(CL_POOLS_MAX);
     bind_trace(module);

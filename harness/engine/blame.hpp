@@ -22,7 +22,7 @@ struct Cause {
     std::optional<StoreNote> survivor;
     Moment last_durable;
     int status = 0;
-    Server::Output output;
+    Output output;
     size_t segment = 0;
     std::optional<uint32_t> printed, expected_before, expected_after; // numbers of outputs
     std::string operation;

@@ -5,6 +5,9 @@
 
 enum { CL_PAGE_BYTES = 4096, CL_POOLS_MAX = 64, CL_PAYLOAD_MAX_BYTES = 32768 };
 
+/* Loads are logged only among so many operations that overlap without a pause. */
+enum { CL_GROUP_MAX = 256 };
+
 /* All pools share one range of offsets, in which each has this many. */
 #define CL_POOL_SPAN_BYTES (1ULL << 41)
 
@@ -30,6 +33,7 @@ enum cl_kind {
 
     CL_ANNOTATION = 128,
     CL_UNFENCED_END = 129, /* the thread ended with non-temporal stores that it had not fenced */
+    CL_LOAD = 130,         /* of bytes that an overlapping operation may have stored */
 };
 
 /* Each kind's flags. */

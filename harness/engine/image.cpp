@@ -10,6 +10,7 @@ namespace
 {
 
 constexpr std::array<uint8_t, PAGE_BYTES> ZERO_PAGE{};
+constexpr uint64_t BLOCKS_PER_PAGE = PAGE_BYTES / S_BLKSIZE;
 
 bool same(Bytes left, const uint8_t *right)
 {
@@ -24,8 +25,7 @@ bool is_zero(Bytes bytes)
 }
 
 PoolImage::PoolImage(const std::string &path, const std::string &label)
-    : file_(path, O_RDWR | O_CREAT | O_TRUNC, label),
-      present_(nullptr, POOL_MAX_BYTES / PAGE_BYTES / 8)
+    : file_(path, O_RDWR | O_CREAT | O_TRUNC, label)
 {
 }
 
@@ -37,12 +37,8 @@ void PoolImage::resize(uint64_t bytes)
     system_writes_++;
     memory_ = Mapping(&file_, bytes);
     size_ = bytes;
-    std::erase_if(pages_, [&](uint64_t page) {
-        const bool gone = page * PAGE_BYTES >= bytes;
-        if (gone)
-            present_.data()[page / 8] &= ~(1U << page % 8);
-        return gone;
-    });
+    present_.erase_if([&](uint64_t page) { return page * PAGE_BYTES >= bytes; });
+    zeroed_.insert(std::min(bytes, POOL_MAX_BYTES - 1) / PAGE_BYTES);
 }
 
 Bytes PoolImage::page_bytes(uint64_t page) const
@@ -51,19 +47,11 @@ Bytes PoolImage::page_bytes(uint64_t page) const
     return {start, std::min(PAGE_BYTES, size_ - page * PAGE_BYTES)};
 }
 
-void PoolImage::mark_present(uint64_t page)
-{
-    if (!has_page(page)) {
-        present_.data()[page / 8] |= 1U << page % 8;
-        pages_.push_back(page);
-    }
-}
-
 void PoolImage::allocate(uint64_t page, Bytes contents)
 {
     file_.write_at(page * PAGE_BYTES, contents);
     system_writes_++;
-    mark_present(page);
+    present_.insert(page);
 }
 
 void PoolImage::write(uint64_t offset, Bytes bytes)
@@ -75,6 +63,8 @@ void PoolImage::write(uint64_t offset, Bytes bytes)
         const Bytes part = bytes.first(std::min(bytes.size(), PAGE_BYTES - offset % PAGE_BYTES));
         if (has_page(page)) {
             std::memcpy(memory_.data() + offset, part.data(), part.size());
+            if (is_zero(part))
+                zeroed_.insert(page);
         } else if (part.size() == PAGE_BYTES && !is_zero(part)) {
             allocate(page, part);
         } else if (!is_zero(part)) {
@@ -106,28 +96,83 @@ void PoolImage::copy_from(const PoolImage &model)
 {
     if (size_ != model.size_ || file_.size() != model.size_)
         resize(model.size_);
-    for (const uint64_t page : pages_)
-        present_.data()[page / 8] = 0;
-    pages_.clear();
+    present_.clear();
     for (const Extent &extent : file_.extents())
         for (uint64_t page = extent.start / PAGE_BYTES;
              page * PAGE_BYTES < std::min(extent.end, size_); page++)
-            mark_present(page);
+            present_.insert(page);
 
-    for (const uint64_t page : pages_) {
+    for (const uint64_t page : present_.pages()) {
         const Bytes wanted = model.page_bytes(page);
         if (!same(wanted, memory_.data() + page * PAGE_BYTES))
             std::memcpy(memory_.data() + page * PAGE_BYTES, wanted.data(), wanted.size());
+        if (is_zero(wanted))
+            zeroed_.insert(page);
     }
-    for (const uint64_t page : model.pages_)
-        if (!has_page(page))
+    for (const uint64_t page : model.present_.pages())
+        if (!has_page(page) && !is_zero(model.page_bytes(page)))
             allocate(page, model.page_bytes(page));
+}
+
+// On a file system that has no holes, the pages keep their zeros.
+void PoolImage::punch(uint64_t first_page, uint64_t end_page)
+{
+    if (first_page >= end_page)
+        return;
+    system_writes_++;
+    if (fallocate(file_.fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                  static_cast<off_t>(first_page * PAGE_BYTES),
+                  static_cast<off_t>((end_page - first_page) * PAGE_BYTES)) != 0 &&
+        errno != EOPNOTSUPP)
+        fail_with_errno("write " + file_.label());
+}
+
+void PoolImage::punch_zeroed_pages()
+{
+    zeroed_.erase_if([&](uint64_t page) { return !has_page(page) || !is_zero(page_bytes(page)); });
+    if (zeroed_.pages().empty())
+        return;
+    present_.erase_if([&](uint64_t page) { return zeroed_.contains(page); });
+    zeroed_.sort();
+    uint64_t first = 0;
+    uint64_t end = 0;
+    for (const uint64_t page : zeroed_.pages()) {
+        if (page != end)
+            punch(std::exchange(first, page), end);
+        end = page + 1;
+    }
+    punch(first, end);
+    zeroed_.clear();
+}
+
+int64_t PoolImage::count_other_blocks() const
+{
+    struct stat status{};
+    if (fstat(file_.fd(), &status) != 0)
+        fail_with_errno("examine " + file_.label());
+    return status.st_blocks - static_cast<int64_t>(present_.pages().size() * BLOCKS_PER_PAGE);
+}
+
+void PoolImage::punch_holes()
+{
+    if (file_.is_device())
+        return;
+    punch_zeroed_pages();
+    // Another process can fill holes without writing: by fallocate, or on tmpfs by a load.
+    if (count_other_blocks() == other_blocks_)
+        return;
+    present_.sort();
+    uint64_t first = 0;
+    for (const uint64_t page : present_.pages())
+        punch(std::exchange(first, page + 1), page);
+    punch(first, (size_ + PAGE_BYTES - 1) / PAGE_BYTES);
+    other_blocks_ = count_other_blocks();
 }
 
 std::optional<uint64_t> PoolImage::first_difference(const File &other,
                                                     const Heartbeat &heartbeat) const
 {
-    std::vector<uint64_t> pages = pages_;
+    std::vector<uint64_t> pages = present_.pages();
     for (const Extent &extent : other.extents())
         for (uint64_t page = extent.start / PAGE_BYTES; page * PAGE_BYTES < extent.end; page++)
             if (!has_page(page) && page * PAGE_BYTES < size_)
@@ -175,6 +220,12 @@ void Image::apply(const Event &event)
         pools_[pool_of(event.offset)].resize(within_pool(event.offset));
         existing_ = event.leaves(existing_);
     }
+}
+
+void Image::punch_holes()
+{
+    for (PoolImage &pool : pools_)
+        pool.punch_holes();
 }
 
 void Image::copy_from(const Image &model)

@@ -19,6 +19,43 @@ struct Patch {
 
 bool is_zero(Bytes bytes);
 
+// Page numbers of one pool. Each operation's cost is constant, or in proportion to the members.
+class PageSet
+{
+public:
+    [[nodiscard]] bool contains(uint64_t page) const
+    {
+        return bits_.data()[page / 8] >> page % 8 & 1;
+    }
+    [[nodiscard]] const std::vector<uint64_t> &pages() const { return pages_; }
+
+    void insert(uint64_t page)
+    {
+        if (!contains(page)) {
+            bits_.data()[page / 8] |= 1U << page % 8;
+            pages_.push_back(page);
+        }
+    }
+    template <class Test> void erase_if(const Test &test)
+    {
+        std::erase_if(pages_, [&](uint64_t page) {
+            if (!test(page))
+                return false;
+            bits_.data()[page / 8] &= ~(1U << page % 8);
+            return true;
+        });
+    }
+    void clear()
+    {
+        erase_if([](uint64_t) { return true; });
+    }
+    void sort() { std::ranges::sort(pages_); }
+
+private:
+    Mapping bits_{nullptr, POOL_MAX_BYTES / PAGE_BYTES / 8};
+    std::vector<uint64_t> pages_;
+};
+
 // Every cost is in proportion to the data and not to the size. A page is allocated by a system call
 // before it is first stored to, so that a full disk is an Error and not a SIGBUS.
 class PoolImage
@@ -45,6 +82,9 @@ public:
 
     // Makes this image equal to `model`, whatever another process has done to the file.
     void copy_from(const PoolImage &model);
+    // Makes each page that holds only zeros a hole, so that the file's holes and block count
+    // follow from its contents and not from what it held earlier.
+    void punch_holes();
     // The first offset at which `other`, a file of the same size, differs.
     [[nodiscard]] std::optional<uint64_t> first_difference(const File &other,
                                                            const Heartbeat &heartbeat) const;
@@ -52,19 +92,22 @@ public:
 private:
     [[nodiscard]] bool has_page(uint64_t page) const
     {
-        return page * PAGE_BYTES < size_ && (present_.data()[page / 8] >> page % 8 & 1);
+        return page * PAGE_BYTES < size_ && present_.contains(page);
     }
     // What the file holds of that page, or as many zeros.
     [[nodiscard]] Bytes page_bytes(uint64_t page) const;
-    void mark_present(uint64_t page);
     void allocate(uint64_t page, Bytes contents);
+    void punch(uint64_t first_page, uint64_t end_page);
+    void punch_zeroed_pages();
+    [[nodiscard]] int64_t count_other_blocks() const;
 
     File file_;
     uint64_t size_ = 0;
     uint64_t system_writes_ = 0;
     Mapping memory_;
-    Mapping present_; // a bit for each of `pages_`
-    std::vector<uint64_t> pages_;
+    PageSet present_;          // the file's other pages hold zeros, and are not touched
+    PageSet zeroed_;           // zeros were written here, so these pages may hold nothing else
+    int64_t other_blocks_ = 0; // that the file system needs beside those of `present_`
 };
 
 // All pools, by offsets that include their pool's start.
@@ -101,6 +144,7 @@ public:
         pools_[pool_of(patch.offset)].put(within_pool(patch.offset), patch.content);
     }
     void copy_from(const Image &model);
+    void punch_holes();
 
 private:
     std::vector<PoolImage> pools_;

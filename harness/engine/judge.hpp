@@ -6,6 +6,7 @@
 
 #include "operations.hpp"
 #include "oracle.hpp"
+#include "trace.hpp"
 
 namespace crashline
 {

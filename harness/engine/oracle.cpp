@@ -17,21 +17,24 @@ constexpr size_t TREE_STEPS_MAX = 1 << 25;
 constexpr double TRACKED_SLOWDOWN_ALLOWANCE = 4;
 constexpr double TRACKED_START_SECONDS = 10;
 
+constexpr const char *MISSED_READS =
+    "natively it reads parts of the image that it does not read under Valgrind";
+
 } // namespace
 
 Oracle::Oracle(OracleSettings settings, Timeline &timeline, WatchedBytes watched,
                std::vector<uint64_t> largest_pool_bytes, Heartbeat heartbeat)
     : settings_(std::move(settings)), timeline_(timeline), watched_(std::move(watched)),
       heartbeat_(std::move(heartbeat)), cancel_(eventfd(0, EFD_CLOEXEC)),
-      bench_{timeline_,
-             watched_,
-             recovery_stacks_,
-             settings_.stdin_path,
-             std::move(largest_pool_bytes),
-             settings_.records_recovery,
-             settings_.on_disk,
-             cancel_.get()},
-      workers_(settings_.seats.size()),
+      shared_{timeline_,
+              watched_,
+              recovery_stacks_,
+              settings_.stdin_path,
+              std::move(largest_pool_bytes),
+              settings_.records_recovery,
+              settings_.on_disk,
+              cancel_.get()},
+      workers_(settings_.workers.size()),
       deadline_(settings_.time_limit_seconds > 0 ? seconds_now() + settings_.time_limit_seconds
                                                  : std::numeric_limits<double>::infinity()),
       tracked_timeout_(settings_.timeout_seconds + TRACKED_START_SECONDS)
@@ -41,19 +44,19 @@ Oracle::Oracle(OracleSettings settings, Timeline &timeline, WatchedBytes watched
     watched_.seal();
 }
 
-int64_t Oracle::told(const Crash &crash) const
+int64_t Oracle::operations_done(const Crash &crash) const
 {
     return observes() ? 0 : static_cast<int64_t>(crash.point->operations_done);
 }
 
 Hash Oracle::key(const Crash &crash) const
 {
-    return crash.hash() + salt('o', told(crash));
+    return crash.hash() + salt('o', operations_done(crash));
 }
 
 Hash Oracle::root(const Crash &crash) const
 {
-    return salt('e', timeline_.size_epoch()) + salt('o', told(crash));
+    return salt('e', timeline_.size_epoch()) + salt('o', operations_done(crash));
 }
 
 void Oracle::track_reads(double seconds)
@@ -64,6 +67,8 @@ void Oracle::track_reads(double seconds)
 
 void Oracle::watch_too(const EventList &events)
 {
+    if (!changed_by_workload_)
+        changed_by_workload_ = watched_;
     for (size_t i = 0; i < events.size(); i++)
         // Earlier runs may have read those bytes unnoticed.
         if (events[i].kind == CL_STORE && watched_.add(events[i]))
@@ -76,7 +81,7 @@ void Oracle::forget_journal()
     std::vector<Cursor *> cursors;
     for (const auto &worker : workers_)
         if (worker)
-            cursors.push_back(&worker->cursor());
+            cursors.push_back(&worker->folder().cursor());
     timeline_.forget(cursors);
 }
 
@@ -84,7 +89,7 @@ void Oracle::restore_workers()
 {
     for (const auto &worker : workers_)
         if (worker)
-            worker->restore();
+            worker->folder().restore();
 }
 
 Stop Oracle::stop()
@@ -119,7 +124,7 @@ void Oracle::in_parallel(size_t threads, const std::function<void(Worker &)> &jo
         futures.push_back(std::async(std::launch::async, [&, i] {
             try {
                 if (!workers_[i])
-                    workers_[i] = std::make_unique<Worker>(settings_.seats[i], bench_);
+                    workers_[i] = std::make_unique<Worker>(settings_.workers[i], shared_);
                 job(*workers_[i]);
             } catch (const Cancelled &) {
                 return; // whoever cancelled has the exception that matters
@@ -171,24 +176,56 @@ OutcomeId Oracle::intern(const Run &run)
 Run Oracle::run_on(Worker &worker, const Crash &crash, bool tracked)
 {
     runs_++;
-    return worker.run(crash, told(crash), tracked,
-                      tracked ? tracked_timeout_ : settings_.timeout_seconds);
+    return worker.run(
+        crash, tracked ? RunKind::TRACKED : RunKind::NATIVE,
+        {operations_done(crash), tracked ? tracked_timeout_ : settings_.timeout_seconds});
+}
+
+AuditResult Oracle::audit(Worker &worker, const Crash &crash, const Run &tracked, AuditPlan plan)
+{
+    // A failing state is shrunk and confirmed natively, so only a pass rests on the reads.
+    if (tracked.status != 0 || !tracked.tracking.complete)
+        return AuditResult::AGREES;
+    const Outcome expected = outcome_of(tracked);
+    int64_t clock_shift = 0;
+    const auto run_altered = [&](const ImageFolder::Alter &alter, bool fresh) {
+        const Run run =
+            worker.run(crash, fresh ? RunKind::FRESH : RunKind::NATIVE,
+                       {operations_done(crash), settings_.timeout_seconds, ++clock_shift}, alter);
+        if (run.status == HUNG)
+            return AlteredAnswer::NONE;
+        return !run.output.truncated && outcome_of(run) == expected ? AlteredAnswer::SAME
+                                                                    : AlteredAnswer::OTHER;
+    };
+    return audit_reads(watched_, *crash.point, tracked.tracking.reads, plan, run_altered);
 }
 
 // Valgrind is slower than a CPU, knows fewer instructions and system calls, and gives every run the
 // same addresses, so that a raw pointer kept in the pool still works. So its answer counts only if
 // a native run agrees; otherwise the native answer stands, for this image alone.
-Run Oracle::run_confirmed(Worker &worker, const Crash &crash)
+Run Oracle::run_confirmed(Worker &worker, const Crash &crash, AuditPlan plan)
 {
     Run tracked = run_on(worker, crash, true);
     Run native = run_on(worker, crash, false);
-    if (outcome_of(native) == outcome_of(tracked) && tracked.refusal.empty())
+    tracked.opened_pools |= native.opened_pools;
+    if (outcome_of(native) == outcome_of(tracked) && tracked.refusal.empty()) {
+        // A process that opened the image only natively did not get that far under Valgrind.
+        if (native.opens > tracked.opens)
+            tracked.tracking.complete = false;
+        const AuditResult audited = audit(worker, crash, tracked, plan);
+        if (audited == AuditResult::MISSED_READS)
+            throw MissedReads(MISSED_READS);
+        if (audited == AuditResult::RANDOM) {
+            tracked.status = TWO_ANSWERS;
+            tracked.tracking.complete = false;
+        }
         return tracked;
+    }
     if (tracked.refusal.empty() && tracked.status != HUNG && native.status != HUNG &&
         (outcome_of(run_on(worker, crash, true)) != outcome_of(tracked) ||
          outcome_of(run_on(worker, crash, false)) != outcome_of(native)))
         native.status = TWO_ANSWERS;
-    native.reads = std::move(tracked.reads);
+    native.tracking.reads = std::move(tracked.tracking.reads);
     return native;
 }
 
@@ -204,7 +241,27 @@ Run Oracle::probe(const Crash &crash, bool tracked)
     Run result = run(crash, tracked);
     if (!tracked)
         remember(crash, intern(result));
+    if (!tracked || !result.refusal.empty() || intern(result) != images_.find(key(crash)))
+        return result;
+
+    note_read_pools(result);
+    in_parallel(1, [&](Worker &worker) {
+        const AuditResult audited = audit(worker, crash, result, AuditPlan::for_probe());
+        if (audited == AuditResult::MISSED_READS)
+            result.refusal = MISSED_READS;
+        else if (audited == AuditResult::RANDOM)
+            result.status = TWO_ANSWERS;
+    });
     return result;
+}
+
+void Oracle::note_read_pools(const Run &tracked)
+{
+    if (!tracked.tracking.complete)
+        read_pools_ |= tracked.opened_pools;
+    for (const Read read : tracked.tracking.reads)
+        if (!changed_by_workload_ || changed_by_workload_->includes_any(read))
+            read_pools_ |= pool_bit(pool_of(read.offset()));
 }
 
 Oracle::Knowledge Oracle::look_up(const Crash &crash, std::vector<Read> *reads)
@@ -228,18 +285,19 @@ void Oracle::learn(const Question &question, Result &result)
 {
     const OutcomeId outcome = intern(result.outcome.value_or(Outcome{}));
     Run &run = result.run;
-    const bool by_reads = run.followed && !run.began_by_reading_everything;
+    TrackedReads &tracked = run.tracking;
+    const bool by_reads = tracked.complete && !tracked.began_by_reading_everything;
     if (!by_reads)
         remember(question.crash, outcome);
     if (!question.track)
         return;
     unfollowed_runs_ += !by_reads;
-    reads_seen_ = reads_seen_ || !by_reads || !run.reads.empty();
+    note_read_pools(run);
     // Tracking such an oracle again would only be slower.
-    if (run.began_by_reading_everything)
-        run.reads.clear();
+    if (tracked.began_by_reading_everything)
+        tracked.reads.clear();
     const std::vector<Patch> undo = timeline_.build(timeline_.own(), question.crash);
-    tree_.add(root(question.crash), timeline_.own().image, run.reads,
+    tree_.add(root(question.crash), timeline_.own().image, tracked.reads,
               by_reads ? ReadTree::Leaf{outcome, run.recovery} : ReadTree::Leaf{});
     Timeline::revert(timeline_.own(), undo);
 }
@@ -247,13 +305,16 @@ void Oracle::learn(const Question &question, Result &result)
 void Oracle::ask(const std::vector<Question> &questions)
 {
     std::vector<Result> results(questions.size());
+    for (size_t i = 0; i < questions.size(); i++)
+        if (questions[i].track)
+            results[i].audit = AuditPlan::for_search(tracked_questions_++);
     std::atomic<size_t> next = 0;
     std::atomic<unsigned> hangs = hangs_;
     in_parallel(stop() == Stop::NOT_STOPPED ? questions.size() : 0, [&](Worker &worker) {
         for (size_t i = 0;
              hangs < HANGS_MAX && seconds_now() <= deadline_ && (i = next++) < questions.size();) {
             Run &run = results[i].run;
-            run = questions[i].track ? run_confirmed(worker, questions[i].crash)
+            run = questions[i].track ? run_confirmed(worker, questions[i].crash, results[i].audit)
                                      : run_on(worker, questions[i].crash, false);
             results[i].outcome = outcome_of(run);
             run.output = {};
@@ -309,7 +370,7 @@ std::shared_ptr<const EventList> Oracle::recovery_of(const Crash &crash)
     const Run recorded = run(crash, true);
     if (!recorded.refusal.empty())
         throw Error("--depth cannot record recovery: " + recorded.refusal);
-    if (recorded.status != 0 || !recorded.opens_seen)
+    if (recorded.status != 0 || recorded.tracking.opens != recorded.opens)
         throw Error(
             "--depth cannot record recovery: under Valgrind the checker fails, or leaves the "
             "work to a process that it did not start. Use --depth 1.");

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
 
 #include "answers.hpp"
+#include "audit.hpp"
+#include "stack_table.hpp"
 #include "worker.hpp"
 
 namespace crashline
@@ -17,7 +20,7 @@ struct Printed {
 };
 
 struct OracleSettings {
-    std::vector<Seat> seats;
+    std::vector<WorkerConfig> workers;
     std::string stdin_path;
     double timeout_seconds = 0;
     double time_limit_seconds = 0; // 0 is none
@@ -35,6 +38,12 @@ struct Outcome {
 
 enum class Stop : uint8_t { NOT_STOPPED, TIME_LIMIT, HANGS };
 
+// The oracle reads natively what it does not read when tracked, so no class of states is proved.
+// The search must begin again, without tracking.
+struct MissedReads : std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
+
 class Oracle
 {
 public:
@@ -44,8 +53,8 @@ public:
     // What is known of one image without a run.
     struct Knowledge {
         OutcomeId outcome = NO_OUTCOME;
-        bool by_reads =
-            false;          // the outcome holds wherever the reads agree, not just for this image
+        // Whether the outcome holds for every image that agrees with this one in the bytes read.
+        bool by_reads = false;
         bool track = false; // if there is no outcome: whether a tracked run is worth making
         Hash question = 0;  // runs for different questions cannot answer each other
         std::shared_ptr<const EventList> recovery;
@@ -60,11 +69,12 @@ public:
     void ask(const std::vector<Question> &questions);
     // An outcome for each, with as few runs as can be. NO_OUTCOME only after a stop.
     std::vector<OutcomeId> answer(const std::vector<Crash> &crashes);
-    // One outcome, whatever the limits say.
+    // One outcome, also after a stop.
     OutcomeId answer_now(const Crash &crash);
     // A fresh run, whatever is known.
     Run run(const Crash &crash, bool tracked);
-    // A first run, before the search relies on the oracle.
+    // A first run, before the search relies on the oracle. A tracked run follows a native one, and
+    // is audited: it has a refusal if it missed reads, and TWO_ANSWERS if the oracle is random.
     Run probe(const Crash &crash, bool tracked);
     // What recovery does to this image.
     std::shared_ptr<const EventList> recovery_of(const Crash &crash);
@@ -89,24 +99,28 @@ public:
     [[nodiscard]] Worker::Totals totals() const;
     [[nodiscard]] uint64_t runs() const { return runs_; }
     [[nodiscard]] uint64_t unfollowed_runs() const { return unfollowed_runs_; }
-    // Whether any run read, or may have read, a byte that the workload stored.
-    [[nodiscard]] bool reads_seen() const { return reads_seen_ || !tracks_; }
-    [[nodiscard]] size_t native_choice() const { return workers_[0]->native_choice(); }
+    // The pools of which some run read, or may have read, a byte that the workload changed. When
+    // reads are not tracked, the pools that some run opened.
+    [[nodiscard]] PoolSet read_pools() const { return tracks_ ? read_pools_ : totals().opened; }
+    [[nodiscard]] size_t native_choice() const { return workers_[0]->native_command_number(); }
     [[nodiscard]] const StackTable &recovery_stacks() const { return recovery_stacks_; }
 
 private:
     struct Result {
+        AuditPlan audit;
         std::optional<Outcome> outcome;
         Run run;
     };
 
-    [[nodiscard]] int64_t told(const Crash &crash) const;
+    [[nodiscard]] int64_t operations_done(const Crash &crash) const;
     [[nodiscard]] Hash key(const Crash &crash) const;
     [[nodiscard]] Hash root(const Crash &crash) const;
     Outcome outcome_of(const Run &run);
     OutcomeId intern(Outcome outcome);
     Run run_on(Worker &worker, const Crash &crash, bool tracked);
-    Run run_confirmed(Worker &worker, const Crash &crash);
+    Run run_confirmed(Worker &worker, const Crash &crash, AuditPlan plan);
+    AuditResult audit(Worker &worker, const Crash &crash, const Run &tracked, AuditPlan plan);
+    void note_read_pools(const Run &tracked);
     void learn(const Question &question, Result &result);
     // Calls `job` in that many threads, each with its own worker.
     void in_parallel(size_t threads, const std::function<void(Worker &)> &job);
@@ -114,15 +128,18 @@ private:
     OracleSettings settings_;
     Timeline &timeline_;
     WatchedBytes watched_;
+    // The part of `watched_` that the workload changed, once recovery's stores have been added.
+    std::optional<WatchedBytes> changed_by_workload_;
     Heartbeat heartbeat_;
     StackTable recovery_stacks_;
     Descriptor cancel_;
-    Bench bench_;
+    SharedState shared_;
     std::vector<std::unique_ptr<Worker>> workers_;
     double deadline_;
     double tracked_timeout_;
     bool tracks_ = false;
-    bool reads_seen_ = false;
+    PoolSet read_pools_ = 0;
+    uint64_t tracked_questions_ = 0;
     Stop stop_ = Stop::NOT_STOPPED;
     unsigned hangs_ = 0;
     std::atomic<uint64_t> runs_ = 0;

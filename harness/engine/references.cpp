@@ -3,8 +3,10 @@
 // Operations that overlap form a group, which starts and ends with none in flight; one operation by
 // itself is a group too. Inside a group any subset of those in flight may have happened. The image
 // for a subset is the group's first image with those operations' stores, which means something only
-// if none of them overwrites a store of an operation that is left out.
-// Even then one may have used what another did, so the outputs must show them to be independent.
+// if none of them needs an operation that is left out. One operation needs another if it overwrites
+// the other's store, or if it reads that store while the other is in flight and then stores itself.
+// Operations can also depend on each other through ordinary memory, so the outputs must show them
+// to be independent as well.
 #include <algorithm>
 #include <deque>
 
@@ -16,7 +18,7 @@ namespace crashline
 namespace
 {
 
-constexpr size_t GROUP_OPERATIONS_MAX = 256;
+constexpr size_t GROUP_OPERATIONS_MAX = CL_GROUP_MAX;
 constexpr size_t IN_FLIGHT_MAX = 6;
 constexpr size_t REFERENCES_AT_ONCE = 1024;
 
@@ -38,7 +40,8 @@ struct Group {
     EventList stores;
     std::vector<size_t> owners;                      // of `stores`
     std::unordered_map<uint64_t, size_t> last_owner; // by byte
-    std::map<size_t, Subset> overwritten;            // by each operation
+    std::map<size_t, Subset> needs;                  // of each operation
+    std::map<size_t, Subset> read; // whose stores each operation has read since its own last store
 };
 
 class References
@@ -75,6 +78,7 @@ private:
     void end_group();
     void end_quiet_segment(size_t reference);
     void add_to_group(const Event &store);
+    void note_load(const Event &load);
     void allow_subsets(const Group::Stage &stage, std::map<Subset, size_t> &built);
     void add_squares(const std::vector<std::optional<size_t>> &by_choice);
     std::optional<size_t> refer_to(const Subset &subset);
@@ -137,6 +141,8 @@ void References::add(const Event &event)
         if (group_ && group_->separable)
             add_to_group(event);
         timeline_.store(event);
+    } else if (event.kind == CL_LOAD && group_ && group_->separable) {
+        note_load(event);
     }
     const bool full = waiting_.size() >= REFERENCES_AT_ONCE || timeline_.journal_is_long();
     if (full && !(group_ && group_->separable))
@@ -177,7 +183,7 @@ void References::cross(const Boundary &boundary)
     } else {
         const size_t operation = group.running.extract(boundary.thread).mapped();
         stage.in_flight.erase(operation);
-        // Past the limit it only matters that something is done.
+        // A group past the limit is not separable, and then only an empty `done` matters.
         if (stage.done.size() <= GROUP_OPERATIONS_MAX)
             stage.done.insert(operation);
     }
@@ -199,9 +205,25 @@ void References::add_to_group(const Event &store)
     }
     group.stores.add(store);
     group.owners.push_back(running->second);
+    Subset &needs = group.needs[running->second];
+    needs.merge(std::exchange(group.read[running->second], {}));
     for (uint64_t byte = store.offset; byte < store.offset + store.payload.size(); byte++) {
         size_t &owner = group.last_owner.try_emplace(byte, running->second).first->second;
-        group.overwritten[running->second].insert(std::exchange(owner, running->second));
+        needs.insert(std::exchange(owner, running->second));
+    }
+}
+
+void References::note_load(const Event &load)
+{
+    Group &group = group_.value();
+    const auto running = group.running.find(load.thread);
+    if (running == group.running.end())
+        return;
+    for (uint64_t byte = load.offset; byte < load.range_end(); byte++) {
+        const auto owner = group.last_owner.find(byte);
+        if (owner != group.last_owner.end() &&
+            group.stages.back().in_flight.contains(owner->second))
+            group.read[running->second].insert(owner->second);
     }
 }
 
@@ -209,7 +231,7 @@ std::optional<size_t> References::refer_to(const Subset &subset)
 {
     Group &group = group_.value();
     for (const size_t operation : subset)
-        if (!std::ranges::includes(subset, group.overwritten[operation]))
+        if (!std::ranges::includes(subset, group.needs[operation]))
             return std::nullopt;
     const size_t present = timeline_.own().position;
     timeline_.seek(timeline_.own(), group.first.position);

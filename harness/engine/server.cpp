@@ -17,6 +17,7 @@ namespace crashline
 namespace
 {
 
+constexpr size_t OUTPUT_MAX_BYTES = 16 << 20;
 constexpr size_t ERROR_MAX_BYTES = 1 << 16;
 
 // Returns the child's end.
@@ -102,10 +103,9 @@ Server::~Server()
         ;
 }
 
-void Server::request(int64_t operations_done)
+void Server::request(const cl_request &request)
 {
     // If the server has gone, `await` finds that out.
-    const cl_request request{operations_done};
     send(control_.get(), &request, sizeof request, MSG_NOSIGNAL);
 }
 

@@ -4,17 +4,10 @@
 #include <optional>
 
 #include "protocol.h"
-#include "system.hpp"
+#include "runner.hpp"
 
 namespace crashline
 {
-
-using Command = std::vector<std::string>;
-
-constexpr size_t OUTPUT_MAX_BYTES = 16 << 20;
-
-// Thrown in a worker's thread once `Server::Settings::cancel` is readable.
-struct Cancelled : std::exception {};
 
 class Server
 {
@@ -24,10 +17,6 @@ public:
         const std::string &stdin_path;
         int cancel;
     };
-    struct Output {
-        std::string out, err;
-        bool truncated = false; // standard output was longer than OUTPUT_MAX_BYTES
-    };
 
     Server(const Command &command, const Settings &settings);
     Server(const Server &) = delete;
@@ -35,7 +24,7 @@ public:
     // Returns once every process that it started has ended.
     ~Server();
 
-    void request(int64_t operations_done);
+    void request(const cl_request &request);
     // The next reply, with kind 0 if the server has ended; nothing if time runs out first.
     // `meanwhile`, if given, is called every millisecond.
     std::optional<cl_reply> await(double seconds, Output &output,

@@ -18,7 +18,9 @@ enum {
     CL_OP_FUNCTION_BYTES = 512,
     CL_SLOTS_MAX = 1 << 18,
     CL_TOUCHES_MAX = 1 << 24,
-    CL_WARM_MAX = 1 << 16,
+    CL_CACHE_STEPS_MAX = 1 << 16,
+    CL_ENDED_PIDS_MAX = 1 << 14,
+    CL_STORED_LINES_MAX = 1 << 14,
     CL_SPANS_MAX = 16384,
     CL_UNFENCED_THREADS_MAX = 1024,
 };
@@ -83,6 +85,20 @@ struct cl_pool {
     uint64_t table_start, table_pages; /* its part of the page table */
 };
 
+/* Who stored to the lines with one hash. */
+struct cl_stored_line {
+    uint32_t group, thread, stores;
+};
+
+/* See overlaps.c. */
+struct cl_overlaps {
+    uint64_t logs_loads; /* generated code tests this */
+    uint32_t has_several_threads, has_own_markers;
+    uint32_t open_operations, operations_begun;
+    uint32_t group_start; /* `operations_begun` as it was before the present group */
+    struct cl_stored_line lines[CL_STORED_LINES_MAX];
+};
+
 struct cl_session {
     uint32_t mode;
     int32_t engine_pid;
@@ -113,6 +129,7 @@ struct cl_session {
     __attribute__((aligned(64))) uint64_t head;
     __attribute__((aligned(64))) uint64_t tail;
     __attribute__((aligned(64))) uint8_t ring[CL_RING_BYTES];
+    struct cl_overlaps overlaps; /* guarded by the lock too */
     struct {
         uint64_t device, inode;
     } spans[CL_SPANS_MAX]; /* guarded by the lock too */
@@ -131,8 +148,8 @@ enum { CL_TOUCH_WRITE = 0x100, CL_TOUCH_WORD_SHIFT = 9 };
 /* Page table entries: 0 is not watched, CL_SLOT_NONE is watched but found no free slot. */
 #define CL_SLOT_NONE 0xffffffffU
 
-/* Work that a forked run did on Valgrind's code cache, for the server to repeat. */
-struct cl_warmth {
+/* A change that a forked run made to Valgrind's translation cache, for the server to repeat. */
+struct cl_cache_step {
     uint64_t address; /* guest code to translate, or with `chain` host code to patch */
     uint16_t chain;
     uint16_t sector;
@@ -145,8 +162,10 @@ struct cl_tracking {
     uint32_t opens;      /* of the image, to compare with what the kernel saw */
     uint32_t touch_count;
     uint32_t first_call_touches; /* those of a system call that made the run's first read */
-    uint32_t warmth_count;
-    struct cl_warmth warmth[CL_WARM_MAX];
+    uint64_t holes_read;         /* a bit for each pool; see holes.h */
+    uint32_t ended_pids[CL_ENDED_PIDS_MAX]; /* by their low bits: processes that the tool saw end */
+    uint32_t cache_step_count;
+    struct cl_cache_step cache_steps[CL_CACHE_STEPS_MAX];
     uint64_t touches[CL_TOUCHES_MAX];
     struct cl_slot slots[CL_SLOTS_MAX];
 };

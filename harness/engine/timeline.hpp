@@ -62,7 +62,7 @@ public:
     [[nodiscard]] Cursor &own() { return own_; }
     [[nodiscard]] const Cursor &own() const { return own_; }
     [[nodiscard]] bool journal_is_long() const { return journal_.size() >= 1 << 16; }
-    // Counts changes of size. Verdicts are not reused across one.
+    // Counts changes of size. No answer is reused across such a change.
     [[nodiscard]] uint64_t size_epoch() const { return size_epoch_; }
 
     void seek(Cursor &cursor, size_t position) const;

@@ -227,6 +227,9 @@ void EventReader::check_event()
     if (event_.kind == CL_ANNOTATION && event_.flags <= CL_TX_IGNORE)
         require(event_.payload.size() >= 16 && event_.payload_word(0) <= UINT64_MAX - event_.offset,
                 "an annotation has no valid range");
+    if (event_.kind == CL_LOAD)
+        require(event_.payload.size() >= 8 && event_.payload_word(0) <= LINE_BYTES,
+                "a load has no valid length");
     if (event_.kind >= FIRST_OPTIONAL_KIND)
         return;
     if (event_.kind >= FLAGS_MAX.size() || event_.flags > FLAGS_MAX[event_.kind])

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "timeline.hpp"
-
 namespace crashline
 {
 
@@ -52,10 +50,13 @@ bool Tracker::began_by_reading(const WatchedBytes &watched) const
     return bytes >= watched.count();
 }
 
-std::vector<Read> Tracker::take_reads()
+TrackedReads Tracker::take_reads(const WatchedBytes &watched)
 {
     cl_tracking &tracking = session_.tracking();
-    std::vector<Read> reads;
+    TrackedReads result{.holes_read = std::exchange(tracking.holes_read, 0),
+                        .opens = std::exchange(tracking.opens, 0),
+                        .complete = std::exchange(tracking.unfollowed, 0) == 0,
+                        .began_by_reading_everything = began_by_reading(watched)};
     for (uint32_t i = 0; i < std::min<uint32_t>(tracking.touch_count, CL_TOUCHES_MAX); i++) {
         const uint64_t touch = std::exchange(tracking.touches[i], 0);
         if (touch == 0) // its process was killed before the access
@@ -64,7 +65,7 @@ std::vector<Read> Tracker::take_reads()
         cl_slot &slot = tracking.slots[table_entry(read.offset()) - 1];
         slot.read[read.word % CL_WORDS_PER_PAGE] = slot.written[read.word % CL_WORDS_PER_PAGE] = 0;
         if (!(touch & CL_TOUCH_WRITE))
-            reads.push_back(read);
+            result.reads.push_back(read);
     }
     if (tracking.touch_count > CL_TOUCHES_MAX) {
         for (cl_slot &slot : std::span(tracking.slots, slots_used_)) {
@@ -72,8 +73,8 @@ std::vector<Read> Tracker::take_reads()
             std::ranges::fill(slot.written, 0);
         }
     }
-    tracking.touch_count = tracking.first_call_touches = tracking.opens = tracking.unfollowed = 0;
-    return reads;
+    tracking.touch_count = tracking.first_call_touches = 0;
+    return result;
 }
 
 } // namespace crashline

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "collector.hpp"
-#include "reads.hpp"
+#include "runner.hpp"
 
 namespace crashline
 {
@@ -13,13 +13,14 @@ public:
     Tracker(const std::string &path, uint32_t mode, const std::vector<uint64_t> &pool_bytes);
 
     [[nodiscard]] const Session &session() const { return session_; }
+    // Tells the tool of the bytes that have been added since the last call.
     void catch_up(const WatchedBytes &watched);
-    // Returns the reads since the last call, in order, and makes ready for the next run.
-    std::vector<Read> take_reads();
-    // Before `take_reads`: whether the first thing that the run did was to read every watched byte.
-    [[nodiscard]] bool began_by_reading(const WatchedBytes &watched) const;
+    // Returns the reads since the last call, and makes ready for the next run.
+    TrackedReads take_reads(const WatchedBytes &watched);
 
 private:
+    // Whether the first thing that the run did was to read every watched byte.
+    [[nodiscard]] bool began_by_reading(const WatchedBytes &watched) const;
     [[nodiscard]] uint32_t &table_entry(uint64_t offset) const;
 
     Session session_;

@@ -23,10 +23,16 @@ Watcher::Watcher() : inotify_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC))
         fail_with_errno("watch the crash image (see fs.inotify.max_user_instances)");
 }
 
-// The kernel merges equal events in a row. With each open and close also reported on the folder
-// none are, so they can be counted.
-void Watcher::watch(const std::string &folder, const std::vector<std::string> &images)
+// The kernel merges equal events that follow each other. Watching the folder too puts its event
+// between any two opens of an image, so that they can be counted.
+void Watcher::watch(const std::string &folder, const std::vector<std::string> &images,
+                    const std::vector<std::string> &originals)
 {
+    // An original may be absent. These come first, since on a DAX device the image may be the
+    // original, and a later watch replaces an earlier one.
+    original_watches_.clear();
+    for (const std::string &original : originals)
+        original_watches_.push_back(inotify_add_watch(inotify_.get(), original.c_str(), IN_OPEN));
     image_watches_.clear();
     for (const std::string &image : images)
         image_watches_.push_back(
@@ -53,6 +59,11 @@ Activity Watcher::activity()
             if (pool < image_watches_.size() && (event.mask & IN_OPEN)) {
                 seen.opens++;
                 seen.opened |= pool_bit(pool);
+            } else if (event.mask & IN_OPEN) {
+                const size_t original =
+                    std::ranges::find(original_watches_, event.wd) - original_watches_.begin();
+                if (original < original_watches_.size())
+                    seen.opened_originals |= pool_bit(original);
             }
             still_open_ -= pool < image_watches_.size() && (event.mask & IN_CLOSE);
             seen.may_have_written |= (event.mask & (WRITING | IN_Q_OVERFLOW)) != 0;

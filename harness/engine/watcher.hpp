@@ -9,6 +9,7 @@ namespace crashline
 struct Activity {
     uint32_t opens = 0;
     PoolSet opened = 0;
+    PoolSet opened_originals = 0; // the workload's own files, by any process
     bool may_have_written = false;
     bool rearranged = false; // files in the image's folder came, went or changed their mode
 };
@@ -17,13 +18,14 @@ class Watcher
 {
 public:
     Watcher();
-    void watch(const std::string &folder, const std::vector<std::string> &images);
+    void watch(const std::string &folder, const std::vector<std::string> &images,
+               const std::vector<std::string> &originals);
     // Since the last call.
     Activity activity();
 
 private:
     Descriptor inotify_;
-    std::vector<int> image_watches_;
+    std::vector<int> image_watches_, original_watches_;
     int64_t still_open_ = 0;
 };
 

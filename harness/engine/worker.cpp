@@ -1,9 +1,7 @@
 #include "worker.hpp"
 
 #include <algorithm>
-#include <filesystem>
-#include <fnmatch.h>
-#include <sys/stat.h>
+#include <bit>
 
 namespace crashline
 {
@@ -11,9 +9,8 @@ namespace crashline
 namespace
 {
 
-namespace fs = std::filesystem;
-
-constexpr double START_SECONDS = 30;
+// Another program may open a pool during one run by chance, but not during so many in a row.
+constexpr unsigned RUNS_THAT_OPEN_A_POOL_MAX = 3;
 
 // Each worker has another image, and no answer may depend on which one gave it.
 void hide_path(std::string &text, const std::string &path, const std::string &shown)
@@ -27,229 +24,91 @@ void hide_path(std::string &text, const std::string &path, const std::string &sh
     text = result.append(text, done);
 }
 
-bool is_same_file(const File &file, const std::string &path)
-{
-    struct stat ours{};
-    struct stat named{};
-    return fstat(file.fd(), &ours) == 0 && lstat(path.c_str(), &named) == 0 &&
-           ours.st_ino == named.st_ino;
-}
-
-// Returns whether there was anything to remove.
-bool wipe(const std::vector<std::string> &patterns)
-{
-    uintmax_t removed = 0;
-    for (const fs::path pattern : patterns) {
-        if (pattern.filename().native().find('*') == std::string::npos) {
-            removed += fs::remove_all(pattern);
-        } else if (fs::is_directory(pattern.parent_path())) {
-            for (const fs::directory_entry &entry : fs::directory_iterator(pattern.parent_path()))
-                if (fnmatch(pattern.filename().c_str(), entry.path().filename().c_str(),
-                            FNM_NOESCAPE) == 0)
-                    removed += fs::remove_all(entry.path());
-        }
-    }
-    return removed > 0;
-}
-
 } // namespace
 
-Worker::Worker(Seat seat, const Bench &bench) : seat_(std::move(seat)), bench_(bench)
+Worker::Worker(WorkerConfig config, const SharedState &shared)
+    : config_(std::move(config)), shared_(shared),
+      folder_(config_.files, shared.timeline, [this] { stop_runners(); })
 {
-    make_image();
-    restore();
+    for (const RunnerConfig &runner : config_.runners)
+        runners_.push_back(make_runner(runner, folder_, shared_));
+    RunnerConfig fresh = config_.runners.at(0);
+    fresh.commands = {fresh.commands.back()};
+    fresh_runner_ = make_runner(fresh, folder_, shared_);
 }
 
-void Worker::make_image()
+// Their mounts would still show the old image files.
+void Worker::stop_runners()
 {
-    // The servers' mounts would still show the old file.
-    native_.server.reset();
-    tracked_.server.reset();
-    cursor_.reset();
-    if (!fs::is_character_file(fs::symlink_status(seat_.image_paths[0]))) {
-        fs::remove_all(seat_.folder);
-        fs::create_directory(seat_.folder);
-    }
-    cursor_ = std::make_unique<Cursor>(Image(seat_.image_paths, "a crash image"));
-    shown_ = ~0ULL;
-    for (const PoolImage &pool : cursor_->image.pools())
-        fchmod(pool.file().fd(), S_IRUSR | S_IWUSR);
-    watcher_.watch(seat_.folder, seat_.image_paths);
+    for (const auto &runner : runners_)
+        runner->stop();
+    fresh_runner_->stop();
 }
 
-std::string Worker::place_of(size_t pool) const
+Runner &Worker::runner_for(RunKind kind) const
 {
-    return shown_ & pool_bit(pool) ? seat_.image_paths[pool]
-                                   : seat_.folder + "-absent-" + std::to_string(pool);
-}
-
-bool Worker::images_are_in_place() const
-{
-    for (size_t pool = 0; pool < seat_.image_paths.size(); pool++)
-        if (!is_same_file(cursor_->image.pools()[pool].file(), place_of(pool)))
-            return false;
-    return true;
-}
-
-void Worker::show_only(PoolSet pools)
-{
-    for (size_t pool = 0; pool < seat_.image_paths.size(); pool++) {
-        if ((shown_ ^ pools) & pool_bit(pool)) {
-            const std::string before = place_of(pool);
-            shown_ ^= pool_bit(pool);
-            fs::rename(before, place_of(pool));
-        }
-    }
-}
-
-void Worker::restore()
-{
-    cursor_->image.copy_from(bench_.timeline.own().image);
-    if (cursor_->image.existing() != 0) // otherwise no run is made
-        show_only(cursor_->image.existing());
-    cursor_->position = bench_.timeline.own().position;
-    watcher_.activity();
-    writes_seen_ = cursor_->image.system_writes();
-}
-
-void Worker::ignore_own_writes()
-{
-    if (writes_seen_ != cursor_->image.system_writes())
-        watcher_.activity();
-    writes_seen_ = cursor_->image.system_writes();
-}
-
-void Worker::clean_up(const Activity &activity, const std::vector<Patch> &undo)
-{
-    if (activity.rearranged && !images_are_in_place()) {
-        make_image();
-    } else if (activity.rearranged) {
-        for (const PoolImage &pool : cursor_->image.pools())
-            fchmod(pool.file().fd(), S_IRUSR | S_IWUSR);
-        const std::vector<std::string> &images = seat_.image_paths;
-        for (const fs::directory_entry &entry : fs::directory_iterator(seat_.folder)) {
-            const size_t pool = std::ranges::find(images, entry.path().native()) - images.begin();
-            const bool is_image = pool < images.size() && (shown_ & pool_bit(pool));
-            if (!is_image && !cursor_->image.pools()[0].file().is_device())
-                fs::remove_all(entry.path());
-        }
-    }
-    if (activity.rearranged || activity.may_have_written)
-        restore();
-    else
-        Timeline::revert(*cursor_, undo);
-}
-
-void Worker::start(Backend &backend, const std::vector<Command> &commands, double seconds)
-{
-    for (;; backend.choice++) {
-        // The server's mounts need every image.
-        show_only(~0ULL);
-        watcher_.activity();
-        writes_seen_ = cursor_->image.system_writes();
-        wipe(seat_.volatile_paths);
-        auto server = std::make_unique<Server>(
-            commands.at(backend.choice),
-            Server::Settings{seat_.environment, bench_.stdin_path, bench_.cancel});
-        Server::Output output;
-        const auto reply = server->await(seconds + START_SECONDS, output);
-        const bool ready = reply && reply->kind == CL_READY;
-        const bool is_last = backend.choice + 1 == commands.size();
-        // What start-up read or printed would be missing from every run.
-        if (ready && (is_last || (output.out.empty() && watcher_.activity().opens == 0 &&
-                                  !wipe(seat_.volatile_paths)))) {
-            backend.server = std::move(server);
-            show_only(cursor_->image.existing());
-            watcher_.activity();
-            return;
-        }
-        if (is_last)
-            throw Error("the checker cannot be started: " + output.err.substr(0, 1000) +
-                        " Run `crashline doctor`.");
-        server.reset();
-        clean_up({.rearranged = true}, {});
-    }
-}
-
-std::optional<cl_reply> Worker::await_recording(Server &server, double seconds, Run &run)
-{
-    const Session &session = tracker_->session();
-    auto events = std::make_shared<EventList>();
-    Collector collector(session, bench_.recovery_stacks,
-                        [&](const Event &event, ThreadInfo) { events->add(event); });
-    const auto reply = server.await(seconds, run.output, [&] {
-        collector.drain();
-        collector.recover_from_death();
+    if (kind != RunKind::TRACKED)
+        return kind == RunKind::FRESH ? *fresh_runner_ : *runners_[0];
+    const auto found = std::ranges::find_if(runners_, [&](const auto &runner) {
+        const Runner::Abilities abilities = runner->abilities();
+        return abilities.gives_reads && (abilities.gives_recovery || !shared_.records_recovery);
     });
-    session->recording = 0;
-    run.recovery = std::move(events);
-    return reply;
+    if (found == runners_.end())
+        throw std::logic_error("no runner can track the oracle");
+    return **found;
 }
 
-std::optional<Run> Worker::attempt(const Crash &crash, int64_t operations_done, bool tracked,
-                                   double seconds)
+void Worker::complete_reads(const Crash &crash, Run &run)
 {
-    if (tracked && !tracker_)
-        tracker_ = std::make_unique<Tracker>(seat_.session_path,
-                                             (bench_.records_recovery ? CL_MODE_RECORD : 0) |
-                                                 (bench_.on_disk ? CL_MODE_DISK : 0),
-                                             bench_.largest_pool_bytes);
-    Backend &backend = tracked ? tracked_ : native_;
-    if (!backend.server)
-        start(backend, tracked ? seat_.tracked : seat_.native, seconds);
-    const std::vector<Patch> undo = bench_.timeline.build(*cursor_, crash);
-    ignore_own_writes();
-    wipe(seat_.volatile_paths);
-    const bool records = tracked && bench_.records_recovery;
-    if (tracked) {
-        tracker_->catch_up(bench_.watched);
-        tracker_->session().follow(seat_.image_paths);
-        tracker_->session().restart(records);
+    TrackedReads &tracked = run.tracking;
+    tracked.complete = tracked.complete && tracked.opens == run.opens;
+    if (tracked.holes_read != 0) {
+        Cursor &cursor = folder_.cursor();
+        const std::vector<Patch> undo = shared_.timeline.build(cursor, crash);
+        shared_.watched.add_reads_of_holes(cursor.image, tracked.holes_read, tracked.reads);
+        Timeline::revert(cursor, undo);
     }
-
-    Run run;
-    const double began = seconds_now();
-    backend.server->request(operations_done);
-    const auto reply = records ? await_recording(*backend.server, seconds, run)
-                               : backend.server->await(seconds, run.output);
-    run.seconds = seconds_now() - began;
-    totals_.runs++;
-    totals_.seconds += run.seconds;
-    if (reply && reply->kind == 0)
-        throw Error("the process that runs the checker was killed or failed. " +
-                    run.output.err.substr(0, 1000) +
-                    "A checker must not signal its parent; if memory ran out, use fewer --jobs.");
-    if (!reply)
-        backend.server.reset();
-    run.status = reply ? reply->status & ~0x80 : HUNG; // without the "core dumped" bit
-    totals_.runs_without_fork += reply && reply->kind == CL_FINISHED_IN_LOOP;
-
-    const Activity activity = watcher_.activity();
-    run.opened_image = activity.opens > 0;
-    totals_.opened |= activity.opened;
-    if (tracked) {
-        const cl_tracking &tracking = tracker_->session().tracking();
-        run.opens_seen = tracking.opens == activity.opens;
-        run.followed = run.opens_seen && !tracking.unfollowed;
-        run.began_by_reading_everything = tracker_->began_by_reading(bench_.watched);
-        run.refusal = tracker_->session().refusal();
-        run.reads = tracker_->take_reads();
-    }
-    clean_up(activity, undo);
-    if (reply && reply->kind == CL_RETRY)
-        return std::nullopt;
-    for (const auto &[path, shown] : seat_.shown_paths) {
-        hide_path(run.output.out, path, shown);
-        hide_path(run.output.err, path, shown);
-    }
-    return run;
 }
 
-Run Worker::run(const Crash &crash, int64_t operations_done, bool tracked, double seconds)
+Run Worker::run(const Crash &crash, RunKind kind, const RunRequest &request,
+                const ImageFolder::Alter &alter)
 {
-    for (;;)
-        if (auto run = attempt(crash, operations_done, tracked, seconds))
-            return std::move(*run);
+    Runner &runner = runner_for(kind);
+    for (unsigned runs_that_opened_a_pool = 0;;) {
+        if (!runner.is_ready())
+            runner.start(request.timeout_seconds);
+        folder_.begin_run(crash, alter);
+        const double began = seconds_now();
+        std::optional<Run> run = runner.run(request);
+        const double seconds = seconds_now() - began;
+        const Activity activity = folder_.end_run();
+        totals_.seconds += seconds;
+        totals_.opened |= activity.opened;
+        if (activity.opened_originals != 0) {
+            if (++runs_that_opened_a_pool < RUNS_THAT_OPEN_A_POOL_MAX)
+                continue;
+            throw Error("the checker opens the pool " +
+                        folder_.pool_paths()[std::countr_zero(activity.opened_originals)] +
+                        " itself, and not its crash image. Give it the path {pool}, or allow the "
+                        "private mounts that `crashline doctor` tests for. If it is another "
+                        "program that keeps opening the pool, stop that program.");
+        }
+        if (!alter) {
+            totals_.runs++;
+            totals_.runs_without_fork += run && run->without_fork;
+        }
+        if (!run)
+            continue;
+        run->seconds = seconds;
+        run->opens = activity.opens;
+        run->opened_pools = activity.opened;
+        complete_reads(crash, *run);
+        for (const auto &[path, shown] : config_.shown_paths) {
+            hide_path(run->output.out, path, shown);
+            hide_path(run->output.err, path, shown);
+        }
+        return std::move(*run);
+    }
 }
 
 } // namespace crashline

@@ -5,11 +5,14 @@ find_library(VALGRIND_GCC_SUPPORT gcc-sup-amd64-linux HINTS ${VALGRIND_LIBRARY_D
 add_executable(recorder
   call_control.c
   decode.c
+  escapes.c
+  holes.c
   instrument.c
   log.c
   main.c
   mappings.c
   markers.c
+  overlaps.c
   placement.c
   pools.c
   processes.c
@@ -22,10 +25,10 @@ add_executable(recorder
   stacks.c
   stores.c
   syncs.c
+  translation_cache.c
   unfenced.c
   unsupported.c
   uring.c
-  warmth.c
   writes.c
 )
 set_target_properties(recorder PROPERTIES OUTPUT_NAME crashline-amd64-linux

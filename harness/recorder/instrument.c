@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /* Adds the helper calls to each block of guest code. */
 #include "decode.h"
+#include "holes.h"
+#include "overlaps.h"
+
+#include "valgrind.h"
 
 /* The block being built, and the guest instruction that it has reached. */
 struct builder {
@@ -58,10 +62,15 @@ static IRExpr *both(struct builder *b, IRExpr *first, IRExpr *second)
     return second ? binary(b, Iop_And1, first, second) : first;
 }
 
+static IRExpr *lies_in(struct builder *b, IRExpr *address, const Addr *start, const SizeT *bytes)
+{
+    IRExpr *distance = binary(b, Iop_Sub64, address, tool_word(b, start));
+    return binary(b, Iop_CmpLT64U, distance, tool_word(b, bytes));
+}
+
 static IRExpr *near_pool(struct builder *b, IRExpr *address, IRExpr *guard)
 {
-    IRExpr *distance = binary(b, Iop_Sub64, address, tool_word(b, &hull_start));
-    return both(b, binary(b, Iop_CmpLT64U, distance, tool_word(b, &hull_bytes)), guard);
+    return both(b, lies_in(b, address, &hull_start, &hull_bytes), guard);
 }
 
 static IRDirty *call(struct builder *b, IRExpr *guard, const HChar *name, void *helper,
@@ -89,10 +98,24 @@ static UInt bytes_of(const struct builder *b, const IRExpr *value)
     return sizeofIRType(typeOfIRExpr(b->out->tyenv, value));
 }
 
-static void add_load(struct builder *b, IRExpr *address, UInt bytes, IRExpr *guard)
+typedef void load_handler(struct builder *b, IRExpr *address, UInt bytes, IRExpr *guard);
+
+static void track_load(struct builder *b, IRExpr *address, UInt bytes, IRExpr *guard)
 {
-    if (tracking)
-        CALL(b, near_pool(b, address, guard), reads_load, mkIRExprVec_2(address, constant(bytes)));
+    IRExpr *near = binary(b, Iop_Or1, near_pool(b, address, NULL),
+                          lies_in(b, address, &block_counts_start, &block_counts_bytes));
+    CALL(b, both(b, near, guard), reads_load, mkIRExprVec_2(address, constant(bytes)));
+}
+
+static void record_load(struct builder *b, IRExpr *address, UInt bytes, IRExpr *guard)
+{
+    IRExpr *wanted = both(b, is_set(b, &session->overlaps.logs_loads), guard);
+    IRDirty *helper = CALL(b, near_pool(b, address, wanted), overlaps_after_load,
+                           mkIRExprVec_2(address, constant(bytes)));
+    /* This keeps VEX from moving the load past the call. */
+    helper->mFx = Ifx_Modify;
+    helper->mAddr = address;
+    helper->mSize = (Int)bytes;
 }
 
 static IRExpr *differs(struct builder *b, IRTemp old, IRExpr *expected)
@@ -231,7 +254,7 @@ static void add_cpuid_question(struct builder *b)
         binary(b, Iop_CmpEQ32, unary(b, Iop_64to32, rest), IRExpr_Const(IRConst_U32(0)));
 }
 
-static void add_reads_of(struct builder *b, const IRStmt *statement)
+static void for_load_of(struct builder *b, const IRStmt *statement, load_handler *add_load)
 {
     if (statement->tag == Ist_WrTmp && statement->Ist.WrTmp.data->tag == Iex_Load) {
         const IRExpr *load = statement->Ist.WrTmp.data;
@@ -254,7 +277,8 @@ static void add_reads_of(struct builder *b, const IRStmt *statement)
 
 static void add_statement(struct builder *b, IRStmt *statement)
 {
-    add_reads_of(b, statement);
+    if (tracking)
+        for_load_of(b, statement, track_load);
     if (statement->tag == Ist_Store) {
         add_store(b, statement, statement->Ist.Store.addr, bytes_of(b, statement->Ist.Store.data),
                   NULL);
@@ -274,6 +298,8 @@ static void add_statement(struct builder *b, IRStmt *statement)
         if (statement->tag == Ist_MBE && b->instruction.kind == INSTRUCTION_FENCE && b->records)
             CALL(b, NULL, fence, mkIRExprVec_2(constant(b->instruction.variant), constant(b->ip)));
     }
+    if (overlaps_need_loads)
+        for_load_of(b, statement, record_load);
 }
 
 static IRExpr *address_of(struct builder *b, const struct memory_operand *operand)
@@ -310,6 +336,17 @@ static void undecodable(Addr ip)
                code[0], code[1], function);
 }
 
+/* Skips a RUNNING_ON_VALGRIND request, which then gives 0, so that a checker does the same under
+ * the tool as it does natively. */
+static void hide_valgrind(struct builder *b)
+{
+    enum { REQUEST_BYTES = 19 };
+    IRExpr *request = bind(b, IRExpr_Load(Iend_LE, Ity_I64, guest_register(b, GUEST(RAX))));
+    IRExpr *asks = binary(b, Iop_CmpEQ64, request, constant(VG_USERREQ__RUNNING_ON_VALGRIND));
+    addStmtToIRSB(b->out,
+                  IRStmt_Exit(asks, Ijk_Boring, IRConst_U64(b->ip + REQUEST_BYTES), GUEST(RIP)));
+}
+
 /* Valgrind ends a block at each flush: at clflush to discard translations, at the other two because
  * it cannot decode them. We take over all three. */
 static void end_block(struct builder *b)
@@ -325,6 +362,8 @@ static void end_block(struct builder *b)
         out->next = constant(b->ip + b->instruction.bytes);
     } else if (out->jumpkind == Ijk_NoDecode && b->instruction.kind != INSTRUCTION_TRAP) {
         CALL(b, NULL, undecodable, mkIRExprVec_1(constant(b->ip)));
+    } else if (out->jumpkind == Ijk_ClientReq && tracking) {
+        hide_valgrind(b);
     } else if (out->jumpkind == Ijk_Sys_syscall) {
         IRExpr *maps = binary(b, Iop_CmpEQ64, guest_register(b, GUEST(RAX)), constant(__NR_mmap));
         CALL(b, maps, placement_before_mmap, mkIRExprVec_0());
@@ -339,7 +378,7 @@ IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayout *lay
                  const VexGuestExtents *extents, const VexArchInfo *host, IRType guest_word,
                  IRType host_word)
 {
-    warmth_note_translation(closure->nraddr);
+    translation_cache_note_translation(closure->nraddr);
     struct builder b = {.out = deepCopyIRSBExceptStmts(in),
                         .records = (session->mode & CL_MODE_RECORD) != 0,
                         .block_start = closure->readdr};

@@ -2,6 +2,8 @@
 /* The one order of events: a lock and a ring that all processes share and the engine drains. */
 #include "tool.h"
 
+#include "overlaps.h"
+
 enum { SPINS_BEFORE_YIELD = 200, YIELDS_BEFORE_SLEEP = 20, SLEEP_NANOSECONDS = 100000 };
 
 ULong log_base;
@@ -95,6 +97,7 @@ void log_event(UInt kind, UInt flags, UInt stack, ULong offset, const void *payl
     }
     append((struct cl_record){kind, flags, bytes, stack, offset}, payload);
     session->last_thread = kind == CL_THREAD_END ? 0 : thread;
+    overlaps_note_event(kind, flags, offset, payload, bytes);
     log_unlock();
 }
 

@@ -2,6 +2,8 @@
 /* Start-up, and the callbacks through which Valgrind drives the rest of the tool. */
 #include "tool.h"
 
+#include "escapes.h"
+#include "overlaps.h"
 #include "pools.h"
 #include "processes.h"
 #include "remote_writes.h"
@@ -71,6 +73,10 @@ static void post_clo_init(void)
         open_session();
     parked = VG_(calloc)("crashline.threads", VG_N_THREADS, sizeof *parked);
     log_reset_process();
+    if (tracking)
+        escapes_program_starts();
+    else
+        overlaps_program_starts();
     if (is_scheduled()) {
         schedule_start();
         /* A thread may be stopped in the middle of a block. */
@@ -146,9 +152,9 @@ static void forked(ThreadId tid)
     self.is_unfenced = False;
     live_threads = 1;
     self.op_frame = new_thread.op_frame;
-    self.op_depth = 0;
+    self.op_depth = self.text_marker_depth = 0;
     log_reset_process();
-    warmth_after_fork();
+    translation_cache_after_fork();
     if (is_scheduled())
         schedule_after_fork(tid);
 }
@@ -159,6 +165,7 @@ static void record_before_syscall(UInt number, const UWord *args)
     unsupported_before_syscall(number, args);
     uring_before_syscall(number, args);
     processes_before_syscall(number, args);
+    overlaps_before_syscall(number);
     syncs_before_syscall(number, args);
     writes_before_syscall(number, args);
 }
@@ -171,6 +178,7 @@ static void record_after_syscall(UInt number, const UWord *args, SysRes result)
     if (sr_isError(result))
         return;
     pools_after_syscall(number, args);
+    overlaps_after_syscall(number, args, sr_Res(result));
     syncs_after_syscall(number, args);
     remote_writes_after_syscall(number, args, sr_Res(result));
     unsupported_after_syscall(number, args, sr_Res(result));
@@ -288,6 +296,8 @@ static void print_usage(void)
 
 static void fini(Int status)
 {
+    if (tracking)
+        escapes_process_ends();
     if (mapping_ever_made())
         log_event(CL_DEATH, CL_EXITED, 0, 0, NULL, 0);
 }

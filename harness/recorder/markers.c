@@ -111,8 +111,8 @@ Bool handle_request(ThreadId tid, UWord *args, UWord *answer)
 {
     become(tid);
     *answer = 0;
-    if (args[0] == CL_REQUEST_WARM_UP) {
-        warmth_catch_up();
+    if (args[0] == CL_REQUEST_BEFORE_FORK) {
+        translation_cache_catch_up();
     } else if (args[0] == CL_REQUEST_READ_MODE) {
         reads_set_mode(client_text(args[1]));
     } else if (args[0] == CRASHLINE_REQUEST_OP_BEGIN) {

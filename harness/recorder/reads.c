@@ -6,6 +6,8 @@
  */
 #include "tool.h"
 
+#include "escapes.h"
+#include "holes.h"
 #include "pools.h"
 
 #include "pub_tool_hashtable.h"
@@ -18,7 +20,7 @@ struct private_page {
     UChar written[CL_WORDS_PER_PAGE];
 };
 
-static void give_up(void)
+static void read_everything(void)
 {
     tracking->unfollowed = 1;
 }
@@ -29,7 +31,7 @@ static void touch(ULong word, UInt write, UChar mask, UChar *bits)
     if (at < CL_TOUCHES_MAX)
         tracking->touches[at] = word << CL_TOUCH_WORD_SHIFT | write | mask;
     else
-        give_up();
+        read_everything();
     __atomic_fetch_or(bits, mask, __ATOMIC_RELEASE);
 }
 
@@ -89,7 +91,7 @@ static void access_file(UInt pool, ULong offset, ULong bytes, Bool write, struct
         ULong page = offset / CL_PAGE_BYTES;
         ULong page_end = min_of(end, (page + 1) * CL_PAGE_BYTES);
         if (table[page] == CL_SLOT_NONE)
-            give_up();
+            read_everything();
         else if (table[page])
             access_page(&tracking->slots[table[page] - 1], start + offset, start + page_end, write,
                         private);
@@ -118,6 +120,8 @@ void reads_set_mode(const HChar *name)
 
 void reads_load(Addr address, UWord bytes)
 {
+    if (address + bytes > block_counts_start && block_counts_bytes > 0)
+        holes_before_load(address, bytes);
     if (!loads_ignored)
         access_memory(address, bytes, False);
 }
@@ -153,10 +157,10 @@ static void before_read(UWord fd, Long offset, SizeT bytes)
         tracking->first_call_touches = tracking->touch_count;
 }
 
-static void give_up_if_pool(UWord fd)
+static void read_everything_if_pool(UWord fd)
 {
     if (is_pool_fd((Int)fd))
-        give_up();
+        read_everything();
 }
 
 static Bool passes_descriptors(Addr message)
@@ -177,6 +181,7 @@ static void before_madvise(Addr start, Addr stop)
 void reads_before_syscall(UInt number, const UWord *args)
 {
     self.read_bytes = 0;
+    holes_before_syscall(number, args);
     switch (number) {
     case __NR_read:
     case __NR_pread64:
@@ -189,28 +194,28 @@ void reads_before_syscall(UInt number, const UWord *args)
                     vector_bytes(args[1], args[2]));
         break;
     case __NR_sendfile:
-        give_up_if_pool(args[1]);
+        read_everything_if_pool(args[1]);
         break;
     case __NR_splice:
     case __NR_copy_file_range:
-        give_up_if_pool(args[0]);
+        read_everything_if_pool(args[0]);
         break;
     case __NR_ioctl: /* FICLONE names its source in the argument, FICLONERANGE in a structure */
         if ((args[1] & 0xff00) == 0x9400)
-            give_up();
+            read_everything();
         break;
     case __NR_fallocate: /* some modes move bytes to offsets that are not watched */
         if (args[1] & (0x08 | 0x20))
-            give_up_if_pool(args[0]);
+            read_everything_if_pool(args[0]);
         break;
     case __NR_mmap:
         if ((args[2] & VKI_PROT_EXEC) && !(args[3] & VKI_MAP_ANONYMOUS))
-            give_up_if_pool(args[4]);
+            read_everything_if_pool(args[4]);
         break;
     case __NR_mprotect:
     case __NR_pkey_mprotect:
         if ((args[2] & VKI_PROT_EXEC) && mapping_within(args[0], args[0] + args[1]))
-            give_up();
+            read_everything();
         break;
     case __NR_madvise:
         before_madvise(args[0], args[0] + args[1]);
@@ -220,7 +225,7 @@ void reads_before_syscall(UInt number, const UWord *args)
         break;
     case __NR_sendmsg:
         if (passes_descriptors(args[1]))
-            give_up();
+            read_everything();
         break;
     case __NR_sendmmsg:
     case __NR_vmsplice:
@@ -230,7 +235,7 @@ void reads_before_syscall(UInt number, const UWord *args)
     case __NR_io_submit:
     case NR_IO_URING_SETUP:
     case NR_PIDFD_GETFD:
-        give_up();
+        read_everything();
         break;
     default:
         break;
@@ -250,17 +255,19 @@ static void after_open(Int fd)
     SSizeT bytes = VG_(readlink)(link, path, sizeof path);
     if (bytes > 10 && VG_(memcmp)(path, "/proc/", 6) == 0 &&
         VG_(memcmp)(path + bytes - 4, "/mem", 4) == 0)
-        give_up();
+        read_everything();
 }
 
 void reads_after_syscall(UInt number, const UWord *args, SysRes result)
 {
+    escapes_after_syscall(number, args, result);
     if (sr_isError(result))
         return;
+    holes_after_syscall(number, args);
     Long value = (Long)sr_Res(result);
     /* Someone who shares the descriptor moved it, so the read was not where we noted it. */
     if (self.read_bytes && VG_(lseek)((Int)args[0], 0, VKI_SEEK_CUR) != self.read_position + value)
-        give_up();
+        read_everything();
     if (number == __NR_open || number == __NR_openat || number == NR_OPENAT2 ||
         number == __NR_creat)
         after_open((Int)value);

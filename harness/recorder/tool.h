@@ -87,6 +87,7 @@ struct thread {
     struct open_store store;
     ULong id; /* pid << 32 | tid, or 0 until first needed */
     UInt op_depth;
+    UInt text_marker_depth; /* of PMDK's NAME.BEGIN and NAME.END */
     UInt syscall;
     Bool has_flushed;            /* it awaits a fence for what it is known to have done */
     Bool in_window;              /* it has stored to a pool since its last fence or sync */
@@ -266,11 +267,11 @@ void op_function_enter(UWord index, Addr sp, Addr ip);
 void op_function_leave(Addr sp, Addr ip);
 Bool handle_request(ThreadId tid, UWord *args, UWord *answer);
 
-/* ---- warmth.c ---- */
+/* ---- translation_cache.c ---- */
 
-void warmth_catch_up(void);
-void warmth_after_fork(void);
-void warmth_note_translation(Addr address);
+void translation_cache_catch_up(void);
+void translation_cache_after_fork(void);
+void translation_cache_note_translation(Addr address);
 
 /* ---- instrument.c ---- */
 

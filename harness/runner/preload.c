@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include <valgrind/valgrind.h>
@@ -25,6 +26,25 @@ EXPORT char *getenv(const char *name)
     return entry ? *entry + strlen(name) + 1 : NULL;
 }
 
+/* Runs that follow each other within a second would otherwise all get one seed from srand(time(0)).
+ * Only the runs of engine/audit.hpp have a shift. */
+EXPORT time_t time(time_t *result)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME_COARSE, &now);
+    const char *shift = getenv(CLOCK_SHIFT_VARIABLE);
+    time_t seconds = now.tv_sec + (shift ? strtol(shift, NULL, 10) : 0);
+    if (result)
+        *result = seconds;
+    return seconds;
+}
+
+/* The tool hides from RUNNING_ON_VALGRIND, but answers its own requests with 0. */
+static bool is_tracked(void)
+{
+    return VALGRIND_DO_CLIENT_REQUEST_EXPR(1, CL_REQUEST_READ_MODE, "", 0, 0, 0, 0) == 0;
+}
+
 static void remove_entry(char **entry)
 {
     for (; entry && *entry; entry++)
@@ -36,7 +56,7 @@ static int serving_main(int argc, char **argv, char **environment)
     (void)environment;
     /* Valgrind's launcher is a dynamically linked program too, and must pass the job on. */
     char **where = environment_entry("CRASHLINE_SERVE");
-    if (where && (strcmp(*where, "CRASHLINE_SERVE=natively") == 0 || RUNNING_ON_VALGRIND)) {
+    if (where && (strcmp(*where, "CRASHLINE_SERVE=natively") == 0 || is_tracked())) {
         remove_entry(where);
         /* It has bound this program's symbols once for all runs, and may not suit its children. */
         remove_entry(environment_entry("LD_BIND_NOW"));

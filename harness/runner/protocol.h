@@ -12,6 +12,7 @@ enum { CL_CONTROL_FD = 3, CL_LIFELINE_FD = 4 };
 
 struct cl_request {
     int64_t operations_done; /* replaces the value of CRASHLINE_OPS_DONE, if that is set */
+    int64_t clock_shift;     /* seconds to add to the result of time() */
 };
 
 enum cl_reply_kind {
@@ -28,7 +29,7 @@ struct cl_reply {
 };
 
 /* A Valgrind client request: the fork server is about to fork. */
-#define CL_REQUEST_WARM_UP 0x434c0100UL
+#define CL_REQUEST_BEFORE_FORK 0x434c0100UL
 /* Another, for an oracle that asks whether some code changes the image. It copies the image
  * "blind", runs that code with its stores "counted" as reads of the bytes that they replace,
  * compares blind, and goes on with "". The answer then rests on tracked bytes alone. */

@@ -8,6 +8,7 @@
 
 #define EXPORT __attribute__((visibility("default")))
 #define OPERATIONS_DONE_VARIABLE "CRASHLINE_OPS_DONE"
+#define CLOCK_SHIFT_VARIABLE "CRASHLINE_CLOCK_SHIFT"
 
 typedef int (*check_function)(const char *path);
 

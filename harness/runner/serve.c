@@ -66,15 +66,25 @@ static void show_markers(int64_t count)
     *entry = passed;
 }
 
-static void show_operations(int64_t count)
+enum { SETTING_BYTES = 64 };
+
+/* Changes a variable that is set already. `setting` holds its new entry. */
+static void set_number(const char *name, int64_t value, char setting[SETTING_BYTES])
 {
-    static char setting[64];
-    char **entry = environment_entry(OPERATIONS_DONE_VARIABLE);
+    char **entry = environment_entry(name);
     if (entry) {
-        snprintf(setting, sizeof setting, OPERATIONS_DONE_VARIABLE "=%" PRId64, count);
+        snprintf(setting, SETTING_BYTES, "%s=%" PRId64, name, value);
         *entry = setting;
     }
-    show_markers(count);
+}
+
+static void show_request(struct cl_request request)
+{
+    static char operations_done[SETTING_BYTES];
+    static char clock_shift[SETTING_BYTES];
+    set_number(OPERATIONS_DONE_VARIABLE, request.operations_done, operations_done);
+    set_number(CLOCK_SHIFT_VARIABLE, request.clock_shift, clock_shift);
+    show_markers(request.operations_done);
 }
 
 void accept_request(void)
@@ -86,14 +96,14 @@ void accept_request(void)
     while (bytes < 0 && errno == EINTR);
     if (bytes != sizeof request)
         _exit(0);
-    show_operations(request.operations_done);
+    show_request(request);
     lseek(STDIN_FILENO, 0, SEEK_SET);
 }
 
 void announce(bool suitable)
 {
     /* The in-process loop puts memory back as it is now, and the variables must survive that. */
-    show_operations(0);
+    show_request((struct cl_request){0});
     map_run_has_accesses();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     send_reply(suitable ? CL_READY : CL_UNSUITABLE, 0);
@@ -105,7 +115,7 @@ void fork_for_each_request(void)
 {
     for (;;) {
         accept_request();
-        crashline_request(CL_REQUEST_WARM_UP, "");
+        crashline_request(CL_REQUEST_BEFORE_FORK, "");
         pid_t child = fork();
         if (child == 0) {
             setpgid(0, 0);

@@ -67,6 +67,26 @@ def test_an_operation_that_leans_on_another_is_no_reference(observe):
         observe("dependent", "correct")
 
 
+def observe_dirty_reads(build, monkeypatch, how):
+    monkeypatch.setenv("HOW", how)
+    program = build("dirty_reads")
+    return replayed(recorded(program, "work"), Oracle(observe=f"{program} dump"), "lazy")
+
+
+@pytest.mark.parametrize("how", ["load", "pread", "process"])
+def test_persisting_what_another_operation_has_not_asks_for_a_checker(
+    here, build, monkeypatch, how
+):
+    with pytest.raises(CrashlineError, match=r"cannot be judged.* --check"):
+        observe_dirty_reads(build, monkeypatch, how)
+
+
+@pytest.mark.parametrize("how", ["flushes", "independent", "neighbour", "reads_last"])
+def test_an_operation_that_flushes_or_does_not_use_that_value_passes(here, build, monkeypatch, how):
+    report = observe_dirty_reads(build, monkeypatch, how)
+    assert (report.verdict, report.exhaustive, report.operations) == ("pass", True, 2)
+
+
 def test_an_operation_that_never_ends_is_refused(observe):
     with pytest.raises(CrashlineError, match=r"operation forgotten, .* had not ended"):
         observe("unended", "unflushed")

@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crashline.settings import Oracle
+from crashline.replaying import replay
+from crashline.settings import Oracle, Search, SearchKind
 from support import brute
 from support import tracefile as tf
-from support.harness import images_seen, logged, replayed
+from support.harness import images_seen, logged
 from support.strategies import initial_images, seeded, traces
 
 domains = st.sampled_from(["adr", "adr", "eadr"])
@@ -103,11 +104,17 @@ def check_lazy_against_eager(here, checks, monkeypatch, initial, events, seed):
     monkeypatch.setenv("WALK_SEED", str(seed))
     trace = tf.write(here / "t.trace", initial, events)
     oracle = Oracle(check_lib=f"{checks}:random_walk")
-    eager, eager_outcomes = replayed(trace, oracle, "eager"), set(logged())
-    lazy, lazy_outcomes = replayed(trace, oracle, "lazy"), set(logged())
+
+    # The results are compared without a verdict, since a walk may read nothing that changes.
+    def search(kind):
+        return replay(trace, oracle, Search(kind, jobs=1), quiet=True), set(logged())
+
+    eager, eager_outcomes = search(SearchKind.EAGER)
+    lazy, lazy_outcomes = search(SearchKind.LAZY)
     assert lazy_outcomes == eager_outcomes
-    assert lazy.search == "lazy" and lazy.exhaustive and eager.exhaustive
-    assert (lazy.verdict, lazy.states_covered) == (eager.verdict, eager.states_covered)
+    assert lazy.conditions.search == "lazy" and lazy.exhaustive and eager.exhaustive
+    assert bool(lazy.failures) == bool(eager.failures)
+    assert lazy.counts.states_covered == eager.counts.states_covered
 
 
 @seeded(60)

@@ -1,0 +1,158 @@
+#include "audit.hpp"
+
+namespace crashline
+{
+
+namespace
+{
+
+// Pattern N alters one in so many of the unread words. Altering only some matters where one word
+// decides whether another is checked.
+constexpr std::array<uint64_t, 8> ONE_WORD_IN = {1, 1, 2, 2, 2, 2, 8, 32};
+
+// An oracle that checks one of four words at random passes the probe's patterns about once in a
+// million tries, and gives the same answer in all repeats about as seldom.
+constexpr uint64_t PROBE_PATTERNS = 3 * ONE_WORD_IN.size();
+constexpr uint64_t REPEATED_PATTERNS = 2 * ONE_WORD_IN.size();
+constexpr unsigned REPEATS = 4;
+
+constexpr uint64_t EARLY_RUNS = 16;
+constexpr uint64_t EARLY_PATTERNS_MAX = 4;
+constexpr uint64_t LATER_RUNS_PER_AUDIT = 8;
+constexpr size_t PROBE_LINES_MAX = 1 << 14;
+constexpr size_t SEARCH_LINES_MAX = 1 << 8;
+
+class Audit
+{
+public:
+    Audit(const WatchedBytes &watched, const CrashPoint &point, const std::vector<Read> &reads,
+          AuditPlan plan, const RunAltered &run)
+        : watched_(watched), point_(point), plan_(plan), run_(run)
+    {
+        for (const Read read : reads) {
+            const uint64_t within_line = read.offset() % LINE_BYTES;
+            read_[read.offset() - within_line] |= uint64_t{read.bytes} << within_line;
+        }
+    }
+
+    [[nodiscard]] AuditResult result() const;
+
+private:
+    using Lines = std::map<uint64_t, uint64_t>; // by offset, a bit for each byte
+
+    [[nodiscard]] Lines unread_lines(uint64_t pattern) const;
+    [[nodiscard]] AlteredAnswer answer(uint64_t pattern, bool fresh) const;
+    [[nodiscard]] AuditResult explain(uint64_t differing_pattern) const;
+
+    const WatchedBytes &watched_;
+    const CrashPoint &point_;
+    AuditPlan plan_;
+    const RunAltered &run_;
+    std::unordered_map<uint64_t, uint64_t> read_; // like Lines
+};
+
+// The lines that the crash leaves undecided, and an even sample of the others.
+Audit::Lines Audit::unread_lines(uint64_t pattern) const
+{
+    Lines lines;
+    const auto add = [&](uint64_t line) {
+        const auto read = read_.find(line);
+        const uint64_t unread = watched_.in_line(line) & ~(read == read_.end() ? 0 : read->second);
+        if (unread != 0)
+            lines[line] = unread;
+    };
+    for (const LineRef &line : point_.lines)
+        for (size_t i = 0; i < line->line().durable.lines(); i++)
+            add(line->offset() + i * LINE_BYTES);
+    const std::vector<WatchedBytes::Entry> &entries = watched_.entries();
+    const size_t step = entries.size() / plan_.lines_max + 1;
+    for (size_t i = pattern % step; i < entries.size(); i += step)
+        add(entries[i].line);
+    return lines;
+}
+
+// The bytes of a word are inverted, or else zeroed as a lost store would often leave them.
+uint64_t altered(uint64_t value, uint64_t mask, uint64_t offset, uint64_t pattern)
+{
+    const uint64_t one_in = ONE_WORD_IN.at(pattern % ONE_WORD_IN.size());
+    const Hash choice = hash_of(offset, {pattern});
+    if (choice % one_in != 0)
+        return value;
+    const bool inverts = one_in == 1 ? pattern % 2 == 0 : (choice >> 64) % 2 == 0;
+    return inverts ? value ^ mask : value & ~mask;
+}
+
+AlteredAnswer Audit::answer(uint64_t pattern, bool fresh) const
+{
+    const Lines lines = unread_lines(pattern);
+    if (lines.empty())
+        return AlteredAnswer::SAME;
+    const auto alter = [&](const Image &image) {
+        std::vector<Patch> patches;
+        for (const auto &[line, bytes] : lines) {
+            Content &content = patches.emplace_back(line, image.line(line)).content;
+            for (size_t word = 0; word < LINE_WORDS; word++)
+                if (const auto bits = static_cast<uint8_t>(bytes >> word * WORD_BYTES))
+                    content[word] =
+                        altered(content[word], byte_mask(bits), line + word * WORD_BYTES, pattern);
+        }
+        return patches;
+    };
+    return run_(alter, fresh);
+}
+
+// An oracle that is not random gives the same answer each time for one altered copy.
+AuditResult Audit::explain(uint64_t differing_pattern) const
+{
+    for (uint64_t i = 0; i < REPEATED_PATTERNS; i++) {
+        const uint64_t pattern = differing_pattern + i;
+        const AlteredAnswer first = i == 0 ? AlteredAnswer::OTHER : answer(pattern, true);
+        for (unsigned repeat = 1; repeat < REPEATS; repeat++) {
+            const AlteredAnswer again = answer(pattern, true);
+            if (first == AlteredAnswer::NONE || again == AlteredAnswer::NONE)
+                return AuditResult::MISSED_READS;
+            if (again != first)
+                return AuditResult::RANDOM;
+        }
+    }
+    return AuditResult::MISSED_READS;
+}
+
+AuditResult Audit::result() const
+{
+    for (uint64_t i = 0; i < plan_.patterns; i++) {
+        const AlteredAnswer given = answer(plan_.first_pattern + i, plan_.fresh);
+        if (given == AlteredAnswer::NONE)
+            return AuditResult::MISSED_READS;
+        if (given == AlteredAnswer::OTHER)
+            return explain(plan_.first_pattern + i);
+    }
+    return AuditResult::AGREES;
+}
+
+} // namespace
+
+AuditPlan AuditPlan::for_probe()
+{
+    return {0, PROBE_PATTERNS, PROBE_LINES_MAX, true};
+}
+
+AuditPlan AuditPlan::for_search(uint64_t number)
+{
+    if (number < EARLY_RUNS)
+        return {number * ONE_WORD_IN.size(),
+                std::min(EARLY_PATTERNS_MAX, EARLY_RUNS / (number + 1)), SEARCH_LINES_MAX};
+    if (number % LATER_RUNS_PER_AUDIT == 0)
+        return {number / LATER_RUNS_PER_AUDIT, 1, SEARCH_LINES_MAX};
+    return {};
+}
+
+AuditResult audit_reads(const WatchedBytes &watched, const CrashPoint &point,
+                        const std::vector<Read> &reads, AuditPlan plan, const RunAltered &run)
+{
+    if (plan.patterns == 0)
+        return AuditResult::AGREES;
+    return Audit(watched, point, reads, plan, run).result();
+}
+
+} // namespace crashline

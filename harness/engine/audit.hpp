@@ -1,0 +1,42 @@
+// Tests the claim of a tracked run: that the oracle's answer depends only on the bytes that it
+// read.
+//
+// The claim is false if the oracle picks at random what to read, or reads more natively than it
+// does when tracked. So the oracle is run natively on copies of the image in which the other
+// watched bytes are altered. Those copies are no crash states, and a failure on one is no finding.
+#pragma once
+
+#include "reads.hpp"
+
+namespace crashline
+{
+
+// Which altered copies to try.
+struct AuditPlan {
+    uint64_t first_pattern = 0;
+    uint64_t patterns = 0;
+    size_t lines_max = 0; // of the lines that are durable at the crash point, alter only so many
+    bool fresh = false;   // start the oracle anew for each run, in case start-up seeds it
+
+    static AuditPlan for_probe();
+    // `number` counts the search's tracked runs from 0. Early ones are audited most.
+    static AuditPlan for_search(uint64_t number);
+};
+
+enum class AuditResult : uint8_t {
+    AGREES,
+    MISSED_READS, // the answer depends on bytes that the tracked run did not read
+    RANDOM,       // the oracle gave two answers for one altered copy
+};
+
+// Compared with the tracked run's answer. NONE is a hang.
+enum class AlteredAnswer : uint8_t { SAME, OTHER, NONE };
+
+// Runs the oracle natively on the image, with the lines that `alter` gives written over it.
+using RunAltered = std::function<AlteredAnswer(
+    const std::function<std::vector<Patch>(const Image &)> &alter, bool fresh)>;
+
+AuditResult audit_reads(const WatchedBytes &watched, const CrashPoint &point,
+                        const std::vector<Read> &reads, AuditPlan plan, const RunAltered &run);
+
+} // namespace crashline

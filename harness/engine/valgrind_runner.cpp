@@ -1,0 +1,79 @@
+// Runs the oracle under the Valgrind tool, which tracks its reads and can record its recovery.
+#include "command_runner.hpp"
+#include "image_folder.hpp"
+#include "tracker.hpp"
+
+namespace crashline
+{
+
+namespace
+{
+
+class ValgrindRunner final : public CommandRunner
+{
+public:
+    using CommandRunner::CommandRunner;
+
+    [[nodiscard]] Abilities abilities() const override
+    {
+        return {.gives_reads = true, .gives_recovery = true};
+    }
+    void start(double timeout_seconds) override;
+    std::optional<Run> run(const RunRequest &request) override;
+
+private:
+    std::optional<Run> record_run(const RunRequest &request);
+
+    std::unique_ptr<Tracker> tracker_;
+};
+
+void ValgrindRunner::start(double timeout_seconds)
+{
+    if (!tracker_) {
+        const uint32_t mode = (shared().records_recovery ? CL_MODE_RECORD : 0) |
+                              (shared().on_disk ? CL_MODE_DISK : 0);
+        tracker_ =
+            std::make_unique<Tracker>(config().scratch_path, mode, shared().largest_pool_bytes);
+    }
+    CommandRunner::start(timeout_seconds);
+}
+
+std::optional<Run> ValgrindRunner::record_run(const RunRequest &request)
+{
+    const Session &session = tracker_->session();
+    auto events = std::make_shared<EventList>();
+    Collector collector(session, shared().recovery_stacks,
+                        [&](const Event &event, ThreadInfo) { events->add(event); });
+    std::optional<Run> run = request_run(request, [&] {
+        collector.drain();
+        collector.recover_from_death();
+    });
+    session->recording = 0;
+    if (run)
+        run->recovery = std::move(events);
+    return run;
+}
+
+std::optional<Run> ValgrindRunner::run(const RunRequest &request)
+{
+    tracker_->catch_up(shared().watched);
+    tracker_->session().follow(folder().image_paths());
+    tracker_->session().restart(shared().records_recovery);
+    std::optional<Run> run = shared().records_recovery ? record_run(request) : request_run(request);
+    TrackedReads tracked = tracker_->take_reads(shared().watched);
+    if (run) {
+        run->refusal = tracker_->session().refusal();
+        run->tracking = std::move(tracked);
+    }
+    return run;
+}
+
+} // namespace
+
+std::unique_ptr<Runner> make_valgrind_runner(const RunnerConfig &config, ImageFolder &folder,
+                                             const SharedState &shared)
+{
+    return std::make_unique<ValgrindRunner>(config, folder, shared);
+}
+
+} // namespace crashline
