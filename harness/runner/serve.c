@@ -38,7 +38,7 @@ static void map_run_has_accesses(void)
 void send_reply(enum cl_reply_kind kind, int status)
 {
     if (!run_has_accesses || *run_has_accesses)
-        (void)access(END_OF_RUN_PATH, F_OK);
+        access(END_OF_RUN_PATH, F_OK); /* NOLINT(bugprone-unused-return-value): it always fails */
     struct cl_reply reply = {kind, status};
     if (write(CL_CONTROL_FD, &reply, sizeof reply) != sizeof reply)
         _exit(0);
