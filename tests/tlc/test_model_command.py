@@ -123,6 +123,8 @@ def test_the_report_does_not_replace_an_input(model_command, counter, name):
         ("SPECIFICATION Spec CHECK_DEADLOCK FALSE", [], "checks nothing"),
         ("SPECIFICATION Endless", ["--timeout", "1"], "timed out"),
         ("SPECIFICATION Greedy", ["--memory", "48M"], "out of memory"),
+        (HOLDS + "POSTCONDITION Small", [], "too old for POSTCONDITION. Set TLA2TOOLS"),
+        (HOLDS, ["--library", "absent"], "neither a folder nor a jar"),
         (HOLDS, ["--memory", "lots"], "is not a size"),
         (HOLDS, ["--timeout", "nan"], "positive number"),
         (HOLDS, ["--config", "absent.cfg"], "cannot read absent.cfg"),
@@ -138,7 +140,7 @@ def test_no_verdict_is_an_error(model_command, counter, config, options, cause):
     [
         ("Small == n < 2", "Small == n < < 2", "line 16"),
         ("Small == n < 2", "Small == m < 2", "Unknown operator"),
-        ("Naturals, TLC", "Naturals, TLC, Absent", "Absent"),
+        ("Naturals, TLC", "Naturals, TLC, Absent", "no module Absent"),
         ("Small ==", "ASSUME 1 = 2\nSmall ==", "Assumption"),
     ],
 )
@@ -211,6 +213,27 @@ def test_a_module_may_extend_its_neighbours_and_the_bundled_modules(model_comman
     result = model_command(module, "--config", module.with_name("small.cfg"))
     assert result.returncode == 1
     assert "mem.data: 1 -> 0" in result.stdout
+
+
+def test_a_specification_with_a_proof_a_library_and_an_alias(
+    model_command, counter, counter_text, tmp_path
+):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/Limits.tla").write_text("---- MODULE Limits ----\nTop == 2\n====\n")
+    text = counter_text.replace("Naturals, TLC", "Naturals, TLC, TLAPS, Limits").replace(
+        "Bounded == n <= 2", "Bounded == n <= Top\nTHEOREM Init => Bounded BY SMTT(5), PTL DEF Init"
+    )
+    result = model_command(counter(HOLDS + "ALIAS Shown", text), "--library", tmp_path / "lib")
+    assert result.returncode == 0
+    assert "too old for ALIAS" in result.stderr
+
+
+@pytest.mark.soak
+def test_a_library_may_be_a_jar(model_command, counter, counter_text, tmp_path):
+    with zipfile.ZipFile(tmp_path / "lib.jar", "w") as jar:
+        jar.writestr("Limits.tla", "---- MODULE Limits ----\nTop == 2\n====\n")
+    module = counter(HOLDS, counter_text.replace("TLC", "TLC, Limits").replace("<= 2", "<= Top"))
+    assert model_command(module, "--library", tmp_path / "lib.jar").returncode == 0
 
 
 def _descendants(pid):

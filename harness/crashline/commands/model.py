@@ -33,6 +33,9 @@ class Model(ReportingCommand):
         False, "List the models and their expected outcomes.", name="list", is_key=False
     )
     config: Path | None = option(None, "The configuration for FILE.tla, if not FILE.cfg.", "FILE")
+    library: tuple[Path, ...] = option(
+        (), "A folder or a jar with modules that FILE.tla imports. May repeat.", "PATH"
+    )
     all_variables: bool = option(False, "Leave nothing out of a counterexample.")
     jobs: int | None = option(None, "Models at once. [default: the cores, up to 4]", "N")
     workers: int = option(1, "TLC threads for each model.", "N")
@@ -54,7 +57,9 @@ class Model(ReportingCommand):
     def _selected(self) -> "list[catalogue.Model]":
         from crashline.tlc.catalogue import load_catalogue, select, tla_folder
 
-        return select(load_catalogue(tla_folder()), list(self.models), self.deep, self.config)
+        return select(
+            load_catalogue(tla_folder()), list(self.models), self.deep, self.config, self.library
+        )
 
     def inputs(self) -> Iterable[Path]:
         return (path for model in self._selected() for path in model.files)

@@ -1,6 +1,9 @@
 """The models that can be checked: the bundled ones, listed in tla/models.json, and a user's."""
 
 import difflib
+import os
+import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -67,6 +70,8 @@ class Model:
     """Whether it counts towards showing that each action of its module fires."""
     brief: bool = False
     """Whether it ends too soon to repay Java's optimising compiler."""
+    libraries: tuple[Path, ...] = ()
+    """Folders and jars with further modules."""
     from_user: bool = False
     """Whether it may have the mistakes that the tests rule out for the bundled models."""
     display: Display = Display()  # noqa: RUF009 (frozen)
@@ -74,7 +79,20 @@ class Model:
     @property
     def files(self) -> list[Path]:
         """All that a check may read, the neighbours of the module included."""
-        return [self.config_file, self.module, *self.module.parent.glob("*.tla")]
+        return [self.config_file, self.module, *self.nearby_files, *self.jars]
+
+    @property
+    def nearby_files(self) -> list[Path]:
+        """The modules and Java overrides in the module's folder, then those of each library."""
+        folders = (self.module.parent, *(each for each in self.libraries if each.is_dir()))
+        found = (
+            path for each in folders for kind in ("*.tla", "*.class") for path in each.glob(kind)
+        )
+        return [path for path in found if path.is_file()]
+
+    @property
+    def jars(self) -> list[Path]:
+        return [each.absolute() for each in self.libraries if not each.is_dir()]
 
     @property
     def expected(self) -> Literal["holds", "violated"]:
@@ -128,7 +146,16 @@ def load_catalogue(folder: Path) -> list[Model]:
     ]
 
 
-def user_model(module: Path, config: Path | None = None) -> Model:
+def _check_library(path: Path) -> None:
+    if not (path.is_dir() or zipfile.is_zipfile(path)):
+        raise CrashlineError(f"--library {path} is neither a folder nor a jar. Check the path.")
+    if not path.is_dir() and os.pathsep in str(path.absolute()):
+        raise CrashlineError(f"Java cannot load {path}, as its path has a colon. Move it.")
+
+
+def user_model(module: Path, config: Path | None = None, libraries: Sequence[Path] = ()) -> Model:
+    for library in libraries:
+        _check_library(library)
     if not module.is_file():
         raise CrashlineError(f"there is no file {module}. Check the path.")
     if config is None:
@@ -137,7 +164,9 @@ def user_model(module: Path, config: Path | None = None) -> Model:
             raise CrashlineError(
                 f"{module} has no configuration. Write {config}, or name one with --config."
             )
-    return Model(module.stem, module, read_config(config), config, from_user=True)
+    return Model(
+        module.stem, module, read_config(config), config, libraries=tuple(libraries), from_user=True
+    )
 
 
 def _matching(catalogue: list[Model], word: str, deep: bool) -> list[Model]:
@@ -158,17 +187,25 @@ def _matching(catalogue: list[Model], word: str, deep: bool) -> list[Model]:
 
 
 def select(
-    catalogue: list[Model], words: list[str], deep: bool, config: Path | None
+    catalogue: list[Model],
+    words: list[str],
+    deep: bool,
+    config: Path | None,
+    libraries: Sequence[Path] = (),
 ) -> list[Model]:
     """The models that a command line names, each once."""
     files = [word for word in words if word.endswith(".tla")]
     if config is not None and (len(words) != 1 or not files):
         raise CrashlineError("--config belongs to one file. Name exactly one FILE.tla with it.")
+    if libraries and not files:
+        raise CrashlineError("--library is for your own modules. Name a FILE.tla with it.")
     if not words:
         return [model for model in catalogue if model.deep == deep]
     chosen: list[Model] = []
     for word in words:
         chosen += (
-            [user_model(Path(word), config)] if word in files else _matching(catalogue, word, deep)
+            [user_model(Path(word), config, libraries)]
+            if word in files
+            else _matching(catalogue, word, deep)
         )
     return list(dict.fromkeys(chosen))

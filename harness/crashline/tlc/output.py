@@ -15,7 +15,10 @@ _COUNTS = re.compile(
 )
 _HEADING = re.compile(r"(\d{1,9}): (?:Back to state:? ?)?(?:<(\w+)(\(.*\))? line )?")
 _VIOLATED = re.compile(r"(?:Invariant|[Pp]roperty) (.+?) (?:is|was) violated")
+_FALSE_POSTCONDITION = re.compile(r"Postcondition (\w+) ")
 _MISSING_MODULE = re.compile(r"Cannot find source file for module (\w+)")
+_MISSING_CLASS = re.compile(r"NoClassDefFoundError\s*: (tlc2/[\w/]+)")
+_NEWER_STANDARD_MODULES = ("TLCExt", "Json")
 _SANY_CHATTER = ("Parsing file ", "Semantic processing of module ", "Linting of module ")
 
 # The numbers of tlc2.output.EC.
@@ -26,10 +29,19 @@ _TRACE_FOLLOWS, _BACK_TO_STATE, _STATE, _STUTTERING = {2121, 2264}, 2122, {2216,
 _FINISHED, _SUCCESS, _STATISTICS, _PROGRESS, _PARSING_FAILED = 2186, 2193, 2199, 2200, 3002
 _CHECKS_LIVENESS, _LIVENESS_WITH_SYMMETRY, _LIVENESS_WITH_CONSTRAINT = 2212, 2279, 2284
 _UNCLEAR_SUBSCRIPT, _VARIABLE_NOT_IN_SUBSCRIPT, _GARBAGE_COLLECTOR_ADVICE = 2139, 2140, 2401
-_VIOLATIONS = _IN_INITIAL_STATE | {_INVARIANT, _ACTION_PROPERTY, _DEADLOCK, _TEMPORAL, _ASSERT}
+_POSTCONDITION = 2404
+_VIOLATIONS = {
+    *_IN_INITIAL_STATE,
+    _INVARIANT,
+    _ACTION_PROPERTY,
+    _DEADLOCK,
+    _TEMPORAL,
+    _ASSERT,
+    _POSTCONDITION,
+}
 _KINDS: dict[int, Violation] = {_DEADLOCK: "deadlock", _ASSERT: "assertion", _TEMPORAL: "temporal"}
 _ERROR_SEVERITIES, _WARNING_SEVERITY = (1, 2), 3
-_VIOLATION_STATUSES = range(11, 15)
+_VIOLATION_STATUSES = range(10, 15)
 _MAX_QUOTED_LINES = 14
 
 
@@ -120,7 +132,7 @@ def _property(violation: Message, temporal: tuple[str, ...]) -> str:
         return "Deadlock"
     if violation.code == _ASSERT:
         return f"Assert({' '.join(violation.text.splitlines()[1:])})"
-    if match := _VIOLATED.search(violation.text):
+    if match := _VIOLATED.search(violation.text) or _FALSE_POSTCONDITION.match(violation.text):
         return match[1]
     # TLC 2.15 does not say which temporal property failed.
     return " or ".join(temporal) or "a temporal property"
@@ -146,14 +158,29 @@ def _warnings(messages: list[Message]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(texts))[:_MAX_QUOTED_LINES]
 
 
+def _missing_module(name: str) -> str:
+    if name in _NEWER_STANDARD_MODULES:
+        return f"this TLC is too old for the module {name}. Set TLA2TOOLS to a newer tla2tools.jar."
+    return (
+        f"there is no module {name}. Put {name}.tla beside the specification, or name its folder "
+        "or jar with --library, as for the library of TLAPS or CommunityModules-deps.jar."
+    )
+
+
 def _failure(messages: list[Message], loose: str, errors: list[Message], status: int) -> str:
     codes = {message.code for message in messages}
     if codes & _OUT_OF_MEMORY or re.search("OutOfMemoryError|Too small maximum heap", loose):
         return "TLC ran out of memory. Raise --memory or make the model smaller."
     if _STACK_OVERFLOW in codes:
         return "TLC's stack overflowed. Look for a recursive definition that does not end."
-    if missing := _MISSING_MODULE.search(loose):
-        return f"there is no module {missing[1]}. Put {missing[1]}.tla beside the specification."
+    everything = "\n".join([loose, *(error.text for error in errors)])
+    if missing := _MISSING_MODULE.search(everything):
+        return _missing_module(missing[1])
+    if missing := _MISSING_CLASS.search(everything):
+        return (
+            f"this TLC is too old for a library's Java code, which needs {missing[1]}. Set "
+            "TLA2TOOLS to a newer tla2tools.jar, or give --library a folder of only the modules."
+        )
     if _PARSING_FAILED in codes or "Parse Error" in loose:
         return f"the specification does not parse. Correct it and run again:{_quoted(loose)}"
     if errors:

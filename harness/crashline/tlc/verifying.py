@@ -33,6 +33,7 @@ def _without(model: Model, name: str) -> Model:
         model.config,
         invariants=tuple(each for each in model.config.invariants if each != name),
         properties=tuple(each for each in model.config.properties if each != name),
+        postconditions=tuple(each for each in model.config.postconditions if each != name),
         deadlock=model.config.deadlock and name != "Deadlock",
     )
     if name == model.violates:
@@ -72,7 +73,7 @@ class _Verifier:
     def _with_failed_property(self, run: Run) -> Run:
         """Where TLC does not say which PROPERTY failed, each is checked by itself."""
         config, said = run.model.config, run.verdict.violated
-        if said in config.invariants + config.properties:
+        if said in config.checked:
             return replace(run, failed_property=said)
         if len(config.properties) == 1:
             return replace(run, failed_property=config.properties[0])

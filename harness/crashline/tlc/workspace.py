@@ -1,6 +1,7 @@
 """Runs the TLA+ tools on a copy of a model's files, so that nothing is written beside them."""
 
 import os
+import random
 import select
 import shutil
 import subprocess
@@ -79,18 +80,24 @@ class Workspace:
         self.tools = tools
         self._limits = limits
         self._stop = stop
+        self._jars: list[Path] = []
+        # RandomElement must choose alike in all the searches of one model.
+        self._seed = random.getrandbits(31)
         self._log = folder / "tlc.log"
         self._started = time.monotonic()
 
     def copy_modules(self, model: Model) -> None:
-        """Java overrides of operators come along. The first file of each name is used."""
+        """The first file of each name is used."""
         if model.module.name.startswith("-"):
             raise CrashlineError(f"name the file {model.module} after the module in it.")
         self.write(model.module.name, read_source(model.module))
-        for folder in (model.module.parent, *subject_folders(tla_folder())):
-            for source in (*folder.glob("*.tla"), *folder.glob("*.class")):
-                if source.is_file() and not (self.folder / source.name).exists():
-                    self._copy(source)
+        bundled = (
+            each for folder in subject_folders(tla_folder()) for each in folder.glob("*.tla")
+        )
+        for source in (*model.nearby_files, *bundled):
+            if not (self.folder / source.name).exists():
+                self._copy(source)
+        self._jars = model.jars
 
     def _copy(self, source: Path) -> None:
         if source.suffix == ".tla":
@@ -127,7 +134,7 @@ class Workspace:
             "-Duser.language=en",
             "-Duser.country=US",
             *options,
-            *("-cp", str(self.tools.jar)),
+            *("-cp", os.pathsep.join(map(str, [self.tools.jar, *self._jars]))),
             *arguments,
         ]
         with self._log.open("wb") as log:
@@ -153,7 +160,7 @@ class Workspace:
             options.append("-Dtlc2.value.impl.LazyValue.off=true")
         states, graph = self.folder / "states", self.folder / "graph.dot"
         tlc = ["-tool", "-config", "model.cfg", "-workers", str(workers), "-metadir", states.name]
-        tlc += ["-fp", "0", "-checkpoint", "0"]
+        tlc += ["-fp", "0", "-checkpoint", "0", "-seed", str(self._seed)]
         if not model.config.deadlock:
             tlc.append("-deadlock")
         if model.coverage:

@@ -1,1 +1,1 @@
-"""`crashline fs conform`: the library and tla/protocols/Hardened.tla, each held against the other."""
+"""`crashline fs conform`: compares the library with tla/protocols/Hardened.tla, both ways."""
