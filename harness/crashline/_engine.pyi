@@ -174,9 +174,8 @@ class Replay:
     def track_reads(self, seconds: float, /) -> None: ...
     def search(
         self,
-        caches_survive: bool,
+        domain: str,
         tears_by_line: bool,
-        on_disk: bool,
         max_states: int,
         seed: int,
         depth: int,

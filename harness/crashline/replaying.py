@@ -112,9 +112,8 @@ def _search(
 
     number, count = search.part or (1, 1)
     engine.search(
-        caches_survive=search.domain is Domain.EADR,
+        domain=(search.domain or Domain.ADR).value,
         tears_by_line=search.tear is Tear.LINE,
-        on_disk=search.domain is Domain.DISK,
         max_states=search.states_per_point(SearchKind.EAGER if obstacle else search.kind),
         seed=search.seed,
         depth=search.depth,

@@ -309,31 +309,22 @@ void bind_replay(nb::module_ &module)
         .def("track_reads", [](Self &self, double seconds) { self->oracle().track_reads(seconds); })
         .def(
             "search",
-            [](Self &self, bool caches_survive, bool tears_by_line, bool on_disk,
-               uint64_t max_states, uint64_t seed, unsigned depth, const std::string &scopes,
-               const nb::object &accepts, bool blames, uint64_t part, uint64_t parts,
-               bool past_findings) {
+            [](Self &self, const std::string &domain, bool tears_by_line, uint64_t max_states,
+               uint64_t seed, unsigned depth, const std::string &scopes, const nb::object &accepts,
+               bool blames, uint64_t part, uint64_t parts, bool past_findings) {
                 std::vector<Scope> by_segment;
                 for (const char letter : scopes)
                     by_segment.push_back(letter == 'a'   ? Scope::ALL
                                          : letter == 's' ? Scope::SKIP
                                                          : Scope::NOTHING_LOST);
-                const SearchSettings settings{{caches_survive, tears_by_line, on_disk},
-                                              max_states,
-                                              seed,
-                                              depth,
-                                              by_segment,
-                                              output_rule_of(accepts),
-                                              blames,
-                                              past_findings,
-                                              part,
-                                              parts};
+                const SearchSettings settings{
+                    {domain, tears_by_line}, max_states, seed,          depth, by_segment,
+                    output_rule_of(accepts), blames,     past_findings, part,  parts};
                 const nb::gil_scoped_release unlocked;
                 self->search(settings);
             },
-            "caches_survive"_a, "tears_by_line"_a, "on_disk"_a, "max_states"_a, "seed"_a, "depth"_a,
-            "scopes"_a, "accepts"_a.none(), "blames"_a, "part"_a, "parts"_a,
-            "past_findings"_a = false)
+            "domain"_a, "tears_by_line"_a, "max_states"_a, "seed"_a, "depth"_a, "scopes"_a,
+            "accepts"_a.none(), "blames"_a, "part"_a, "parts"_a, "past_findings"_a = false)
         .def("final_id", [](Self &self) { return self->final_id(); })
         .def("summary", [](Self &self) { return summary_of(*self.operator->()); })
         .def("causes", [](Self &self) { return self->blame().causes(); })

@@ -16,12 +16,8 @@ constexpr size_t LINES_WITH_OPTIONS_MAX = 1024;
 
 } // namespace
 
-CrashPoints::CrashPoints(Rules rules, Memory &memory, Sink sink)
-    : domain_(make_domain(rules.on_disk          ? "disk"
-                          : rules.caches_survive ? "eadr"
-                                                 : "adr",
-                          *this)),
-      line_bytes_(domain_->traits().line_bytes),
+CrashPoints::CrashPoints(const Rules &rules, Memory &memory, Sink sink)
+    : domain_(make_domain(rules.domain, *this)), line_bytes_(domain_->traits().line_bytes),
       tears_by_line_(rules.tears_by_line || !domain_->traits().stores_tear), memory_(memory),
       sink_(std::move(sink))
 {

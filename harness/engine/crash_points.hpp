@@ -8,9 +8,8 @@ namespace crashline
 {
 
 struct Rules {
-    bool caches_survive = false; // P9
-    bool tears_by_line = false;  // P3
-    bool on_disk = false;        // P12
+    std::string domain;         // see make_domain
+    bool tears_by_line = false; // P3
 };
 
 class CrashPoints final : private PendingStores
@@ -18,7 +17,7 @@ class CrashPoints final : private PendingStores
 public:
     using Sink = std::function<void(CrashPoint &&)>;
 
-    CrashPoints(Rules rules, Memory &memory, Sink sink);
+    CrashPoints(const Rules &rules, Memory &memory, Sink sink);
 
     // The caller reports the crash point before a resize, and resizes `memory` after it.
     void take(const Event &event);
