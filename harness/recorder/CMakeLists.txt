@@ -4,6 +4,7 @@ find_library(VALGRIND_GCC_SUPPORT gcc-sup-amd64-linux HINTS ${VALGRIND_LIBRARY_D
 
 add_executable(recorder
   call_control.c
+  context.c
   decode.c
   escapes.c
   holes.c

@@ -3,7 +3,7 @@
 #ifndef CRASHLINE_CALL_CONTROL_H
 #define CRASHLINE_CALL_CONTROL_H
 
-#include "tool.h"
+#include "context.h"
 
 /* The call fails with this errno, and never reaches the kernel. */
 void call_control_fail(UWord error);

@@ -3,7 +3,7 @@
 #ifndef CRASHLINE_DECODE_H
 #define CRASHLINE_DECODE_H
 
-#include "tool.h"
+#include "context.h"
 
 enum instruction_kind {
     INSTRUCTION_OTHER,

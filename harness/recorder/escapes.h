@@ -4,7 +4,7 @@
 #ifndef CRASHLINE_ESCAPES_H
 #define CRASHLINE_ESCAPES_H
 
-#include "tool.h"
+#include "context.h"
 
 void escapes_program_starts(void);
 void escapes_process_ends(void);

@@ -4,6 +4,7 @@
  * it. A field that no longer holds the placeholder has been overwritten, and is forgotten. */
 #include "holes.h"
 
+#include "mappings.h"
 #include "pools.h"
 
 #define PLACEHOLDER 0x7b10c5c0117e5a1dULL

@@ -4,7 +4,7 @@
 #ifndef CRASHLINE_HOLES_H
 #define CRASHLINE_HOLES_H
 
-#include "tool.h"
+#include "context.h"
 
 /* Generated code calls reads_load for an address in this range too. */
 extern Addr block_counts_start;

@@ -1,9 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Adds the helper calls to each block of guest code. */
+#include "instrument.h"
+
 #include "decode.h"
 #include "holes.h"
+#include "mappings.h"
+#include "markers.h"
 #include "overlaps.h"
-
+#include "placement.h"
+#include "reads.h"
+#include "schedule.h"
+#include "stores.h"
+#include "translation_cache.h"
 #include "valgrind.h"
 
 /* The block being built, and the guest instruction that it has reached. */
@@ -68,9 +75,9 @@ static IRExpr *lies_in(struct builder *b, IRExpr *address, const Addr *start, co
     return binary(b, Iop_CmpLT64U, distance, tool_word(b, bytes));
 }
 
-static IRExpr *near_pool(struct builder *b, IRExpr *address, IRExpr *guard)
+static IRExpr *may_be_in_pool(struct builder *b, IRExpr *address, IRExpr *guard)
 {
-    return both(b, lies_in(b, address, &hull_start, &hull_bytes), guard);
+    return both(b, lies_in(b, address, &mapped_start, &mapped_bytes), guard);
 }
 
 static IRDirty *call(struct builder *b, IRExpr *guard, const HChar *name, void *helper,
@@ -102,7 +109,7 @@ typedef void load_handler(struct builder *b, IRExpr *address, UInt bytes, IRExpr
 
 static void track_load(struct builder *b, IRExpr *address, UInt bytes, IRExpr *guard)
 {
-    IRExpr *near = binary(b, Iop_Or1, near_pool(b, address, NULL),
+    IRExpr *near = binary(b, Iop_Or1, may_be_in_pool(b, address, NULL),
                           lies_in(b, address, &block_counts_start, &block_counts_bytes));
     CALL(b, both(b, near, guard), reads_load, mkIRExprVec_2(address, constant(bytes)));
 }
@@ -110,7 +117,7 @@ static void track_load(struct builder *b, IRExpr *address, UInt bytes, IRExpr *g
 static void record_load(struct builder *b, IRExpr *address, UInt bytes, IRExpr *guard)
 {
     IRExpr *wanted = both(b, is_set(b, &session->overlaps.logs_loads), guard);
-    IRDirty *helper = CALL(b, near_pool(b, address, wanted), overlaps_after_load,
+    IRDirty *helper = CALL(b, may_be_in_pool(b, address, wanted), overlaps_after_load,
                            mkIRExprVec_2(address, constant(bytes)));
     /* This keeps VEX from moving the load past the call. */
     helper->mFx = Ifx_Modify;
@@ -138,7 +145,7 @@ static IRExpr *swap_succeeded(struct builder *b, const IRCAS *cas)
 static void add_store(struct builder *b, IRStmt *statement, IRExpr *address, UInt bytes,
                       IRExpr *guard)
 {
-    IRExpr *near = near_pool(b, address, guard);
+    IRExpr *near = may_be_in_pool(b, address, guard);
     IRExpr *ip = constant(b->ip);
     if (b->records) {
         ULong described = bytes | (ULong)b->store_flags << STORE_FLAGS_SHIFT;
@@ -198,26 +205,27 @@ static void stop_if(struct builder *b, IRDirty *helper)
     addStmtToIRSB(b->out, IRStmt_Exit(stops, Ijk_Yield, IRConst_U64(b->ip), GUEST(RIP)));
 }
 
-static void set_fuel(struct builder *b, IRExpr *value)
+static void set_blocks_left(struct builder *b, IRExpr *value)
 {
-    addStmtToIRSB(b->out, IRStmt_Store(Iend_LE, constant((Addr)&schedule_fuel), value));
+    addStmtToIRSB(b->out, IRStmt_Store(Iend_LE, constant((Addr)&schedule_blocks_left), value));
 }
 
 /* A thread may lose its turn before each instruction that makes stores durable or synchronises. */
 static void add_switches(struct builder *b, const IRSB *in, Bool is_first, Bool is_last)
 {
     if (is_first) {
-        IRExpr *fuel = binary(b, Iop_Sub64, tool_word(b, (UWord *)&schedule_fuel), constant(1));
-        set_fuel(b, fuel);
-        IRExpr *is_spent = binary(b, Iop_CmpLT64S, fuel, constant(0));
-        stop_if(b, CALL(b, is_spent, schedule_out_of_fuel, mkIRExprVec_0()));
+        IRExpr *left =
+            binary(b, Iop_Sub64, tool_word(b, (UWord *)&schedule_blocks_left), constant(1));
+        set_blocks_left(b, left);
+        IRExpr *is_spent = binary(b, Iop_CmpLT64S, left, constant(0));
+        stop_if(b, CALL(b, is_spent, schedule_slice_ends, mkIRExprVec_0()));
     }
     Bool is_syscall = is_last && in->jumpkind == Ijk_Sys_syscall;
     if (is_syscall || b->instruction.locked || b->instruction.kind == INSTRUCTION_FLUSH ||
         b->instruction.kind == INSTRUCTION_FENCE)
         stop_if(b, CALL(b, NULL, schedule_point, mkIRExprVec_1(constant(is_syscall))));
     if (is_last && in->jumpkind == Ijk_Yield) /* pause */
-        set_fuel(b, constant(0));
+        set_blocks_left(b, constant(0));
 }
 
 static void begin_instruction(struct builder *b, const IRSB *in, Int mark)
@@ -355,7 +363,7 @@ static void end_block(struct builder *b)
     if (b->instruction.kind == INSTRUCTION_FLUSH) {
         if (b->records) {
             IRExpr *address = address_of(b, &b->instruction.operand);
-            CALL(b, near_pool(b, address, NULL), flush_line,
+            CALL(b, may_be_in_pool(b, address, NULL), flush_line,
                  mkIRExprVec_3(address, constant(b->instruction.variant), constant(b->ip)));
         }
         out->jumpkind = Ijk_Boring;

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* The one order of events: a lock and a ring that all processes share and the engine drains. */
-#include "tool.h"
+#include "log.h"
 
 #include "overlaps.h"
 

@@ -1,13 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Start-up, and the callbacks through which Valgrind drives the rest of the tool. */
-#include "tool.h"
-
+/* Start-up, and the callbacks through which Valgrind drives the rest of the tool.
+ *
+ * The tool has two jobs, alone or together: it records what a program does to the pool, and it
+ * tracks which bytes of a crash image a checker reads. Valgrind runs one thread of a process at a
+ * time, so only what lies in the session needs atomics.
+ */
+#include "context.h"
 #include "escapes.h"
+#include "instrument.h"
+#include "log.h"
+#include "mappings.h"
+#include "markers.h"
 #include "overlaps.h"
+#include "placement.h"
 #include "pools.h"
 #include "processes.h"
+#include "ranges.h"
+#include "reads.h"
 #include "remote_writes.h"
+#include "schedule.h"
+#include "side_files.h"
+#include "stores.h"
 #include "syncs.h"
+#include "translation_cache.h"
 #include "unfenced.h"
 #include "unsupported.h"
 #include "uring.h"
@@ -15,37 +30,7 @@
 
 #include "pub_tool_options.h"
 
-struct cl_session *session;
-struct cl_tracking *tracking;
-struct thread self;
-ThreadId self_tid;
-UInt live_threads;
-
 static const HChar *session_path;
-static struct thread *parked;
-
-/* A thread that came through exec may still owe a fence, so every thread starts as if it did. */
-static const struct thread new_thread = {
-    .awaits_fence = 1, .op_frame = ~(Addr)0, .written_pool = -1};
-
-void become(ThreadId tid)
-{
-    if (tid == self_tid)
-        return;
-    parked[self_tid] = self;
-    self = parked[tid];
-    self_tid = tid;
-}
-
-void refuse(const HChar *format, ...)
-{
-    if (__atomic_exchange_n(&session->refused, 1, __ATOMIC_ACQ_REL))
-        return;
-    va_list arguments;
-    va_start(arguments, format);
-    VG_(vsnprintf)(session->refusal, sizeof session->refusal, format, arguments);
-    va_end(arguments);
-}
 
 static void open_session(void)
 {
@@ -71,7 +56,7 @@ static void post_clo_init(void)
 {
     if (!session)
         open_session();
-    parked = VG_(calloc)("crashline.threads", VG_N_THREADS, sizeof *parked);
+    context_start();
     log_reset_process();
     if (tracking)
         escapes_program_starts();
@@ -106,15 +91,14 @@ ULong __wrap_vgPlain_di_notify_mmap(Addr address, Bool allow_own, Int fd)
 
 static void thread_created(ThreadId parent, ThreadId child)
 {
-    *(child == self_tid ? &self : &parked[child]) = new_thread;
-    live_threads++;
+    context_thread_created(child);
     if (is_scheduled())
         schedule_thread_created(child);
 }
 
 static void thread_ends(ThreadId tid)
 {
-    become(tid);
+    switch_thread(tid);
     store_finish();
     unfenced_thread_ends();
     live_threads--;
@@ -126,7 +110,7 @@ static void thread_ends(ThreadId tid)
 
 static void code_starts(ThreadId tid, ULong blocks)
 {
-    become(tid);
+    switch_thread(tid);
     if (is_scheduled())
         schedule_code_starts(tid);
 }
@@ -140,19 +124,14 @@ static void code_stops(ThreadId tid, ULong blocks)
 
 static void signal_arrives(ThreadId tid, Int number, Bool alternate_stack)
 {
-    become(tid);
+    switch_thread(tid);
     store_finish();
 }
 
 static void forked(ThreadId tid)
 {
-    become(tid);
-    /* The child's thread is a new one, and an operation that is open stays the parent's. */
-    self.id = 0;
-    self.is_unfenced = False;
-    live_threads = 1;
-    self.op_frame = new_thread.op_frame;
-    self.op_depth = self.text_marker_depth = 0;
+    switch_thread(tid);
+    context_after_fork();
     log_reset_process();
     translation_cache_after_fork();
     if (is_scheduled())
@@ -186,7 +165,7 @@ static void record_after_syscall(UInt number, const UWord *args, SysRes result)
 
 static void before_syscall(ThreadId tid, UInt number, UWord *args, UInt count)
 {
-    become(tid);
+    switch_thread(tid);
     self.syscall = number;
     side_files_before_syscall(number, args);
     if (tracking)
@@ -236,7 +215,7 @@ static void after_munmap(const UWord *args)
 
 static void after_syscall(ThreadId tid, UInt number, UWord *args, UInt count, SysRes result)
 {
-    become(tid);
+    switch_thread(tid);
     if (is_scheduled())
         schedule_after_syscall();
     if (number == __NR_mmap)
@@ -260,7 +239,7 @@ static void kernel_wrote(CorePart part, ThreadId tid, Addr address, SizeT bytes)
 {
     if (!mapping_within(address, address + bytes))
         return;
-    become(tid);
+    switch_thread(tid);
     /* Valgrind claims more than some calls write, futex for one; only these are exact. */
     if (tracking && part == Vg_CoreSysCall &&
         (self.syscall == __NR_read || self.syscall == __NR_pread64))

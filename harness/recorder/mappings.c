@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Where this process has the pools mapped: a sorted array of ranges that do not overlap. */
-#include "tool.h"
+#include "mappings.h"
+
+#include "log.h"
+#include "reads.h"
 
 /* An access that starts before a mapping can reach into it; none is longer than this. */
 enum { ACCESS_MAX_BYTES = 4096 };
 
-Addr hull_start;
-SizeT hull_bytes;
+Addr mapped_start;
+SizeT mapped_bytes;
 
 static struct mapping *mappings;
 static SizeT count;
@@ -34,10 +36,10 @@ struct mapping *mapping_within(Addr start, Addr end)
     return NULL;
 }
 
-static void update_hull(void)
+static void update_mapped_range(void)
 {
-    hull_start = count ? mappings[0].start - ACCESS_MAX_BYTES : 0;
-    hull_bytes = count ? mappings[count - 1].end - hull_start : 0;
+    mapped_start = count ? mappings[0].start - ACCESS_MAX_BYTES : 0;
+    mapped_bytes = count ? mappings[count - 1].end - mapped_start : 0;
 }
 
 static void insert(struct mapping m)
@@ -47,7 +49,7 @@ static void insert(struct mapping m)
     VG_(memmove)(&mappings[at + 1], &mappings[at], (count - at) * sizeof m);
     mappings[at] = m;
     count++;
-    update_hull();
+    update_mapped_range();
 }
 
 static void log_mapping(UInt kind, const struct mapping *m, Addr start, Addr end)
@@ -81,7 +83,7 @@ void mapping_remove(Addr start, SizeT bytes)
         struct mapping old = mappings[at];
         count--;
         VG_(memmove)(&mappings[at], &mappings[at + 1], (count - at) * sizeof old);
-        update_hull();
+        update_mapped_range();
         if (old.generation == session->pools[old.pool].generation)
             log_mapping(CL_UNMAP, &old, max_of(start, old.start), min_of(end, old.end));
         struct mapping below = old;

@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Operation boundaries: --op-function, crashline.h and PMDK's log markers. */
-#include "tool.h"
-
-#include "pub_tool_clreq.h"
+#include "markers.h"
 
 #include "crashline.h"
+#include "log.h"
 #include "protocol.h"
+#include "reads.h"
+#include "requests.h"
+#include "stacks.h"
+#include "translation_cache.h"
+
+#include "pub_tool_clreq.h"
 
 enum {
     PMDK_FIRST_REQUEST = 0x50430000,
@@ -32,7 +36,7 @@ static void end_operation(UInt stack)
 /* `put` also names `put(int)`, `put[abi:cxx11]`, `void put<int>`, `put` in an unnamed namespace and
  * the compiler's copies such as `put.constprop.0`, but not `put.cold`, which is the middle of a
  * call. harness/crashline/recording.py has the same rule. */
-static Bool names(const HChar *wanted, const HChar *symbol)
+static Bool is_name_of(const HChar *wanted, const HChar *symbol)
 {
     static const HChar unnamed[] = "(anonymous namespace)::";
     SizeT bytes = VG_(strlen)(wanted);
@@ -67,8 +71,9 @@ Int op_function_at(Addr ip)
     for (UInt i = 0; i < session->op_function_count; i++) {
         if (!VG_(get_fnname_if_entry)(epoch, ip, &symbol))
             return -1;
-        if (names(session->op_functions[i], symbol) ||
-            (VG_(get_fnname_raw)(epoch, ip, &symbol) && names(session->op_functions[i], symbol)))
+        if (is_name_of(session->op_functions[i], symbol) ||
+            (VG_(get_fnname_raw)(epoch, ip, &symbol) &&
+             is_name_of(session->op_functions[i], symbol)))
             return (Int)i;
     }
     return -1;
@@ -109,7 +114,7 @@ static const HChar *client_text(Addr address)
 
 Bool handle_request(ThreadId tid, UWord *args, UWord *answer)
 {
-    become(tid);
+    switch_thread(tid);
     *answer = 0;
     if (args[0] == CL_REQUEST_BEFORE_FORK) {
         translation_cache_catch_up();

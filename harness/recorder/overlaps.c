@@ -3,6 +3,8 @@
  * was stored to by another thread within the group. Logging too many costs only space. */
 #include "overlaps.h"
 
+#include "log.h"
+#include "mappings.h"
 #include "pools.h"
 
 enum { LINE_BYTES = 64, RECENT_LOADS = 256 };

@@ -4,7 +4,7 @@
 #ifndef CRASHLINE_OVERLAPS_H
 #define CRASHLINE_OVERLAPS_H
 
-#include "tool.h"
+#include "context.h"
 
 /* Loads are instrumented only once there are operations and several threads or processes. */
 extern Bool overlaps_need_loads;

@@ -1,11 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Rewrites a program's mmap so that it succeeds as it would on persistent memory.
- *
- * MAP_SYNC is granted on an ordinary file. And Valgrind hands out addresses below 128 GiB only, so
+/* MAP_SYNC is granted on an ordinary file. And Valgrind hands out addresses below 128 GiB only, so
  * a huge mapping, or one that asks for a high address, is placed by us. A pool that cannot have
  * the address that it asks for is refused, since the pointers in it would be wrong.
  */
-#include "tool.h"
+#include "placement.h"
 
 #include "pools.h"
 

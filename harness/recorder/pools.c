@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "pools.h"
 
+#include "log.h"
+#include "stacks.h"
+
 enum { NR_OPENAT2 = 437 };
 
 static void log_size(UInt kind, UInt number, ULong bytes)

@@ -3,7 +3,7 @@
 #ifndef CRASHLINE_POOLS_H
 #define CRASHLINE_POOLS_H
 
-#include "tool.h"
+#include "context.h"
 
 /* These three return the pool's number, or -1. */
 Int pool_of_file(ULong device, ULong inode);

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "processes.h"
 
+#include "log.h"
+
 enum { STOP_WAIT_ATTEMPTS = 2000 };
 
 HChar process_state(const HChar *format, Int id)

@@ -3,7 +3,7 @@
 #ifndef CRASHLINE_PROCESSES_H
 #define CRASHLINE_PROCESSES_H
 
-#include "tool.h"
+#include "context.h"
 
 /* The letter that a stat file in /proc gives, or 0 if there is none. `format` has one %d. */
 HChar process_state(const HChar *format, Int id);

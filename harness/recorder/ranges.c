@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Which addresses the program has registered as persistent, and which it has withdrawn.
- *
- * With a pool, all of it counts except what was withdrawn. Under CL_MODE_REGISTERED there is no
+/* With a pool, all of it counts except what was withdrawn. Under CL_MODE_REGISTERED there is no
  * pool: whatever is registered becomes a mapping. Each file then has a span of offsets of its own,
  * so that processes agree on what they share wherever they map it.
  */
-#include "tool.h"
+#include "ranges.h"
+
+#include "log.h"
+#include "mappings.h"
 
 #include "pub_tool_rangemap.h"
 

@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Which watched bytes of the crash image a checker reads before it has overwritten them.
- *
- * Reporting too much costs time; missing a read would be a false proof. So a read is noted before
+/* Reporting too much costs time; missing a read would be a false proof. So a read is noted before
  * it happens and a write after it, and whatever is not understood counts as reading everything.
  */
-#include "tool.h"
+#include "reads.h"
 
 #include "escapes.h"
 #include "holes.h"
+#include "mappings.h"
 #include "pools.h"
 
 #include "pub_tool_hashtable.h"

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "remote_writes.h"
 
+#include "side_files.h"
 #include "writes.h"
 
 enum { PTRACE_POKE_TEXT = 4, PTRACE_POKE_DATA = 5 };

@@ -4,7 +4,7 @@
 #ifndef CRASHLINE_REMOTE_WRITES_H
 #define CRASHLINE_REMOTE_WRITES_H
 
-#include "tool.h"
+#include "context.h"
 
 /* After a write to a file that is not a pool. `offset` is -1 for the descriptor's position. */
 void remote_writes_after_write(Int fd, Long offset, ULong bytes);

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* The client requests that programs annotated for pmemcheck make, PMDK among them. */
-#include "tool.h"
+#include "requests.h"
+
+#include "log.h"
+#include "mappings.h"
+#include "ranges.h"
+#include "side_files.h"
+#include "stacks.h"
 
 #include "pub_tool_hashtable.h"
 

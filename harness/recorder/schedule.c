@@ -1,11 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Under CL_MODE_SCHEDULED, a seed decides which of a process's threads runs.
- *
- * One thread has the turn. The others leave generated code at its first instruction, and wait here
+/* One thread has the turn. The others leave generated code at its first instruction, and wait here
  * without Valgrind's lock. The turn moves only when every other thread is waiting or asleep in the
  * kernel, so the choice does not depend on how fast the kernel wakes them.
  */
-#include "tool.h"
+#include "schedule.h"
 
 #include "processes.h"
 
@@ -33,7 +31,7 @@ struct thread_entry {
     Bool resumes; /* it was stopped at the point that comes next */
 };
 
-Word schedule_fuel;
+Word schedule_blocks_left;
 
 static struct thread_entry *entries; /* by ThreadId */
 static ThreadId entries_used;
@@ -73,7 +71,7 @@ void schedule_thread_created(ThreadId child)
     changes++;
     if (live_threads == 1)
         current = child;
-    schedule_fuel = random_below(2) == 0 ? 0 : SLICE_BLOCKS;
+    schedule_blocks_left = random_below(2) == 0 ? 0 : SLICE_BLOCKS;
 }
 
 void schedule_after_fork(ThreadId tid)
@@ -96,7 +94,7 @@ void schedule_before_syscall(ThreadId tid, UInt number)
     entries[tid].state = IN_KERNEL;
     changes++;
     if (number == __NR_sched_yield && live_threads > 1)
-        schedule_fuel = 0;
+        schedule_blocks_left = 0;
     for (ThreadId other = 1; other < entries_used; other++) {
         if (entries[other].state == READY) {
             wake(other);
@@ -124,17 +122,17 @@ void schedule_code_starts(ThreadId tid)
     if (tid == current) {
         entries[tid].state = RUNNING;
     } else {
-        current_blocks_left = schedule_fuel;
-        schedule_fuel = 0;
+        current_blocks_left = schedule_blocks_left;
+        schedule_blocks_left = 0;
     }
 }
 
 /* These two return whether generated code must stop here. */
 
-UWord schedule_out_of_fuel(void)
+UWord schedule_slice_ends(void)
 {
     is_stopping = live_threads > 1 || self_tid != current;
-    schedule_fuel = SLICE_BLOCKS;
+    schedule_blocks_left = SLICE_BLOCKS;
     return is_stopping;
 }
 
@@ -143,9 +141,9 @@ UWord schedule_point(UWord is_syscall)
     struct thread_entry *entry = &entries[self_tid];
     Bool resumes = entry->resumes;
     entry->resumes = False;
-    if (resumes || live_threads < 2 || (is_syscall && !self.in_window))
+    if (resumes || live_threads < 2 || (is_syscall && !self.has_exposed_store))
         return 0;
-    if (random_below(self.in_window ? exposed_odds : other_odds) != 0)
+    if (random_below(self.has_exposed_store ? exposed_odds : other_odds) != 0)
         return 0;
     return is_stopping = entry->resumes = True;
 }
@@ -199,7 +197,7 @@ static void pass_turn(ThreadId previous)
         }
     }
     entries[current].state = RUNNING;
-    schedule_fuel = SLICE_BLOCKS;
+    schedule_blocks_left = SLICE_BLOCKS;
     wake(current);
 }
 
@@ -216,7 +214,7 @@ static void wait_for_turn(ThreadId tid)
 void schedule_code_stops(ThreadId tid)
 {
     if (tid != current)
-        schedule_fuel = current_blocks_left;
+        schedule_blocks_left = current_blocks_left;
     if (!is_stopping)
         return;
     is_stopping = False;

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Reports the side files that the workload changes: those that are not pools.
- *
- * A crash state says nothing of them, so a replay must refuse an oracle that depends on one. Paths
+/* A crash state says nothing of them, so a replay must refuse an oracle that depends on one. Paths
  * are reported as the kernel spells them: absolute, and with no symbolic link before the last part.
  */
-#include "tool.h"
+#include "side_files.h"
+
+#include "log.h"
 
 enum {
     DAX_PREFIX_BYTES = sizeof "/dev/dax" - 1,

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Call stacks, numbered across processes.
- *
- * Unwinding costs several times what logging a store does. So a stack is cached together with
+/* Unwinding costs several times what logging a store does. So a stack is cached together with
  * the places of its return addresses: at the same instruction and stack pointer, with the same
  * values in those places, it is the same stack.
  */
-#include "tool.h"
+#include "stacks.h"
+
+#include "log.h"
 
 #include "pub_tool_hashtable.h"
 #include "pub_tool_stacktrace.h"

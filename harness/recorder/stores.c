@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* The helpers that generated code calls for stores, flushes and fences.
- *
- * The lock is taken before a pool store and its bytes are read back after it, so the log has the
+/* The lock is taken before a pool store and its bytes are read back after it, so the log has the
  * order that memory saw and never a store that faulted. Valgrind splits some instructions into
  * pieces (rep iterations, masked lanes); they are gathered here into the one store of P3.
  */
-#include "tool.h"
+#include "stores.h"
 
+#include "log.h"
+#include "mappings.h"
 #include "pools.h"
+#include "ranges.h"
+#include "stacks.h"
 #include "unfenced.h"
 
 static Bool holds_lock;
@@ -64,7 +66,7 @@ static UInt log_stored(Addr start, Addr stop, UInt flags, UInt stack)
             offset += bytes;
         }
     }
-    self.in_window = True;
+    self.has_exposed_store = True;
     if (flags & CL_STORE_NON_TEMPORAL) {
         await_fence();
         unfenced_after_non_temporal_store();
@@ -190,7 +192,7 @@ void flush_line(Addr address, UWord kind, Addr ip)
         return;
     unfenced_before_flush();
     log_event(CL_FLUSH, kind, stack_at(ip), VG_ROUNDDN(logged_offset(m, address), 64), NULL, 0);
-    self.in_window = kind != CL_CLFLUSH;
+    self.has_exposed_store = kind != CL_CLFLUSH;
     if (kind != CL_CLFLUSH)
         await_fence();
 }
@@ -215,7 +217,7 @@ void fence(UWord kind, Addr ip)
         log_event(CL_FENCE, kind, stack_at(ip), 0, NULL, 0);
     unfenced_after_fence();
     /* A lock taken between a store and its flush leaves the store as exposed as it was. */
-    self.in_window = self.in_window && !self.has_flushed;
+    self.has_exposed_store = self.has_exposed_store && !self.has_flushed;
     self.has_flushed = self.has_flushed && kind == CL_LOCKED && !tracking && is_in_c_library(ip);
     self.awaits_fence = self.has_flushed;
 }

@@ -1,10 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "syncs.h"
 
-#include "pub_tool_stacktrace.h"
-
 #include "call_control.h"
+#include "log.h"
+#include "mappings.h"
 #include "pools.h"
+#include "ranges.h"
+#include "side_files.h"
+#include "stacks.h"
+
+#include "pub_tool_stacktrace.h"
 
 enum { MS_SYNC_FLAG = 4, BLOCK_BYTES = 512 };
 
@@ -35,7 +40,7 @@ void syncs_describe_mapping(struct mapping *m, Int fd)
 
 static void log_sync(UInt kind, ULong offset, ULong bytes)
 {
-    self.in_window = False;
+    self.has_exposed_store = False;
     log_event(CL_SYNC, kind, stack_here(), offset, &bytes, sizeof bytes);
 }
 

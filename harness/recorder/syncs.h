@@ -3,7 +3,8 @@
 #ifndef CRASHLINE_SYNCS_H
 #define CRASHLINE_SYNCS_H
 
-#include "tool.h"
+#include "context.h"
+#include "mappings.h"
 
 /* Notes what the descriptor of a new mapping of a pool means for msync and for flushes. */
 void syncs_describe_mapping(struct mapping *m, Int fd);

@@ -1,11 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Fills the fork server's translation cache from its runs.
- *
- * The code that a forked run translates is lost when the run ends, and translating is most of a
+/* The code that a forked run translates is lost when the run ends, and translating is most of a
  * short run. So each run lists the blocks that it translated and the jumps that it chained, and the
  * server repeats those steps before it forks again.
  */
-#include "tool.h"
+#include "translation_cache.h"
 
 static Bool is_server;
 static Bool notes_translations;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "unfenced.h"
 
+#include "log.h"
 #include "processes.h"
 
 void unfenced_after_non_temporal_store(void)

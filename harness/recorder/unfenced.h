@@ -7,7 +7,7 @@
 #ifndef CRASHLINE_UNFENCED_H
 #define CRASHLINE_UNFENCED_H
 
-#include "tool.h"
+#include "context.h"
 
 /* These three are about the running thread. */
 void unfenced_after_non_temporal_store(void);

@@ -2,6 +2,7 @@
 #include "unsupported.h"
 
 #include "call_control.h"
+#include "mappings.h"
 #include "pools.h"
 
 enum {

@@ -4,7 +4,7 @@
 #ifndef CRASHLINE_UNSUPPORTED_H
 #define CRASHLINE_UNSUPPORTED_H
 
-#include "tool.h"
+#include "context.h"
 
 void unsupported_before_syscall(UInt number, const UWord *args);
 void unsupported_after_syscall(UInt number, const UWord *args, UWord result);

@@ -4,6 +4,7 @@
 #include <linux/io_uring.h>
 
 #include "pools.h"
+#include "side_files.h"
 #include "unsupported.h"
 
 /* These are newer than some of the kernel headers that the tool is built with. */

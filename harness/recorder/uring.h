@@ -5,7 +5,7 @@
 #ifndef CRASHLINE_URING_H
 #define CRASHLINE_URING_H
 
-#include "tool.h"
+#include "context.h"
 
 void uring_before_syscall(UInt number, const UWord *args);
 void uring_after_syscall(UInt number, const UWord *args, SysRes result);

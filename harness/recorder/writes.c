@@ -2,8 +2,12 @@
 #include "writes.h"
 
 #include "call_control.h"
+#include "log.h"
+#include "mappings.h"
 #include "pools.h"
 #include "remote_writes.h"
+#include "stacks.h"
+#include "stores.h"
 #include "syncs.h"
 
 enum {
@@ -66,7 +70,7 @@ void writes_log_range(UInt pool, ULong start, ULong bytes, Bool durable)
         log_event(CL_STORE, flags, stack, pool_start(pool) + at, buffer, got);
         at += got;
     }
-    self.in_window = True;
+    self.has_exposed_store = True;
     if (durable && start < end)
         syncs_log_durable_write(pool_start(pool) + start, end - start);
     log_unlock();

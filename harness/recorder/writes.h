@@ -3,7 +3,7 @@
 #ifndef CRASHLINE_WRITES_H
 #define CRASHLINE_WRITES_H
 
-#include "tool.h"
+#include "context.h"
 
 /* Logs what the file now holds in that range as one store by the kernel. */
 void writes_log_range(UInt pool, ULong start, ULong bytes, Bool durable);
