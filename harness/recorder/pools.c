@@ -75,7 +75,7 @@ Int pool_of_fd(Int fd)
 
 Int pool_of_path(Int folder_fd, const HChar *path)
 {
-    struct vki_stat status;
+    struct vki_stat status = {0};
     if (raw_syscall(__NR_newfstatat, folder_fd, (UWord)path, (UWord)&status, 0) != 0)
         return -1;
     return pool_of_file(status.st_dev, status.st_ino);

@@ -17,12 +17,39 @@ static const UInt FREEZE_REQUEST = 0xc0045877;
 static const UInt BTRFS_SYNC_REQUEST = 0x9408;
 
 /* With --as, the file at a DAX device's path is a regular one that stands for the device. */
-static void note_if_dax_device(UInt pool, Int fd)
+static Bool is_dax_device_path(const HChar *path)
 {
     static const HChar prefix[] = "/dev/dax";
+    return !(session->mode & CL_MODE_DISK) && VG_STREQN(sizeof prefix - 1, path, prefix) &&
+           VG_(isdigit)(path[sizeof prefix - 1]);
+}
+
+static const HChar *numbered_variable(const HChar *prefix, UInt number)
+{
+    HChar name[32];
+    VG_(snprintf)(name, sizeof name, "%s_%u", prefix, number);
+    return VG_(getenv)(name);
+}
+
+/* An oracle opens an image in place of the device. Its environment pairs each image with a path
+ * that the image stands for, and those of --as come after the first: see runner/redirect.c. */
+static Bool is_image_of_dax_device(UInt pool)
+{
+    for (UInt number = 2;; number++) {
+        const HChar *image = numbered_variable("CRASHLINE_IMAGE", number);
+        const HChar *path = numbered_variable("CRASHLINE_POOL", number);
+        if (!image || !path)
+            return False;
+        if (is_dax_device_path(path) && pool_of_path(VKI_AT_FDCWD, image) == (Int)pool)
+            return True;
+    }
+}
+
+static void note_if_dax_device(UInt pool, Int fd)
+{
     static HChar path[CL_PATH_BYTES];
-    if (!(session->mode & CL_MODE_DISK) && path_of_fd(fd, path) &&
-        VG_STREQN(sizeof prefix - 1, path, prefix) && VG_(isdigit)(path[sizeof prefix - 1]))
+    if ((path_of_fd(fd, path) && is_dax_device_path(path)) ||
+        (tracking && is_image_of_dax_device(pool)))
         session->pools[pool].is_dax_device = 1;
 }
 

@@ -14,6 +14,7 @@ enum {
     SETUP_NO_SQARRAY = 1 << 16,
     SETUP_KNOWN_FLAGS = (1 << 19) - 1,
     ENTER_REGISTERED_RING = 1 << 4,
+    REGISTER_BUFFER_RING = 22,
     REGISTER_RESIZE_RINGS = 33,
     REGISTER_OPCODE_MASK = 0xffff,
     OP_URING_CMD = 46,
@@ -32,6 +33,22 @@ struct ring {
     Addr queue, requests; /* where the program has the submission queue and its entries */
 };
 
+/* A ring in which the program offers buffers for the kernel to choose from. */
+struct buffer_ring {
+    struct buffer_ring *next;
+    const struct offered_buffer {
+        ULong address;
+        UInt bytes;
+        UShort id;
+        UShort tail; /* of the ring, in its first entry */
+    } *entries;
+    UInt count;
+    UShort checked; /* the tail at the last look */
+};
+
+static const ULong BUFFER_RING_MMAP_OFFSET = 0x80000000;
+
+static struct buffer_ring *buffer_rings;
 static struct ring *rings; /* the newest first */
 /* Which fixed file is which is not followed, only whether a pool has ever been one. */
 static Bool pool_is_fixed_file;
@@ -185,6 +202,27 @@ static UInt check_requests(const struct ring *ring)
     return waiting;
 }
 
+static void add_buffer_ring(Addr entries, UInt count)
+{
+    if (!entries || !count)
+        return;
+    struct buffer_ring *ring = VG_(malloc)("crashline.buffer_ring", sizeof *ring);
+    *ring = (struct buffer_ring){buffer_rings, (const void *)entries, count, 0};
+    buffer_rings = ring;
+}
+
+static void check_offered_buffers(struct buffer_ring *ring)
+{
+    if (!is_readable((Addr)ring->entries, ring->count * sizeof *ring->entries))
+        return;
+    for (; ring->checked != ring->entries[0].tail; ring->checked++) {
+        const struct offered_buffer *buffer = &ring->entries[ring->checked % ring->count];
+        if (is_pool_memory(buffer->address, buffer->bytes))
+            refuse("the workload offers the pool's memory to io_uring as a buffer, whose writes "
+                   "cannot be put in order. Switch it to synchronous calls");
+    }
+}
+
 static void refuse_unreadable_ring(void)
 {
     refuse("the workload submits to an io_uring whose requests cannot be read: it came from "
@@ -200,6 +238,8 @@ static Bool is_uring_fd(Int fd)
 
 static void before_enter(Int fd, UInt to_submit, UInt flags)
 {
+    for (struct buffer_ring *ring = buffer_rings; ring; ring = ring->next)
+        check_offered_buffers(ring);
     /* A ring that is named by its registered number could be any of them. */
     Bool is_registered = (flags & ENTER_REGISTERED_RING) != 0;
     const struct ring *named = is_registered ? NULL : ring_of(fd);
@@ -232,6 +272,8 @@ static void before_register(UInt opcode, Addr argument, UInt count)
         note_fixed_files(update->data, count);
     else if (opcode == IORING_REGISTER_FILES_UPDATE2 && is_readable(argument, sizeof *update))
         note_fixed_files(update->data, update->nr);
+    else if (opcode == REGISTER_BUFFER_RING && is_readable(argument, 2 * sizeof(ULong)))
+        add_buffer_ring(((const ULong *)argument)[0], ((const UInt *)argument)[2]);
     else if (opcode == REGISTER_RESIZE_RINGS)
         refuse_unreadable_ring();
 }
@@ -283,6 +325,8 @@ static void after_mmap(const UWord *args, Addr address)
         set_queue(ring, address);
     else if (args[5] == IORING_OFF_SQES)
         ring->requests = address;
+    else if (args[5] & BUFFER_RING_MMAP_OFFSET)
+        add_buffer_ring(address, args[1] / sizeof(struct offered_buffer));
 }
 
 static void after_munmap(Addr start, SizeT bytes)

@@ -46,8 +46,8 @@ static int childs_memory(const char *path)
 {
     word *pool = map_range(open_pool(path, O_RDWR), PAGE, PAGE, MAP_SHARED);
     pid_t child = fork();
-    while (child == 0)
-        pause();
+    if (child == 0)
+        _exit(pause());
     munmap((void *)pool, PAGE);
     MUST(write_to_memory(child, pool) == 0);
     MUST(ptrace(PTRACE_ATTACH, child, 0, 0) == 0 && waitpid(child, NULL, 0) == child);
@@ -174,6 +174,31 @@ static int uring_fixed_file(const char *path)
     return finish(path);
 }
 
+/* Linux has had rings of buffers since 5.19. */
+static int read_into_offered_buffer(const char *path, const volatile void *buffer)
+{
+    struct ring ring = new_ring(0);
+    struct io_uring_buf_ring *offered = (void *)map_range(-1, PAGE, 0, MAP_PRIVATE | MAP_ANONYMOUS);
+    struct io_uring_buf_reg place = {.ring_addr = (uintptr_t)offered, .ring_entries = 2};
+    MUST(syscall(SYS_io_uring_register, ring.fd, IORING_REGISTER_PBUF_RING, &place, 1) == 0);
+    offered->bufs[0] = (struct io_uring_buf){.addr = (uintptr_t)buffer, .len = 8};
+    offered->tail = 1;
+    struct io_uring_sqe request = transfer(IORING_OP_READ, open_pool("/dev/zero", O_RDONLY), NULL);
+    request.flags = IOSQE_BUFFER_SELECT;
+    MUST(submit(&ring, request) == 8);
+    return finish(path);
+}
+
+static int uring_offering_pool(const char *path)
+{
+    return read_into_offered_buffer(path, map_pool(path));
+}
+
+static int uring_offering_stack(const char *path)
+{
+    return read_into_offered_buffer(path, (char[8]){0});
+}
+
 static int uring_truncating_open(const char *path)
 {
     struct ring ring = new_ring(0);
@@ -261,6 +286,18 @@ static int failing_syncs(const char *path)
     return syncfs(open_pool(path, O_RDWR));
 }
 
+/* A checker whose recovery sets a value, syncs it, and then sets its flag. */
+static int recover_with_msync(const char *path)
+{
+    word *pool = map_pool(path);
+    if (pool[2 * LINE])
+        return !pool[LINE];
+    pool[LINE] = 1;
+    msync((void *)pool, PAGE, MS_SYNC);
+    pool[2 * LINE] = 1;
+    return 0;
+}
+
 static void *idle(void *unused)
 {
     pause();
@@ -294,7 +331,8 @@ static int too_many_threads(const char *path)
 
 MAIN(CASE(own_memory), CASE(childs_memory), CASE(shared_position), CASE(uring_elsewhere),
      CASE(uring_write), CASE(uring_polled_write), CASE(uring_sync), CASE(uring_read_into_mapping),
-     CASE(uring_fixed_file), CASE(uring_truncating_open), CASE(aio_elsewhere), CASE(aio_write),
-     CASE(aio_read_into_mapping), CASE(loop_device), CASE(harmless_ioctls), CASE(punching_ioctl),
-     CASE(second_mapping), CASE(clzero), CASE(movdiri), CASE(failing_syncs), CASE(many_threads),
+     CASE(uring_fixed_file), CASE(uring_offering_pool), CASE(uring_offering_stack),
+     CASE(uring_truncating_open), CASE(aio_elsewhere), CASE(aio_write), CASE(aio_read_into_mapping),
+     CASE(loop_device), CASE(harmless_ioctls), CASE(punching_ioctl), CASE(second_mapping),
+     CASE(clzero), CASE(movdiri), CASE(failing_syncs), CASE(recover_with_msync), CASE(many_threads),
      CASE(most_threads), CASE(too_many_threads))

@@ -7,7 +7,7 @@ import pytest
 
 from crashline.errors import CrashlineError
 from support import tracefile as tf
-from support.harness import crashline, events_of, new_pool, recorded
+from support.harness import crashline, events_of, new_pool, recorded, replayed
 
 PAGE = 4096
 LAST_STORE = (0, b"\1" + bytes(7))
@@ -48,6 +48,7 @@ def test_threads_and_processes_that_share_a_position(here, build):
     "case",
     [
         "uring_elsewhere",
+        "uring_offering_stack",
         "aio_elsewhere",
         "harmless_ioctls",
         "many_threads",
@@ -67,6 +68,7 @@ def test_what_leaves_the_pool_alone_goes_ahead(here, build, case):
         ("uring_read_into_mapping", "through io_uring"),
         ("uring_fixed_file", "through io_uring"),
         ("uring_truncating_open", "through io_uring"),
+        ("uring_offering_pool", "to io_uring as a buffer"),
         ("aio_write", "io_submit"),
         ("aio_read_into_mapping", "io_submit"),
         ("loop_device", "a loop device"),
@@ -98,3 +100,10 @@ def test_a_pool_that_already_backs_a_loop_device(here, build, read_only, status)
 def test_a_dax_device_has_no_sync(here, build):
     trace = recorded(build("writers"), "failing_syncs", aliases=("/dev/dax0.0",))
     assert [event.kind for event in events_of(trace, tf.STORE, tf.SYNC)] == [tf.STORE]
+
+
+@pytest.mark.parametrize(("alias", "verdict"), [("/dev/dax0.0", "fail"), ("/dev/pool", "pass")])
+def test_recovery_on_a_dax_device_has_no_sync_either(here, build, alias, verdict):
+    trace = recorded(build("writers"), "harmless_ioctls", aliases=(alias,))
+    check = f"{build('writers')} recover_with_msync {alias} #{{pool}}"
+    assert replayed(trace, check, "lazy", depth=2).verdict == verdict

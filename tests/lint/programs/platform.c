@@ -1,5 +1,5 @@
 /* What is durable by the rules, but not on every file system or processor, and the twins. */
-#include "testing.h"
+#include "requests.h"
 
 static word *map_synchronously(const char *path)
 {
