@@ -59,6 +59,7 @@ class EngineSettings:
     time_limit: float
     records_recovery: bool
     on_disk: bool
+    audits_thoroughly: bool
     number_output: Callable[[bytes], tuple[int, int]] | None
 
 

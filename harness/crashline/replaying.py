@@ -195,6 +195,7 @@ def _replay_once(
             time_limit=search.time_limit or 0,
             records_recovery=search.depth > 1,
             on_disk=on_disk,
+            audits_thoroughly=referee is None,
             number_output=None if outputs is None else outputs.number_and_sum,
         )
         engine = _engine.Replay(

@@ -8,16 +8,16 @@ namespace
 
 // Pattern N alters one in so many of the unread words. Altering only some matters where one word
 // decides whether another is checked.
-constexpr std::array<uint64_t, 8> ONE_WORD_IN = {1, 1, 2, 2, 2, 2, 8, 32};
+constexpr std::array<uint64_t, 8> ONE_WORD_IN = {1, 1, 2, 1, 1, 2, 2, 8};
 
-// An oracle that checks one of four words at random passes the probe's patterns about once in a
-// million tries, and gives the same answer in all repeats about as seldom.
-constexpr uint64_t PROBE_PATTERNS = 3 * ONE_WORD_IN.size();
+// An oracle that checks one of four words at random passes the probe's patterns about once in
+// 100,000 tries, and gives the same answer in all repeats more seldom still.
+constexpr uint64_t PROBE_PATTERNS = 12;
 constexpr uint64_t REPEATED_PATTERNS = 2 * ONE_WORD_IN.size();
 constexpr unsigned REPEATS = 4;
 
-constexpr uint64_t EARLY_RUNS = 16;
-constexpr uint64_t EARLY_PATTERNS_MAX = 4;
+constexpr uint64_t EARLY_RUNS = 8;
+constexpr uint64_t EARLY_PATTERNS_MAX = 3;
 constexpr uint64_t LATER_RUNS_PER_AUDIT = 8;
 constexpr size_t PROBE_LINES_MAX = 1 << 14;
 constexpr size_t SEARCH_LINES_MAX = 1 << 8;
@@ -132,17 +132,18 @@ AuditResult Audit::result() const
 
 } // namespace
 
-AuditPlan AuditPlan::for_probe()
+AuditPlan AuditPlan::for_probe(bool thorough)
 {
-    return {0, PROBE_PATTERNS, PROBE_LINES_MAX, true};
+    return {0, thorough ? PROBE_PATTERNS : 0, PROBE_LINES_MAX, true};
 }
 
-AuditPlan AuditPlan::for_search(uint64_t number)
+AuditPlan AuditPlan::for_search(bool thorough, uint64_t number)
 {
-    if (number < EARLY_RUNS)
-        return {number * ONE_WORD_IN.size(),
-                std::min(EARLY_PATTERNS_MAX, EARLY_RUNS / (number + 1)), SEARCH_LINES_MAX};
-    if (number % LATER_RUNS_PER_AUDIT == 0)
+    if (thorough && number < EARLY_RUNS) {
+        const uint64_t patterns = std::min(EARLY_PATTERNS_MAX, EARLY_RUNS / (number + 1));
+        return {number * EARLY_PATTERNS_MAX, patterns, SEARCH_LINES_MAX};
+    }
+    if ((number + 1) % LATER_RUNS_PER_AUDIT == 0)
         return {number / LATER_RUNS_PER_AUDIT, 1, SEARCH_LINES_MAX};
     return {};
 }

@@ -18,9 +18,10 @@ struct AuditPlan {
     size_t lines_max = 0; // of the lines that are durable at the crash point, alter only so many
     bool fresh = false;   // start the oracle anew for each run, in case start-up seeds it
 
-    static AuditPlan for_probe();
+    // For `thorough`, see OracleSettings::audits_thoroughly.
+    static AuditPlan for_probe(bool thorough);
     // `number` counts the search's tracked runs from 0. Early ones are audited most.
-    static AuditPlan for_search(uint64_t number);
+    static AuditPlan for_search(bool thorough, uint64_t number);
 };
 
 enum class AuditResult : uint8_t {

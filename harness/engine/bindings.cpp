@@ -209,7 +209,8 @@ OracleSettings oracle_settings(nb::handle given)
                             .timeout_seconds = nb::cast<double>(given.attr("timeout")),
                             .time_limit_seconds = nb::cast<double>(given.attr("time_limit")),
                             .records_recovery = nb::cast<bool>(given.attr("records_recovery")),
-                            .on_disk = nb::cast<bool>(given.attr("on_disk"))};
+                            .on_disk = nb::cast<bool>(given.attr("on_disk")),
+                            .audits_thoroughly = nb::cast<bool>(given.attr("audits_thoroughly"))};
     for (const nb::handle worker : nb::object(given.attr("workers")))
         settings.workers.push_back(worker_config(worker));
     if (const nb::object number = given.attr("number_output"); !number.is_none()) {

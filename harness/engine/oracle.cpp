@@ -246,7 +246,8 @@ Run Oracle::probe(const Crash &crash, bool tracked)
 
     note_read_pools(result);
     in_parallel(1, [&](Worker &worker) {
-        const AuditResult audited = audit(worker, crash, result, AuditPlan::for_probe());
+        const AuditResult audited =
+            audit(worker, crash, result, AuditPlan::for_probe(settings_.audits_thoroughly));
         if (audited == AuditResult::MISSED_READS)
             result.refusal = MISSED_READS;
         else if (audited == AuditResult::RANDOM)
@@ -307,7 +308,8 @@ void Oracle::ask(const std::vector<Question> &questions)
     std::vector<Result> results(questions.size());
     for (size_t i = 0; i < questions.size(); i++)
         if (questions[i].track)
-            results[i].audit = AuditPlan::for_search(tracked_questions_++);
+            results[i].audit =
+                AuditPlan::for_search(settings_.audits_thoroughly, tracked_questions_++);
     std::atomic<size_t> next = 0;
     std::atomic<unsigned> hangs = hangs_;
     in_parallel(stop() == Stop::NOT_STOPPED ? questions.size() : 0, [&](Worker &worker) {

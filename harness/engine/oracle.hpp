@@ -26,6 +26,8 @@ struct OracleSettings {
     double time_limit_seconds = 0; // 0 is none
     bool records_recovery = false;
     bool on_disk = false;
+    // A campaign replays many short traces against one oracle, so it audits only a sample in each.
+    bool audits_thoroughly = true;
     // For --observe. Any thread may call it.
     std::function<Printed(std::string_view)> number_output;
 };

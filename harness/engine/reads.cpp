@@ -11,9 +11,9 @@ namespace
 // A page is a hole if it holds only zeros. One byte that is not zero proves that it is data, and
 // such a byte that no store changes makes it data in every crash state.
 void add_reads_of_hole(const Image &image, uint64_t start, std::span<const uint64_t> watched,
-                       std::vector<Read> &reads)
+                       HoleReads &holes)
 {
-    std::vector<Read> zeros;
+    std::vector<Read> words;
     std::optional<Read> data;
     for (size_t line = 0; line < watched.size(); line++) {
         const Content content = image.line(start + line * LINE_BYTES);
@@ -24,14 +24,15 @@ void add_reads_of_hole(const Image &image, uint64_t start, std::span<const uint6
                 return;
             if (content[word] != 0 && !data)
                 data = read;
-            else if (read.bytes != 0)
-                zeros.push_back(read);
+            if (read.bytes != 0)
+                words.push_back(read);
         }
     }
+    holes.deciding_words += words.size();
     if (data)
-        reads.push_back(*data);
+        holes.reads.push_back(*data);
     else
-        reads.insert(reads.end(), zeros.begin(), zeros.end());
+        holes.reads.insert(holes.reads.end(), words.begin(), words.end());
 }
 
 } // namespace
@@ -90,12 +91,13 @@ bool WatchedBytes::includes_any(Read read) const
     return (in_line(read.offset() - within_line) >> within_line & read.bytes) != 0;
 }
 
-void WatchedBytes::add_reads_of_holes(const Image &image, PoolSet pools,
-                                      std::vector<Read> &reads) const
+HoleReads WatchedBytes::reads_of_holes(const Image &image, PoolSet pools) const
 {
+    HoleReads holes;
     for (const uint64_t page : page_order_)
         if (pools & pool_bit(pool_of(page * PAGE_BYTES)))
-            add_reads_of_hole(image, page * PAGE_BYTES, pages_.at(page), reads);
+            add_reads_of_hole(image, page * PAGE_BYTES, pages_.at(page), holes);
+    return holes;
 }
 
 } // namespace crashline

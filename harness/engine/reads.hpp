@@ -17,6 +17,12 @@ struct Read {
     bool operator==(const Read &) const = default;
 };
 
+// What decides which pages of an image are holes.
+struct HoleReads {
+    std::vector<Read> reads;   // these settle it for this image
+    size_t deciding_words = 0; // and these many words may do so for others
+};
+
 // The bytes that can differ between two crash states. Reads of other bytes need no tracking.
 class WatchedBytes
 {
@@ -38,8 +44,7 @@ public:
     [[nodiscard]] const std::vector<Entry> &entries() const { return entries_; }
     void seal() { sealed_ = entries_.size(); }
 
-    // Appends reads that decide which pages of these pools are holes in `image`.
-    void add_reads_of_holes(const Image &image, PoolSet pools, std::vector<Read> &reads) const;
+    [[nodiscard]] HoleReads reads_of_holes(const Image &image, PoolSet pools) const;
 
 private:
     using Page = std::array<uint64_t, PAGE_BYTES / LINE_BYTES>; // Entry::bytes for each line

@@ -30,14 +30,17 @@ struct RunRequest {
     int64_t operations_done = 0;
     double timeout_seconds = 0;
     int64_t clock_shift_seconds = 0; // added to what time() returns in the oracle
+    // For a runner that gives reads: what stat gives for an image, in place of the true count.
+    std::optional<int64_t> false_block_count;
 };
 
 // What a runner that gives reads saw of one run.
 struct TrackedReads {
-    std::vector<Read> reads; // of watched bytes, in order
-    PoolSet holes_read = 0;  // the run asked which pages of these pools are holes, or how many
-    uint32_t opens = 0;      // of the image, by tracked processes
-    bool complete = false;   // if not, the run may have read anything
+    std::vector<Read> reads;       // of watched bytes, in order
+    PoolSet holes_read = 0;        // the run asked which pages of these pools are holes
+    PoolSet block_counts_read = 0; // it loaded their block counts from the result of stat
+    uint32_t opens = 0;            // of the image, by tracked processes
+    bool complete = false;         // if not, the run may have read anything
     bool began_by_reading_everything = false;
 };
 

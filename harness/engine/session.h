@@ -163,6 +163,8 @@ struct cl_tracking {
     uint32_t touch_count;
     uint32_t first_call_touches; /* those of a system call that made the run's first read */
     uint64_t holes_read;         /* a bit for each pool; see holes.h */
+    uint64_t block_counts_read;
+    int64_t false_block_count; /* unless it is negative, stat gives this for an image */
     uint32_t ended_pids[CL_ENDED_PIDS_MAX]; /* by their low bits: processes that the tool saw end */
     uint32_t cache_step_count;
     struct cl_cache_step cache_steps[CL_CACHE_STEPS_MAX];

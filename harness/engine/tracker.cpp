@@ -54,6 +54,7 @@ TrackedReads Tracker::take_reads(const WatchedBytes &watched)
 {
     cl_tracking &tracking = session_.tracking();
     TrackedReads result{.holes_read = std::exchange(tracking.holes_read, 0),
+                        .block_counts_read = std::exchange(tracking.block_counts_read, 0),
                         .opens = std::exchange(tracking.opens, 0),
                         .complete = std::exchange(tracking.unfollowed, 0) == 0,
                         .began_by_reading_everything = began_by_reading(watched)};

@@ -59,6 +59,7 @@ std::optional<Run> ValgrindRunner::run(const RunRequest &request)
     tracker_->catch_up(shared().watched);
     tracker_->session().follow(folder().image_paths());
     tracker_->session().restart(shared().records_recovery);
+    tracker_->session().tracking().false_block_count = request.false_block_count.value_or(-1);
     std::optional<Run> run = shared().records_recovery ? record_run(request) : request_run(request);
     TrackedReads tracked = tracker_->take_reads(shared().watched);
     if (run) {

@@ -11,6 +11,9 @@ namespace
 
 // Another program may open a pool during one run by chance, but not during so many in a row.
 constexpr unsigned RUNS_THAT_OPEN_A_POOL_MAX = 3;
+constexpr size_t CHEAP_WORDS_MAX = 16;
+// Of 512 bytes each: no page, one page, and more than any pool has.
+constexpr std::array<int64_t, 3> FALSE_BLOCK_COUNTS = {0, 8, 1LL << 40};
 
 // Each worker has another image, and no answer may depend on which one gave it.
 void hide_path(std::string &text, const std::string &path, const std::string &shown)
@@ -58,22 +61,47 @@ Runner &Worker::runner_for(RunKind kind) const
     return **found;
 }
 
-void Worker::complete_reads(const Crash &crash, Run &run)
+HoleReads Worker::reads_of_holes(const Crash &crash, PoolSet pools)
 {
-    TrackedReads &tracked = run.tracking;
-    tracked.complete = tracked.complete && tracked.opens == run.opens;
-    if (tracked.holes_read != 0) {
-        Cursor &cursor = folder_.cursor();
-        const std::vector<Patch> undo = shared_.timeline.build(cursor, crash);
-        shared_.watched.add_reads_of_holes(cursor.image, tracked.holes_read, tracked.reads);
-        Timeline::revert(cursor, undo);
-    }
+    if (pools == 0)
+        return {};
+    Cursor &cursor = folder_.cursor();
+    const std::vector<Patch> undo = shared_.timeline.build(cursor, crash);
+    HoleReads holes = shared_.watched.reads_of_holes(cursor.image, pools);
+    Timeline::revert(cursor, undo);
+    return holes;
+}
+
+bool Worker::uses_block_count(const Crash &crash, RunRequest request, const Run &run)
+{
+    return std::ranges::any_of(FALSE_BLOCK_COUNTS, [&](int64_t count) {
+        request.false_block_count = count;
+        const Run other = run_once(crash, runner_for(RunKind::TRACKED), request, {});
+        return other.status != run.status || other.output.out != run.output.out ||
+               other.tracking.reads != run.tracking.reads;
+    });
 }
 
 Run Worker::run(const Crash &crash, RunKind kind, const RunRequest &request,
                 const ImageFolder::Alter &alter)
 {
-    Runner &runner = runner_for(kind);
+    Run run = run_once(crash, runner_for(kind), request, alter);
+    TrackedReads &tracking = run.tracking;
+    tracking.complete = tracking.complete && tracking.opens == run.opens;
+    HoleReads holes = reads_of_holes(crash, tracking.holes_read | tracking.block_counts_read);
+    // Python, Go and Rust load the block count in every stat, just to copy it. Where taking that
+    // for a read would split the states into many classes, it is worth finding out.
+    if (holes.deciding_words > CHEAP_WORDS_MAX &&
+        (tracking.block_counts_read & ~tracking.holes_read) && tracking.complete &&
+        !uses_block_count(crash, request, run))
+        holes = reads_of_holes(crash, tracking.holes_read);
+    tracking.reads.insert(tracking.reads.end(), holes.reads.begin(), holes.reads.end());
+    return run;
+}
+
+Run Worker::run_once(const Crash &crash, Runner &runner, const RunRequest &request,
+                     const ImageFolder::Alter &alter)
+{
     for (unsigned runs_that_opened_a_pool = 0;;) {
         if (!runner.is_ready())
             runner.start(request.timeout_seconds);
@@ -93,7 +121,7 @@ Run Worker::run(const Crash &crash, RunKind kind, const RunRequest &request,
                         "private mounts that `crashline doctor` tests for. If it is another "
                         "program that keeps opening the pool, stop that program.");
         }
-        if (!alter) {
+        if (!alter && !request.false_block_count) {
             totals_.runs++;
             totals_.runs_without_fork += run && run->without_fork;
         }
@@ -102,7 +130,6 @@ Run Worker::run(const Crash &crash, RunKind kind, const RunRequest &request,
         run->seconds = seconds;
         run->opens = activity.opens;
         run->opened_pools = activity.opened;
-        complete_reads(crash, *run);
         for (const auto &[path, shown] : config_.shown_paths) {
             hide_path(run->output.out, path, shown);
             hide_path(run->output.err, path, shown);

@@ -44,8 +44,11 @@ public:
 private:
     void stop_runners();
     [[nodiscard]] Runner &runner_for(RunKind kind) const;
-    // Adds what the runner cannot know to the reads that it gave.
-    void complete_reads(const Crash &crash, Run &run);
+    Run run_once(const Crash &crash, Runner &runner, const RunRequest &request,
+                 const ImageFolder::Alter &alter);
+    HoleReads reads_of_holes(const Crash &crash, PoolSet pools);
+    // Whether the oracle does otherwise than in `run` when it is told other block counts.
+    bool uses_block_count(const Crash &crash, RunRequest request, const Run &run);
 
     WorkerConfig config_;
     const SharedState &shared_;

@@ -72,7 +72,7 @@ static void release(UInt index)
     if (VG_(am_is_valid_for_client)(field.address, sizeof *value, VKI_PROT_WRITE))
         *value = field.blocks;
     if (!is_below_stack(field.address))
-        note_read((Int)field.pool);
+        __atomic_fetch_or(&tracking->block_counts_read, 1ULL << field.pool, __ATOMIC_RELAXED);
 }
 
 void holes_before_load(Addr address, SizeT bytes)
@@ -91,7 +91,8 @@ static void hide_block_count(ULong device, ULong inode, ULong *blocks)
         return;
     if (field_count == FIELDS_MAX)
         release(0);
-    fields[field_count++] = (struct field){(Addr)blocks, *blocks, pool};
+    ULong count = tracking->false_block_count < 0 ? *blocks : (ULong)tracking->false_block_count;
+    fields[field_count++] = (struct field){(Addr)blocks, count, pool};
     *blocks = PLACEHOLDER;
     update_range();
 }

@@ -97,7 +97,20 @@ def test_asking_about_holes_is_a_read(search, checker, how):
     assert report.search == "lazy"
 
 
-def test_so_is_asking_for_extents(here, search, checker, monkeypatch):
+def test_a_block_count_that_is_only_copied_is_no_read(search, checker):
+    copy = [tf.store(2 * PAGE, b"\1" * PAGE)]
+    report = assert_told_apart(search, f"{checker} copying_stat", copy + BUGGY, copy + CORRECT)
+    assert report.states_checked <= 10
+
+
+def test_a_block_count_that_is_used_is_a_read_of_any_number_of_words(search, checker):
+    zeroed = []
+    for offset in range(0, 18 * 8, 8):
+        zeroed += [tf.store(offset, 1), tf.store(offset, 0), *tf.persist(offset // 64 * 64)]
+    assert_told_apart(search, f"{checker} by_stat", zeroed + PAGES_BUGGY, zeroed + PAGES_CORRECT)
+
+
+def test_asking_for_extents_is_a_read(here, search, checker, monkeypatch):
     monkeypatch.setenv("TMPDIR", "/var/tmp")
     monkeypatch.setattr("tempfile.tempdir", None)
     report = assert_told_apart(search, f"{checker} by_fiemap", PAGES_BUGGY, PAGES_CORRECT)

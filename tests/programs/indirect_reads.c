@@ -132,6 +132,15 @@ static int by_stat(const char *path)
     return lacks_a_page(path, status.st_blocks);
 }
 
+static int copying_stat(const char *path)
+{
+    struct stat status;
+    MUST(stat(path, &status) == 0);
+    volatile blkcnt_t copy = status.st_blocks;
+    (void)copy;
+    return is_broken(map_pool(path));
+}
+
 static int by_statx(const char *path)
 {
     struct statx status;
@@ -159,4 +168,4 @@ static int holes_are_the_zeros(const char *path)
 MAIN(CASE(opening), CASE(helper), CASE(asking_valgrind), CASE(sensing_valgrind),
      CASE(random_by_pid), CASE(random_by_time), CASE(random_before_main), CASE(in_random_order),
      CASE(by_seek_data), CASE(by_seek_hole), CASE(by_mincore), CASE(by_fiemap), CASE(by_stat),
-     CASE(by_statx), CASE(holes_are_the_zeros))
+     CASE(copying_stat), CASE(by_statx), CASE(holes_are_the_zeros))
