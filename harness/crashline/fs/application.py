@@ -77,7 +77,10 @@ class _Translator:
         self._positions: dict[Node, dict[tuple[int, str], _Position]] = {}
 
     def _folder(self) -> list[str]:
-        """A child can run before its fork returns, and is then where the last call was."""
+        """The calling process's current folder, in a list that its threads share.
+
+        A child can run before its fork returns. It then gets the folder of the log's last call.
+        """
         return self._folders.setdefault(self._call.pid, [self._last_folder])
 
     def _described(self, argument: str) -> str:
@@ -141,7 +144,8 @@ class _Translator:
             getattr(self, f"_{handler}")(*paths, *values)
 
     def _position(self, node: Node) -> _Position:
-        """One that was inherited is taken to be the latest with that number, or else the latest."""
+        """The log does not show which open file an inherited descriptor is. It is taken to be the
+        file's latest one with that number, or else its latest one."""
         known = self._positions.setdefault(node, {})
         key = (self._call.pid, self._descriptor)
         if key not in known:
@@ -174,11 +178,14 @@ class _Translator:
 
     def _move(self, path: str) -> None:
         position = self._position(self.tree.known(path))
-        position.offset = int(self._call.value) + position.offset * (self._call.name != "lseek")
+        if self._call.name == "lseek":
+            position.offset = int(self._call.value)
+        else:
+            position.offset += int(self._call.value)
 
     def _stat(self, path: str, status: str) -> None:
         match = re.search(r"_mode=S_IF(REG|DIR)\b.*?\bstx?_size=(\d+)", status)
-        if match and not (node := self.tree.known(path)).made:
+        if match and not (node := self.tree.known(path)).in_workload:
             node.kind, node.size = _KINDS[match[1]], int(match[2])
 
     def _write(self, path: str, at: str = "NULL") -> None:
@@ -190,24 +197,25 @@ class _Translator:
         if not given:
             position.offset = offset + length
         if offset == node.size:
-            self.tree.note("append", path, numbers=(length,))
+            self.tree.add_call("append", path, numbers=(length,))
         else:
-            self.tree.note("write", path, numbers=(offset, length))
+            self.tree.add_call("write", path, numbers=(offset, length))
         self.tree.resize(node, max(node.size, offset + length))
         if position.syncs:
             self._fsync(path)
 
     def _truncate(self, path: str, size: str) -> None:
         self.tree.resize(self.tree.prepared(path), int(size))
-        self.tree.note("truncate", path, numbers=(int(size),))
+        self.tree.add_call("truncate", path, numbers=(int(size),))
 
     def _fallocate(self, path: str, mode: str, offset: str, length: str) -> None:
         if mode != "0" and "PUNCH_HOLE" not in mode:
             self.left_out["to fallocate with flags"] += 1
             return
         node, numbers = self.tree.prepared(path), (int(offset), int(length))
-        self.tree.note("fallocate" if mode == "0" else "punch", path, numbers=numbers)
-        self.tree.resize(node, max(node.size, sum(numbers) * (mode == "0")))
+        self.tree.add_call("fallocate" if mode == "0" else "punch", path, numbers=numbers)
+        if mode == "0":
+            self.tree.resize(node, max(node.size, sum(numbers)))
 
     def _mkdir(self, path: str) -> None:
         self.tree.create(path, Node(stat.S_IFDIR))
@@ -247,7 +255,7 @@ class _Translator:
             self.left_out["on a symbolic link itself"] += 1
         else:
             self.tree.prepared(path)
-            self.tree.note(verb, path, numbers=numbers)
+            self.tree.add_call(verb, path, numbers=numbers)
 
     def _chmod(self, path: str, mode: str) -> None:
         self._on_node("chmod", path, int(mode.rpartition("|")[2], 8) & 0o7777)

@@ -1,4 +1,4 @@
-"""Follows what a program does to one folder, and notes it as the calls of a workload.
+"""Follows what a program does to one folder, and writes it as the calls of a workload.
 
 A file that was there before enters the workload, by `setup` calls, when it is first changed.
 """
@@ -24,12 +24,12 @@ class Node:
     kind: int = stat.S_IFREG
     size: int = 0
     target: str = ""
-    made: bool = False
-    """Whether the workload has it yet."""
+    in_workload: bool = False
+    """Whether a call of the workload has created it yet."""
     children: dict[str, "Node"] = field(default_factory=dict)
 
     def blocks(self) -> int:
-        """Generously, what it takes in a volume."""
+        """An upper estimate of the blocks that the node takes in a volume."""
         return 4 if self.kind == stat.S_IFDIR else self.size // _BLOCK_BYTES + 2
 
 
@@ -43,18 +43,18 @@ class Tree:
 
     def __init__(self) -> None:
         self.calls: list[Call] = []
-        self._root = Node(stat.S_IFDIR, made=True)
+        self._root = Node(stat.S_IFDIR, in_workload=True)
         self._blocks: dict[Node, int] = {}
 
     def survey(self, folder: Path) -> None:
-        """Learns what is there before the program runs. Past the limit, the log must tell."""
+        """Lists what is there before the program runs. Any further entries come from the log."""
         pending, seen = [(str(folder), self._root)], 0
         for path, parent in pending:
             for entry in os.scandir(path) if os.access(path, os.R_OK | os.X_OK) else ():
                 if (seen := seen + 1) > _SURVEYED_MAX:
                     return
                 status = entry.stat(follow_symlinks=False)
-                node = Node(stat.S_IFMT(status.st_mode), status.st_size * entry.is_file())
+                node = Node(stat.S_IFMT(status.st_mode), status.st_size if entry.is_file() else 0)
                 node.target = str(Path(entry).readlink()) if entry.is_symlink() else ""
                 parent.children[entry.name] = node
                 if node.kind == stat.S_IFDIR:
@@ -84,7 +84,7 @@ class Tree:
         return done
 
     def known(self, path: str, kind: int = stat.S_IFREG) -> Node:
-        """The log shows that it exists, so if it is new to us it was there before."""
+        """The node of a path that the log shows to exist. An unseen one was there before."""
         node = self._root
         names = path.split("/") if path != "." else []
         for number, name in enumerate(names, 1):
@@ -92,27 +92,28 @@ class Tree:
             node = node.children.setdefault(name, Node(kind if number == len(names) else 0))
         return node
 
-    def note(
+    def add_call(
         self, verb: str, *paths: str, numbers: tuple[int, ...] = (), setup: bool = False
     ) -> None:
         self.calls.append(Call(verb, tuple(map(_writable, paths)), numbers, setup=setup))
 
     def _make(self, path: str, node: Node, *, setup: bool) -> None:
-        node.made = True
+        node.in_workload = True
         if node.kind == stat.S_IFLNK:
             target = "/".join(filter(None, node.target.split("/"))) or "."
-            self.note("symlink", target, path, setup=setup)
+            self.add_call("symlink", target, path, setup=setup)
         else:
-            self.note("mkdir" if node.kind == stat.S_IFDIR else "create", path, setup=setup)
+            self.add_call("mkdir" if node.kind == stat.S_IFDIR else "create", path, setup=setup)
         if node.kind == stat.S_IFREG and node.size:
-            self.note("append", path, numbers=(node.size,), setup=setup)
+            self.add_call("append", path, numbers=(node.size,), setup=setup)
         self.resize(node, node.size)
 
     def prepared(self, path: str, kind: int = stat.S_IFREG) -> Node:
+        """Like `known`, and adds `setup` calls that make the node and its parents if need be."""
         node = self.known(path, kind)
         names = path.split("/")
         for above in ("/".join(names[:count]) for count in range(1, len(names) + 1)):
-            if not (each := self.known(above)).made:
+            if not (each := self.known(above)).in_workload:
                 self._make(above, each, setup=True)
         return node
 
@@ -128,10 +129,10 @@ class Tree:
         """Removes what the log shows to be gone, with all in it."""
         parent, name = self._parent(path)
         node = parent.children.get(name)
-        if node and node.made:
+        if node and node.in_workload:
             for child in list(node.children):
                 self._clear(f"{path}/{child}", setup=True)
-            self.note("rmdir" if node.kind == stat.S_IFDIR else "unlink", path, setup=setup)
+            self.add_call("rmdir" if node.kind == stat.S_IFDIR else "unlink", path, setup=setup)
         parent.children.pop(name, None)
 
     def _place(self, path: str, node: Node) -> None:
@@ -146,7 +147,7 @@ class Tree:
 
     def link(self, old: str, new: str) -> None:
         self._place(new, self.prepared(old))
-        self.note("link", old, new)
+        self.add_call("link", old, new)
 
     def remove(self, path: str, kind: int = stat.S_IFREG) -> None:
         self.prepared(path, kind)
@@ -157,16 +158,16 @@ class Tree:
         if replaced:
             self.prepared(new)
         (source, old_name), (target, new_name) = self._parent(old), self._parent(new)
-        self.note("rename", old, new)
+        self.add_call("rename", old, new)
         if replaced is not node:
             target.children[new_name] = source.children.pop(old_name)
 
     def workload_text(self, name: str) -> str:
-        """Held to the limits of a workload file."""
+        """Refuses a workload that exceeds the limits of a workload file."""
         advice = "Give the program a smaller input, or narrow --root."
         pending, largest, blocks = [self._root], 0, 0
         for node in pending:
-            pending += [child for child in node.children.values() if child.made]
+            pending += [child for child in node.children.values() if child.in_workload]
             largest, blocks = max(largest, node.size), blocks + node.size // _BLOCK_BYTES
         if largest > FILE_BYTES_MAX or blocks * _BLOCK_BYTES > _VOLUME_BYTES_MAX:
             raise CrashlineError(

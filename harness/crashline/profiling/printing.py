@@ -15,14 +15,14 @@ from crashline.profiling.results import (
 )
 from crashline.terminal import counted, say
 
-_LEVELS = " .:-=+*#"
+_SHADES = " .:-=+*#"
 
 
 def _histogram(usage: Usage, span: range) -> str:
     counts = (usage.histogram or [])[span.start : span.stop]
     if not any(counts):
         return ""
-    marks = (_LEVELS[math.ceil(count / max(counts) * (len(_LEVELS) - 1))] for count in counts)
+    marks = (_SHADES[math.ceil(count / max(counts) * (len(_SHADES) - 1))] for count in counts)
     return f"  |{''.join(marks)}|"
 
 
@@ -37,14 +37,15 @@ def _row(label: str, usage: Usage, profile: Profile) -> str:
 def _heading(label: str, total: Usage) -> None:
     columns = {"calls": total.calls, "time": total.seconds, "without sleep": total.awake_seconds}
     names = "".join(f"{name:>17}" for name, value in columns.items() if value is not None)
-    say(f"{label:<34}{names}{'  latency' * bool(total.histogram)}", style="bold")
+    latency = "  latency" if total.histogram else ""
+    say(f"{label:<34}{names}{latency}", style="bold")
 
 
 def print_profile(profile: Profile, top: int) -> None:
     say(f"{profile.name}: {counted(profile.total.calls, 'system call')}", style="bold")
     _heading("Class", profile.total)
     for usage in profile.classes:
-        say(_row("  " * bool(usage.part_of) + usage.name, usage, profile))
+        say(_row(f"  {usage.name}" if usage.part_of else usage.name, usage, profile))
     say()
     _heading("Call", profile.total)
     frequent = [usage for usage in profile.calls if usage.calls]

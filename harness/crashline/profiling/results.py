@@ -5,11 +5,11 @@ from typing import NamedTuple
 from pydantic import BaseModel, NonNegativeInt
 
 BUCKETS = 25
-"""Of a histogram. Bucket N holds what took less than 2^N microseconds, and the last the rest."""
+"""A histogram's bucket N counts the calls under 2^N microseconds that no earlier bucket has."""
 
 
 class Usage(BaseModel):
-    """Of one system call, or of one class. What the log does not tell is None."""
+    """The counts and times of one system call or one class. A time that the log lacks is None."""
 
     name: str
     part_of: str | None = None
@@ -44,7 +44,7 @@ class Change(NamedTuple):
 
 
 def changes(first: Profile, second: Profile) -> list[Change]:
-    """The greatest saving first."""
+    """One row for each call, starting with the one whose count fell most."""
     before, after = ({use.name: use.calls for use in each.calls} for each in (first, second))
     classes = {use.name: use.part_of for use in (*first.calls, *second.calls) if use.calls}
     rows = [Change(n, part, before.get(n, 0), after.get(n, 0)) for n, part in classes.items()]

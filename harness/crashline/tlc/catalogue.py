@@ -69,7 +69,7 @@ class Model:
     coverage: bool = False
     """Whether it counts towards showing that each action of its module fires."""
     brief: bool = False
-    """Whether it ends too soon to repay Java's optimising compiler."""
+    """Whether it is so short that Java's optimising compiler would cost more than it saves."""
     libraries: tuple[Path, ...] = ()
     """Folders and jars with further modules."""
     from_user: bool = False

@@ -1,4 +1,4 @@
-"""Tells a counterexample as numbered steps that show only what changed."""
+"""Shows a counterexample as numbered steps that show only what changed."""
 
 from collections.abc import Iterator
 
@@ -98,9 +98,9 @@ def behaviour(trace: Counterexample, display: Display, everything: bool = False)
 
 
 def render(trace: Counterexample, display: Display, everything: bool = False) -> list[str]:
-    told = behaviour(trace, display, everything)
+    shown = behaviour(trace, display, everything)
     lines = []
-    for number, step in enumerate(told.steps, 1):
+    for number, step in enumerate(shown.steps, 1):
         lines.append(f"{number:4}. {step.action}" + (f" ({step.actor})" if step.actor else ""))
         lines += [f"        {change}" for change in step.changes]
-    return lines + [f"      {sentence}" for sentence in told.ending]
+    return lines + [f"      {sentence}" for sentence in shown.ending]

@@ -1,4 +1,4 @@
-"""Compares what TLC found with what was expected, and words the result."""
+"""Compares what TLC found with what was expected, and makes the findings."""
 
 import hashlib
 import re
