@@ -167,6 +167,13 @@ int simurgh_dup(struct simurgh *volume, int file);
 int simurgh_get_flags(struct simurgh *volume, int file);
 int simurgh_set_flags(struct simurgh *volume, int file, int flags);
 
+#define SIMURGH_POSITION_BYTES 16
+
+/* Keeps the file's position and its O_APPEND and O_NONBLOCK in `memory`, a memfd, where they are
+ * shared with children of fork and with every process that passes the same memfd. An empty memfd
+ * grows to SIMURGH_POSITION_BYTES and takes the present values. The caller may then close it. */
+int simurgh_share_position(struct simurgh *volume, int file, int memory);
+
 /* Names a file to another process, for as long as the volume has users. */
 struct simurgh_handle {
     uint64_t inode, generation;
@@ -188,6 +195,8 @@ int simurgh_truncate(struct simurgh *volume, int dir, const char *path, off_t si
 int simurgh_ftruncate(struct simurgh *volume, int file, off_t size);
 /* Modes: 0; FALLOC_FL_KEEP_SIZE within the file; that with FALLOC_FL_PUNCH_HOLE. */
 int simurgh_fallocate(struct simurgh *volume, int file, int mode, off_t offset, off_t length);
+/* As RLIMIT_FSIZE for this process, but with EFBIG alone and no signal. */
+void simurgh_limit_file_size(struct simurgh *volume, uint64_t bytes);
 
 /* Shared mappings */
 
@@ -199,6 +208,10 @@ int simurgh_mmap(struct simurgh *volume, int file, void **address, size_t length
                  int flags, off_t offset);
 /* Makes durable what was stored to a range through mappings. A length of 0 means the whole file. */
 int simurgh_sync(struct simurgh *volume, int file, uint64_t offset, uint64_t length);
+/* The same for all files, whichever process mapped them. */
+int simurgh_sync_volume(struct simurgh *volume);
+/* Sets mtime and ctime, which stores through a mapping leave alone. A sync makes them durable. */
+int simurgh_mark_modified(struct simurgh *volume, int file);
 
 /* Advisory locks. They end with their owner, and not when a descriptor is closed. */
 
@@ -212,7 +225,8 @@ struct simurgh_owner {
 /* Holds the owner with that id, or makes one if the id is 0. */
 int simurgh_hold_owner(struct simurgh *volume, struct simurgh_owner *owner);
 void simurgh_drop_owner(struct simurgh *volume, struct simurgh_owner *owner);
-/* Commands: F_GETLK, F_SETLK and F_SETLKW, with SEEK_SET. Deadlocks are not detected. */
+/* Commands: F_GETLK, F_SETLK and F_SETLKW, with SEEK_SET. Gives EDEADLK if owners with a
+ * positive pid would wait for each other. */
 int simurgh_lock(struct simurgh *volume, int file, const struct simurgh_owner *owner, int command,
                  struct flock *range);
 int simurgh_flock(struct simurgh *volume, int file, const struct simurgh_owner *owner,
@@ -220,15 +234,19 @@ int simurgh_flock(struct simurgh *volume, int file, const struct simurgh_owner *
 /* Releases the owner's locks on all files that this process does not have open. */
 void simurgh_unlock_closed(struct simurgh *volume, const struct simurgh_owner *owner);
 
-/* Passing things through exec */
+/* Forking and running programs */
+
+/* fork() calls these by itself. Call them around anything else that copies the address space. */
+void simurgh_before_fork(void);
+void simurgh_after_fork(int is_child);
 
 struct simurgh_legacy {
     int file;       /* or -1 */
     uint32_t owner; /* or 0 */
 };
 
-/* Returns a descriptor of the kernel's, with FD_CLOEXEC, that keeps these files and owners alive
- * while it is open. The next program closes it once it has opened and holds them itself. */
+/* Makes an exec handover: a descriptor of the kernel's, with FD_CLOEXEC, that keeps these files and
+ * owners alive while it is open. The next program opens and holds them itself, then closes it. */
 int simurgh_bequeath(struct simurgh *volume, const struct simurgh_legacy *legacies, size_t count);
 
 /* Listing. A stream is for one thread at a time. */

@@ -3,10 +3,9 @@
 
 #include "actors.h"
 #include "attributes.h"
-#include "data.h"
 #include "directory.h"
+#include "io.h"
 #include "locks.h"
-#include "mappings.h"
 #include "paths.h"
 #include "permissions.h"
 
@@ -236,12 +235,7 @@ static int set_size(struct simurgh *v, struct actor *self, struct inode *inode,
         return -EISDIR;
     if (!has_access(v, inode, W_OK))
         return -EACCES;
-    if (size > MAX_FILE_BYTES)
-        return -EFBIG;
-    int error = mapping_permits_cut(v, offset_of(v, inode), size);
-    if (!error)
-        data_truncate(v, self, inode, size);
-    return error;
+    return file_resize(v, self, offset_of(v, inode), size);
 }
 
 int simurgh_truncate(struct simurgh *v, int dir, const char *path, off_t size)

@@ -1,12 +1,15 @@
 /* The open-file table of one process. It has no lock: a slot is taken by compare-and-swap, and is
  * free again when its descriptor is closed and the last call that uses it has returned. */
+#include <sys/mman.h>
 #include <sys/single_threaded.h>
 
+#include "attributes.h"
 #include "descriptors.h"
 #include "pins.h"
 
 #define FILE_OPEN (1U << 31)
-#define SETTABLE_FLAGS (O_APPEND | O_NONBLOCK)
+
+_Static_assert(sizeof(struct shared_position) == SIMURGH_POSITION_BYTES, "the header says so");
 
 static int index_of(const struct simurgh *v, const struct file *file)
 {
@@ -18,8 +21,8 @@ static uint32_t *slots_used(const struct simurgh *v, int process)
     return &v->shared->processes[process].pin_count;
 }
 
-/* Without other threads only a signal handler can come between, and one instruction keeps it out.
- */
+/* A compare-and-swap. With one thread it omits the bus lock: only a signal handler could interfere,
+ * and none runs in the middle of an instruction. */
 static bool swap_state(struct file *file, uint32_t expected, uint32_t state)
 {
     if (!__libc_single_threaded)
@@ -44,6 +47,7 @@ struct file *file_reserve(struct simurgh *v)
             STORE(v->lowest_closed, index + 1);
             file->original = (int)index;
             file->position = 0;
+            file->shared = NULL;
             return file;
         }
     }
@@ -100,6 +104,8 @@ void file_put(struct simurgh *v, struct file *file)
         if (SWAP_IF(file->state, state, state - 1))
             return;
     uint32_t index = index_of(v, file);
+    if (file->shared)
+        munmap(file->shared, sizeof *file->shared);
     if (file->original == (int)index)
         file_unpin(v, file);
     else
@@ -144,7 +150,7 @@ int simurgh_get_flags(struct simurgh *v, int descriptor)
     struct file *file = file_get(v, descriptor);
     if (!file)
         return -EBADF;
-    int flags = LOAD(file->flags);
+    int flags = file_flags(file);
     file_put(v, file);
     return flags;
 }
@@ -156,13 +162,59 @@ int simurgh_set_flags(struct simurgh *v, int descriptor, int flags)
     if (!file)
         return -EBADF;
     int old = LOAD(file->flags);
-    if (!(old & O_PATH))
+    if (!(old & O_PATH)) {
         STORE(file->flags, (old & ~SETTABLE_FLAGS) | (flags & SETTABLE_FLAGS));
+        if (LOAD(file->shared))
+            STORE(file->shared->settable_flags, flags & SETTABLE_FLAGS);
+    }
     file_put(v, file);
     return old & O_PATH ? -EBADF : 0;
 }
 
-/* Before a fork, so that the parent cannot free what the child has yet to pin. */
+/* Holds the file's lock, so that no other thread is moving the position while it is copied. */
+static int switch_position(struct simurgh *v, struct file *file, struct shared_position *shared,
+                           bool is_new)
+{
+    struct actor *self = NULL;
+    int error = is_new ? edit_begin(v, file->handle, &self) : 0;
+    if (error)
+        return error;
+    if (is_new)
+        *shared = (struct shared_position){file->position, file->flags & SETTABLE_FLAGS};
+    STORE(file->shared, shared);
+    if (self)
+        edit_end(v, self);
+    return 0;
+}
+
+static int share_position(struct simurgh *v, struct file *file, int memory)
+{
+    struct shared_position *shared;
+    off_t bytes = lseek(memory, 0, SEEK_END);
+    if (bytes < 0 || (bytes == 0 && ftruncate(memory, sizeof *shared) != 0))
+        return -errno;
+    if (file->shared || (bytes != 0 && bytes != sizeof *shared))
+        return -EINVAL;
+    shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
+    if (shared == MAP_FAILED)
+        return -errno;
+    int error = switch_position(v, file, shared, bytes == 0);
+    if (error)
+        munmap(shared, sizeof *shared);
+    return error;
+}
+
+int simurgh_share_position(struct simurgh *v, int descriptor, int memory)
+{
+    ENTRY(v);
+    struct file *file = file_get(v, descriptor);
+    if (!file)
+        return -EBADF;
+    int error = share_position(v, file, memory);
+    file_put(v, file);
+    return error;
+}
+
 void files_copy_pins(struct simurgh *v, int child)
 {
     for (uint32_t i = 0; i < LOAD(*slots_used(v, v->process)); i++) {
@@ -178,8 +230,6 @@ void files_copy_pins(struct simurgh *v, int child)
     }
 }
 
-/* In the child, which has none of the parent's other threads: drops their references, and what
- * they opened or closed after the pins were copied. */
 void files_adopt(struct simurgh *v)
 {
     uint32_t count = v->child < 0 ? 0 : *slots_used(v, v->child);

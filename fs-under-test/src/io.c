@@ -1,4 +1,5 @@
 /* The calls on a descriptor's data: their arguments, their locks and the file position. */
+#include "io.h"
 #include "actors.h"
 #include "attributes.h"
 #include "data.h"
@@ -30,18 +31,18 @@ static ssize_t read_file(struct simurgh *v, struct file *file, char *buffer, uin
     if (!self)
         return -EDEADLK;
     lock_share(v, self, file->handle.inode);
-    uint64_t start, count;
+    uint64_t start, count, *position = file_position(file);
     do {
-        start = offset == AT_POSITION ? LOAD(file->position) : (uint64_t)offset;
+        start = offset == AT_POSITION ? LOAD(*position) : (uint64_t)offset;
         count = start < inode->size ? MIN(size, inode->size - start) : 0;
-    } while (offset == AT_POSITION && !SWAP_IF(file->position, start, start + count));
+    } while (offset == AT_POSITION && !SWAP_IF(*position, start, start + count));
     data_read(v, inode, buffer, count, start);
     lock_unshare(self);
     actor_end(self);
     return (ssize_t)count;
 }
 
-/* An overwrite changes no metadata but the times, so it can do with a reader's lock. */
+/* An overwrite changes no metadata but the times, so a reader's lock is enough. */
 static bool write_relaxed(struct simurgh *v, struct file *file, const char *buffer, uint64_t size,
                           off_t offset)
 {
@@ -50,9 +51,10 @@ static bool write_relaxed(struct simurgh *v, struct file *file, const char *buff
         return false;
     struct inode *inode = inode_at(v, file->handle.inode);
     lock_share(v, self, file->handle.inode);
-    uint64_t start = offset == AT_POSITION ? LOAD(file->position) : (uint64_t)offset;
-    bool fits = data_is_written(v, inode, size, start) &&
-                (offset != AT_POSITION || SWAP_IF(file->position, start, start + size));
+    uint64_t *position = file_position(file);
+    uint64_t start = offset == AT_POSITION ? LOAD(*position) : (uint64_t)offset;
+    bool fits = start + size <= LOAD(v->max_file_bytes) && data_is_written(v, inode, size, start) &&
+                (offset != AT_POSITION || SWAP_IF(*position, start, start + size));
     if (fits)
         data_write(v, self, inode, buffer, size, start);
     lock_unshare(self);
@@ -65,7 +67,7 @@ static ssize_t write_file(struct simurgh *v, struct file *file, const char *buff
 {
     if (!allows(file, O_WRONLY))
         return -EBADF;
-    bool appends = LOAD(file->flags) & O_APPEND;
+    bool appends = file_flags(file) & O_APPEND;
     if (size == 0 ||
         (v->options.relaxed_writes && !appends && write_relaxed(v, file, buffer, size, offset)))
         return (ssize_t)size;
@@ -74,19 +76,19 @@ static ssize_t write_file(struct simurgh *v, struct file *file, const char *buff
     if (result)
         return result;
     struct inode *inode = inode_at(v, file->handle.inode);
+    uint64_t *position = file_position(file), limit = LOAD(v->max_file_bytes);
     uint64_t start = appends                 ? inode->size
-                     : offset == AT_POSITION ? LOAD(file->position)
+                     : offset == AT_POSITION ? LOAD(*position)
                                              : (uint64_t)offset;
-    if (FAULT(append_at_stale_end) && appends && file->position)
-        start = file->position;
+    if (FAULT(append_at_stale_end) && appends && *position)
+        start = *position;
     uint64_t began_ns = LOAD(v->shared->monitors.wants_sample) ? monotonic_ns() : 0;
-    result = start >= MAX_FILE_BYTES
-                 ? -EFBIG
-                 : data_write(v, self, inode, buffer, MIN(size, MAX_FILE_BYTES - start), start);
+    result = start >= limit ? -EFBIG
+                            : data_write(v, self, inode, buffer, MIN(size, limit - start), start);
     if (result > 0 && began_ns)
         device_note_write(v, result, monotonic_ns() - began_ns);
     if (result > 0 && offset == AT_POSITION)
-        STORE(file->position, start + result);
+        STORE(*position, start + result);
     edit_end(v, self);
     return result;
 }
@@ -148,34 +150,39 @@ static off_t seek_in_map(const struct simurgh *v, const struct inode *inode, off
     return wants_data ? -ENXIO : (off_t)inode->size;
 }
 
-static off_t moved(uint64_t base, off_t distance)
+static off_t add_offset(uint64_t base, off_t distance)
 {
     off_t sum;
     return __builtin_add_overflow((off_t)base, distance, &sum) || sum < 0 ? -EINVAL : sum;
 }
 
+static off_t seek_target(const struct simurgh *v, const struct inode *inode, uint64_t position,
+                         off_t offset, int whence)
+{
+    if (whence == SEEK_SET || whence == SEEK_CUR)
+        return add_offset(whence == SEEK_CUR ? position : 0, offset);
+    if (!S_ISREG(inode->mode))
+        return -EINVAL;
+    if (whence == SEEK_DATA || whence == SEEK_HOLE)
+        return seek_in_map(v, inode, offset, whence == SEEK_DATA);
+    return whence == SEEK_END ? add_offset(inode->size, offset) : -EINVAL;
+}
+
+/* Takes a reader's lock, since a write holds the position from its start to its end. */
 static off_t seek(struct simurgh *v, struct file *file, off_t offset, int whence)
 {
-    off_t result;
-    if (whence == SEEK_SET || whence == SEEK_CUR) {
-        uint64_t position;
-        do {
-            position = LOAD(file->position);
-            result = moved(whence == SEEK_CUR ? position : 0, offset);
-        } while (result >= 0 && !SWAP_IF(file->position, position, result));
-        return result;
-    }
-    if (!S_ISREG(file->mode) || (whence != SEEK_END && whence != SEEK_DATA && whence != SEEK_HOLE))
-        return -EINVAL;
+    if (whence == SEEK_CUR && offset == 0)
+        return (off_t)LOAD(*file_position(file));
     struct actor *self = actor_begin(v);
     if (!self)
         return -EDEADLK;
-    const struct inode *inode = inode_at(v, file->handle.inode);
     lock_share(v, self, file->handle.inode);
-    result = whence == SEEK_END ? moved(inode->size, offset)
-                                : seek_in_map(v, inode, offset, whence == SEEK_DATA);
-    if (result >= 0)
-        STORE(file->position, result);
+    uint64_t before, *position = file_position(file);
+    off_t result;
+    do {
+        before = LOAD(*position);
+        result = seek_target(v, inode_at(v, file->handle.inode), before, offset, whence);
+    } while (result >= 0 && !SWAP_IF(*position, before, result));
     lock_unshare(self);
     actor_end(self);
     return result;
@@ -192,6 +199,27 @@ off_t simurgh_lseek(struct simurgh *v, int descriptor, off_t offset, int whence)
     return result;
 }
 
+void simurgh_limit_file_size(struct simurgh *v, uint64_t bytes)
+{
+    ENTRY(v);
+    STORE(v->max_file_bytes, MIN(bytes, MAX_FILE_BYTES));
+}
+
+int file_resize(struct simurgh *v, struct actor *self, uint64_t object, uint64_t size)
+{
+    struct inode *inode = inode_at(v, object);
+    uint64_t old_size = inode->size;
+    if (size > MAX(old_size, LOAD(v->max_file_bytes)))
+        return -EFBIG;
+    int error = mapping_permits_cut(v, object, size);
+    if (error)
+        return error;
+    data_truncate(v, self, inode, size);
+    if (size < old_size && shadow_of(v, object)->mapped)
+        mapping_zero_tail(v, inode);
+    return 0;
+}
+
 int simurgh_ftruncate(struct simurgh *v, int descriptor, off_t size)
 {
     ENTRY(v);
@@ -201,14 +229,11 @@ int simurgh_ftruncate(struct simurgh *v, int descriptor, off_t size)
     if (!file)
         return -EBADF;
     struct actor *self = NULL;
-    int error = LOAD(file->flags) & O_PATH        ? -EBADF
-                : !allows(file, O_WRONLY)         ? -EINVAL
-                : (uint64_t)size > MAX_FILE_BYTES ? -EFBIG
-                                                  : edit_begin(v, file->handle, &self);
+    int error = LOAD(file->flags) & O_PATH ? -EBADF
+                : !allows(file, O_WRONLY)  ? -EINVAL
+                                           : edit_begin(v, file->handle, &self);
     if (!error) {
-        error = mapping_permits_cut(v, file->handle.inode, size);
-        if (!error)
-            data_truncate(v, self, at(v, file->handle.inode), size);
+        error = file_resize(v, self, file->handle.inode, size);
         edit_end(v, self);
     }
     file_put(v, file);
@@ -238,6 +263,8 @@ static int allocate(struct simurgh *v, struct file *file, int mode, off_t offset
         error = -EBUSY;
     else if (mode == punch)
         data_punch(v, self, inode, offset, end);
+    else if (end > MAX(inode->size, LOAD(v->max_file_bytes)))
+        error = -EFBIG;
     else if (mode == FALLOC_FL_KEEP_SIZE && end > inode->size)
         error = -EOPNOTSUPP;
     else

@@ -3,11 +3,13 @@
 #ifndef SIMURGH_KEYS_H
 #define SIMURGH_KEYS_H
 
+#include <errno.h>
 #include <stdint.h>
 
-/* What a call found denied, and so has to deny again. Calls may nest. */
+/* What a call has to restore: the rights that it found denied, and errno. Calls may nest. */
 struct admission {
     uint32_t denied;
+    int error;
 };
 
 static inline uint32_t pkru_read(void)
@@ -26,17 +28,18 @@ static inline void pkru_write(uint32_t rights)
 static inline struct admission admit(uint32_t key_bits)
 {
     if (__builtin_expect(!key_bits, 1))
-        return (struct admission){0};
+        return (struct admission){0, errno};
     uint32_t rights = pkru_read();
     if (rights & key_bits)
         pkru_write(rights & ~key_bits);
-    return (struct admission){rights & key_bits};
+    return (struct admission){rights & key_bits, errno};
 }
 
 static inline void dismiss(const struct admission *admission)
 {
     if (__builtin_expect(admission->denied, 0))
         pkru_write(pkru_read() | admission->denied);
+    errno = admission->error;
 }
 
 /* The first line of every function through which a program reaches the pool or the shared DRAM. */

@@ -1,5 +1,6 @@
-/* readdir. Each of a directory's first rows is copied under its lock, with all that hangs from it.
- * Entries never move, so a name that stays is listed exactly once. */
+/* readdir. It copies one row of the directory's first hash block at a time, under that row's lock,
+ * together with the hash blocks linked from the row. Entries never move, so a name that exists
+ * throughout is listed exactly once. */
 #include <dirent.h>
 #include <stdlib.h>
 
@@ -18,7 +19,7 @@ struct record {
 struct simurgh_stream {
     struct simurgh *volume;
     struct handle dir;
-    int next_row; /* -1 for the dots */
+    int next_row; /* -1 for "." and ".." */
     char *records;
     size_t read, filled, capacity;
 };
@@ -62,10 +63,10 @@ static int refill(struct simurgh_stream *stream)
     struct simurgh *v = stream->volume;
     uint64_t dir = stream->dir.inode;
     struct handle parent;
-    bool whole;
+    bool has_memory;
     stream->read = stream->filled = 0;
     if (stream->next_row < 0) {
-        whole =
+        has_memory =
             dir_parent(v, stream->dir, &parent) != 0 ||
             (append(stream, dir, DT_DIR, ".", 1) && append(stream, parent.inode, DT_DIR, "..", 2));
     } else {
@@ -73,12 +74,12 @@ static int refill(struct simurgh_stream *stream)
         if (!self)
             return -EDEADLK;
         lock_take(v, self, row_key(v, dir, stream->next_row));
-        whole = is_gone(v, stream->dir) ||
-                append_row(stream, &((struct directory *)at(v, dir))->rows[stream->next_row]);
+        has_memory = is_gone(v, stream->dir) ||
+                     append_row(stream, &((struct directory *)at(v, dir))->rows[stream->next_row]);
         lock_release_all(v, self);
         actor_end(self);
     }
-    if (!whole) {
+    if (!has_memory) {
         stream->filled = 0;
         return -ENOMEM;
     }

@@ -1,17 +1,17 @@
 /* Shared mappings: a file's own blocks, mapped from the pool a second time.
  *
  * No process can take pages from another, so a mapped file must keep its blocks. Each mapping
- * carries the kernel's lock on the file's byte of the pool, as a token does. So the lock ends with
- * the last page that any process has mapped, and whoever wants to free blocks asks for it.
+ * holds the kernel's lock on a byte of the pool that stands for the file. The lock ends with the
+ * last page that any process has mapped, and a call that would free blocks tests it first.
  */
 #include <sys/mman.h>
 
 #include "attributes.h"
-#include "bequests.h"
 #include "blocks.h"
 #include "data.h"
 #include "descriptors.h"
 #include "filemap.h"
+#include "lock_owners.h"
 #include "mappings.h"
 #include "processes.h"
 
@@ -20,7 +20,7 @@ static off_t mapped_byte(uint64_t inode)
     return MAPPED_BYTES + (off_t)(inode / sizeof(struct inode) % (OWNER_BYTES - MAPPED_BYTES));
 }
 
-/* The word of a written block, or 0. */
+/* The pool offset of a block of the file, or 0 for a hole or an unwritten block. */
 static uint64_t written_block(const struct simurgh *v, const struct inode *inode, uint64_t index,
                               uint64_t *span)
 {
@@ -47,7 +47,7 @@ static void flush_blocks(struct simurgh *v, struct inode *inode, uint64_t first,
     pm_fence(&v->pool);
 }
 
-/* Forgets mappings that have ended, after making durable what was stored through them. */
+/* If the last mapping has ended, makes its stores durable and clears the file's `mapped` flags. */
 static bool is_mapped(struct simurgh *v, uint64_t object)
 {
     struct shadow *shadow = shadow_of(v, object);
@@ -67,7 +67,19 @@ int mapping_permits_cut(struct simurgh *v, uint64_t object, uint64_t offset)
     return frees && is_mapped(v, object) ? -EBUSY : 0;
 }
 
-/* Gives every page a written block, and hides what lies beyond the size in the last. */
+void mapping_zero_tail(struct simurgh *v, const struct inode *inode)
+{
+    uint64_t used = inode->size % BLOCK_BYTES, span;
+    uint64_t block = used ? written_block(v, inode, inode->size / BLOCK_BYTES, &span) : 0;
+    if (!block)
+        return;
+    pm_zero(&v->pool, at(v, block + used), BLOCK_BYTES - used);
+    /* The zeros need not be durable, but they must land before the next writer's bytes. */
+    __builtin_ia32_sfence();
+}
+
+/* Gives each of the file blocks [first, end) a written block, and zeroes what lies beyond the size
+ * in the last. Leaves mtime as it was. */
 static int fill_holes(struct simurgh *v, struct actor *self, struct inode *inode, uint64_t first,
                       uint64_t end)
 {
@@ -90,57 +102,61 @@ static int fill_holes(struct simurgh *v, struct actor *self, struct inode *inode
     return error;
 }
 
-struct wish {
+/* The arguments of mmap, with the range in file blocks. */
+struct map_request {
     void *address;
     int protection, flags;
     uint64_t first, end;
 };
 
-/* Reserves the addresses, and lays each run of adjacent blocks over them. */
-static int map_runs(const struct simurgh *v, const struct inode *inode, int fd, struct wish *wish)
+/* Reserves the addresses, then maps each run of adjacent blocks into them. */
+static int map_runs(const struct simurgh *v, const struct inode *inode, int fd,
+                    struct map_request *request)
 {
     const int placing = MAP_FIXED | MAP_FIXED_NOREPLACE | MAP_32BIT;
-    size_t bytes = (wish->end - wish->first) * BLOCK_BYTES;
-    char *start = mmap(wish->address, bytes, PROT_NONE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | (wish->flags & placing), -1, 0);
+    size_t bytes = (request->end - request->first) * BLOCK_BYTES;
+    char *start = mmap(request->address, bytes, PROT_NONE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | (request->flags & placing), -1, 0);
     if (start == MAP_FAILED)
         return -errno;
-    for (uint64_t index = wish->first, run, span; index < wish->end; index += run) {
+    for (uint64_t index = request->first, run, span; index < request->end; index += run) {
         uint64_t block = written_block(v, inode, index, &span);
         run = 1;
-        while (index + run < wish->end &&
+        while (index + run < request->end &&
                written_block(v, inode, index + run, &span) == block + run * BLOCK_BYTES)
             run++;
-        if (mmap(start + (index - wish->first) * BLOCK_BYTES, run * BLOCK_BYTES, wish->protection,
-                 (wish->flags & ~placing) | MAP_FIXED, fd, (off_t)block) == MAP_FAILED) {
+        if (mmap(start + (index - request->first) * BLOCK_BYTES, run * BLOCK_BYTES,
+                 request->protection, (request->flags & ~placing) | MAP_FIXED, fd,
+                 (off_t)block) == MAP_FAILED) {
             int error = errno;
             munmap(start, bytes);
             return -error;
         }
     }
-    wish->address = start;
+    request->address = start;
     return 0;
 }
 
 static int map_locked(struct simurgh *v, struct actor *self, uint64_t object, bool writable,
-                      struct wish *wish)
+                      struct map_request *request)
 {
     struct inode *inode = inode_at(v, object);
     struct shadow *shadow = shadow_of(v, object);
-    if (wish->end > blocks_for(inode->size))
+    if (request->end > blocks_for(inode->size))
         return -ENODEV;
-    int error = fill_holes(v, self, inode, wish->first, wish->end);
+    int error = fill_holes(v, self, inode, request->first, request->end);
     if (error)
         return error;
-    /* The kernel refuses mprotect what the descriptor does not allow. */
+    /* A read-only descriptor makes the kernel refuse a later mprotect to PROT_WRITE. */
     int fd = pool_reopen(v, writable ? O_RDWR : O_RDONLY);
     if (fd < 0)
         return -errno;
     STORE(shadow->mapped, shadow->mapped | MAPPED_TO_READ | (writable ? MAPPED_TO_WRITE : 0));
-    error = pool_lock(fd, F_OFD_SETLK, F_RDLCK, mapped_byte(object)) ? -errno
-                                                                     : map_runs(v, inode, fd, wish);
+    error = pool_lock(fd, F_OFD_SETLK, F_RDLCK, mapped_byte(object))
+                ? -errno
+                : map_runs(v, inode, fd, request);
     close(fd);
-    if (!error && wish->protection & PROT_WRITE) {
+    if (!error && request->protection & PROT_WRITE) {
         inode_stamp(v, inode, true, false);
         pm_fence(&v->pool);
     }
@@ -170,19 +186,19 @@ int simurgh_mmap(struct simurgh *v, int descriptor, void **address, size_t lengt
     struct file *file = file_get(v, descriptor);
     if (!file)
         return -EBADF;
-    struct wish wish = {*address, protection, flags, offset / BLOCK_BYTES,
-                        blocks_for(offset + length)};
+    struct map_request request = {*address, protection, flags, offset / BLOCK_BYTES,
+                                  blocks_for(offset + length)};
     struct actor *self = NULL;
     int error = check_request(v, file, protection);
     if (!error)
         error = edit_begin(v, file->handle, &self);
     if (!error) {
         bool writable = (LOAD(file->flags) & O_ACCMODE) == O_RDWR;
-        error = map_locked(v, self, file->handle.inode, writable, &wish);
+        error = map_locked(v, self, file->handle.inode, writable, &request);
         edit_end(v, self);
     }
     file_put(v, file);
-    *address = wish.address;
+    *address = request.address;
     return error;
 }
 
@@ -203,6 +219,52 @@ int simurgh_sync(struct simurgh *v, int descriptor, uint64_t offset, uint64_t le
             flush_blocks(v, inode_at(v, object), offset / BLOCK_BYTES, blocks_for(end));
         else if (is_mapped(v, object))
             flush_blocks(v, inode_at(v, object), 0, UINT64_MAX);
+        edit_end(v, self);
+    }
+    file_put(v, file);
+    return error;
+}
+
+static int sync_if_mapped(struct simurgh *v, uint64_t object)
+{
+    struct inode *inode = inode_at(v, object);
+    uint64_t head = LOAD(inode->head);
+    if (!(LOAD(shadow_of(v, object)->mapped) & MAPPED_TO_WRITE) || (head & HEAD_BITS) != HEAD_VALID)
+        return 0;
+    struct actor *self = NULL;
+    int error = edit_begin(v, (struct handle){object, head & HEAD_GENERATION}, &self);
+    if (error)
+        return error == -ESTALE ? 0 : error;
+    if (S_ISREG(inode->mode) && is_mapped(v, object))
+        flush_blocks(v, inode, 0, UINT64_MAX);
+    edit_end(v, self);
+    return 0;
+}
+
+int simurgh_sync_volume(struct simurgh *v)
+{
+    ENTRY(v);
+    int error = 0;
+    for (uint64_t block = 0; !error && block < v->pool.blocks; block++) {
+        if (LOAD(*slab_byte(v, block)) != INODES)
+            continue;
+        for (uint64_t offset = 0; !error && offset < BLOCK_BYTES; offset += sizeof(struct inode))
+            error = sync_if_mapped(v, block * BLOCK_BYTES + offset);
+    }
+    return error;
+}
+
+int simurgh_mark_modified(struct simurgh *v, int descriptor)
+{
+    ENTRY(v);
+    struct file *file = file_get(v, descriptor);
+    if (!file)
+        return -EBADF;
+    struct actor *self = NULL;
+    int error =
+        (LOAD(file->flags) & O_ACCMODE) == O_RDWR ? edit_begin(v, file->handle, &self) : -EBADF;
+    if (!error) {
+        inode_stamp(v, inode_at(v, file->handle.inode), true, false);
         edit_end(v, self);
     }
     file_put(v, file);

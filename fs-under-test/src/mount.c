@@ -232,6 +232,7 @@ static int set_up(struct simurgh *v, const char *pool, const struct pool_id *id,
     if (options->wait > SIMURGH_SLEEP)
         return refuse(cause, EINVAL, "the policy for waiting is not adaptive, spin or sleep");
     v->process = v->thread_process = -1;
+    v->max_file_bytes = MAX_FILE_BYTES;
     if (options->protect && protection_obtain_key(v, cause) != 0)
         return -ENOKEY;
     ENTRY(v);

@@ -165,6 +165,19 @@ static void after_fork_in_child(void)
     pthread_mutex_unlock(&volumes_lock);
 }
 
+void simurgh_before_fork(void)
+{
+    before_fork();
+}
+
+void simurgh_after_fork(int is_child)
+{
+    if (is_child)
+        after_fork_in_child();
+    else
+        after_fork_in_parent();
+}
+
 static void watch_forks(void)
 {
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);

@@ -107,6 +107,7 @@ struct advisory {
     int32_t pid;
     uint8_t type;
     bool is_flock;
+    bool is_awaited; /* the owner does not have this lock, but waits for it */
 };
 
 struct advisory_table {

@@ -26,6 +26,7 @@ struct file {
     uint32_t mode;
     struct handle handle;
     uint64_t position;
+    struct shared_position *shared; /* if set, it replaces `position` and the settable flags */
 };
 
 struct identity {
@@ -54,6 +55,7 @@ struct simurgh {
     struct file *files;
     uint32_t lowest_closed; /* a hint */
     uint32_t slots_touched;
+    uint64_t max_file_bytes; /* the format's limit, or this process's if that is lower */
     struct simurgh *next;
 };
 
