@@ -23,9 +23,11 @@ add_library(simurghfs SHARED $<TARGET_OBJECTS:simurghfs-core>)
 
 add_library(simurghfs-layer OBJECT ${preload_sources})
 target_compile_options(simurghfs-layer PRIVATE $<$<C_COMPILER_ID:GNU>:-Wno-missing-attributes>)
-add_library(simurghfs-preload MODULE $<TARGET_OBJECTS:simurghfs-layer>
-            $<TARGET_OBJECTS:simurghfs-core>)
-target_link_libraries(simurghfs-preload PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(simurghfs-layer INTERFACE ${CMAKE_DL_LIBS})
+# Other libraries' constructors may already write to inherited descriptors: see session.c.
+target_link_options(simurghfs-layer INTERFACE LINKER:-z,initfirst)
+add_library(simurghfs-preload MODULE $<TARGET_OBJECTS:simurghfs-core>)
+target_link_libraries(simurghfs-preload PRIVATE simurghfs-layer)
 
 # The test build: the same code with its steps visible, its invariants asserted, and the faults
 # that faults/seed.py patches into a copy of it.
@@ -38,9 +40,8 @@ add_custom_command(OUTPUT ${seeded} DEPENDS ${seed_inputs} faults/seed.py faults
 add_library(simurghfs-steps-core OBJECT ${seeded})
 target_compile_definitions(simurghfs-steps-core PRIVATE SIMURGH_STEPS)
 add_library(simurghfs-steps SHARED $<TARGET_OBJECTS:simurghfs-steps-core>)
-add_library(simurghfs-preload-steps MODULE $<TARGET_OBJECTS:simurghfs-layer>
-            $<TARGET_OBJECTS:simurghfs-steps-core>)
-target_link_libraries(simurghfs-preload-steps PRIVATE ${CMAKE_DL_LIBS})
+add_library(simurghfs-preload-steps MODULE $<TARGET_OBJECTS:simurghfs-steps-core>)
+target_link_libraries(simurghfs-preload-steps PRIVATE simurghfs-layer)
 set_target_properties(simurghfs-steps-core simurghfs-steps PROPERTIES EXPORT_COMPILE_COMMANDS OFF
                       INTERPROCEDURAL_OPTIMIZATION OFF)
 

@@ -1,104 +1,62 @@
 /* Reading, writing, seeking and copying. */
-#include "preload.h"
+#include "numbers.h"
 
 #include <sys/sendfile.h>
 #include <sys/uio.h>
 
+#include "process_settings.h"
+#include "session.h"
+
+#define AT_POSITION (-1) /* in place of an offset */
 #define COPY_BYTES (128UL << 10)
+#define MAX_TRANSFER_BYTES 0x7ffff000UL /* as on Linux */
+/* These ask for nothing that a write to the volume does not do anyway. */
+#define VECTOR_FLAGS (RWF_HIPRI | RWF_DSYNC | RWF_SYNC)
 
-/* Whether the library has the position. If so it keeps it until position_leave. */
-static bool position_enter(int file, bool threaded)
+static bool is_bad_buffer(const void *buffer, size_t size)
 {
-    struct description *description = &descriptions[file];
-    if (!threaded)
-        return description->sharing == PRIVATE;
-    for (;;) {
-        __atomic_add_fetch(&description->movers, 1, __ATOMIC_SEQ_CST);
-        enum sharing sharing = __atomic_load_n(&description->sharing, __ATOMIC_SEQ_CST);
-        if (sharing == PRIVATE)
-            return true;
-        __atomic_sub_fetch(&description->movers, 1, __ATOMIC_SEQ_CST);
-        if (sharing == SHARED)
-            return false;
-        GUARDED; /* which whoever shares it is holding */
-    }
+    return size && is_bad_address(buffer);
 }
 
-static long position_leave(int file, bool threaded, long result)
+EXPORT ssize_t read(int fd, void *buffer, size_t size)
 {
-    if (threaded)
-        __atomic_sub_fetch(&descriptions[file].movers, 1, __ATOMIC_SEQ_CST);
-    return answer(result);
+    if (!is_volume_fd(fd))
+        return HOST(read)(fd, buffer, size);
+    return libc_result(
+        is_bad_buffer(buffer, size) ? -EFAULT : simurgh_read(volume, file_of(fd), buffer, size));
 }
 
-/* The position moves first, so that processes which share it get a range each. */
-static ssize_t transfer_shared(int fd, void *buffer, size_t size, bool writes)
+EXPORT ssize_t write(int fd, const void *buffer, size_t size)
 {
-    size = MIN(size, MAX_TRANSFER_BYTES);
-    off_t end = HOST(lseek)(fd, (off_t)size, SEEK_CUR);
-    if (end < 0)
-        return -1;
-    ssize_t count = writes ? simurgh_pwrite(volume, inner(fd), buffer, size, end - (off_t)size)
-                           : simurgh_pread(volume, inner(fd), buffer, size, end - (off_t)size);
-    if (count != (ssize_t)size)
-        HOST(lseek)(fd, (count > 0 ? count : 0) - (off_t)size, SEEK_CUR);
-    return answer(count);
+    if (!is_volume_fd(fd))
+        return HOST(write)(fd, buffer, size);
+    if (is_bad_buffer(buffer, size))
+        return libc_result(-EFAULT);
+    return size_limit_check(libc_result(simurgh_write(volume, file_of(fd), buffer, size)));
 }
-
-static ssize_t read_shared(int fd, void *buffer, size_t size)
-{
-    return transfer_shared(fd, buffer, size, false);
-}
-
-static ssize_t write_shared(int fd, const void *buffer, size_t size)
-{
-    int file = inner(fd);
-    if (!(simurgh_get_flags(volume, file) & O_APPEND))
-        return transfer_shared(fd, (void *)buffer, size, true);
-    ssize_t count = simurgh_write(volume, file, buffer, size);
-    if (count > 0)
-        HOST(lseek)(fd, simurgh_lseek(volume, file, 0, SEEK_CUR), SEEK_SET);
-    return answer(count);
-}
-
-static off_t lseek_shared(int fd, off_t offset, int whence)
-{
-    if (simurgh_get_flags(volume, inner(fd)) & O_PATH)
-        return answer(-EBADF);
-    if (whence == SEEK_SET || whence == SEEK_CUR)
-        return HOST(lseek)(fd, offset, whence);
-    off_t position = CARRY(simurgh_lseek, inner(fd), offset, whence);
-    return position < 0 ? position : HOST(lseek)(fd, position, SEEK_SET);
-}
-
-#define AT_POSITION(type, name, parameters, ...)                                                   \
-    EXPORT type name parameters                                                                    \
-    {                                                                                              \
-        if (!is_ours(fd))                                                                          \
-            return HOST(name)(fd, __VA_ARGS__);                                                    \
-        int file = inner(fd);                                                                      \
-        bool threaded = !__libc_single_threaded;                                                   \
-        if (file < 0)                                                                              \
-            return answer(-EBADF);                                                                 \
-        if (!position_enter(file, threaded))                                                       \
-            return name##_shared(fd, __VA_ARGS__);                                                 \
-        return position_leave(file, threaded, simurgh_##name(volume, file, __VA_ARGS__));          \
-    }
-
-AT_POSITION(ssize_t, read, (int fd, void *buffer, size_t size), buffer, size)
-AT_POSITION(ssize_t, write, (int fd, const void *buffer, size_t size), buffer, size)
-AT_POSITION(off_t, lseek, (int fd, off_t offset, int whence), offset, whence)
 
 EXPORT ssize_t pread(int fd, void *buffer, size_t size, off_t offset)
 {
-    return is_ours(fd) ? CARRY(simurgh_pread, inner(fd), buffer, size, offset)
-                       : HOST(pread)(fd, buffer, size, offset);
+    if (!is_volume_fd(fd))
+        return HOST(pread)(fd, buffer, size, offset);
+    return libc_result(is_bad_buffer(buffer, size)
+                           ? -EFAULT
+                           : simurgh_pread(volume, file_of(fd), buffer, size, offset));
 }
 
 EXPORT ssize_t pwrite(int fd, const void *buffer, size_t size, off_t offset)
 {
-    return is_ours(fd) ? CARRY(simurgh_pwrite, inner(fd), buffer, size, offset)
-                       : HOST(pwrite)(fd, buffer, size, offset);
+    if (!is_volume_fd(fd))
+        return HOST(pwrite)(fd, buffer, size, offset);
+    if (is_bad_buffer(buffer, size))
+        return libc_result(-EFAULT);
+    return size_limit_check(libc_result(simurgh_pwrite(volume, file_of(fd), buffer, size, offset)));
+}
+
+EXPORT off_t lseek(int fd, off_t offset, int whence)
+{
+    return is_volume_fd(fd) ? libc_result(simurgh_lseek(volume, file_of(fd), offset, whence))
+                            : HOST(lseek)(fd, offset, whence);
 }
 
 EXPORT ssize_t __read_chk(int fd, void *buffer, size_t size, size_t room)
@@ -115,10 +73,9 @@ EXPORT ssize_t __pread_chk(int fd, void *buffer, size_t size, off_t offset, size
     return pread(fd, buffer, size, offset);
 }
 
-/* An offset of -1 means the position. */
 static ssize_t transfer(int fd, void *buffer, size_t size, off_t offset, bool writes)
 {
-    if (offset == -1)
+    if (offset == AT_POSITION)
         return writes ? write(fd, buffer, size) : read(fd, buffer, size);
     return writes ? pwrite(fd, buffer, size, offset) : pread(fd, buffer, size, offset);
 }
@@ -129,11 +86,16 @@ static ssize_t transfer_vector(int fd, const struct iovec *parts, int count, off
 {
     char small[PAGE_BYTES];
     ssize_t total = 0;
-    bool valid = count >= 0 && count <= UIO_MAXIOV;
-    for (int i = 0; valid && i < count; i++)
-        valid = !__builtin_add_overflow(total, parts[i].iov_len, &total);
-    if (!valid)
-        return answer(-EINVAL);
+    if (count < 0 || count > UIO_MAXIOV)
+        return libc_result(-EINVAL);
+    if (is_bad_buffer(parts, count))
+        return libc_result(-EFAULT);
+    for (int i = 0; i < count; i++) {
+        if (__builtin_add_overflow(total, parts[i].iov_len, &total))
+            return libc_result(-EINVAL);
+        if (is_bad_buffer(parts[i].iov_base, parts[i].iov_len))
+            return libc_result(-EFAULT);
+    }
     if (count == 1)
         return transfer(fd, parts->iov_base, total, offset, writes);
     total = MIN(total, (ssize_t)MAX_TRANSFER_BYTES);
@@ -154,38 +116,56 @@ static ssize_t transfer_vector(int fd, const struct iovec *parts, int count, off
     return size;
 }
 
-#define VECTORED(name, writes)                                                                     \
-    EXPORT ssize_t name(int fd, const struct iovec *parts, int count)                              \
-    {                                                                                              \
-        return is_ours(fd) ? transfer_vector(fd, parts, count, -1, writes)                         \
-                           : HOST(name)(fd, parts, count);                                         \
-    }                                                                                              \
-    EXPORT ssize_t p##name(int fd, const struct iovec *parts, int count, off_t offset)             \
-    {                                                                                              \
-        if (!is_ours(fd))                                                                          \
-            return HOST(p##name)(fd, parts, count, offset);                                        \
-        return offset < 0 ? answer(-EINVAL) : transfer_vector(fd, parts, count, offset, writes);   \
-    }                                                                                              \
-    EXPORT ssize_t p##name##2(int fd, const struct iovec *parts, int count, off_t at, int flags)   \
-    {                                                                                              \
-        if (!is_ours(fd))                                                                          \
-            return HOST(p##name##2)(fd, parts, count, at, flags);                                  \
-        return flags & ~(RWF_HIPRI | RWF_DSYNC | RWF_SYNC)                                         \
-                   ? answer(-EOPNOTSUPP)                                                           \
-                   : transfer_vector(fd, parts, count, at, writes);                                \
-    }
+EXPORT ssize_t readv(int fd, const struct iovec *parts, int count)
+{
+    return is_volume_fd(fd) ? transfer_vector(fd, parts, count, AT_POSITION, false)
+                            : HOST(readv)(fd, parts, count);
+}
 
-VECTORED(readv, false)
-VECTORED(writev, true)
+EXPORT ssize_t preadv(int fd, const struct iovec *parts, int count, off_t offset)
+{
+    if (!is_volume_fd(fd))
+        return HOST(preadv)(fd, parts, count, offset);
+    return offset < 0 ? libc_result(-EINVAL) : transfer_vector(fd, parts, count, offset, false);
+}
 
-/* Reads at an offset, so that the source moves only by what the target has taken. */
+EXPORT ssize_t preadv2(int fd, const struct iovec *parts, int count, off_t offset, int flags)
+{
+    if (!is_volume_fd(fd))
+        return HOST(preadv2)(fd, parts, count, offset, flags);
+    return flags & ~VECTOR_FLAGS ? libc_result(-EOPNOTSUPP)
+                                 : transfer_vector(fd, parts, count, offset, false);
+}
+
+EXPORT ssize_t writev(int fd, const struct iovec *parts, int count)
+{
+    return is_volume_fd(fd) ? transfer_vector(fd, parts, count, AT_POSITION, true)
+                            : HOST(writev)(fd, parts, count);
+}
+
+EXPORT ssize_t pwritev(int fd, const struct iovec *parts, int count, off_t offset)
+{
+    if (!is_volume_fd(fd))
+        return HOST(pwritev)(fd, parts, count, offset);
+    return offset < 0 ? libc_result(-EINVAL) : transfer_vector(fd, parts, count, offset, true);
+}
+
+EXPORT ssize_t pwritev2(int fd, const struct iovec *parts, int count, off_t offset, int flags)
+{
+    if (!is_volume_fd(fd))
+        return HOST(pwritev2)(fd, parts, count, offset, flags);
+    return flags & ~VECTOR_FLAGS ? libc_result(-EOPNOTSUPP)
+                                 : transfer_vector(fd, parts, count, offset, true);
+}
+
+/* Reads at an offset, so that the source's position moves only by what was written. */
 static ssize_t copy(int from, off_t *from_at, int to, off_t *to_at, size_t size)
 {
     if ((from_at && *from_at < 0) || (to_at && *to_at < 0))
-        return answer(-EINVAL);
+        return libc_result(-EINVAL);
     off_t start = from_at ? *from_at : lseek(from, 0, SEEK_CUR);
     if (start < 0)
-        return errno == ESPIPE ? answer(-EINVAL) : -1;
+        return errno == ESPIPE ? libc_result(-EINVAL) : -1;
     size = MIN(size, MAX_TRANSFER_BYTES);
     char *buffer = malloc(MIN(size, COPY_BYTES) + 1);
     if (!buffer)
@@ -193,7 +173,7 @@ static ssize_t copy(int from, off_t *from_at, int to, off_t *to_at, size_t size)
     ssize_t done = 0, got, put;
     do {
         got = pread(from, buffer, MIN(size - done, COPY_BYTES), start + done);
-        put = got <= 0 ? got : transfer(to, buffer, got, to_at ? *to_at + done : -1, true);
+        put = got <= 0 ? got : transfer(to, buffer, got, to_at ? *to_at + done : AT_POSITION, true);
         done += put > 0 ? put : 0;
     } while (got > 0 && put == got);
     free(buffer);
@@ -210,12 +190,12 @@ static ssize_t copy(int from, off_t *from_at, int to, off_t *to_at, size_t size)
 
 EXPORT ssize_t sendfile(int to, int from, off_t *from_at, size_t size)
 {
-    if (!is_ours(from) && !is_ours(to))
+    if (!is_volume_fd(from) && !is_volume_fd(to))
         return HOST(sendfile)(to, from, from_at, size);
     int flags = fcntl(to, F_GETFL, 0L);
     if (flags < 0 || (flags & O_ACCMODE) == O_RDONLY)
-        return answer(-EBADF);
-    return flags & O_APPEND ? answer(-EINVAL) : copy(from, from_at, to, NULL, size);
+        return libc_result(-EBADF);
+    return flags & O_APPEND ? libc_result(-EINVAL) : copy(from, from_at, to, NULL, size);
 }
 
 static bool ranges_overlap(int from, const off_t *from_at, int to, const off_t *to_at, size_t size,
@@ -228,28 +208,28 @@ static bool ranges_overlap(int from, const off_t *from_at, int to, const off_t *
     return (size_t)labs(source - target) < MIN(size, (size_t)(file_bytes - source));
 }
 
-/* Between two file systems Linux gives EXDEV too, on which programs read and write instead. */
+/* Between two file systems Linux gives EXDEV too, and programs then read and write instead. */
 EXPORT ssize_t copy_file_range(int from, off_t *from_at, int to, off_t *to_at, size_t size,
                                unsigned flags)
 {
-    if (!is_ours(from) && !is_ours(to))
+    if (!is_volume_fd(from) && !is_volume_fd(to))
         return HOST(copy_file_range)(from, from_at, to, to_at, size, flags);
     struct stat source, target;
     if (fstat(from, &source) != 0 || fstat(to, &target) != 0)
         return -1;
     if (S_ISDIR(source.st_mode) || S_ISDIR(target.st_mode))
-        return answer(-EISDIR);
+        return libc_result(-EISDIR);
     if (flags || !S_ISREG(source.st_mode) || !S_ISREG(target.st_mode))
-        return answer(-EINVAL);
+        return libc_result(-EINVAL);
     int target_flags = fcntl(to, F_GETFL, 0L);
     if (target_flags & O_APPEND || (target_flags & O_ACCMODE) == O_RDONLY)
-        return answer(-EBADF);
+        return libc_result(-EBADF);
     if (source.st_dev != target.st_dev)
-        return answer(-EXDEV);
+        return libc_result(-EXDEV);
     if (source.st_ino == target.st_ino &&
         ranges_overlap(from, from_at, to, to_at, size, source.st_size))
-        return answer(-EINVAL);
-    /* No further than the present end, which a copy within the file moves. */
+        return libc_result(-EINVAL);
+    /* Stops at the source's present end, which a copy within one file would keep moving. */
     off_t start = from_at ? *from_at : lseek(from, 0, SEEK_CUR);
     size_t left = start >= 0 && start < source.st_size ? source.st_size - start : 0;
     return copy(from, from_at, to, to_at, MIN(size, left));

@@ -1,96 +1,156 @@
 /* The calls that take a descriptor and move no data. */
-#include "preload.h"
+#include "numbers.h"
 
 #include <stdarg.h>
 #include <sys/ioctl.h>
+#include <termios.h>
+
+#include "lock_calls.h"
+#include "process_settings.h"
+#include "session.h"
+#include "tables_lock.h"
 
 static int check_open(int fd)
 {
-    return inner(fd) < 0 ? answer(-EBADF) : 0;
+    return file_of(fd) < 0 ? libc_result(-EBADF) : 0;
 }
 
 /* O_PATH opens a file only to name it. */
 static int check_usable(int fd)
 {
-    int flags = simurgh_get_flags(volume, inner(fd));
-    return flags < 0 || flags & O_PATH ? answer(-EBADF) : 0;
+    int flags = simurgh_get_flags(volume, file_of(fd));
+    return flags < 0 || flags & O_PATH ? libc_result(-EBADF) : 0;
 }
 
-/* Defines a call that the library has for paths, where an empty one means the descriptor. */
-#define ON_INODE(name, check, function, parameters, ...)                                           \
-    EXPORT int name parameters                                                                     \
-    {                                                                                              \
-        if (!is_ours(fd))                                                                          \
-            return HOST(name)(fd, __VA_ARGS__);                                                    \
-        return check(fd) ? -1                                                                      \
-                         : answer(function(volume, inner(fd), "", __VA_ARGS__, AT_EMPTY_PATH));    \
-    }
+EXPORT int fstat(int fd, struct stat *status)
+{
+    if (!is_volume_fd(fd))
+        return HOST(fstat)(fd, status);
+    if (is_bad_address(status))
+        return libc_result(-EFAULT);
+    return check_open(fd) ? -1 : VOLUME_CALL(simurgh_stat, file_of(fd), "", status, AT_EMPTY_PATH);
+}
 
-ON_INODE(fstat, check_open, simurgh_stat, (int fd, struct stat *status), status)
-ON_INODE(fchmod, check_usable, simurgh_chmod, (int fd, mode_t mode), mode)
-ON_INODE(fchown, check_usable, simurgh_chown, (int fd, uid_t user, gid_t group), user, group)
-ON_INODE(futimens, check_usable, simurgh_utimens, (int fd, const struct timespec times[2]), times)
+EXPORT int fchmod(int fd, mode_t mode)
+{
+    if (!is_volume_fd(fd))
+        return HOST(fchmod)(fd, mode);
+    return check_usable(fd) ? -1 : VOLUME_CALL(simurgh_chmod, file_of(fd), "", mode, AT_EMPTY_PATH);
+}
+
+EXPORT int fchown(int fd, uid_t user, gid_t group)
+{
+    if (!is_volume_fd(fd))
+        return HOST(fchown)(fd, user, group);
+    return check_usable(fd)
+               ? -1
+               : VOLUME_CALL(simurgh_chown, file_of(fd), "", user, group, AT_EMPTY_PATH);
+}
+
+EXPORT int futimens(int fd, const struct timespec times[2])
+{
+    if (!is_volume_fd(fd))
+        return HOST(futimens)(fd, times);
+    if (times && is_bad_address(times))
+        return libc_result(-EFAULT);
+    return check_usable(fd) ? -1
+                            : VOLUME_CALL(simurgh_utimens, file_of(fd), "", times, AT_EMPTY_PATH);
+}
 
 EXPORT int ftruncate(int fd, off_t size)
 {
-    return is_ours(fd) ? CARRY(simurgh_ftruncate, inner(fd), size) : HOST(ftruncate)(fd, size);
+    return is_volume_fd(fd) ? size_limit_check(VOLUME_CALL(simurgh_ftruncate, file_of(fd), size))
+                            : HOST(ftruncate)(fd, size);
 }
 
 EXPORT int fallocate(int fd, int mode, off_t offset, off_t length)
 {
-    return is_ours(fd) ? CARRY(simurgh_fallocate, inner(fd), mode, offset, length)
-                       : HOST(fallocate)(fd, mode, offset, length);
+    return is_volume_fd(fd)
+               ? size_limit_check(VOLUME_CALL(simurgh_fallocate, file_of(fd), mode, offset, length))
+               : HOST(fallocate)(fd, mode, offset, length);
 }
 
 EXPORT int posix_fallocate(int fd, off_t offset, off_t length)
 {
-    return is_ours(fd) ? -simurgh_fallocate(volume, inner(fd), 0, offset, length)
-                       : HOST(posix_fallocate)(fd, offset, length);
+    if (!is_volume_fd(fd))
+        return HOST(posix_fallocate)(fd, offset, length);
+    int before = errno, error = fallocate(fd, 0, offset, length) ? errno : 0;
+    errno = before;
+    return error;
 }
 
-/* All is durable already, but for stores through mappings. */
+/* Every call is durable when it returns, so only stores through mappings are left to sync. */
 EXPORT int fsync(int fd)
 {
-    return is_ours(fd) ? CARRY(simurgh_sync, inner(fd), 0, 0) : HOST(fsync)(fd);
+    return is_volume_fd(fd) ? VOLUME_CALL(simurgh_sync, file_of(fd), 0, 0) : HOST(fsync)(fd);
 }
 
 EXPORT int fdatasync(int fd)
 {
-    return is_ours(fd) ? fsync(fd) : HOST(fdatasync)(fd);
+    return is_volume_fd(fd) ? fsync(fd) : HOST(fdatasync)(fd);
 }
 
 EXPORT int syncfs(int fd)
 {
-    return is_ours(fd) ? fsync(fd) : HOST(syncfs)(fd);
+    if (!is_volume_fd(fd))
+        return HOST(syncfs)(fd);
+    return check_usable(fd) ? -1 : libc_result(simurgh_sync_volume(volume));
+}
+
+EXPORT void sync(void)
+{
+    if (is_configured())
+        mount_once();
+    if (volume)
+        simurgh_sync_volume(volume);
+    HOST(sync)();
 }
 
 EXPORT int sync_file_range(int fd, off_t offset, off_t length, unsigned flags)
 {
-    if (!is_ours(fd))
+    if (!is_volume_fd(fd))
         return HOST(sync_file_range)(fd, offset, length, flags);
-    return offset < 0 || length < 0 ? answer(-EINVAL)
-                                    : CARRY(simurgh_sync, inner(fd), offset, length);
+    return offset < 0 || length < 0 ? libc_result(-EINVAL)
+                                    : VOLUME_CALL(simurgh_sync, file_of(fd), offset, length);
 }
 
 EXPORT int posix_fadvise(int fd, off_t offset, off_t length, int advice)
 {
-    if (!is_ours(fd))
+    if (!is_volume_fd(fd))
         return HOST(posix_fadvise)(fd, offset, length, advice);
-    return check_usable(fd) ? EBADF : 0;
+    int flags = simurgh_get_flags(volume, file_of(fd));
+    if (flags < 0 || flags & O_PATH)
+        return EBADF;
+    return length < 0 || advice < POSIX_FADV_NORMAL || advice > POSIX_FADV_NOREUSE ? EINVAL : 0;
 }
 
 EXPORT ssize_t readahead(int fd, off_t offset, size_t length)
 {
-    return is_ours(fd) ? check_usable(fd) : HOST(readahead)(fd, offset, length);
+    return is_volume_fd(fd) ? check_usable(fd) : HOST(readahead)(fd, offset, length);
 }
 
+/* Under the lock, so that the flags are not being copied into a stand-in meanwhile. */
 static int set_status_flags(int fd, int flags)
 {
-    GUARDED;
-    if (CARRY(simurgh_set_flags, inner(fd), flags) != 0)
-        return -1;
-    bool shared = descriptions[inner(fd)].sharing == SHARED;
-    return shared ? HOST(fcntl)(fd, F_SETFL, flags & (O_APPEND | O_NONBLOCK)) : 0;
+    struct tables_lock lock = tables_lock();
+    int result = VOLUME_CALL(simurgh_set_flags, file_of(fd), flags);
+    tables_unlock(lock);
+    return result;
+}
+
+/* The C library's own ioctl on a stand-in would give EBADF, which programs take for a closed one.
+ */
+EXPORT int tcgetattr(int fd, struct termios *modes)
+{
+    if (!is_volume_fd(fd))
+        return HOST(tcgetattr)(fd, modes);
+    return check_usable(fd) ? -1 : libc_result(-ENOTTY);
+}
+
+EXPORT int isatty(int fd)
+{
+    struct termios modes;
+    return is_volume_fd(fd) ? tcgetattr(fd, &modes) == 0 : HOST(isatty)(fd);
 }
 
 static int count_unread(int fd, int *count)
@@ -100,7 +160,7 @@ static int count_unread(int fd, int *count)
     if (position < 0 || fstat(fd, &status) != 0)
         return -1;
     if (!S_ISREG(status.st_mode))
-        return answer(-ENOTTY);
+        return libc_result(-ENOTTY);
     *count = (int)MIN(status.st_size - position, INT_MAX);
     return 0;
 }
@@ -111,21 +171,23 @@ EXPORT int ioctl(int fd, unsigned long request, ...)
     va_start(rest, request);
     void *argument = va_arg(rest, void *);
     va_end(rest);
-    if (!is_ours(fd))
+    if (!is_volume_fd(fd))
         return HOST(ioctl)(fd, request, argument);
     if (check_usable(fd) != 0)
         return -1;
-    int blocking = simurgh_get_flags(volume, inner(fd)) & ~O_NONBLOCK;
+    if ((request == FIONBIO || request == FIONREAD) && is_bad_address(argument))
+        return libc_result(-EFAULT);
+    int blocking = simurgh_get_flags(volume, file_of(fd)) & ~O_NONBLOCK;
     switch (request) {
     case FIOCLEX:
     case FIONCLEX:
-        return number_set_flags(fd, request == FIOCLEX);
+        return number_set_cloexec(fd, request == FIOCLEX);
     case FIONBIO:
         return set_status_flags(fd, blocking | (*(int *)argument ? O_NONBLOCK : 0));
     case FIONREAD:
         return count_unread(fd, argument);
     default:
-        return answer(-ENOTTY);
+        return libc_result(-ENOTTY);
     }
 }
 
@@ -135,20 +197,19 @@ EXPORT int fcntl(int fd, int command, ...)
     va_start(rest, command);
     long argument = va_arg(rest, long);
     va_end(rest);
-    if (!is_ours(fd))
+    if (command == F_DUPFD || command == F_DUPFD_CLOEXEC)
+        return number_duplicate(fd, (int)argument, command == F_DUPFD_CLOEXEC);
+    if (!is_volume_fd(fd))
         return HOST(fcntl)(fd, command, argument);
     if (check_open(fd) != 0)
         return -1;
     switch (command) {
-    case F_DUPFD:
-    case F_DUPFD_CLOEXEC:
-        return number_duplicate(fd, (int)argument, command == F_DUPFD_CLOEXEC);
     case F_GETFD:
-        return LOAD(numbers[fd]) & CLOSES_ON_EXEC ? FD_CLOEXEC : 0;
+        return closes_on_exec(fd) ? FD_CLOEXEC : 0;
     case F_SETFD:
-        return number_set_flags(fd, argument & FD_CLOEXEC);
+        return number_set_cloexec(fd, argument & FD_CLOEXEC);
     case F_GETFL:
-        return CARRY(simurgh_get_flags, inner(fd));
+        return VOLUME_CALL(simurgh_get_flags, file_of(fd));
     case F_SETFL:
         return set_status_flags(fd, (int)argument);
     case F_GETLK:
@@ -159,7 +220,7 @@ EXPORT int fcntl(int fd, int command, ...)
     case F_OFD_SETLKW:
         return lock_range(fd, command, (struct flock *)argument);
     default:
-        return answer(-EINVAL);
+        return libc_result(-EINVAL);
     }
 }
 

@@ -1,213 +1,222 @@
-/* Descriptors through fork and exec.
- *
- * Before either, a description gets a stand-in of its own, whose name says which file it stands
- * for and whose offset is the file's position. From then on the kernel itself shares both, at the
- * price of a system call for each use of the position.
- */
-#include "preload.h"
+/* A description is private to its process until the first fork or exec. Then it gets a labelled
+ * stand-in, which holds its position and status flags. The kernel passes the stand-in on like any
+ * descriptor, and every process that has it maps the same memory. */
+#include "inheritance.h"
 
 #include <dirent.h>
-#include <sched.h>
 #include <signal.h>
 
-#define LABEL_START "simurghfs-"
-#define STATUS_FLAGS (O_APPEND | O_NONBLOCK)
-/* Tells stand-ins and bequests from other descriptors: no program asks for this signal on I/O. */
-#define MARK SIGSTKFLT
+#include "lock_calls.h"
+#include "numbers.h"
+#include "session.h"
+#include "stand_ins.h"
+#include "tables_lock.h"
 
-static uint64_t volume_number(void)
+/* Tells a handover from other descriptors: no program asks for this signal on I/O. */
+#define HANDOVER_SIGNAL SIGSTKFLT
+
+static void put_stand_in(int stand_in, int fd)
 {
-    struct stat root = {0};
-    simurgh_stat(volume, AT_FDCWD, "/", &root, 0);
-    return root.st_dev;
+    HOST(dup3)(stand_in, fd, closes_on_exec(fd) ? O_CLOEXEC : 0);
 }
 
-int label_write(int file, uint32_t owner, char label[LABEL_BYTES])
-{
-    struct simurgh_handle handle;
-    int error = simurgh_get_handle(volume, file, &handle);
-    if (!error)
-        snprintf(label, LABEL_BYTES, LABEL_START "%lx-%lx-%lx-%x-%x-", volume_number(),
-                 handle.inode, handle.generation, simurgh_get_flags(volume, file), owner);
-    return error;
-}
-
-int label_open(int dir, const char *link, uint32_t *owner)
-{
-    enum { VOLUME, INODE, GENERATION, FLAGS, OWNER, FIELDS };
-    char target[2 * LABEL_BYTES] = "";
-    if (HOST(readlinkat)(dir, link, target, sizeof target - 1) < 0 || !strstr(target, " (deleted)"))
-        return -1;
-    char *next = strstr(target, LABEL_START);
-    if (!next)
-        return -1;
-    next += strlen(LABEL_START);
-    uint64_t fields[FIELDS];
-    for (int i = 0; i < FIELDS; i++) {
-        fields[i] = strtoul(next, &next, 16);
-        if (*next++ != '-')
-            return -1;
-    }
-    mount_once();
-    if (!volume || fields[VOLUME] != volume_number())
-        return -1;
-    *owner = fields[OWNER];
-    struct simurgh_handle handle = {fields[INODE], fields[GENERATION]};
-    return simurgh_open_handle(volume, handle, (int)fields[FLAGS]);
-}
-
-static int put_at(int stand_in, int fd)
-{
-    return HOST(dup3)(stand_in, fd, numbers[fd] & CLOSES_ON_EXEC ? O_CLOEXEC : 0) < 0 ? -errno : 0;
-}
-
-/* It gets an owner now, since either process may be the first to lock it. */
+/* The description gets its lock owner now, since either process may be the first to lock it. */
 static int begin_sharing(int fd)
 {
-    int file = inner(fd), flags = simurgh_get_flags(volume, file);
+    int file = file_of(fd);
     struct description *description = &descriptions[file];
-    char label[LABEL_BYTES];
-    int error = flags & O_PATH ? 0 : description_own(file);
-    if (!error)
-        error = label_write(file, description->owner.id, label);
+    int error = simurgh_get_flags(volume, file) & O_PATH ? 0 : description_hold_owner(file);
     if (error)
         return error;
-    int stand_in = stand_in_new(label);
+    int stand_in = stand_in_labelled(file, description->owner.id);
     if (stand_in < 0)
         return -errno;
-    __atomic_store_n(&description->sharing, BECOMING_SHARED, __ATOMIC_SEQ_CST);
-    while (__atomic_load_n(&description->movers, __ATOMIC_SEQ_CST))
-        sched_yield();
-    off_t position = simurgh_lseek(volume, file, 0, SEEK_CUR);
-    if (position > 0)
-        HOST(lseek)(stand_in, position, SEEK_SET);
-    if (flags & STATUS_FLAGS)
-        HOST(fcntl)(stand_in, F_SETFL, flags & STATUS_FLAGS);
-    HOST(fcntl)(stand_in, F_SETSIG, MARK);
-    error = put_at(stand_in, fd);
-    HOST(close)(stand_in);
+    put_stand_in(stand_in, fd);
+    close_on_host(stand_in);
     description->first_number = fd;
-    if (error)
-        STORE(description->sharing, PRIVATE);
-    return error;
-}
-
-static enum sharing sharing_at(int fd)
-{
-    return inner(fd) < 0 ? SHARED : descriptions[inner(fd)].sharing;
-}
-
-int descriptions_share(bool all)
-{
-    GUARDED;
-    int error = 0;
-    for (int fd = 0; !error && fd < numbers_end; fd++)
-        if (sharing_at(fd) == PRIVATE && (all || !(numbers[fd] & CLOSES_ON_EXEC)))
-            error = begin_sharing(fd);
-    for (int fd = 0; fd < numbers_end; fd++)
-        if (sharing_at(fd) == BECOMING_SHARED && descriptions[inner(fd)].first_number != fd)
-            put_at(descriptions[inner(fd)].first_number, fd);
-    for (int fd = 0; fd < numbers_end; fd++)
-        if (sharing_at(fd) == BECOMING_SHARED)
-            STORE(descriptions[inner(fd)].sharing, SHARED);
-    return error;
-}
-
-/* The kernel's fields for the bequest's offset and owner carry the process's own locks. */
-int bequest_begin(bool replaces_us, int *bequest)
-{
-    static struct simurgh_legacy legacies[SIMURGH_OPEN_MAX + 1];
-    *bequest = -1;
-    if (!volume)
-        return 0;
-    GUARDED;
-    int error = descriptions_share(false);
-    size_t count = 0;
-    for (int fd = 0; fd < numbers_end && count < SIMURGH_OPEN_MAX; fd++)
-        if (inner(fd) >= 0 && !(numbers[fd] & CLOSES_ON_EXEC))
-            legacies[count++] =
-                (struct simurgh_legacy){inner(fd), descriptions[inner(fd)].owner.id};
-    if (error || !count)
-        return answer(error);
-    uint32_t owner = replaces_us ? process_owner.id : 0;
-    legacies[count++] = (struct simurgh_legacy){-1, owner};
-    /* Without one, as after dropping privileges, only removed files and locks are lost. */
-    int made = simurgh_bequeath(volume, legacies, count);
-    if (made < 0)
-        return 0;
-    *bequest = HOST(fcntl)(made, F_DUPFD, STDERR_FILENO + 1);
-    HOST(close)(made);
-    if (*bequest < 0)
-        return 0;
-    HOST(fcntl)(*bequest, F_SETSIG, MARK);
-    if (owner) {
-        HOST(fcntl)(*bequest, F_SETOWN, getpid());
-        HOST(lseek)(*bequest, owner, SEEK_SET);
-    }
+    description->sharing = BECOMING_SHARED;
     return 0;
 }
 
-void bequest_end(int bequest)
+static bool has_sharing(int fd, enum sharing sharing)
 {
-    int error = errno;
-    if (bequest >= 0)
-        HOST(close)(bequest);
-    errno = error;
+    return file_of(fd) >= 0 && descriptions[file_of(fd)].sharing == sharing;
 }
 
-static void inherit_file(int fd, int file, uint32_t owner)
+/* Shares all descriptions, or those with a number that outlasts exec. Returns the last error. */
+static int share(bool all)
 {
+    int error = 0, end = this_process->numbers_end;
+    for (int fd = 0; fd < end; fd++) {
+        int result =
+            has_sharing(fd, PRIVATE) && (all || !closes_on_exec(fd)) ? begin_sharing(fd) : 0;
+        error = result ? result : error;
+    }
+    for (int fd = 0; fd < end; fd++)
+        if (has_sharing(fd, BECOMING_SHARED) && descriptions[file_of(fd)].first_number != fd)
+            put_stand_in(descriptions[file_of(fd)].first_number, fd);
+    for (int fd = 0; fd < end; fd++)
+        if (has_sharing(fd, BECOMING_SHARED))
+            STORE(descriptions[file_of(fd)].sharing, SHARED);
+    return error;
+}
+
+void descriptions_share_all(void)
+{
+    int before = errno;
+    share(true);
+    errno = before;
+}
+
+void descriptions_drop_unshared(void)
+{
+    for (int fd = 0; fd < this_process->numbers_end; fd++) {
+        if (number_entry(fd) == RESERVED) /* by another thread of the parent */
+            number_install(fd, -EINTR, false);
+        else if (has_sharing(fd, PRIVATE))
+            number_forget(fd);
+    }
+}
+
+/* The handover's offset and F_SETOWN tell the next program the owner and pid of the process's POSIX
+ * locks. If none can be made, as after dropping privileges, only removed files and locks are lost.
+ */
+static int make_handover(uint32_t process_owner)
+{
+    static struct simurgh_legacy kept[SIMURGH_OPEN_MAX + 1];
+    size_t count = 0;
+    for (int fd = 0; fd < this_process->numbers_end && count < SIMURGH_OPEN_MAX; fd++)
+        if (file_of(fd) >= 0 && !closes_on_exec(fd))
+            kept[count++] =
+                (struct simurgh_legacy){file_of(fd), descriptions[file_of(fd)].owner.id};
+    if (!count)
+        return -1;
+    kept[count++] = (struct simurgh_legacy){-1, process_owner};
+    int made = simurgh_bequeath(volume, kept, count);
+    int handover = made < 0 ? -1 : HOST(fcntl)(made, F_DUPFD, STDERR_FILENO + 1);
+    close_on_host(made);
+    if (handover < 0)
+        return -1;
+    HOST(fcntl)(handover, F_SETSIG, HANDOVER_SIGNAL);
+    if (process_owner) {
+        HOST(fcntl)(handover, F_SETOWN, getpid());
+        HOST(lseek)(handover, process_owner, SEEK_SET);
+    }
+    return handover;
+}
+
+int handover_begin(bool replaces_us, int *handover)
+{
+    *handover = -1;
+    inherit_once();
+    if (!volume)
+        return 0;
+    struct tables_lock lock = tables_lock();
+    int error = share(false);
+    if (!error)
+        *handover = make_handover(replaces_us ? this_process->lock_owner.id : 0);
+    tables_unlock(lock);
+    return libc_result(error);
+}
+
+/* An O_PATH descriptor, as a stand-in is, gives EBADF to F_GETSIG. */
+static bool mark_if_inherited(int fd)
+{
+    int signal = HOST(fcntl)(fd, F_GETSIG);
+    bool may_be_ours = fd < MAX_NUMBERS && (signal < 0 || signal == HANDOVER_SIGNAL);
+    if (may_be_ours)
+        number_set_entry(fd, INHERITED);
+    return may_be_ours;
+}
+
+static int parse_number(const char *digits)
+{
+    int number = 0;
+    for (; *digits; digits++)
+        number = number * 10 + (*digits - '0');
+    return number;
+}
+
+bool inherited_descriptors_find(void)
+{
+    _Alignas(struct dirent64) char entries[PAGE_BYTES];
+    bool found = false;
+    int dir = HOST(open)("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    for (ssize_t size; dir >= 0 && (size = getdents64(dir, entries, sizeof entries)) > 0;) {
+        for (const char *next = entries; next < entries + size;) {
+            const struct dirent64 *entry = (const struct dirent64 *)next;
+            if (entry->d_name[0] != '.' && parse_number(entry->d_name) != dir)
+                found |= mark_if_inherited(parse_number(entry->d_name));
+            next += entry->d_reclen;
+        }
+    }
+    close_on_host(dir);
+    return found;
+}
+
+/* The file of a lower number that has the same description, or -1. */
+static int find_duplicate(int fd, uint32_t owner)
+{
+    for (int lower = 0; owner && lower < fd; lower++)
+        if (file_of(lower) >= 0 && descriptions[file_of(lower)].owner.id == owner)
+            return file_of(lower);
+    return -1;
+}
+
+static int open_description(int fd, const struct label *label)
+{
+    int file = simurgh_open_handle(volume, label->handle, label->flags);
+    if (file < 0)
+        return -1;
+    if (!stand_in_join(fd, file)) {
+        simurgh_close(volume, file);
+        return -1;
+    }
     struct description *description = &descriptions[file];
-    simurgh_set_flags(volume, file, HOST(fcntl)(fd, F_GETFL));
     description->sharing = SHARED;
-    description->owner = (struct simurgh_owner){.id = owner, .pid = -1};
-    if (owner && simurgh_hold_owner(volume, &description->owner) != 0)
+    description->owner = (struct simurgh_owner){.id = label->owner, .pid = -1};
+    if (label->owner && simurgh_hold_owner(volume, &description->owner) != 0)
         description->owner.id = 0;
-    number_adopt(fd, file, false);
+    return file;
 }
 
-static void accept_bequest(int bequest)
+static void inherit_if_stand_in(int fd)
 {
-    off_t id = HOST(lseek)(bequest, 0, SEEK_CUR);
-    struct simurgh_owner owner = {.id = id, .pid = getpid()};
-    if (volume && id > 0 && HOST(fcntl)(bequest, F_GETOWN) == owner.pid &&
-        simurgh_hold_owner(volume, &owner) == 0) {
-        process_owner = owner;
-        simurgh_unlock_closed(volume, &process_owner);
-    }
-    HOST(close)(bequest);
-}
-
-/* The number that an entry of /proc/self/fd names, if it has our mark. */
-static int marked_number(const struct dirent *entry)
-{
-    int fd = (int)strtol(entry->d_name, NULL, 10);
-    return entry->d_name[0] != '.' && fd < MAX_NUMBERS && !is_ours(fd) &&
-                   HOST(fcntl)(fd, F_GETSIG) == MARK
-               ? fd
-               : -1;
-}
-
-void descriptors_inherit(void)
-{
-    DIR *listing = HOST(opendir)("/proc/self/fd");
-    if (!listing)
+    char link[FD_LINK_BYTES];
+    struct label label;
+    fd_link(fd, link);
+    if (!label_read(link, &label))
         return;
-    bool has_others = false;
-    for (const struct dirent *entry; (entry = HOST(readdir)(listing));) {
-        uint32_t owner;
-        int fd = marked_number(entry);
-        int file = fd < 0 ? -1 : label_open(HOST(dirfd)(listing), entry->d_name, &owner);
-        if (file >= 0)
-            inherit_file(fd, file, owner);
-        has_others |= fd >= 0 && file < 0;
+    int file = find_duplicate(fd, label.owner);
+    if (file < 0)
+        file = open_description(fd, &label);
+    if (file >= 0)
+        number_adopt(fd, file, false);
+}
+
+static void accept_handover(int handover)
+{
+    off_t id = HOST(lseek)(handover, 0, SEEK_CUR);
+    struct simurgh_owner owner = {.id = id, .pid = getpid()};
+    if (volume && id > 0 && HOST(fcntl)(handover, F_GETOWN) == owner.pid &&
+        simurgh_hold_owner(volume, &owner) == 0) {
+        this_process->lock_owner = owner;
+        simurgh_unlock_closed(volume, &owner);
     }
-    if (has_others) /* or the listing stays at its end */
-        HOST(rewinddir)(listing);
-    for (const struct dirent *entry; (entry = HOST(readdir)(listing));) {
-        int fd = marked_number(entry);
-        if (fd >= 0 && (HOST(fcntl)(fd, F_GETFL) & O_ACCMODE) == O_RDONLY)
-            accept_bequest(fd);
+    close_on_host(handover);
+}
+
+/* The handovers come last: they keep the files alive until this process has opened them. */
+void inherited_descriptors_open(void)
+{
+    for (int fd = 0; fd < this_process->numbers_end; fd++)
+        if (number_entry(fd) == INHERITED)
+            inherit_if_stand_in(fd);
+    for (int fd = 0; fd < this_process->numbers_end; fd++) {
+        if (number_entry(fd) != INHERITED)
+            continue;
+        number_set_entry(fd, ON_HOST);
+        if (HOST(fcntl)(fd, F_GETSIG) == HANDOVER_SIGNAL)
+            accept_handover(fd);
     }
-    HOST(closedir)(listing);
 }

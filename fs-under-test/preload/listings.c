@@ -1,11 +1,13 @@
-/* Directory streams, and what the C library would build on its own ones. */
-#include "preload.h"
+/* Directory streams, and scandir and glob, which the C library would run on its own streams. */
+#include "numbers.h"
 
 #include <dirent.h>
 #include <glob.h>
 #include <stddef.h>
 
-/* Starts with the descriptor, as glibc's DIR does, which tells the two apart. */
+#include "routes.h"
+
+/* The volume's DIR. Like glibc's it starts with the descriptor, by which the two are told apart. */
 struct listing {
     int fd;
     long position;
@@ -15,15 +17,15 @@ struct listing {
 
 static struct listing *listing_of(DIR *dir)
 {
-    return !is_null(dir) && is_ours(*(int *)dir) ? (struct listing *)dir : NULL;
+    return !is_null(dir) && is_volume_fd(*(int *)dir) ? (struct listing *)dir : NULL;
 }
 
 EXPORT DIR *fdopendir(int fd)
 {
-    if (!is_ours(fd))
+    if (!is_volume_fd(fd))
         return HOST(fdopendir)(fd);
     struct listing *listing = calloc(1, sizeof *listing);
-    if (!listing || answer(simurgh_opendir(volume, inner(fd), &listing->stream)) != 0) {
+    if (!listing || libc_result(simurgh_opendir(volume, file_of(fd), &listing->stream)) != 0) {
         free(listing);
         return NULL;
     }
@@ -40,16 +42,15 @@ static DIR *open_listing(int at, const char *path)
     return dir;
 }
 
-static long or_failure(const DIR *dir)
-{
-    return dir ? (long)dir : -1;
-}
-
 EXPORT DIR *opendir(const char *path)
 {
-    long dir = ROUTED(AT_FDCWD, path, FOLLOWS, or_failure(open_listing(AT_FDCWD, path)),
-                      or_failure(HOST(opendir)(to.path)));
-    return dir == -1 ? NULL : (DIR *)dir;
+    struct route to;
+    DIR *dir;
+    route_start(&to, AT_FDCWD, path, FOLLOWS);
+    do
+        dir = to.in_volume ? open_listing(AT_FDCWD, path) : HOST(opendir)(to.path);
+    while (route_again(&to, !dir));
+    return dir;
 }
 
 EXPORT struct dirent *readdir(DIR *dir)
@@ -58,10 +59,7 @@ EXPORT struct dirent *readdir(DIR *dir)
     if (!listing)
         return HOST(readdir)(dir);
     struct simurgh_name name;
-    int error = errno; /* at the end it has to be as it was */
-    int result = simurgh_readdir(listing->stream, &name);
-    errno = result < 0 ? -result : error;
-    if (result <= 0)
+    if (libc_result(simurgh_readdir(listing->stream, &name)) <= 0)
         return NULL;
     listing->entry.d_ino = name.inode;
     listing->entry.d_off = ++listing->position;
@@ -77,11 +75,14 @@ EXPORT int readdir_r(DIR *dir, struct dirent *entry, struct dirent **result)
 {
     if (!listing_of(dir))
         return HOST(readdir_r)(dir, entry, result);
+    int before = errno;
     errno = 0;
     const struct dirent *next = readdir(dir);
     *result = next ? memcpy(entry, next, offsetof(struct dirent, d_name) + strlen(next->d_name) + 1)
                    : NULL;
-    return errno;
+    int error = errno;
+    errno = before;
+    return error;
 }
 
 EXPORT void seekdir(DIR *dir, long position)
@@ -116,8 +117,10 @@ EXPORT int dirfd(DIR *dir)
 EXPORT int closedir(DIR *dir)
 {
     struct listing *listing = listing_of(dir);
-    if (!listing)
+    if (!listing) {
+        number_closed_on_host(is_null(dir) ? -1 : HOST(dirfd)(dir));
         return HOST(closedir)(dir);
+    }
     int fd = listing->fd;
     simurgh_closedir(listing->stream);
     free(listing);
@@ -127,7 +130,7 @@ EXPORT int closedir(DIR *dir)
 typedef int chooser(const struct dirent *);
 typedef int comparer(const struct dirent **, const struct dirent **);
 
-/* Returns an errno. */
+/* Adds copies of the wanted entries to the list. Returns 0 or an errno. */
 static int collect(DIR *dir, chooser *wanted, struct dirent ***list, int *count)
 {
     for (size_t room = 0;;) {

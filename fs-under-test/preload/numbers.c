@@ -1,140 +1,59 @@
-/* The numbers of our descriptors.
+/* Giving out, duplicating and closing descriptor numbers.
  *
- * Each is held in the kernel by a stand-in, so the kernel never gives it out: an empty, sealed,
- * write-only memfd, on which a call that we do not carry fails. A closed number is kept as a spare
- * for the next open, so that neither costs a system call.
+ * A stand-in occupies each number in the kernel. A number that the program closes is kept as a
+ * spare for the next open, so that neither call needs a system call.
  */
-#include "preload.h"
+#include "numbers.h"
 
 #include <pty.h>
-#include <sys/mman.h>
 #include <utmp.h>
 
-#define SEALS (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE)
-#define MAX_SPARES 32
-#define SPARES_END 1024
+#include "lock_calls.h"
+#include "session.h"
+#include "stand_ins.h"
+#include "tables_lock.h"
+#include "working_directory.h"
 
-uint16_t numbers[MAX_NUMBERS];
-int numbers_end;
+#define MAX_SPARES 32
+#define TRACKED_END 64 /* of the bits of closed_on_host */
+
 struct description descriptions[SIMURGH_OPEN_MAX];
 
-static uint64_t spares[SPARES_END / 64];
-static int spare_count;
-/* Whoever closes a standard descriptor expects the next open to return it. */
-static bool standard_closed;
-static int last_blank;
-
-int stand_in_new(const char *label)
+bool inherits_volume_fd(int fd)
 {
-    int fd = memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (fd < 0)
-        return -1;
-    char link[32];
-    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    HOST(fcntl)(fd, F_ADD_SEALS, SEALS);
-    int unreadable = HOST(open)(link, O_WRONLY | O_CLOEXEC);
-    if (unreadable >= 0) {
-        HOST(dup3)(unreadable, fd, O_CLOEXEC);
-        HOST(close)(unreadable);
-    }
-    return fd;
+    inherit_once();
+    return file_of(fd) >= 0;
 }
 
-/* Whether the number's stand-in says nothing of any file, and so would do for another. */
-static bool is_blank(int fd)
+static bool has_blank_stand_in(int fd)
 {
-    return is_ours(fd) && (inner(fd) < 0 || descriptions[inner(fd)].sharing == PRIVATE);
+    unsigned entry = number_entry(fd);
+    return entry == SPARE || entry == RESERVED ||
+           (entry & IN_USE && descriptions[file_of(fd)].sharing == PRIVATE);
 }
 
-static void set_entry(int fd, unsigned entry)
+void number_set_entry(int fd, unsigned entry)
 {
-    if (fd >= numbers_end)
-        numbers_end = fd + 1;
-    STORE(numbers[fd], entry);
+    if (fd >= this_process->numbers_end)
+        this_process->numbers_end = fd + 1;
+    STORE(this_process->numbers[fd], entry);
 }
 
-/* Takes a descriptor of the kernel's, or -1. */
-static int within_table(int fd)
+static void set_in_use(int fd, int file, bool cloexec)
 {
-    if (fd < MAX_NUMBERS)
-        return fd;
-    HOST(close)(fd);
-    return answer(-EMFILE);
+    number_set_entry(fd, IN_USE | (cloexec ? CLOSES_ON_EXEC : 0) | file);
 }
 
-static void unlist_spare(int fd)
+void number_adopt(int fd, int file, bool cloexec)
 {
-    spares[fd / 64] &= ~(1UL << fd % 64);
-    spare_count--;
+    descriptions[file].references++;
+    set_in_use(fd, file, cloexec);
 }
 
-/* A signal handler leaves the spares to the call that it has interrupted. */
-static int take_spare(int lowest)
-{
-    for (int word = lowest / 64; guard_depth == 1 && spare_count && word < SPARES_END / 64;
-         word++) {
-        uint64_t bits = spares[word] & (word == lowest / 64 ? ~0UL << lowest % 64 : ~0UL);
-        if (bits) {
-            int fd = word * 64 + __builtin_ctzl(bits);
-            unlist_spare(fd);
-            return fd;
-        }
-    }
-    return -1;
-}
-
-int number_reserve(void)
-{
-    GUARDED;
-    int fd = standard_closed ? -1 : take_spare(0);
-    if (fd < 0) {
-        fd = within_table(is_blank(last_blank) ? HOST(fcntl)(last_blank, F_DUPFD_CLOEXEC, 0)
-                                               : stand_in_new("simurghfs"));
-        if (fd < 0)
-            return -1;
-        standard_closed = fd < STDERR_FILENO;
-        last_blank = fd;
-    }
-    set_entry(fd, RESERVED);
-    return fd;
-}
-
-static void give_up(int fd, bool blank)
-{
-    if (blank && guard_depth == 1 && fd > STDERR_FILENO && fd < SPARES_END &&
-        spare_count < MAX_SPARES) {
-        STORE(numbers[fd], SPARE);
-        spares[fd / 64] |= 1UL << fd % 64;
-        spare_count++;
-        return;
-    }
-    STORE(numbers[fd], HOSTS);
-    standard_closed |= fd <= STDERR_FILENO;
-    HOST(close)(fd);
-}
-
-void number_adopt(int fd, int file, bool closes_on_exec)
-{
-    descriptions[file].numbers++;
-    set_entry(fd, IN_USE | (closes_on_exec ? CLOSES_ON_EXEC : 0) | file);
-}
-
-int number_install(int fd, int file, bool closes_on_exec)
-{
-    GUARDED;
-    if (file < 0)
-        give_up(fd, true);
-    else
-        number_adopt(fd, file, closes_on_exec);
-    return file < 0 ? file : fd;
-}
-
-static void release(int file)
+void description_release(int file)
 {
     struct description *description = &descriptions[file];
-    if (process_owner.id)
-        locks_release(file);
-    if (--description->numbers)
+    if (--description->references)
         return;
     if (description->owner.id)
         simurgh_drop_owner(volume, &description->owner);
@@ -142,125 +61,320 @@ static void release(int file)
     simurgh_close(volume, file);
 }
 
+/* Closing any descriptor of a file releases the process's POSIX locks on it. */
+static void release_closed(int file)
+{
+    if (this_process->lock_owner.id)
+        process_locks_release(file);
+    description_release(file);
+}
+
+void number_closed_on_host(int fd)
+{
+    if ((unsigned)fd < TRACKED_END)
+        __atomic_or_fetch(&this_process->closed_on_host, 1UL << fd, __ATOMIC_RELAXED);
+}
+
+void close_on_host(int fd)
+{
+    int before = errno;
+    number_closed_on_host(fd);
+    if (fd >= 0)
+        HOST(close)(fd);
+    errno = before;
+}
+
+/* Passes on the result of a call that duplicates a descriptor. */
+static int number_taken(int fd)
+{
+    if ((unsigned)fd < TRACKED_END)
+        __atomic_and_fetch(&this_process->closed_on_host, ~(1UL << fd), __ATOMIC_RELAXED);
+    return fd;
+}
+
+/* The kernel gave out the lowest free number, so none below it is free either. */
+void number_opened_on_host(int fd)
+{
+    uint64_t higher = fd + 1 < TRACKED_END ? ~0UL << (fd + 1) : 0;
+    if (LOAD(this_process->closed_on_host) & ~higher)
+        __atomic_and_fetch(&this_process->closed_on_host, higher, __ATOMIC_RELAXED);
+}
+
+/* The lowest spare from `lowest` on, or -1. A nested call, as from a signal handler, gets none: the
+ * outer call may be changing the spares. */
+static inline int find_spare(int lowest)
+{
+    if (tables_lock_depth != 1 || !this_process->spare_count)
+        return -1;
+    for (int word = lowest / 64; word < SPARES_END / 64; word++) {
+        uint64_t bits = this_process->spares[word];
+        if (word == lowest / 64)
+            bits &= ~0UL << lowest % 64;
+        if (bits)
+            return word * 64 + __builtin_ctzl(bits);
+    }
+    return -1;
+}
+
+/* Whether the kernel seems to have a free number in [lowest, end). */
+static bool has_free_number(int lowest, int end)
+{
+    uint64_t closed = LOAD(this_process->closed_on_host);
+    if (!closed || lowest >= TRACKED_END)
+        return false;
+    closed &= ~0UL << lowest;
+    return closed && __builtin_ctzl(closed) < end;
+}
+
+static int take_spare(int fd)
+{
+    this_process->spares[fd / 64] &= ~(1UL << fd % 64);
+    this_process->spare_count--;
+    return fd;
+}
+
+static void close_stand_in(int fd)
+{
+    STORE(this_process->numbers[fd], ON_HOST);
+    close_on_host(fd);
+}
+
+/* Does not wait for the lock. libsimurghfs opens the pool while it holds locks of its own, for
+ * which the holder of the tables' lock may be waiting. */
+void numbers_before_host_open(void)
+{
+    struct tables_lock lock;
+    if (!LOAD(this_process->spare_count) || !tables_try_lock(&lock))
+        return;
+    int spare = find_spare(0);
+    if (spare >= 0 && !has_free_number(0, spare))
+        close_stand_in(take_spare(spare));
+    tables_unlock(lock);
+}
+
+/* Passes on a new descriptor of the kernel's, unless its number is beyond the table. */
+static int within_table(int fd)
+{
+    if (fd < MAX_NUMBERS)
+        return fd;
+    close_on_host(fd);
+    return libc_result(-EMFILE);
+}
+
+/* Asks the kernel for a number, and takes it unless `spare` is lower. */
+static int new_blank_number(int spare)
+{
+    int last = this_process->last_blank;
+    int fd = within_table(has_blank_stand_in(last) ? HOST(fcntl)(last, F_DUPFD_CLOEXEC, 0)
+                                                   : stand_in_blank());
+    number_opened_on_host(fd);
+    if (spare >= 0 && fd > spare)
+        close_stand_in(fd);
+    if (spare >= 0 && (fd < 0 || fd > spare))
+        return take_spare(spare);
+    this_process->last_blank = fd;
+    return fd;
+}
+
+int number_reserve(void)
+{
+    struct tables_lock lock = tables_lock();
+    int spare = find_spare(0);
+    int fd = spare >= 0 && !has_free_number(0, spare) ? take_spare(spare) : new_blank_number(spare);
+    if (fd >= 0)
+        number_set_entry(fd, RESERVED);
+    tables_unlock(lock);
+    return fd;
+}
+
+static void keep_as_spare(int fd)
+{
+    struct process_state *process = this_process;
+    if (tables_lock_depth != 1 || fd <= STDERR_FILENO || fd >= SPARES_END ||
+        process->spare_count == MAX_SPARES) {
+        close_stand_in(fd);
+        return;
+    }
+    STORE(process->numbers[fd], SPARE);
+    process->spares[fd / 64] |= 1UL << fd % 64;
+    process->spare_count++;
+}
+
+int number_install(int fd, int file, bool cloexec)
+{
+    struct tables_lock lock = tables_lock();
+    if (file < 0)
+        keep_as_spare(fd);
+    else
+        number_adopt(fd, file, cloexec);
+    tables_unlock(lock);
+    return file < 0 ? file : fd;
+}
+
+/* For a number whose entry was `before` until the kernel's descriptor was replaced or closed. */
+static void release_entry(int fd, unsigned before)
+{
+    if (before & IN_USE)
+        release_closed((int)(before % SIMURGH_OPEN_MAX));
+    else if (before == SPARE)
+        take_spare(fd);
+}
+
 void number_forget(int fd)
 {
-    GUARDED;
-    if (!is_ours(fd) || numbers[fd] == RESERVED)
+    if (!is_volume_fd(fd))
         return;
-    int file = inner(fd);
-    STORE(numbers[fd], HOSTS);
-    file < 0 ? unlist_spare(fd) : release(file);
+    struct tables_lock lock = tables_lock();
+    unsigned before = number_entry(fd);
+    if (before != RESERVED)
+        STORE(this_process->numbers[fd], ON_HOST);
+    release_entry(fd, before);
+    tables_unlock(lock);
 }
 
 EXPORT int close(int fd)
 {
-    if (!is_ours(fd)) {
-        if ((unsigned)fd <= STDERR_FILENO)
-            STORE(standard_closed, true);
+    if (!is_volume_fd(fd)) {
+        number_closed_on_host(fd);
         return HOST(close)(fd);
     }
-    GUARDED;
-    int file = inner(fd);
-    if (file < 0)
-        return answer(-EBADF);
-    give_up(fd, descriptions[file].sharing == PRIVATE);
-    release(file);
-    return 0;
+    struct tables_lock lock = tables_lock();
+    int file = file_of(fd);
+    if (file >= 0) {
+        if (descriptions[file].sharing == PRIVATE)
+            keep_as_spare(fd);
+        else
+            close_stand_in(fd);
+        release_closed(file);
+    }
+    tables_unlock(lock);
+    return file < 0 ? libc_result(-EBADF) : 0;
 }
 
 /* A blank stand-in would tell the next program nothing, so it always closes on exec. */
-static bool kernel_closes(int file, bool closes_on_exec)
+static bool kernel_closes_on_exec(int file, bool cloexec)
 {
-    return closes_on_exec || descriptions[file].sharing == PRIVATE;
+    return cloexec || (file >= 0 && descriptions[file].sharing == PRIVATE);
 }
 
-int number_duplicate(int fd, int lowest, bool closes_on_exec)
+static int duplicate_locked(int fd, int lowest, bool cloexec)
 {
-    GUARDED;
-    int file = inner(fd);
-    if (file < 0)
-        return answer(-EBADF);
-    int copy = is_blank(fd) && !standard_closed && lowest >= 0 ? take_spare(lowest) : -1;
-    int command = kernel_closes(file, closes_on_exec) ? F_DUPFD_CLOEXEC : F_DUPFD;
-    if (copy < 0)
-        copy = within_table(HOST(fcntl)(fd, command, lowest));
-    if (copy >= 0)
-        number_adopt(copy, file, closes_on_exec);
+    int file = file_of(fd), spare = lowest < 0 ? -1 : find_spare(lowest), copy;
+    if (file < 0 && number_entry(fd) != ON_HOST)
+        return libc_result(-EBADF);
+    if (spare >= 0 && has_blank_stand_in(fd) && !has_free_number(lowest, spare)) {
+        copy = take_spare(spare);
+    } else {
+        if (spare >= 0)
+            close_stand_in(take_spare(spare));
+        int command = kernel_closes_on_exec(file, cloexec) ? F_DUPFD_CLOEXEC : F_DUPFD;
+        copy = number_taken(HOST(fcntl)(fd, command, lowest));
+    }
+    if (file >= 0)
+        copy = within_table(copy);
+    if (file >= 0 && copy >= 0)
+        number_adopt(copy, file, cloexec);
     return copy;
 }
 
-int number_set_flags(int fd, bool closes_on_exec)
+int number_duplicate(int fd, int lowest, bool cloexec)
 {
-    GUARDED;
-    int file = inner(fd);
-    if (file < 0)
-        return answer(-EBADF);
-    set_entry(fd, IN_USE | (closes_on_exec ? CLOSES_ON_EXEC : 0) | file);
-    return is_blank(fd) ? 0 : HOST(fcntl)(fd, F_SETFD, closes_on_exec ? FD_CLOEXEC : 0);
+    if (!is_volume_fd(fd) && !LOAD(this_process->spare_count))
+        return number_taken(HOST(fcntl)(fd, cloexec ? F_DUPFD_CLOEXEC : F_DUPFD, lowest));
+    struct tables_lock lock = tables_lock();
+    int copy = duplicate_locked(fd, lowest, cloexec);
+    tables_unlock(lock);
+    return copy;
+}
+
+int number_set_cloexec(int fd, bool cloexec)
+{
+    struct tables_lock lock = tables_lock();
+    int file = file_of(fd), result = file < 0 ? libc_result(-EBADF) : 0;
+    if (file >= 0)
+        set_in_use(fd, file, cloexec);
+    if (file >= 0 && !has_blank_stand_in(fd))
+        result = HOST(fcntl)(fd, F_SETFD, cloexec ? FD_CLOEXEC : 0);
+    tables_unlock(lock);
+    return result;
 }
 
 EXPORT int dup(int fd)
 {
-    return is_ours(fd) ? number_duplicate(fd, 0, false) : HOST(dup)(fd);
+    return number_duplicate(fd, 0, false);
+}
+
+static int duplicate_to_locked(int fd, int number, int flags)
+{
+    int file = file_of(fd);
+    unsigned before = number_entry(number);
+    if (fd == number || flags & ~O_CLOEXEC)
+        return libc_result(-EINVAL);
+    if ((unsigned)number >= MAX_NUMBERS || (file < 0 && number_entry(fd) != ON_HOST))
+        return libc_result(-EBADF);
+    if (before == RESERVED)
+        return libc_result(-EBUSY);
+    if (HOST(dup3)(fd, number, kernel_closes_on_exec(file, flags) ? O_CLOEXEC : 0) < 0)
+        return -1;
+    /* In one store, so that no other thread finds the number without a file. */
+    if (file >= 0)
+        number_adopt(number, file, flags);
+    else
+        number_set_entry(number, ON_HOST);
+    release_entry(number, before);
+    return number_taken(number);
 }
 
 EXPORT int dup3(int fd, int number, int flags)
 {
-    if (!is_ours(fd) && !is_ours(number))
-        return HOST(dup3)(fd, number, flags);
-    GUARDED;
-    int file = is_ours(fd) ? inner(fd) : -1;
-    if (fd == number || flags & ~O_CLOEXEC)
-        return answer(-EINVAL);
-    if ((unsigned)number >= MAX_NUMBERS || (is_ours(fd) && file < 0))
-        return answer(-EBADF);
-    if (numbers[number] == RESERVED)
-        return answer(-EBUSY);
-    if (HOST(dup3)(fd, number, file >= 0 && kernel_closes(file, flags) ? O_CLOEXEC : flags) < 0)
-        return -1;
-    /* In one store, so that no other thread finds the number without a file. */
-    unsigned before = numbers[number];
-    file >= 0 ? number_adopt(number, file, flags) : set_entry(number, HOSTS);
-    if (before & IN_USE)
-        release((int)(before % SIMURGH_OPEN_MAX));
-    else if (before == SPARE)
-        unlist_spare(number);
-    return number;
+    if (!is_volume_fd(fd) && !is_volume_fd(number))
+        return number_taken(HOST(dup3)(fd, number, flags));
+    struct tables_lock lock = tables_lock();
+    int result = duplicate_to_locked(fd, number, flags);
+    tables_unlock(lock);
+    return result;
 }
 
 EXPORT int dup2(int fd, int number)
 {
-    if (!is_ours(fd) && !is_ours(number))
-        return HOST(dup2)(fd, number);
+    if (!is_volume_fd(fd) && !is_volume_fd(number))
+        return number_taken(HOST(dup2)(fd, number));
     if (fd == number)
-        return inner(fd) < 0 ? answer(-EBADF) : fd;
+        return file_of(fd) < 0 ? libc_result(-EBADF) : fd;
     return dup3(fd, number, 0);
 }
 
 EXPORT int close_range(unsigned first, unsigned last, int flags)
 {
-    if (!LOAD(numbers_end) || first > last || flags & ~(CLOSE_RANGE_CLOEXEC | CLOSE_RANGE_UNSHARE))
+    if (!LOAD(this_process->numbers_end) || first > last ||
+        flags & ~(CLOSE_RANGE_CLOEXEC | CLOSE_RANGE_UNSHARE))
         return HOST(close_range)(first, last, flags);
-    GUARDED;
-    for (unsigned fd = first; fd <= last && fd < (unsigned)numbers_end; fd++) {
-        if (is_ours((int)fd) && flags & CLOSE_RANGE_CLOEXEC) {
-            number_set_flags((int)fd, true);
-        } else if (is_ours((int)fd)) {
+    inherit_once();
+    struct tables_lock lock = tables_lock();
+    for (unsigned fd = first; fd <= last && fd < (unsigned)this_process->numbers_end; fd++) {
+        if (flags & CLOSE_RANGE_CLOEXEC) {
+            if (file_of((int)fd) >= 0)
+                number_set_cloexec((int)fd, true);
+        } else if (is_volume_fd((int)fd)) {
             number_forget((int)fd);
-            HOST(close)((int)fd); /* even if the kernel is too old for the call below */
+            close_on_host((int)fd); /* even if the kernel is too old for close_range */
         }
     }
-    standard_closed |= first <= STDERR_FILENO;
-    return HOST(close_range)(first, last, flags);
+    for (unsigned fd = first; fd <= last && fd < TRACKED_END && !(flags & CLOSE_RANGE_CLOEXEC);
+         fd++)
+        number_closed_on_host((int)fd);
+    int result = HOST(close_range)(first, last, flags);
+    tables_unlock(lock);
+    return result;
 }
 
 EXPORT void closefrom(int first)
 {
-    if (close_range(first < 0 ? 0 : first, ~0U, 0) != 0)
+    if (close_range(MAX(first, 0), ~0U, 0) != 0)
         HOST(closefrom)(first);
 }
 
-/* These three replace the standard descriptors inside the C library. */
+/* daemon, login_tty and forkpty replace descriptors 0, 1 and 2 by calls inside the C library. */
 static void forget_standard(void)
 {
     for (int fd = 0; fd <= STDERR_FILENO; fd++)

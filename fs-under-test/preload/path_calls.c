@@ -1,12 +1,15 @@
 /* The calls that take a path. Each plain one is its *at form. */
-#include "preload.h"
+#include "numbers.h"
 
 #include <stdarg.h>
 #include <sys/sysmacros.h>
 #include <sys/time.h>
 #include <utime.h>
 
-/* As through /dev/stdout: the same file, but a new description. */
+#include "process_settings.h"
+#include "routes.h"
+
+/* Opens the file of a descriptor, as /dev/stdout does, with a new description. */
 static int open_again(int file, int flags)
 {
     int access = flags & O_ACCMODE;
@@ -29,15 +32,26 @@ static int open_again(int file, int flags)
     return error ? error : copy;
 }
 
-/* The number comes first, so that no file is made for which there is none. */
+/* Reserves the number first, so that EMFILE leaves no new file behind. */
 static int open_in_volume(const struct route *to, int flags, mode_t mode)
 {
-    int fd = volume ? number_reserve() : answer(-EIO);
+    int fd = volume ? number_reserve() : libc_result(-EIO);
     if (fd < 0)
         return -1;
     int file = to->flags ? open_again(to->dir, flags)
                          : simurgh_open(volume, to->dir, to->path, flags, mode);
-    return answer(number_install(fd, file, flags & O_CLOEXEC));
+    return libc_result(number_install(fd, file, flags & O_CLOEXEC));
+}
+
+static int open_on_host(const struct route *to, int flags, mode_t mode)
+{
+    numbers_before_host_open();
+    int fd = HOST(openat)(to->dir, to->path, flags, mode);
+    number_opened_on_host(fd);
+    if (!route_reached_stand_in(fd))
+        return fd;
+    close_on_host(fd);
+    return -1;
 }
 
 static int open_at(int dir, const char *path, int flags, va_list rest)
@@ -46,8 +60,13 @@ static int open_at(int dir, const char *path, int flags, va_list rest)
     mode_t mode = has_mode ? va_arg(rest, mode_t) : 0;
     enum ending ending = flags & O_CREAT ? (flags & (O_EXCL | O_NOFOLLOW) ? CHANGES : CREATES)
                                          : (flags & O_NOFOLLOW ? EXAMINES : FOLLOWS);
-    return ROUTED(dir, path, ending, open_in_volume(&to, flags, mode),
-                  HOST(openat)(to.dir, to.path, flags, mode));
+    struct route to;
+    int result;
+    route_start(&to, dir, path, ending);
+    do
+        result = to.in_volume ? open_in_volume(&to, flags, mode) : open_on_host(&to, flags, mode);
+    while (route_again(&to, result < 0));
+    return result;
 }
 
 EXPORT int openat(int dir, const char *path, int flags, ...)
@@ -85,8 +104,14 @@ EXPORT int creat(const char *path, mode_t mode)
 
 EXPORT int mkdirat(int dir, const char *path, mode_t mode)
 {
-    return ROUTED(dir, path, CHANGES, CARRY(simurgh_mkdir, to.dir, to.path, mode),
-                  HOST(mkdirat)(to.dir, to.path, mode));
+    struct route to;
+    int result;
+    route_start(&to, dir, path, CHANGES);
+    do
+        result = to.in_volume ? VOLUME_CALL(simurgh_mkdir, to.dir, to.path, mode)
+                              : HOST(mkdirat)(to.dir, to.path, mode);
+    while (route_again(&to, result < 0));
+    return result;
 }
 
 EXPORT int mkdir(const char *path, mode_t mode)
@@ -96,8 +121,14 @@ EXPORT int mkdir(const char *path, mode_t mode)
 
 EXPORT int unlinkat(int dir, const char *path, int flags)
 {
-    return ROUTED(dir, path, CHANGES, CARRY(simurgh_unlink, to.dir, to.path, flags),
-                  HOST(unlinkat)(to.dir, to.path, flags));
+    struct route to;
+    int result;
+    route_start(&to, dir, path, CHANGES);
+    do
+        result = to.in_volume ? VOLUME_CALL(simurgh_unlink, to.dir, to.path, flags)
+                              : HOST(unlinkat)(to.dir, to.path, flags);
+    while (route_again(&to, result < 0));
+    return result;
 }
 
 EXPORT int unlink(const char *path)
@@ -116,36 +147,43 @@ EXPORT int remove(const char *path)
     return result != 0 && errno == EISDIR ? rmdir(path) : result;
 }
 
-/* The same for a call with two paths, `from` and `to`. Neither side can tell which has crossed. */
-#define ROUTED_TWICE(ending, on_volume, on_host)                                                   \
-    __extension__({                                                                                \
-        struct route from, to;                                                                     \
-        long outcome;                                                                              \
-        route_start(&from, dir, path, ending);                                                     \
-        route_start(&to, new_dir, new_path, CHANGES);                                              \
-        do                                                                                         \
-            outcome = from.ours != to.ours ? answer(-EXDEV) : to.ours ? (on_volume) : (on_host);   \
-        while (outcome == -1 && route_both_again(&from, &to));                                     \
-        outcome;                                                                                   \
-    })
-
-static bool route_both_again(struct route *from, struct route *to)
+/* As route_again, for a call with two paths. Its errno does not say which of them crosses. */
+static bool route_both_again(struct route *from, struct route *to, bool failed)
 {
     int error = errno;
-    if (error != EXDEV && (error != ENOENT || to->ours))
+    if (!failed)
+        return route_again(from, false);
+    if (error != EXDEV && (error != ENOENT || to->in_volume))
         return false;
-    errno = from->ours ? EXDEV : ENOENT;
-    bool changed = route_again(from);
-    errno = to->ours ? EXDEV : ENOENT;
-    changed |= route_again(to);
+    errno = from->in_volume ? EXDEV : ENOENT;
+    bool changed = route_again(from, true);
+    errno = to->in_volume ? EXDEV : ENOENT;
+    changed |= route_again(to, true);
     errno = error;
     return changed;
 }
 
+/* One path is in the volume and the other is not. */
+static int refuse_crossing(const char *path, const char *new_path)
+{
+    return libc_result(is_bad_address(path) || is_bad_address(new_path) ? -EFAULT : -EXDEV);
+}
+
 EXPORT int renameat2(int dir, const char *path, int new_dir, const char *new_path, unsigned flags)
 {
-    return ROUTED_TWICE(CHANGES, CARRY(simurgh_rename, from.dir, from.path, to.dir, to.path, flags),
-                        HOST(renameat2)(from.dir, from.path, to.dir, to.path, flags));
+    struct route from, to;
+    int result;
+    route_start(&from, dir, path, CHANGES);
+    route_start(&to, new_dir, new_path, CHANGES);
+    do {
+        if (from.in_volume != to.in_volume)
+            result = refuse_crossing(path, new_path);
+        else if (to.in_volume)
+            result = VOLUME_CALL(simurgh_rename, from.dir, from.path, to.dir, to.path, flags);
+        else
+            result = HOST(renameat2)(from.dir, from.path, to.dir, to.path, flags);
+    } while (route_both_again(&from, &to, result < 0));
+    return result;
 }
 
 EXPORT int renameat(int dir, const char *path, int new_dir, const char *new_path)
@@ -160,9 +198,19 @@ EXPORT int rename(const char *path, const char *new_path)
 
 EXPORT int linkat(int dir, const char *path, int new_dir, const char *new_path, int flags)
 {
-    return ROUTED_TWICE(flags & AT_SYMLINK_FOLLOW ? FOLLOWS : EXAMINES,
-                        CARRY(simurgh_link, from.dir, from.path, to.dir, to.path, flags),
-                        HOST(linkat)(from.dir, from.path, to.dir, to.path, flags));
+    struct route from, to;
+    int result;
+    route_start(&from, dir, path, flags & AT_SYMLINK_FOLLOW ? FOLLOWS : EXAMINES);
+    route_start(&to, new_dir, new_path, CHANGES);
+    do {
+        if (from.in_volume != to.in_volume)
+            result = refuse_crossing(path, new_path);
+        else if (to.in_volume)
+            result = VOLUME_CALL(simurgh_link, from.dir, from.path, to.dir, to.path, flags);
+        else
+            result = HOST(linkat)(from.dir, from.path, to.dir, to.path, flags);
+    } while (route_both_again(&from, &to, result < 0));
+    return result;
 }
 
 EXPORT int link(const char *path, const char *new_path)
@@ -172,8 +220,16 @@ EXPORT int link(const char *path, const char *new_path)
 
 EXPORT int symlinkat(const char *target, int dir, const char *path)
 {
-    return ROUTED(dir, path, CHANGES, CARRY(simurgh_symlink, target, to.dir, to.path),
-                  HOST(symlinkat)(target, to.dir, to.path));
+    if (is_bad_address(target))
+        return libc_result(-EFAULT);
+    struct route to;
+    int result;
+    route_start(&to, dir, path, CHANGES);
+    do
+        result = to.in_volume ? VOLUME_CALL(simurgh_symlink, target, to.dir, to.path)
+                              : HOST(symlinkat)(target, to.dir, to.path);
+    while (route_again(&to, result < 0));
+    return result;
 }
 
 EXPORT int symlink(const char *target, const char *path)
@@ -181,10 +237,37 @@ EXPORT int symlink(const char *target, const char *path)
     return symlinkat(target, AT_FDCWD, path);
 }
 
+static ssize_t readlink_in_volume(const struct route *to, char *buffer, size_t size)
+{
+    if (size && is_bad_address(buffer))
+        return libc_result(-EFAULT);
+    return VOLUME_CALL(simurgh_readlink, to->dir, to->path, buffer, size);
+}
+
+/* A link in /proc to a directory of the volume shows that directory's path, and not its stand-in.
+ */
+static ssize_t readlink_on_host(const struct route *to, char *buffer, size_t size)
+{
+    char real[PATH_MAX];
+    ssize_t length = HOST(readlinkat)(to->dir, to->path, buffer, size);
+    if (length < 0 || !volume || strncmp(to->path, "/proc/", strlen("/proc/")) != 0 ||
+        !is_in_volume(to->dir, to->path, FOLLOWS) || !realpath(to->path, real))
+        return length;
+    length = (ssize_t)MIN(strlen(real), size);
+    memcpy(buffer, real, length);
+    return length;
+}
+
 EXPORT ssize_t readlinkat(int dir, const char *path, char *buffer, size_t size)
 {
-    return ROUTED(dir, path, EXAMINES, CARRY(simurgh_readlink, to.dir, to.path, buffer, size),
-                  HOST(readlinkat)(to.dir, to.path, buffer, size));
+    struct route to;
+    ssize_t result;
+    route_start(&to, dir, path, EXAMINES);
+    do
+        result = to.in_volume ? readlink_in_volume(&to, buffer, size)
+                              : readlink_on_host(&to, buffer, size);
+    while (route_again(&to, result < 0));
+    return result;
 }
 
 EXPORT ssize_t readlink(const char *path, char *buffer, size_t size)
@@ -204,11 +287,25 @@ EXPORT ssize_t __readlink_chk(const char *path, char *buffer, size_t size, size_
     return __readlinkat_chk(AT_FDCWD, path, buffer, size, room);
 }
 
+static inline int stat_in_volume(const struct route *to, struct stat *status, int flags)
+{
+    if (is_bad_address(status))
+        return libc_result(-EFAULT);
+    return VOLUME_CALL(simurgh_stat, to->dir, to->path, status, flags | to->flags);
+}
+
 EXPORT int fstatat(int dir, const char *path, struct stat *status, int flags)
 {
-    return ROUTED(dir, path, ending_of(flags),
-                  CARRY(simurgh_stat, to.dir, to.path, status, flags | to.flags),
-                  HOST(fstatat)(to.dir, to.path, status, flags));
+    if (flags & AT_EMPTY_PATH && is_null(path) && is_volume_fd(dir))
+        path = "";
+    struct route to;
+    int result;
+    route_start(&to, dir, path, ending_of(flags));
+    do
+        result = to.in_volume ? stat_in_volume(&to, status, flags)
+                              : HOST(fstatat)(to.dir, to.path, status, flags);
+    while (route_again(&to, result < 0));
+    return result;
 }
 
 EXPORT int stat(const char *path, struct stat *status)
@@ -250,8 +347,10 @@ static struct statx_timestamp stamp(struct timespec time)
 static int statx_in_volume(const struct route *to, int flags, struct statx *extended)
 {
     struct stat status = {0};
-    if (CARRY(simurgh_stat, to->dir, to->path, &status, flags | to->flags) != 0)
+    if (stat_in_volume(to, &status, flags) != 0)
         return -1;
+    if (is_bad_address(extended))
+        return libc_result(-EFAULT);
     *extended = (struct statx){
         .stx_mask = STATX_BASIC_STATS,
         .stx_blksize = status.st_blksize,
@@ -275,21 +374,38 @@ EXPORT int statx(int dir, const char *path, int flags, unsigned mask, struct sta
 {
     if (is_null(path) && flags & AT_EMPTY_PATH)
         path = "";
-    return ROUTED(dir, path, ending_of(flags), statx_in_volume(&to, flags, extended),
-                  HOST(statx)(to.dir, to.path, flags, mask, extended));
+    struct route to;
+    int result;
+    route_start(&to, dir, path, ending_of(flags));
+    do
+        result = to.in_volume ? statx_in_volume(&to, flags, extended)
+                              : HOST(statx)(to.dir, to.path, flags, mask, extended);
+    while (route_again(&to, result < 0));
+    return result;
 }
 
 EXPORT int faccessat(int dir, const char *path, int mode, int flags)
 {
-    return ROUTED(dir, path, ending_of(flags),
-                  CARRY(simurgh_access, to.dir, to.path, mode, flags | to.flags),
-                  HOST(faccessat)(to.dir, to.path, mode, flags));
+    struct route to;
+    int result;
+    route_start(&to, dir, path, ending_of(flags));
+    do
+        result = to.in_volume ? VOLUME_CALL(simurgh_access, to.dir, to.path, mode, flags | to.flags)
+                              : HOST(faccessat)(to.dir, to.path, mode, flags);
+    while (route_again(&to, result < 0));
+    return result;
 }
 
 EXPORT int access(const char *path, int mode)
 {
-    return ROUTED(AT_FDCWD, path, FOLLOWS, CARRY(simurgh_access, to.dir, to.path, mode, to.flags),
-                  HOST(access)(to.path, mode));
+    struct route to;
+    int result;
+    route_start(&to, AT_FDCWD, path, FOLLOWS);
+    do
+        result = to.in_volume ? VOLUME_CALL(simurgh_access, to.dir, to.path, mode, to.flags)
+                              : HOST(access)(to.path, mode);
+    while (route_again(&to, result < 0));
+    return result;
 }
 
 EXPORT int euidaccess(const char *path, int mode)
@@ -299,9 +415,14 @@ EXPORT int euidaccess(const char *path, int mode)
 
 EXPORT int fchmodat(int dir, const char *path, mode_t mode, int flags)
 {
-    return ROUTED(dir, path, ending_of(flags),
-                  CARRY(simurgh_chmod, to.dir, to.path, mode, flags | to.flags),
-                  HOST(fchmodat)(to.dir, to.path, mode, flags));
+    struct route to;
+    int result;
+    route_start(&to, dir, path, ending_of(flags));
+    do
+        result = to.in_volume ? VOLUME_CALL(simurgh_chmod, to.dir, to.path, mode, flags | to.flags)
+                              : HOST(fchmodat)(to.dir, to.path, mode, flags);
+    while (route_again(&to, result < 0));
+    return result;
 }
 
 EXPORT int chmod(const char *path, mode_t mode)
@@ -316,9 +437,15 @@ EXPORT int lchmod(const char *path, mode_t mode)
 
 EXPORT int fchownat(int dir, const char *path, uid_t user, gid_t group, int flags)
 {
-    return ROUTED(dir, path, ending_of(flags),
-                  CARRY(simurgh_chown, to.dir, to.path, user, group, flags | to.flags),
-                  HOST(fchownat)(to.dir, to.path, user, group, flags));
+    struct route to;
+    int result;
+    route_start(&to, dir, path, ending_of(flags));
+    do
+        result = to.in_volume
+                     ? VOLUME_CALL(simurgh_chown, to.dir, to.path, user, group, flags | to.flags)
+                     : HOST(fchownat)(to.dir, to.path, user, group, flags);
+    while (route_again(&to, result < 0));
+    return result;
 }
 
 EXPORT int chown(const char *path, uid_t user, gid_t group)
@@ -333,22 +460,32 @@ EXPORT int lchown(const char *path, uid_t user, gid_t group)
 
 EXPORT int utimensat(int dir, const char *path, const struct timespec times[2], int flags)
 {
-    return ROUTED(dir, path, ending_of(flags),
-                  CARRY(simurgh_utimens, to.dir, to.path, times, flags | to.flags),
-                  HOST(utimensat)(to.dir, to.path, times, flags));
+    if (times && is_bad_address(times))
+        return libc_result(-EFAULT);
+    struct route to;
+    int result;
+    route_start(&to, dir, path, ending_of(flags));
+    do
+        result = to.in_volume
+                     ? VOLUME_CALL(simurgh_utimens, to.dir, to.path, times, flags | to.flags)
+                     : HOST(utimensat)(to.dir, to.path, times, flags);
+    while (route_again(&to, result < 0));
+    return result;
 }
 
-/* No path means the descriptor itself. */
+/* A null path means the descriptor `dir` itself. */
 static int set_times(int dir, const char *path, const struct timeval times[2], int flags)
 {
     struct timespec exact[2];
+    if (times && is_bad_address(times))
+        return libc_result(-EFAULT);
     for (int i = 0; times && i < 2; i++) {
         if (times[i].tv_usec < 0 || times[i].tv_usec >= 1000000)
-            return answer(-EINVAL);
+            return libc_result(-EINVAL);
         exact[i] = (struct timespec){times[i].tv_sec, times[i].tv_usec * 1000};
     }
-    if (!path)
-        return dir < 0 ? answer(-EBADF) : futimens(dir, times ? exact : NULL);
+    if (is_null(path))
+        return dir == AT_FDCWD ? libc_result(-EFAULT) : futimens(dir, times ? exact : NULL);
     return utimensat(dir, path, times ? exact : NULL, flags);
 }
 
@@ -374,15 +511,32 @@ EXPORT int futimes(int fd, const struct timeval times[2])
 
 EXPORT int utime(const char *path, const struct utimbuf *times)
 {
+    if (times && is_bad_address(times))
+        return libc_result(-EFAULT);
     return utimes(path, times ? (struct timeval[]){{times->actime, 0}, {times->modtime, 0}} : NULL);
+}
+
+static int truncate_in_volume(const struct route *to, off_t size)
+{
+    if (!to->flags)
+        return size_limit_check(VOLUME_CALL(simurgh_truncate, to->dir, to->path, size));
+    int file = libc_result(open_again(to->dir, O_WRONLY));
+    if (file < 0)
+        return -1;
+    int error = simurgh_ftruncate(volume, file, size);
+    simurgh_close(volume, file);
+    return size_limit_check(libc_result(error));
 }
 
 EXPORT int truncate(const char *path, off_t size)
 {
-    return ROUTED(AT_FDCWD, path, FOLLOWS,
-                  to.flags ? CARRY(simurgh_ftruncate, to.dir, size)
-                           : CARRY(simurgh_truncate, to.dir, to.path, size),
-                  HOST(truncate)(to.path, size));
+    struct route to;
+    int result;
+    route_start(&to, AT_FDCWD, path, FOLLOWS);
+    do
+        result = to.in_volume ? truncate_in_volume(&to, size) : HOST(truncate)(to.path, size);
+    while (route_again(&to, result < 0));
+    return result;
 }
 
 ALSO_NAMED(open64, open);

@@ -1,24 +1,32 @@
 /* exec: passing the volume on to the next program, which may itself lie in the volume. */
-#include "preload.h"
+#include "programs.h"
 
 #include <elf.h>
 #include <paths.h>
 #include <stdarg.h>
 
+#include "inheritance.h"
+#include "mapping_calls.h"
+#include "numbers.h"
+#include "routes.h"
+#include "stand_ins.h"
+
 #define HEAD_BYTES 256 /* what Linux reads of a script's first line */
 #define MAX_INTERPRETERS 4
-#define PRELOAD "LD_PRELOAD="
+#define SETTING_BYTES (PATH_MAX + 32)
 
-/* Each is NAME=VALUE as at our start, or only NAME= if it was not set. */
-static char settings[][PATH_MAX + 32] = {PRELOAD,
-                                         "SIMURGH_POOL=",
-                                         "SIMURGH_AT=",
-                                         "SIMURGH_POOL_ID=",
-                                         "SIMURGH_RELAXED_WRITES=",
-                                         "SIMURGH_WAIT=",
-                                         "SIMURGH_PROTECT="};
-#define POOL_ID 3 /* its index. The settings after it are optional */
-#define SETTINGS (sizeof settings / sizeof *settings)
+static const char *const setting_names[SETTINGS] = {
+    [SETTING_PRELOAD] = "LD_PRELOAD=",
+    [SETTING_POOL] = "SIMURGH_POOL=",
+    [SETTING_AT] = "SIMURGH_AT=",
+    [SETTING_POOL_ID] = "SIMURGH_POOL_ID=",
+    [SETTING_RELAXED_WRITES] = "SIMURGH_RELAXED_WRITES=",
+    [SETTING_WAIT] = "SIMURGH_WAIT=",
+    [SETTING_PROTECT] = "SIMURGH_PROTECT=",
+};
+
+/* Each is NAME=VALUE as at the program's start, or only NAME= if it was not set. */
+static char settings[SETTINGS][SETTING_BYTES];
 
 static size_t count_of(char *const list[])
 {
@@ -29,46 +37,47 @@ static size_t count_of(char *const list[])
 }
 
 /* The index of the last entry for the same variable, which is the one that counts, or -1. */
-static long find_setting(char *const environment[], const char *setting)
+static long find_setting(char *const environment[], enum setting setting)
 {
+    const char *name = setting_names[setting];
     long index = (long)count_of(environment) - 1;
-    while (index >= 0 && strncmp(environment[index], setting, strcspn(setting, "=") + 1) != 0)
+    while (index >= 0 && strncmp(environment[index], name, strlen(name)) != 0)
         index--;
     return index;
 }
 
-void programs_configure(void)
+void programs_configure(char *const environment[])
 {
-    for (size_t i = 0; i < SETTINGS; i++) {
-        long index = find_setting(environ, settings[i]);
-        if (index >= 0)
-            snprintf(settings[i], sizeof settings[i], "%s", environ[index]);
+    for (enum setting setting = 0; setting < SETTINGS; setting++) {
+        long index = find_setting(environment, setting);
+        const char *entry = index >= 0 ? environment[index] : setting_names[setting];
+        memcpy(settings[setting], entry, strnlen(entry, SETTING_BYTES - 1));
     }
 }
 
-char *programs_pool_id(void)
+char *programs_setting(enum setting setting)
 {
-    return strchr(settings[POOL_ID], '=') + 1;
+    return settings[setting] + strlen(setting_names[setting]);
 }
 
-/* Otherwise a program under `env -i` would take the prefix for the host's. */
+/* Without the variables, as under `env -i`, a program would look for the prefix on the host. */
 int with_environment(char *const given[], int (*start)(char *const environment[], void *context),
                      void *context)
 {
     size_t count = count_of(given);
     char *environment[count + SETTINGS + 1];
-    char joined[2 * sizeof *settings];
+    char joined[2 * SETTING_BYTES];
     for (size_t i = 0; i < count; i++)
         environment[i] = given[i];
-    bool has_pool = find_setting(given, "SIMURGH_POOL=") >= 0;
-    for (size_t i = 0; i < SETTINGS; i++) {
-        const char *value = strchr(settings[i], '=') + 1;
-        long index = find_setting(given, settings[i]);
-        bool is_optional = i > POOL_ID && has_pool;
+    bool has_pool = find_setting(given, SETTING_POOL) >= 0;
+    for (enum setting setting = 0; setting < SETTINGS; setting++) {
+        const char *value = programs_setting(setting);
+        long index = find_setting(given, setting);
+        bool is_optional = setting > SETTING_POOL_ID && has_pool;
         if (*value && index < 0 && !is_optional) {
-            environment[count++] = settings[i];
-        } else if (*value && i == 0 && !strstr(given[index], "libsimurghfs-preload") &&
-                   !strstr(given[index], value)) {
+            environment[count++] = settings[setting];
+        } else if (*value && setting == SETTING_PRELOAD &&
+                   !strstr(given[index], "libsimurghfs-preload") && !strstr(given[index], value)) {
             snprintf(joined, sizeof joined, "%s %s", given[index], value);
             environment[index] = joined;
         }
@@ -109,8 +118,8 @@ static bool names_loader(int fd, const Elf64_Ehdr *header)
     return false;
 }
 
-/* Why the loader will not preload us into that file, or NULL. */
-static const char *obstacle_in(int fd, const struct stat *status, const char head[HEAD_BYTES])
+/* Why the loader will not preload the layer into that file, or NULL. */
+static const char *why_not_preloaded(int fd, const struct stat *status, const char head[HEAD_BYTES])
 {
     Elf64_Ehdr header;
     memcpy(&header, head, sizeof header);
@@ -118,8 +127,8 @@ static const char *obstacle_in(int fd, const struct stat *status, const char hea
         return NULL;
     if (head[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_X86_64)
         return "is not an x86-64 program";
-    if (!is_ours(fd) && ((status->st_mode & S_ISUID && status->st_uid != getuid()) ||
-                         (status->st_mode & S_ISGID && status->st_gid != getgid())))
+    if (!is_volume_fd(fd) && ((status->st_mode & S_ISUID && status->st_uid != getuid()) ||
+                              (status->st_mode & S_ISGID && status->st_gid != getgid())))
         return "runs with other privileges";
     return names_loader(fd, &header) ? NULL : "is statically linked";
 }
@@ -134,20 +143,22 @@ static void check(const char *path, int depth)
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return;
-    const char *obstacle =
-        read(fd, head, sizeof head - 1) > 0 ? obstacle_in(fd, &status, head) : NULL;
+    const char *reason =
+        read(fd, head, sizeof head - 1) > 0 ? why_not_preloaded(fd, &status, head) : NULL;
     close(fd);
-    if (obstacle)
+    if (reason)
         dprintf(STDERR_FILENO,
                 "libsimurghfs: warning: %s %s, so under %s it sees the host and not the volume\n",
-                path, obstacle, prefix);
+                path, reason, prefix);
     else if (depth < MAX_INTERPRETERS && parse_script(head, &interpreter, &argument))
         check(interpreter, depth + 1);
 }
 
 void program_check(const char *path)
 {
+    int before = errno;
     check(path, 0);
+    errno = before;
 }
 
 struct launch {
@@ -160,14 +171,14 @@ struct launch {
 static int launch_on_host(char *const environment[], void *context)
 {
     const struct launch *launch = context;
-    int bequest;
-    if (bequest_begin(true, &bequest) != 0)
+    int handover;
+    if (handover_begin(true, &handover) != 0)
         return -1;
     if (launch->path)
         HOST(execve)(launch->path, launch->arguments, environment);
     else
         HOST(fexecve)(launch->fd, launch->arguments, environment);
-    bequest_end(bequest);
+    close_on_host(handover);
     return -1;
 }
 
@@ -187,22 +198,22 @@ static int interpret(const char *interpreter, const char *argument, const struct
         arguments[used++] = script->arguments[i];
     arguments[used] = NULL;
     if (script->depth == MAX_INTERPRETERS)
-        return answer(-ELOOP);
+        return libc_result(-ELOOP);
     return execute(interpreter, (char *const *)arguments, environment, script->depth + 1);
 }
 
-/* The kernel cannot read the volume, so it gets a copy, or a script's interpreter. */
+/* The kernel cannot read the volume, so it runs a copy of a program, or a script's interpreter. */
 static int launch_from_volume(struct launch launch, char *const environment[])
 {
     char head[HEAD_BYTES] = "", *interpreter, *argument;
     struct stat status;
     struct simurgh_handle handle = {0};
     if (fstat(launch.fd, &status) != 0 || faccessat(launch.fd, "", X_OK, AT_EMPTY_PATH) != 0 ||
-        CARRY(simurgh_get_handle, inner(launch.fd), &handle) != 0)
+        VOLUME_CALL(simurgh_get_handle, file_of(launch.fd), &handle) != 0)
         return -1;
     if (!S_ISREG(status.st_mode))
-        return answer(-EACCES);
-    int file = CARRY(simurgh_open_handle, handle, O_RDONLY);
+        return libc_result(-EACCES);
+    int file = VOLUME_CALL(simurgh_open_handle, handle, O_RDONLY);
     if (file < 0)
         return -1;
     simurgh_pread(volume, file, head, sizeof head - 1, 0);
@@ -217,7 +228,7 @@ static int launch_from_volume(struct launch launch, char *const environment[])
         return -1;
     with_environment(environment, launch_on_host,
                      &(struct launch){NULL, copy, launch.arguments, 0});
-    bequest_end(copy);
+    close_on_host(copy);
     return -1;
 }
 
@@ -233,33 +244,36 @@ static int interpret_from_volume(const struct launch *script, char *const enviro
     return parse_script(head, &interpreter, &argument) &&
                    is_in_volume(AT_FDCWD, interpreter, FOLLOWS)
                ? interpret(interpreter, argument, script, environment)
-               : answer(-ENOENT);
+               : libc_result(-ENOENT);
 }
 
 static int launch_routed(const struct route *to, struct launch launch, char *const environment[])
 {
-    if (!to->ours) {
+    if (!to->in_volume) {
         launch.path = to->path;
         with_environment(environment, launch_on_host, &launch);
         return errno == ENOENT ? interpret_from_volume(&launch, environment) : -1;
     }
     /* A link may yet lead back to the host. */
-    if (CARRY(simurgh_access, to->dir, to->path, F_OK, to->flags) != 0)
+    if (VOLUME_CALL(simurgh_access, to->dir, to->path, F_OK, to->flags) != 0)
         return -1;
     launch.fd = open(launch.path, O_PATH | O_CLOEXEC);
     if (launch.fd < 0)
         return -1;
-    if (is_ours(launch.fd))
+    if (is_volume_fd(launch.fd))
         launch_from_volume(launch, environment);
-    int error = is_ours(launch.fd) ? errno : EAGAIN;
+    int error = is_volume_fd(launch.fd) ? errno : EAGAIN;
     close(launch.fd);
-    return answer(-error);
+    return libc_result(-error);
 }
 
 static int execute(const char *path, char *const arguments[], char *const environment[], int depth)
 {
-    if (!is_configured() || is_null(path))
+    if (!is_configured() || is_bad_address(path))
         return HOST(execve)(path, arguments, environment);
+    if ((!is_null(arguments) && is_bad_address(arguments)) ||
+        (environment && is_bad_address(environment)))
+        return libc_result(-EFAULT);
     if (depth == 0)
         program_check(path);
     struct launch launch = {path, -1, arguments, depth};
@@ -267,7 +281,7 @@ static int execute(const char *path, char *const arguments[], char *const enviro
     route_start(&to, AT_FDCWD, path, FOLLOWS);
     do
         launch_routed(&to, launch, environment);
-    while (route_again(&to));
+    while (route_again(&to, true));
     return -1;
 }
 
@@ -281,17 +295,17 @@ EXPORT int execveat(int dir, const char *path, char *const arguments[], char *co
 {
     char full[PATH_MAX];
     struct stat status;
-    if (!is_configured())
+    if (!is_configured() || is_bad_address(path))
         return HOST(execveat)(dir, path, arguments, environment, flags);
     if (fstatat(dir, path, &status, flags) != 0)
         return -1;
     if (S_ISLNK(status.st_mode))
-        return answer(-ELOOP);
+        return libc_result(-ELOOP);
     if (*path == '/' || dir == AT_FDCWD)
         return execve(path, arguments, environment);
     if (snprintf(full, sizeof full, "/proc/self/fd/%d%s%s", dir, *path ? "/" : "", path) >=
         PATH_MAX)
-        return answer(-ENAMETOOLONG);
+        return libc_result(-ENAMETOOLONG);
     return execve(full, arguments, environment);
 }
 
@@ -303,7 +317,7 @@ EXPORT int fexecve(int fd, char *const arguments[], char *const environment[])
 int program_find(const char *name, char path[PATH_MAX])
 {
     if (strchr(name, '/') || !*name)
-        return snprintf(path, PATH_MAX, "%s", name) < PATH_MAX ? 0 : answer(-ENAMETOOLONG);
+        return snprintf(path, PATH_MAX, "%s", name) < PATH_MAX ? 0 : libc_result(-ENAMETOOLONG);
     const char *folders = getenv("PATH");
     int error = ENOENT;
     for (folders = folders ? folders : "/bin:/usr/bin";; folders++) {
@@ -318,7 +332,7 @@ int program_find(const char *name, char path[PATH_MAX])
         }
         folders += length;
         if (!*folders)
-            return answer(-error);
+            return libc_result(-error);
     }
 }
 
@@ -361,16 +375,29 @@ static int execute_list(executor *run, const char *path, const char *first, va_l
     return run(path, arguments, has_environment ? va_arg(rest, char **) : environ);
 }
 
-#define WITH_LIST(name, run, has_environment)                                                      \
-    EXPORT int name(const char *path, const char *first, ...)                                      \
-    {                                                                                              \
-        va_list rest;                                                                              \
-        va_start(rest, first);                                                                     \
-        execute_list(run, path, first, rest, has_environment);                                     \
-        va_end(rest);                                                                              \
-        return -1;                                                                                 \
-    }
+EXPORT int execl(const char *path, const char *first, ...)
+{
+    va_list rest;
+    va_start(rest, first);
+    execute_list(execve, path, first, rest, false);
+    va_end(rest);
+    return -1;
+}
 
-WITH_LIST(execl, execve, false)
-WITH_LIST(execle, execve, true)
-WITH_LIST(execlp, execvpe, false)
+EXPORT int execle(const char *path, const char *first, ...)
+{
+    va_list rest;
+    va_start(rest, first);
+    execute_list(execve, path, first, rest, true);
+    va_end(rest);
+    return -1;
+}
+
+EXPORT int execlp(const char *path, const char *first, ...)
+{
+    va_list rest;
+    va_start(rest, first);
+    execute_list(execvpe, path, first, rest, false);
+    va_end(rest);
+    return -1;
+}

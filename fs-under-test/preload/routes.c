@@ -1,15 +1,17 @@
-/* Which side a path leads to.
- *
- * Most are decided by their first letters. But symbolic links and `..` can cross the prefix in
- * either direction: the library then says EXDEV, and the host, which has nothing there, ENOENT.
- * Only then is the path resolved one name at a time. Where the host's answer might not be ENOENT,
- * that is done beforehand.
+/* Most paths are decided by how they start. But symbolic links and `..` can cross the prefix in
+ * either direction. libsimurghfs then gives EXDEV, and the host, which has nothing at the prefix,
+ * ENOENT. Only after such an error is the path resolved one name at a time. That is done in advance
+ * where the call might succeed on the host although the path leads into the volume.
  */
-#include "preload.h"
+#include "routes.h"
 
 #include <linux/openat2.h>
 #include <pthread.h>
 #include <sys/syscall.h>
+
+#include "numbers.h"
+#include "stand_ins.h"
+#include "working_directory.h"
 
 #define MAX_LINKS_FOLLOWED 40
 
@@ -52,21 +54,20 @@ static const char *below_real_prefix(const char *path)
     return below(path, real_prefix(), strlen(real_prefix()));
 }
 
-/* Whether the host has something of its own at the prefix. */
-static bool is_shadowing(void)
+static bool host_has_prefix(void)
 {
-    static int known; /* 1 for no, 2 for yes */
+    static enum { UNKNOWN, NO, YES } known;
     struct stat status;
-    if (!LOAD(known))
-        STORE(known, 1 + (HOST(fstatat)(AT_FDCWD, prefix, &status, AT_SYMLINK_NOFOLLOW) == 0));
-    return LOAD(known) == 2;
+    if (LOAD(known) == UNKNOWN)
+        STORE(known, HOST(fstatat)(AT_FDCWD, prefix, &status, AT_SYMLINK_NOFOLLOW) == 0 ? YES : NO);
+    return LOAD(known) == YES;
 }
 
 struct walk {
     char *path; /* resolved so far, absolute and without a final slash: "" is the root */
     const char *rest;
     bool crossed; /* it has been in the volume */
-    int file;     /* the library's descriptor, if the path ends at one through /proc */
+    int file;     /* libsimurghfs's descriptor, if the path ends at one through /proc */
     int links_followed;
     char pending[2 * PATH_MAX];
 };
@@ -90,12 +91,12 @@ static void drop_name(struct walk *walk)
 
 static int start_at(struct walk *walk, int dir)
 {
-    if (dir == AT_FDCWD ? working_directory >= 0 : is_ours(dir)) {
+    if (dir == AT_FDCWD ? working_directory() >= 0 : is_volume_fd(dir)) {
         walk->crossed = true;
-        return directory_path(dir == AT_FDCWD ? working_directory : inner(dir), walk->path);
+        return directory_path(dir == AT_FDCWD ? working_directory() : file_of(dir), walk->path);
     }
-    char link[32];
-    snprintf(link, sizeof link, "/proc/self/fd/%d", dir);
+    char link[FD_LINK_BYTES];
+    fd_link(dir, link);
     ssize_t length = dir == AT_FDCWD ? HOST(syscall)(SYS_getcwd, walk->path, PATH_MAX) - 1
                                      : HOST(readlink)(link, walk->path, PATH_MAX - 1);
     if (length <= 0 || *walk->path != '/')
@@ -104,17 +105,19 @@ static int start_at(struct walk *walk, int dir)
     return 0;
 }
 
-/* Another process's link is as good as our own if both lead to one stand-in, as after fork. */
+/* Whether another process's link in /proc leads to the same stand-in as this process's, as after
+ * fork. */
 static bool is_inherited(const char *path, int fd, bool is_cwd)
 {
     struct stat theirs, ours;
-    bool named = is_cwd || descriptions[inner(fd)].sharing == SHARED;
+    bool named = is_cwd || descriptions[file_of(fd)].sharing == SHARED;
     return named && HOST(stat)(path, &theirs) == 0 &&
            HOST(fstatat)(fd, "", &ours, AT_EMPTY_PATH) == 0 && theirs.st_dev == ours.st_dev &&
            theirs.st_ino == ours.st_ino;
 }
 
-/* If the path is a link in /proc to something of ours, the library's descriptor. */
+/* libsimurghfs's descriptor, if the path is a link in /proc to one that this process has. Else -1.
+ */
 static int file_behind(const char *path)
 {
     if (!starts_with(path, "/proc/"))
@@ -124,21 +127,15 @@ static int file_behind(const char *path)
     if (starts_with(rest, "/task/"))
         rest = strchrnul(rest + strlen("/task/"), '/');
     if (strcmp(rest, "/cwd") == 0)
-        return is_own || is_inherited(path, AT_FDCWD, true) ? working_directory : -1;
+        return is_own || is_inherited(path, AT_FDCWD, true) ? working_directory() : -1;
     if (!starts_with(rest, "/fd/"))
         return -1;
     int fd = (int)strtol(rest + strlen("/fd/"), NULL, 10);
-    int file = is_ours(fd) ? inner(fd) : -1;
+    int file = is_volume_fd(fd) ? file_of(fd) : -1;
     return file >= 0 && (is_own || is_inherited(path, fd, false)) ? file : -1;
 }
 
-static bool is_stand_in(const char *target)
-{
-    return starts_with(target, "/memfd:simurghfs-") ||
-           strcmp(target, "/memfd:simurghfs (deleted)") == 0;
-}
-
-#define STOP 1 /* the rest is left to the call itself, which will mostly fail there */
+#define STOP 1 /* a result of a step: the rest of the path is left to the call itself */
 
 static int follow(struct walk *walk, const char *inside)
 {
@@ -154,13 +151,13 @@ static int follow(struct walk *walk, const char *inside)
     if (length <= 0)
         return STOP;
     target[length] = '\0';
-    /* Another process's stand-in, which the host would show as an empty file. */
-    if (starts_with(walk->path, "/proc/") && is_stand_in(target)) {
+    /* Another process's stand-in, which the host would show as a file of its own. */
+    if (starts_with(walk->path, "/proc/") && is_stand_in_name(target)) {
         mount_once();
         walk->crossed = true;
         return -ENOENT;
     }
-    /* The kernel's links to pipes and removed files spell no path. */
+    /* The target of the kernel's link to a pipe or a removed file is no path. */
     if (starts_with(walk->path, "/proc/") &&
         ((*target != '/' && strchr(target, ':')) || strstr(target, " (deleted)")))
         return STOP;
@@ -201,7 +198,7 @@ static int step(struct walk *walk, enum ending ending)
     if (is_last && (ending == CHANGES || (ending == EXAMINES && !*walk->rest)))
         return STOP;
     struct stat status = {0};
-    if (inside ? CARRY(simurgh_stat, AT_FDCWD, inside, &status, AT_SYMLINK_NOFOLLOW)
+    if (inside ? VOLUME_CALL(simurgh_stat, AT_FDCWD, inside, &status, AT_SYMLINK_NOFOLLOW)
                : HOST(fstatat)(AT_FDCWD, walk->path, &status, AT_SYMLINK_NOFOLLOW))
         /* The folders above the prefix need not exist. */
         return !inside && !is_last && below(real_prefix(), walk->path, strlen(walk->path)) ? 0
@@ -236,17 +233,19 @@ static bool route_by_names(struct route *to)
     int error = resolve(&walk, to->resolved, to->given_dir, to->given_path, to->ending);
     if (!error)
         error = append(&walk, walk.rest, strlen(walk.rest));
-    to->final = true;
+    to->is_final = true;
     errno = error && walk.crossed ? -error : before;
     if (!walk.crossed)
         return false;
     if (error) {
-        /* The host must not have it either. No call finds anything at an empty path. */
-        *to = (struct route){.ours = true, .final = true, .dir = AT_FDCWD, .path = ""};
+        /* Keeps the call from the host. In the volume, an empty path gives ENOENT. */
+        to->in_volume = true;
+        to->dir = AT_FDCWD;
+        to->path = "";
         return false;
     }
     const char *inside = walk.file >= 0 ? "" : below_real_prefix(to->resolved);
-    to->ours = inside;
+    to->in_volume = inside;
     to->dir = walk.file >= 0 ? walk.file : AT_FDCWD;
     to->path = inside ? inside : to->resolved;
     to->flags = walk.file >= 0 ? AT_EMPTY_PATH : 0;
@@ -256,13 +255,7 @@ static bool route_by_names(struct route *to)
 /* One system call can rule out that a path on the host meets a symbolic link. */
 static bool may_meet_link(const struct route *to)
 {
-    static int usable; /* 1 for no, 2 for yes */
-    if (!LOAD(usable)) {
-        /* Valgrind complains aloud of calls that it does not know. */
-        const char *preloaded = getenv("LD_PRELOAD");
-        STORE(usable, 2 - (preloaded && strstr(preloaded, "vgpreload")));
-    }
-    if (LOAD(usable) == 1)
+    if (is_under_valgrind())
         return true;
     struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
     how.flags |= to->ending == EXAMINES || to->ending == CHANGES ? O_NOFOLLOW : 0;
@@ -276,7 +269,7 @@ static bool may_meet_link(const struct route *to)
 }
 
 /* Whether a path that starts on the host could enter the volume and still succeed there. */
-static bool needs_care(struct route *to)
+static bool may_enter_volume(struct route *to)
 {
     const char *path = to->given_path;
     if (strstr(path, strrchr(prefix, '/') + 1))
@@ -285,20 +278,20 @@ static bool needs_care(struct route *to)
         return true;
     if (starts_with(path, "/proc/") && (strstr(path, "/fd/") || strstr(path, "/cwd")))
         return true;
-    /* A link to /dev/stdin would lead to the stand-in, which reads as empty. */
-    bool may_be_input = to->ending == FOLLOWS && is_ours(STDIN_FILENO);
-    if (!is_shadowing() && to->ending != CREATES && !may_be_input)
+    /* On the host, a link to /dev/stdin would lead to the stand-in. */
+    bool may_be_input = to->ending == FOLLOWS && number_entry(STDIN_FILENO) != ON_HOST;
+    if (!host_has_prefix() && to->ending != CREATES && !may_be_input)
         return false;
-    to->final = true;
-    return (is_shadowing() && *path != '/') || may_meet_link(to);
+    to->is_final = true;
+    return (host_has_prefix() && *path != '/') || may_meet_link(to);
 }
 
-void route_carefully(struct route *to)
+void route_other_path(struct route *to)
 {
     int dir = to->given_dir;
     const char *path = to->given_path;
-    if (is_null(path) || (!volume && (!is_configured() || is_mounting()))) {
-        to->final = true;
+    if (!volume && (!is_configured() || is_mounting())) {
+        to->is_final = true;
         return;
     }
     if (*path != '/')
@@ -307,24 +300,32 @@ void route_carefully(struct route *to)
     if (inside) {
         if (!LOAD(volume))
             mount_once();
-        to->ours = true;
+        to->in_volume = true;
         to->path = inside;
-    } else if (*path != '/' && (dir == AT_FDCWD ? working_directory >= 0 : is_ours(dir))) {
-        to->ours = true;
-        to->dir = dir == AT_FDCWD ? working_directory : inner(dir);
+    } else if (*path != '/' && (dir == AT_FDCWD ? working_directory() >= 0 : is_volume_fd(dir))) {
+        to->in_volume = true;
+        to->dir = dir == AT_FDCWD ? working_directory() : file_of(dir);
     } else {
         int before = errno;
-        if (*path && needs_care(to))
+        if (*path && may_enter_volume(to))
             route_by_names(to);
         errno = before;
     }
 }
 
-bool route_again(struct route *to)
+bool route_after_failure(struct route *to)
 {
-    if (to->final || errno != (to->ours ? EXDEV : ENOENT) || !*to->given_path)
+    if (to->is_final || errno != (to->in_volume ? EXDEV : ENOENT) || !*to->given_path)
         return false;
-    return (to->ours || may_meet_link(to)) && route_by_names(to);
+    return (to->in_volume || may_meet_link(to)) && route_by_names(to);
+}
+
+bool route_reached_stand_in(int fd)
+{
+    if (fd < 0 || !volume || !is_reopened_stand_in(fd))
+        return false;
+    errno = ENOENT;
+    return true;
 }
 
 bool is_in_volume(int dir, const char *path, enum ending ending)
@@ -333,29 +334,35 @@ bool is_in_volume(int dir, const char *path, enum ending ending)
     struct stat status;
     int before = errno, flags = ending == FOLLOWS || ending == CREATES ? 0 : AT_SYMLINK_NOFOLLOW;
     route_start(&to, dir, path, ending);
-    if (!to.final && (to.ours ? CARRY(simurgh_stat, to.dir, to.path, &status, flags)
-                              : HOST(fstatat)(to.dir, to.path, &status, flags)))
-        route_again(&to);
+    if (!to.is_final && (to.in_volume ? VOLUME_CALL(simurgh_stat, to.dir, to.path, &status, flags)
+                                      : HOST(fstatat)(to.dir, to.path, &status, flags)))
+        route_after_failure(&to);
     errno = before;
-    return to.ours;
+    return to.in_volume;
 }
 
 static int real_path_in_volume(const char *path, char resolved[PATH_MAX])
 {
     struct walk walk;
     struct stat status;
-    if (stat(path, &status) != 0 || answer(resolve(&walk, resolved, AT_FDCWD, path, FOLLOWS)) != 0)
+    if (stat(path, &status) != 0 ||
+        libc_result(resolve(&walk, resolved, AT_FDCWD, path, FOLLOWS)) != 0)
         return -1;
-    /* A file does not know its name. */
-    return walk.file >= 0 && directory_path(walk.file, resolved) != 0 ? answer(-ENOENT) : 0;
+    /* Only a directory's path can be found from its descriptor. */
+    return walk.file >= 0 && directory_path(walk.file, resolved) != 0 ? libc_result(-ENOENT) : 0;
 }
 
 EXPORT char *realpath(const char *path, char *result)
 {
     char own[PATH_MAX];
     char *resolved = result ? result : own;
-    long failed = ROUTED(AT_FDCWD, path, FOLLOWS, real_path_in_volume(path, resolved),
-                         HOST(realpath)(to.path, resolved) ? 0 : -1);
+    struct route to;
+    bool failed;
+    route_start(&to, AT_FDCWD, path, FOLLOWS);
+    do
+        failed = to.in_volume ? real_path_in_volume(path, resolved) != 0
+                              : !HOST(realpath)(to.path, resolved);
+    while (route_again(&to, failed));
     return failed ? NULL : result ? result : strdup(own);
 }
 

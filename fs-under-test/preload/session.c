@@ -1,91 +1,30 @@
-/* The settings, mounting on first use, fork, and following the process's identity.
- *
- * SIMURGH_POOL names the pool and SIMURGH_AT the prefix: absolute, without a trailing slash.
+/* SIMURGH_POOL names the pool and SIMURGH_AT the prefix: absolute, without a trailing slash.
  * SIMURGH_RELAXED_WRITES=1 and SIMURGH_PROTECT=1 set those options. SIMURGH_WAIT is adaptive, spin
  * or sleep. SIMURGH_POOL_ID keeps a process on the file that its ancestors use.
  */
-#include "preload.h"
+#include "session.h"
 
-#include <grp.h>
 #include <pthread.h>
 
-#define SPIN_ROUNDS 256
-#define YIELD_ROUNDS 16
-#define NAP_US 50
+#include "children.h"
+#include "inheritance.h"
+#include "process_settings.h"
+#include "process_state.h"
+#include "programs.h"
+#include "streams.h"
+#include "working_directory.h"
 
 struct simurgh *volume;
 char prefix[PATH_MAX];
 size_t prefix_length;
-unsigned guard_depth;
+
+static struct process_state first_process;
+THREAD_LOCAL struct process_state *this_process = &first_process;
 
 static char pool[PATH_MAX];
 static struct simurgh_options options = {.prefix = prefix};
-static uintptr_t guard_holder; /* the address of a thread-local variable, or 0 */
-static int state_before_fork;
-static bool constructed;
-static _Thread_local __attribute__((tls_model("initial-exec"))) bool mounting;
-
-/* No mutex would do: its holder's name must be set in the same instant for a signal handler's sake,
- * and stay the same in a child of fork. */
-int guard_lock(void)
-{
-    uintptr_t self = (uintptr_t)&mounting;
-    if (LOAD(guard_holder) == self)
-        return UNLOCKED;
-    int cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    for (unsigned round = 0;
-         LOAD(guard_holder) || !__sync_bool_compare_and_swap(&guard_holder, 0, self); round++) {
-        if (round < SPIN_ROUNDS)
-            __builtin_ia32_pause();
-        else
-            round < SPIN_ROUNDS + YIELD_ROUNDS ? sched_yield() : usleep(NAP_US);
-    }
-    return cancel_state;
-}
-
-void guard_unlock(int cancel_state)
-{
-    STORE(guard_holder, 0);
-    pthread_setcancelstate(cancel_state, NULL);
-}
-
-static void before_fork(void)
-{
-    int state = guard_enter();
-    state_before_fork = state;
-    descriptions_share(true);
-}
-
-static void after_fork(void)
-{
-    int state = state_before_fork;
-    guard_leave(&state);
-}
-
-static void after_fork_in_child(void)
-{
-    process_owner = (struct simurgh_owner){0};
-    for (int fd = 0; fd < numbers_end; fd++) {
-        if (numbers[fd] == RESERVED)
-            number_install(fd, -EINTR, false);
-        else if (inner(fd) >= 0 && descriptions[inner(fd)].movers)
-            descriptions[inner(fd)].movers = 0;
-    }
-    after_fork();
-}
-
-/* A child that borrowed our memory would change our tables as it sets up its descriptors. */
-EXPORT pid_t vfork(void)
-{
-    return fork();
-}
-
-/* Without the handlers, parent and child would write over each other. */
-EXPORT pid_t _Fork(void)
-{
-    return volume ? fork() : HOST(_Fork)();
-}
+static bool libraries_are_constructed;
+static THREAD_LOCAL bool mounting;
 
 bool is_mounting(void)
 {
@@ -94,33 +33,37 @@ bool is_mounting(void)
 
 static void mount_pool(void)
 {
+    int before = errno;
     struct simurgh_cause cause = {"it lies under the prefix"};
     struct simurgh *mounted = NULL;
     bool hidden = strncmp(pool, prefix, prefix_length) == 0 &&
                   (pool[prefix_length] == '/' || !pool[prefix_length]);
     mounting = true;
-    /* From another library's constructor. This runs libpmem2's, whose turn may not have come. */
-    if (!constructed)
+    /* Runs libpmem2's constructor, if another library's has come here before it. */
+    if (!libraries_are_constructed)
         dlopen("libpmem2.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    char *id = programs_pool_id();
+    char *id = programs_setting(SETTING_POOL_ID);
     if (hidden || simurgh_mount_same(pool, id, &options, &mounted, &cause) != 0) {
         dprintf(STDERR_FILENO, "libsimurghfs: cannot use SIMURGH_POOL: %s\n", cause.text);
     } else {
         if (!*id)
             simurgh_get_pool_id(mounted, pool, id);
-        /* After the library's own, so that we hold the guard while it copies its descriptors. */
-        pthread_atfork(before_fork, after_fork, after_fork_in_child);
-        stdio_divert();
+        size_limit_read(mounted);
+        children_watch_forks();
+        streams_divert();
     }
     mounting = false;
     STORE(volume, mounted);
+    errno = before;
 }
 
 void mount_once(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (!LOAD(volume))
-        pthread_once(&once, mount_pool);
+    if (LOAD(volume))
+        return;
+    inherit_once(); /* or the mount's own calls could start it, and it would mount again */
+    pthread_once(&once, mount_pool);
 }
 
 /* An unknown name gives a number that the mount refuses. */
@@ -128,76 +71,66 @@ static enum simurgh_policy policy_named(const char *name)
 {
     static const char *const names[] = {"adaptive", "spin", "sleep"};
     enum simurgh_policy policy = SIMURGH_ADAPTIVE;
-    while (name && *name && policy <= SIMURGH_SLEEP && strcmp(name, names[policy]) != 0)
+    while (*name && policy <= SIMURGH_SLEEP && strcmp(name, names[policy]) != 0)
         policy++;
     return policy;
 }
 
-static void configure(void)
+static void configure_once(char *const environment[])
 {
-    const char *pool_setting = getenv("SIMURGH_POOL");
-    const char *at = getenv("SIMURGH_AT");
-    const char *relaxed = getenv("SIMURGH_RELAXED_WRITES");
-    if (!pool_setting || !at || *at != '/')
+    static bool done;
+    if (done || !environment)
         return;
-    options.relaxed_writes = relaxed && strcmp(relaxed, "1") == 0;
-    const char *protect = getenv("SIMURGH_PROTECT");
-    options.protect = protect && *protect && strcmp(protect, "0") != 0;
-    options.wait = policy_named(getenv("SIMURGH_WAIT"));
-    snprintf(pool, sizeof pool, "%s", pool_setting);
+    done = true;
+    programs_configure(environment);
+    const char *at = programs_setting(SETTING_AT), *protect = programs_setting(SETTING_PROTECT);
+    if (!*programs_setting(SETTING_POOL) || *at != '/')
+        return;
+    options.relaxed_writes = strcmp(programs_setting(SETTING_RELAXED_WRITES), "1") == 0;
+    options.protect = *protect && strcmp(protect, "0") != 0;
+    options.wait = policy_named(programs_setting(SETTING_WAIT));
+    snprintf(pool, sizeof pool, "%s", programs_setting(SETTING_POOL));
     snprintf(prefix, sizeof prefix, "%s", at);
     prefix_length = strlen(prefix);
-    programs_configure();
+    int before = errno;
+    if (inherited_descriptors_find())
+        streams_divert();
+    errno = before;
 }
 
-/* Also called on first use, since another library's constructor may run before ours. */
 bool is_configured(void)
 {
-    static bool started;
-    if (!started && environ) {
-        started = true;
-        configure();
-    }
+    configure_once(environ);
     return prefix_length;
 }
 
 void inherit_once(void)
 {
-    static bool inherited;
-    if (inherited || !is_configured())
+    static bool done;
+    if (done || !is_configured())
         return;
-    inherited = true;
-    int error = errno;
-    descriptors_inherit();
+    done = true;
+    int before = errno;
+    inherited_descriptors_open();
     working_directory_inherit();
-    errno = error;
+    errno = before;
 }
 
-__attribute__((constructor)) static void start(void)
+/* The layer is linked with -z initfirst, so this runs before every other constructor, even the C
+ * library's. That is too early to mount. It only marks the inherited descriptors, whose first use
+ * then calls inherit_once. */
+__attribute__((constructor)) static void start(int count UNUSED, char **arguments UNUSED,
+                                               char **environment)
 {
-    constructed = true;
-    inherit_once();
+    configure_once(environment);
 }
 
-#define CHANGES_IDENTITY(type, name, parameters, arguments)                                        \
-    EXPORT type name parameters                                                                    \
-    {                                                                                              \
-        type result = HOST(name) arguments; /* NOLINT(bugprone-macro-parentheses) */               \
-        int error = errno;                                                                         \
-        if (volume)                                                                                \
-            simurgh_refresh_identity(volume);                                                      \
-        errno = error;                                                                             \
-        return result;                                                                             \
-    }
-
-CHANGES_IDENTITY(mode_t, umask, (mode_t mask), (mask))
-CHANGES_IDENTITY(int, setuid, (uid_t user), (user))
-CHANGES_IDENTITY(int, seteuid, (uid_t user), (user))
-CHANGES_IDENTITY(int, setreuid, (uid_t real, uid_t user), (real, user))
-CHANGES_IDENTITY(int, setresuid, (uid_t real, uid_t user, uid_t saved), (real, user, saved))
-CHANGES_IDENTITY(int, setgid, (gid_t group), (group))
-CHANGES_IDENTITY(int, setegid, (gid_t group), (group))
-CHANGES_IDENTITY(int, setregid, (gid_t real, gid_t group), (real, group))
-CHANGES_IDENTITY(int, setresgid, (gid_t real, gid_t group, gid_t saved), (real, group, saved))
-CHANGES_IDENTITY(int, setgroups, (size_t count, const gid_t *groups), (count, groups))
-CHANGES_IDENTITY(int, initgroups, (const char *user, gid_t group), (user, group))
+/* The program's entry point calls this after the constructors of all libraries. */
+EXPORT int __libc_start_main(void *program, int count, char **arguments, void *initialise,
+                             void *finalise, void *finalise_loader, void *stack_end)
+{
+    libraries_are_constructed = true;
+    inherit_once();
+    return HOST(__libc_start_main)(program, count, arguments, initialise, finalise, finalise_loader,
+                                   stack_end);
+}

@@ -1,15 +1,21 @@
 /* posix_spawn, system and popen, whose children the C library would set up with its own calls. */
-#include "preload.h"
+#include "programs.h"
 
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
+
+#include "inheritance.h"
+#include "numbers.h"
+#include "routes.h"
 
 enum verb { OPEN, CLOSE, CLOSE_FROM, DUPLICATE, CHANGE_TO_PATH, CHANGE_TO_FD, TAKE_TERMINAL };
 
-/* The C library's list is opaque, so we keep our own, in the padding that it zeroes. */
+/* The C library's list is opaque, so the layer keeps its own. Its head lies in the padding of
+ * posix_spawn_file_actions_t, which the C library zeroes. */
 struct action {
     struct action *previous;
     enum verb verb;
@@ -26,8 +32,9 @@ static struct action *last_action(const posix_spawn_file_actions_t *actions)
     return last;
 }
 
-static int note(int error, posix_spawn_file_actions_t *actions, const struct action *model,
-                const char *path)
+/* Takes the result of adding the action to the C library's list, and adds it to the layer's. */
+static int add_action(int error, posix_spawn_file_actions_t *actions, const struct action *model,
+                      const char *path)
 {
     if (error)
         return error;
@@ -41,25 +48,53 @@ static int note(int error, posix_spawn_file_actions_t *actions, const struct act
     return 0;
 }
 
-#define UNPACK(...) __VA_ARGS__
-#define ACTION(name, parameters, arguments, path, ...)                                             \
-    EXPORT int posix_spawn_file_actions_##name(posix_spawn_file_actions_t *actions,                \
-                                               UNPACK parameters)                                  \
-    {                                                                                              \
-        return note(HOST(posix_spawn_file_actions_##name)(actions, UNPACK arguments), actions,     \
-                    &(struct action){__VA_ARGS__}, path);                                          \
-    }
+EXPORT int posix_spawn_file_actions_addopen(posix_spawn_file_actions_t *actions, int number,
+                                            const char *path, int flags, mode_t mode)
+{
+    int error = HOST(posix_spawn_file_actions_addopen)(actions, number, path, flags, mode);
+    return add_action(
+        error, actions,
+        &(struct action){.verb = OPEN, .number = number, .flags = flags, .mode = mode}, path);
+}
 
-ACTION(addopen, (int number, const char *path, int flags, mode_t mode), (number, path, flags, mode),
-       path, .verb = OPEN, .number = number, .flags = flags, .mode = mode)
-ACTION(addclose, (int number), (number), "", .verb = CLOSE, .number = number)
-ACTION(addclosefrom_np, (int number), (number), "", .verb = CLOSE_FROM, .number = number)
-ACTION(adddup2, (int fd, int number), (fd, number), "", .verb = DUPLICATE, .fd = fd,
-       .number = number)
-ACTION(addchdir_np, (const char *path), (path), path, .verb = CHANGE_TO_PATH)
-ACTION(addfchdir_np, (int fd), (fd), "", .verb = CHANGE_TO_FD, .fd = fd)
+EXPORT int posix_spawn_file_actions_addclose(posix_spawn_file_actions_t *actions, int number)
+{
+    int error = HOST(posix_spawn_file_actions_addclose)(actions, number);
+    return add_action(error, actions, &(struct action){.verb = CLOSE, .number = number}, "");
+}
+
+EXPORT int posix_spawn_file_actions_addclosefrom_np(posix_spawn_file_actions_t *actions, int number)
+{
+    int error = HOST(posix_spawn_file_actions_addclosefrom_np)(actions, number);
+    return add_action(error, actions, &(struct action){.verb = CLOSE_FROM, .number = number}, "");
+}
+
+EXPORT int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *actions, int fd, int number)
+{
+    int error = HOST(posix_spawn_file_actions_adddup2)(actions, fd, number);
+    return add_action(error, actions,
+                      &(struct action){.verb = DUPLICATE, .fd = fd, .number = number}, "");
+}
+
+EXPORT int posix_spawn_file_actions_addchdir_np(posix_spawn_file_actions_t *actions,
+                                                const char *path)
+{
+    int error = HOST(posix_spawn_file_actions_addchdir_np)(actions, path);
+    return add_action(error, actions, &(struct action){.verb = CHANGE_TO_PATH}, path);
+}
+
+EXPORT int posix_spawn_file_actions_addfchdir_np(posix_spawn_file_actions_t *actions, int fd)
+{
+    int error = HOST(posix_spawn_file_actions_addfchdir_np)(actions, fd);
+    return add_action(error, actions, &(struct action){.verb = CHANGE_TO_FD, .fd = fd}, "");
+}
+
 #if __GLIBC_PREREQ(2, 35)
-ACTION(addtcsetpgrp_np, (int fd), (fd), "", .verb = TAKE_TERMINAL, .fd = fd)
+EXPORT int posix_spawn_file_actions_addtcsetpgrp_np(posix_spawn_file_actions_t *actions, int fd)
+{
+    int error = HOST(posix_spawn_file_actions_addtcsetpgrp_np)(actions, fd);
+    return add_action(error, actions, &(struct action){.verb = TAKE_TERMINAL, .fd = fd}, "");
+}
 #endif
 
 EXPORT int posix_spawn_file_actions_destroy(posix_spawn_file_actions_t *actions)
@@ -81,12 +116,11 @@ static int open_as(const struct action *action)
     return dup2(fd, action->number) < 0 ? -1 : close(fd);
 }
 
-/* `reporter` lies above every number that the actions name, and must stay open. */
-static int perform(const struct action *action, int reporter)
+static int perform(const struct action *action)
 {
     if (!action)
         return 0;
-    if (perform(action->previous, reporter) < 0)
+    if (perform(action->previous) < 0)
         return -1;
     switch (action->verb) {
     case OPEN:
@@ -95,9 +129,7 @@ static int perform(const struct action *action, int reporter)
         close(action->number);
         return 0;
     case CLOSE_FROM:
-        for (int fd = action->number; fd < reporter; fd++)
-            close(fd);
-        closefrom(reporter + 1);
+        closefrom(action->number);
         return 0;
     case DUPLICATE:
         return action->fd == action->number ? fcntl(action->fd, F_SETFD, 0L)
@@ -111,8 +143,15 @@ static int perform(const struct action *action, int reporter)
     }
 }
 
-/* Also turns `mask` into the one for the new program. */
-static int apply(const posix_spawnattr_t *attributes, sigset_t *mask)
+/* By system calls: the C library's setegid would change the threads of the parent too. */
+static int reset_ids(void)
+{
+    return syscall(SYS_setresgid, -1, getgid(), -1) || syscall(SYS_setresuid, -1, getuid(), -1) ? -1
+                                                                                                : 0;
+}
+
+/* Also turns `mask` into the signal mask for the new program. */
+static int apply_attributes(const posix_spawnattr_t *attributes, sigset_t *mask)
 {
     short flags = 0;
     pid_t group = 0;
@@ -142,7 +181,7 @@ static int apply(const posix_spawnattr_t *attributes, sigset_t *mask)
     if ((flags & POSIX_SPAWN_SETSID && setsid() < 0) ||
         (flags & POSIX_SPAWN_SETPGROUP && setpgid(0, group) != 0))
         return -1;
-    return flags & POSIX_SPAWN_RESETIDS && (setegid(getgid()) || seteuid(getuid())) ? -1 : 0;
+    return flags & POSIX_SPAWN_RESETIDS ? reset_ids() : 0;
 }
 
 struct spawn {
@@ -154,56 +193,41 @@ struct spawn {
     char *const *arguments;
 };
 
-static void become(const struct spawn *spawn, char *const environment[], sigset_t mask,
-                   int reporter)
+/* Runs in the parent's memory, and leaves the errno of a failure there. */
+static _Noreturn __attribute__((noinline)) void
+run_child(const struct spawn *spawn, char *const environment[], sigset_t mask, volatile int *error)
 {
     char found[PATH_MAX];
-    int highest = STDERR_FILENO;
-    for (const struct action *action = last_action(spawn->actions); action;
-         action = action->previous) {
-        highest = action->number > highest ? action->number : highest;
-        highest = action->fd > highest ? action->fd : highest;
-    }
-    int moved = reporter > highest ? reporter : HOST(fcntl)(reporter, F_DUPFD_CLOEXEC, highest + 1);
-    if (moved >= 0 && moved != reporter) {
-        HOST(close)(reporter);
-        reporter = moved;
-    }
-    if (moved >= 0 && apply(spawn->attributes, &mask) == 0 &&
-        perform(last_action(spawn->actions), reporter) >= 0 &&
+    if (apply_attributes(spawn->attributes, &mask) == 0 &&
+        perform(last_action(spawn->actions)) >= 0 &&
         (!spawn->searches || program_find(spawn->path, found) == 0)) {
         sigprocmask(SIG_SETMASK, &mask, NULL);
         execve(spawn->searches ? found : spawn->path, spawn->arguments, environment);
     }
-    int error = errno;
-    HOST(write)(reporter, &error, sizeof error);
+    *error = errno;
     _exit(127);
 }
 
-/* The child reports a failure through a pipe, which a successful exec closes. */
-static int spawn_by_fork(const struct spawn *spawn, char *const environment[])
+static int spawn_by_vfork(const struct spawn *spawn, char *const environment[])
 {
-    int ends[2], cancel_state;
+    int before = errno, cancel_state;
+    volatile int error = 0;
     sigset_t all, mask;
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return errno;
     sigfillset(&all);
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_sigmask(SIG_SETMASK, &all, &mask);
-    pid_t child = fork();
-    if (child == 0) {
-        HOST(close)(ends[0]);
-        become(spawn, environment, mask, ends[1]);
-    }
-    int error = child < 0 ? errno : 0;
-    HOST(close)(ends[1]);
-    if (child > 0 && HOST(read)(ends[0], &error, sizeof error) > 0)
+    pid_t child = vfork();
+    if (child == 0)
+        run_child(spawn, environment, mask, &error); /* NOLINT(clang-analyzer-unix.Vfork) */
+    if (child < 0)
+        error = errno;
+    else if (error)
         waitpid(child, NULL, 0);
-    HOST(close)(ends[0]);
-    if (!error && spawn->pid)
+    else if (spawn->pid)
         *spawn->pid = child;
     pthread_sigmask(SIG_SETMASK, &mask, NULL);
     pthread_setcancelstate(cancel_state, NULL);
+    errno = before;
     return error;
 }
 
@@ -214,39 +238,45 @@ static int spawn_on_host(char *const environment[], void *context)
         spawn->pid, spawn->path, spawn->actions, spawn->attributes, spawn->arguments, environment);
 }
 
-/* The C library's way is faster, and will do for a process that has not met the volume. */
+/* The C library's way is right as long as neither process uses the volume. */
 static int spawn_program(struct spawn *spawn, char *const environment[])
 {
     if (!is_configured())
         return spawn_on_host(environment, spawn);
     char found[PATH_MAX];
-    bool ours = volume;
+    inherit_once();
+    bool uses_volume = volume;
     for (const struct action *action = last_action(spawn->actions); action;
          action = action->previous)
-        ours |= action->verb == CHANGE_TO_PATH || action->verb == CHANGE_TO_FD ||
-                (action->verb == OPEN && is_in_volume(AT_FDCWD, action->path, CREATES));
-    const char *path =
-        !ours && spawn->searches && program_find(spawn->path, found) == 0 ? found : spawn->path;
-    if (ours || is_in_volume(AT_FDCWD, path, FOLLOWS) || volume)
-        return spawn_by_fork(spawn, environment);
+        uses_volume |= action->verb == CHANGE_TO_PATH || action->verb == CHANGE_TO_FD ||
+                       (action->verb == OPEN && is_in_volume(AT_FDCWD, action->path, CREATES));
+    const char *path = !uses_volume && spawn->searches && program_find(spawn->path, found) == 0
+                           ? found
+                           : spawn->path;
+    if (uses_volume || is_in_volume(AT_FDCWD, path, FOLLOWS) || volume)
+        return spawn_by_vfork(spawn, environment);
     program_check(path);
     return with_environment(environment, spawn_on_host, spawn);
 }
 
-#define SPAWNS(name, searches)                                                                     \
-    EXPORT int name(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,       \
-                    const posix_spawnattr_t *attributes, char *const arguments[],                  \
-                    char *const environment[])                                                     \
-    {                                                                                              \
-        return spawn_program(&(struct spawn){pid, path, searches, actions, attributes, arguments}, \
-                             environment);                                                         \
-    }
+EXPORT int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
+                       const posix_spawnattr_t *attributes, char *const arguments[],
+                       char *const environment[])
+{
+    return spawn_program(&(struct spawn){pid, path, false, actions, attributes, arguments},
+                         environment);
+}
 
-SPAWNS(posix_spawn, false)
-SPAWNS(posix_spawnp, true)
+EXPORT int posix_spawnp(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
+                        const posix_spawnattr_t *attributes, char *const arguments[],
+                        char *const environment[])
+{
+    return spawn_program(&(struct spawn){pid, path, true, actions, attributes, arguments},
+                         environment);
+}
 
-/* These two take the process's own environment, which is not ours to change. */
-static int prepare_shell(int *bequest)
+/* system and popen pass on the process's own environment, which the layer must not change. */
+static int prepare_shell(int *handover)
 {
     if (is_configured() &&
         !(getenv("LD_PRELOAD") && getenv("SIMURGH_POOL") && getenv("SIMURGH_AT")))
@@ -254,25 +284,25 @@ static int prepare_shell(int *bequest)
                 "libsimurghfs: warning: a shell starts without LD_PRELOAD or SIMURGH_*, so under "
                 "%s it sees the host and not the volume\n",
                 prefix);
-    return bequest_begin(false, bequest);
+    return handover_begin(false, handover);
 }
 
 EXPORT int system(const char *command)
 {
-    int bequest;
-    if (prepare_shell(&bequest) != 0)
+    int handover;
+    if (prepare_shell(&handover) != 0)
         return -1;
     int status = HOST(system)(command);
-    bequest_end(bequest);
+    close_on_host(handover);
     return status;
 }
 
 EXPORT FILE *popen(const char *command, const char *mode)
 {
-    int bequest;
-    if (prepare_shell(&bequest) != 0)
+    int handover;
+    if (prepare_shell(&handover) != 0)
         return NULL;
     FILE *stream = HOST(popen)(command, mode);
-    bequest_end(bequest);
+    close_on_host(handover);
     return stream;
 }

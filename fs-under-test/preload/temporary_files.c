@@ -1,5 +1,5 @@
 /* Temporary files, which the C library would make with its own internal calls. */
-#include "preload.h"
+#include "session.h"
 
 #include <sys/random.h>
 #include <time.h>
@@ -7,7 +7,7 @@
 #define PATTERN "XXXXXX"
 #define PATTERN_BYTES 6
 
-/* Seeded by the kernel once, and stirred with the clock, which tells a child from its parent. */
+/* Seeded by the kernel once, and mixed with the clock, so that a child of fork gets other names. */
 static uint64_t random_word(void)
 {
     static uint64_t state;
@@ -28,7 +28,7 @@ static int make_temporary(char *path, int suffix_bytes, int flags)
     static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
     long start = (long)strlen(path) - suffix_bytes - PATTERN_BYTES;
     if (suffix_bytes < 0 || start < 0 || memcmp(path + start, PATTERN, PATTERN_BYTES) != 0)
-        return answer(-EINVAL);
+        return libc_result(-EINVAL);
     for (int attempt = 0; attempt < TMP_MAX; attempt++) {
         uint64_t random = random_word();
         for (int i = 0; i < PATTERN_BYTES; i++, random /= sizeof letters - 1)

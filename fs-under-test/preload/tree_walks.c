@@ -1,10 +1,13 @@
-/* nftw and ftw. The C library's own would ask the kernel, and change its directory unseen. */
-#include "preload.h"
+/* nftw and ftw. The C library's own would ask the kernel, and change the working directory
+ * without the layer's knowledge. */
+#include "routes.h"
 
 #include <dirent.h>
 #include <fts.h>
 #include <ftw.h>
 #include <search.h>
+
+#include "working_directory.h"
 
 struct walk {
     __nftw_func_t visit;
@@ -67,7 +70,7 @@ static int report(struct walk *walk, const struct stat *status, int kind)
     return walk->visit(walk->path, status, kind, &place);
 }
 
-static bool says(const struct walk *walk, int result, int action)
+static bool is_action(const struct walk *walk, int result, int action)
 {
     return walk->flags & FTW_ACTIONRETVAL && result == action;
 }
@@ -90,11 +93,11 @@ static int walk_children(struct walk *walk, struct dirent *const *entries, int c
         size_t size = strlen(entries[i]->d_name) + 1;
         if (base + size <= sizeof walk->path)
             memcpy(walk->path + base, entries[i]->d_name, size);
-        result = base + size <= sizeof walk->path ? walk_entry(walk) : answer(-ENAMETOOLONG);
+        result = base + size <= sizeof walk->path ? walk_entry(walk) : libc_result(-ENAMETOOLONG);
     }
     walk->path[end] = '\0';
     walk->place = above;
-    return says(walk, result, FTW_SKIP_SIBLINGS) ? 0 : result;
+    return is_action(walk, result, FTW_SKIP_SIBLINGS) ? 0 : result;
 }
 
 static int walk_directory(struct walk *walk, const struct stat *status)
@@ -141,14 +144,14 @@ static int walk_entry(struct walk *walk)
         return 0;
     int result = kind == FTW_F && S_ISDIR(status.st_mode) ? walk_directory(walk, &status)
                                                           : report(walk, &status, kind);
-    return says(walk, result, FTW_SKIP_SUBTREE) ? 0 : result;
+    return is_action(walk, result, FTW_SKIP_SUBTREE) ? 0 : result;
 }
 
 static int walk_tree(const char *path, struct walk *walk)
 {
     size_t length = strlen(path);
     if (length >= sizeof walk->path)
-        return answer(-ENAMETOOLONG);
+        return libc_result(-ENAMETOOLONG);
     while (length > 1 && path[length - 1] == '/')
         length--;
     memcpy(walk->path, path, length);
@@ -164,35 +167,36 @@ static int walk_tree(const char *path, struct walk *walk)
     }
     tdestroy(walk->seen, free);
     errno = error;
-    return says(walk, result, FTW_SKIP_SIBLINGS) ? 0 : result;
+    return is_action(walk, result, FTW_SKIP_SIBLINGS) ? 0 : result;
 }
 
-static bool involves_us(const char *path)
+static bool may_involve_volume(const char *path)
 {
-    return working_directory >= 0 || is_in_volume(AT_FDCWD, path, FOLLOWS);
+    return working_directory() >= 0 || is_in_volume(AT_FDCWD, path, FOLLOWS);
 }
 
 EXPORT int nftw(const char *path, __nftw_func_t visit, int descriptors, int flags)
 {
-    if (!involves_us(path) && !volume)
+    if (!may_involve_volume(path) && !volume)
         return HOST(nftw)(path, visit, descriptors, flags);
     if (flags & ~(FTW_PHYS | FTW_MOUNT | FTW_CHDIR | FTW_DEPTH | FTW_ACTIONRETVAL))
-        return answer(-EINVAL);
+        return libc_result(-EINVAL);
     return walk_tree(path, &(struct walk){.visit = visit, .flags = flags});
 }
 
 EXPORT int ftw(const char *path, __ftw_func_t visit, int descriptors)
 {
-    return involves_us(path) || volume ? walk_tree(path, &(struct walk){.visit_simply = visit})
-                                       : HOST(ftw)(path, visit, descriptors);
+    return may_involve_volume(path) || volume
+               ? walk_tree(path, &(struct walk){.visit_simply = visit})
+               : HOST(ftw)(path, visit, descriptors);
 }
 
-/* Not carried. GNU's programs bring their own, which works. */
+/* Not supported. GNU's programs have their own fts, which works. */
 EXPORT FTS *fts_open(char *const *paths, int options,
                      int (*compare)(const FTSENT **, const FTSENT **))
 {
     for (char *const *path = paths; *path; path++) {
-        if (involves_us(*path)) {
+        if (may_involve_volume(*path)) {
             errno = ENOTSUP;
             return NULL;
         }

@@ -1,7 +1,9 @@
 /* What programs ask about the file system as a whole. */
-#include "preload.h"
+#include "numbers.h"
 
 #include <sys/vfs.h>
+
+#include "routes.h"
 
 #define MAGIC 0x53494d55 /* "SIMU" */
 #define FLAGS_ARE_VALID 0x20
@@ -11,7 +13,10 @@
 static int describe(int dir, const char *path, int flags, struct statvfs *status)
 {
     struct stat file = {0};
-    if (CARRY(simurgh_stat, dir, path, &file, flags) != 0 || CARRY(simurgh_statvfs, status) != 0)
+    if (is_bad_address(status))
+        return libc_result(-EFAULT);
+    if (VOLUME_CALL(simurgh_stat, dir, path, &file, flags) != 0 ||
+        VOLUME_CALL(simurgh_statvfs, status) != 0)
         return -1;
     status->f_fsid = file.st_dev;
     return 0;
@@ -20,6 +25,8 @@ static int describe(int dir, const char *path, int flags, struct statvfs *status
 static int describe_as_linux(int dir, const char *path, int flags, struct statfs *status)
 {
     struct statvfs portable;
+    if (is_bad_address(status))
+        return libc_result(-EFAULT);
     if (describe(dir, path, flags, &portable) != 0)
         return -1;
     *status = (struct statfs){
@@ -38,26 +45,38 @@ static int describe_as_linux(int dir, const char *path, int flags, struct statfs
 
 EXPORT int statvfs(const char *path, struct statvfs *status)
 {
-    return ROUTED(AT_FDCWD, path, FOLLOWS, describe(to.dir, to.path, to.flags, status),
-                  HOST(statvfs)(to.path, status));
+    struct route to;
+    int result;
+    route_start(&to, AT_FDCWD, path, FOLLOWS);
+    do
+        result = to.in_volume ? describe(to.dir, to.path, to.flags, status)
+                              : HOST(statvfs)(to.path, status);
+    while (route_again(&to, result < 0));
+    return result;
 }
 
 EXPORT int fstatvfs(int fd, struct statvfs *status)
 {
-    return is_ours(fd) ? describe(inner(fd), "", AT_EMPTY_PATH, status)
-                       : HOST(fstatvfs)(fd, status);
+    return is_volume_fd(fd) ? describe(file_of(fd), "", AT_EMPTY_PATH, status)
+                            : HOST(fstatvfs)(fd, status);
 }
 
 EXPORT int statfs(const char *path, struct statfs *status)
 {
-    return ROUTED(AT_FDCWD, path, FOLLOWS, describe_as_linux(to.dir, to.path, to.flags, status),
-                  HOST(statfs)(to.path, status));
+    struct route to;
+    int result;
+    route_start(&to, AT_FDCWD, path, FOLLOWS);
+    do
+        result = to.in_volume ? describe_as_linux(to.dir, to.path, to.flags, status)
+                              : HOST(statfs)(to.path, status);
+    while (route_again(&to, result < 0));
+    return result;
 }
 
 EXPORT int fstatfs(int fd, struct statfs *status)
 {
-    return is_ours(fd) ? describe_as_linux(inner(fd), "", AT_EMPTY_PATH, status)
-                       : HOST(fstatfs)(fd, status);
+    return is_volume_fd(fd) ? describe_as_linux(file_of(fd), "", AT_EMPTY_PATH, status)
+                            : HOST(fstatfs)(fd, status);
 }
 
 static long limit(int name)
@@ -85,9 +104,9 @@ EXPORT long pathconf(const char *path, int name)
 
 EXPORT long fpathconf(int fd, int name)
 {
-    if (!is_ours(fd))
+    if (!is_volume_fd(fd))
         return HOST(fpathconf)(fd, name);
-    return inner(fd) < 0 ? answer(-EBADF) : limit(name);
+    return file_of(fd) < 0 ? libc_result(-EBADF) : limit(name);
 }
 
 ALSO_NAMED(statvfs64, statvfs);

@@ -1,15 +1,21 @@
-/* A working directory in the volume.
- *
- * Meanwhile the kernel's is a stand-in: a removed directory, in which a call that we do not carry
- * finds and makes nothing. Its name says which directory it stands for, so that lasts through exec.
+/* While the working directory is in the volume, the kernel's is a stand-in: a removed directory, in
+ * which a call that bypasses the layer finds and makes nothing. The stand-in's name is the label of
+ * the real directory, by which the next program finds it after exec.
  */
-#include "preload.h"
+#include "working_directory.h"
 
-int working_directory = -1;
+#include "numbers.h"
+#include "routes.h"
+#include "stand_ins.h"
+#include "tables_lock.h"
 
+/* Any negative `file` means the host. */
 static void set_working_directory(int file)
 {
-    int old = __atomic_exchange_n(&working_directory, file, __ATOMIC_SEQ_CST);
+    file = MAX(file, -1);
+    int old =
+        __atomic_exchange_n(&this_process->working_directory_plus_one, file + 1, __ATOMIC_SEQ_CST) -
+        1;
     if (old >= 0)
         simurgh_close(volume, old);
 }
@@ -35,10 +41,10 @@ static int enter_stand_in(int file)
 
 static int enter(int dir, const char *path)
 {
-    int file = CARRY(simurgh_open, dir, path, O_PATH | O_DIRECTORY, 0);
+    int file = VOLUME_CALL(simurgh_open, dir, path, O_PATH | O_DIRECTORY, 0);
     if (file < 0)
         return -1;
-    GUARDED;
+    struct tables_lock lock = tables_lock();
     int error = simurgh_access(volume, file, "", X_OK, AT_EMPTY_PATH);
     if (!error)
         error = enter_stand_in(file);
@@ -46,39 +52,54 @@ static int enter(int dir, const char *path)
         simurgh_close(volume, file);
     else
         set_working_directory(file);
-    return answer(error);
+    tables_unlock(lock);
+    return libc_result(error);
 }
 
 void working_directory_left(void)
 {
-    if (working_directory >= 0)
+    if (working_directory() >= 0)
         set_working_directory(-1);
 }
 
-static int left_unless(int failed)
+/* Passes on the result of the host's chdir or fchdir. */
+static int left_if_done(int result)
 {
-    if (!failed)
+    if (result == 0)
         working_directory_left();
-    return failed;
+    return result;
 }
 
 EXPORT int chdir(const char *path)
 {
-    return ROUTED(AT_FDCWD, path, FOLLOWS, enter(to.dir, to.flags ? "." : to.path),
-                  left_unless(HOST(chdir)(to.path)));
+    inherit_once();
+    struct route to;
+    int result;
+    route_start(&to, AT_FDCWD, path, FOLLOWS);
+    do
+        result = to.in_volume ? (enter(to.dir, to.flags ? "." : to.path))
+                              : left_if_done(HOST(chdir)(to.path));
+    while (route_again(&to, result < 0));
+    return result;
 }
 
 EXPORT int fchdir(int fd)
 {
-    return is_ours(fd) ? enter(inner(fd), ".") : left_unless(HOST(fchdir)(fd));
+    inherit_once();
+    return is_volume_fd(fd) ? enter(file_of(fd), ".") : left_if_done(HOST(fchdir)(fd));
 }
 
 void working_directory_inherit(void)
 {
-    uint32_t owner;
-    int file = label_open(AT_FDCWD, "/proc/self/cwd", &owner);
-    if (file >= 0)
-        working_directory = file;
+    struct label label;
+    if (label_read("/proc/self/cwd", &label))
+        set_working_directory(simurgh_open_handle(volume, label.handle, label.flags));
+}
+
+void working_directory_duplicate(void)
+{
+    int copy = working_directory() < 0 ? -1 : simurgh_dup(volume, working_directory());
+    this_process->working_directory_plus_one = MAX(copy, -1) + 1;
 }
 
 static int prepend(const char *buffer, char **start, const char *text, size_t length)
@@ -90,7 +111,8 @@ static int prepend(const char *buffer, char **start, const char *text, size_t le
     return 0;
 }
 
-/* By its handle, since getcwd needs no permission to read the directories above. */
+/* Opens the parent by its handle, since getcwd needs no permission to read the directories above.
+ */
 static int prepend_name(const char *buffer, char **start, int parent, uint64_t inode)
 {
     struct simurgh_handle handle;
@@ -111,7 +133,7 @@ static int prepend_name(const char *buffer, char **start, int parent, uint64_t i
     return result ? result : prepend(buffer, start, "/", 1);
 }
 
-/* A directory does not know its name, so each parent is searched for it. */
+/* A directory does not store its own name, so each parent is searched for it. */
 int directory_path(int file, char path[PATH_MAX])
 {
     char *start = path + PATH_MAX;
@@ -135,12 +157,12 @@ int directory_path(int file, char path[PATH_MAX])
 EXPORT char *getcwd(char *result, size_t size)
 {
     inherit_once();
-    if (working_directory < 0)
+    if (working_directory() < 0)
         return HOST(getcwd)(result, size);
     char path[PATH_MAX] = "";
-    int error = result && !size ? -EINVAL : directory_path(working_directory, path);
+    int error = result && !size ? -EINVAL : directory_path(working_directory(), path);
     size_t needed = strlen(path) + 1;
-    if (answer(!error && size && size < needed ? -ERANGE : error) != 0)
+    if (libc_result(!error && size && size < needed ? -ERANGE : error) != 0)
         return NULL;
     if (!result)
         result = malloc(size ? size : needed);

@@ -20,13 +20,13 @@ def bash(pool, memory):
     sample = memory / "sample"
     shutil.copytree(SOURCES / "preload", sample / "layer")
     (sample / "empty folder").mkdir()
-    (sample / "link").symlink_to("layer/preload.h")
+    (sample / "link").symlink_to("layer/routes.h")
     (sample / "broken").symlink_to("nowhere")
     (sample / "large").write_bytes(bytes(range(251)) * 5000)
     (sample / "hard").hardlink_to(sample / "large")
     with (sample / "sparse").open("wb") as sparse:
         os.pwrite(sparse.fileno(), b"end", 300_000)
-    (sample / "layer/stdio.c").chmod(0o751)
+    (sample / "layer/streams.c").chmod(0o751)
 
     def ran(script, **options):
         env = {"SAMPLE": str(sample), "LC_ALL": "C"}
@@ -75,7 +75,7 @@ def test_find(bash):
     find . ! -type d -printf '%p %y %s %m %n %l %T@\\n' | sort
     find -L a -type l; find "$PWD" -empty; find . -samefile a/hard -mtime +100 | sort
     find . -name 's*.c' -execdir wc -c {} \\; | sort
-    find . -name '*.h' -print0 | xargs -0 grep -c .
+    find . -name '*.h' -print0 | xargs -0 grep -c . | sort
     find a/layer -name '[a-r]*' -type f -delete; find . | sort
     """)
     assert "./a/hard\n./a/large" in printed
@@ -98,7 +98,7 @@ def test_git(bash):
     git rev-parse 2>/dev/null || echo no repository
     git init -q -b main work; cd work; cp -a "$SAMPLE"/. .; git add -A; git commit -qm first
     printf '#!/bin/sh\\necho hook ran\\n' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit
-    echo more >>layer/stdio.c; git mv large moved; (cd layer; git commit -am second 2>&1)
+    echo more >>layer/streams.c; git mv large moved; (cd layer; git commit -am second 2>&1)
     rm -r layer; git status --short; git reset --hard HEAD~; git fsck --strict --full 2>&1
     git -c pack.threads=1 gc -q; git fsck --strict; git log --stat; git status --short
     git clone -q . ../clone; diff -r --no-dereference -x .git . ../clone || true; rm -rf ../clone
@@ -144,7 +144,7 @@ def test_pythons_shutil_and_pathlib(pool, memory):
     script = f"""
     import importlib, shutil, tempfile
     from pathlib import Path
-    shutil.copytree({str(SOURCES / "preload")!r}, "a"); Path("a/link").symlink_to("stdio.c")
+    shutil.copytree({str(SOURCES / "preload")!r}, "a"); Path("a/link").symlink_to("streams.c")
     shutil.copytree("a", "b", symlinks=True); shutil.copy2("a/link", "copy"); shutil.move("b", "a")
     print(Path("copy").stat().st_mtime_ns, Path("a/b/link").resolve(), end=" ")
     print(Path("a/link").samefile("copy"))
@@ -160,4 +160,4 @@ def test_pythons_shutil_and_pathlib(pool, memory):
         subprocess.run(["pwd"], stdout=f, cwd="x"); f.seek(0); print(f.read())
     shutil.rmtree("a"); print(sorted(os.listdir()))
     """
-    assert "ROOT/a/b/stdio.c False" in python_alike(pool, script)
+    assert "ROOT/a/b/streams.c False" in python_alike(pool, script)

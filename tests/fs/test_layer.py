@@ -126,12 +126,12 @@ def test_a_script_on_the_host_may_have_its_interpreter_in_the_volume(pool, memor
     assert alike(pool, "sh", "-ec", script) == "ran well"
 
 
-def test_a_call_that_is_not_carried_cannot_climb_out_of_the_working_directory(pool):
+def test_a_call_that_bypasses_the_layer_cannot_climb_out_of_the_working_directory(pool):
     script = """
     import ctypes
     if os.getuid() == 0: os.setuid(65534)
-    os.chdir("."); SYS_ACCESS = 21
-    print(ctypes.CDLL(None).syscall(SYS_ACCESS, b"..", 0), os.access(".", os.F_OK))
+    os.chdir(".")
+    print(ctypes.CDLL(None).ftok(b"..", 1), os.access(".", os.F_OK))
     """
     assert on_volume(pool, script) == "-1 True\n"
 

@@ -1,14 +1,18 @@
-/* stdio, and so C++'s streams.
+/* stdio, on which C++'s streams are built too.
  *
  * Inside the C library a stream reaches the kernel through five entries of a table of functions,
- * which LD_PRELOAD does not touch. We put ours there. So every FILE is the C library's own, and
- * stdout, freopen and wide characters work whatever becomes of a stream's descriptor.
+ * which LD_PRELOAD does not touch. The layer puts its own there. So every FILE is the C library's
+ * own, and stdout, freopen and wide characters work whatever becomes of a stream's descriptor.
  */
-#include "preload.h"
+#include "streams.h"
 
 #include <link.h>
 #include <stdarg.h>
 #include <sys/mman.h>
+
+#include "numbers.h"
+#include "routes.h"
+#include "working_directory.h"
 
 /* Of glibc's FILE and its tables: part of its binary interface. */
 #define TABLE_ENTRIES 21
@@ -24,13 +28,13 @@ int _IO_file_close(FILE *stream);
 
 static ssize_t stream_read(FILE *stream, void *buffer, ssize_t size)
 {
-    return is_ours(stream->_fileno) ? read(stream->_fileno, buffer, size)
-                                    : _IO_file_read(stream, buffer, size);
+    return is_volume_fd(stream->_fileno) ? read(stream->_fileno, buffer, size)
+                                         : _IO_file_read(stream, buffer, size);
 }
 
 static ssize_t stream_write(FILE *stream, const void *buffer, ssize_t size)
 {
-    if (!is_ours(stream->_fileno))
+    if (!is_volume_fd(stream->_fileno))
         return _IO_file_write(stream, buffer, size);
     ssize_t done = 0;
     for (ssize_t part; done < size; done += part) {
@@ -57,8 +61,10 @@ static int stream_stat(FILE *stream, void *status)
 
 static int stream_close(FILE *stream)
 {
-    return stream->_fileno <= STDERR_FILENO || is_ours(stream->_fileno) ? close(stream->_fileno)
-                                                                        : _IO_file_close(stream);
+    if (is_volume_fd(stream->_fileno))
+        return close(stream->_fileno);
+    number_closed_on_host(stream->_fileno);
+    return _IO_file_close(stream);
 }
 
 /* Whether the loader has made the address read-only, which it does to whole pages only. */
@@ -80,7 +86,7 @@ static bool set_writable(uintptr_t *table, bool writable)
     char *first = (char *)table - (uintptr_t)table % PAGE_BYTES;
     for (char *page = first; page < (char *)(table + TABLE_ENTRIES); page += PAGE_BYTES)
         if (dl_iterate_phdr(is_protected, page) &&
-            mprotect(page, PAGE_BYTES, PROT_READ | (writable ? PROT_WRITE : 0)) != 0)
+            HOST(mprotect)(page, PAGE_BYTES, PROT_READ | (writable ? PROT_WRITE : 0)) != 0)
             return false;
     return true;
 }
@@ -111,32 +117,36 @@ static bool divert(const char *name)
     return made == count;
 }
 
-void stdio_divert(void)
+void streams_divert(void)
 {
+    static bool done;
+    if (done)
+        return;
+    done = true;
     if (!divert("_IO_file_jumps") || !divert("_IO_wfile_jumps"))
         dprintf(STDERR_FILENO, "libsimurghfs: warning: with this C library, stdio will fail on the "
                                "volume's files\n");
 }
 
-/* The flags for open, or -1. A stream that converts from a character set is not carried. */
+/* The flags for open, or -1. A stream that converts from a character set is not supported. */
 static int flags_of(const char *mode)
 {
     if (!*mode || !strchr("rwa", *mode) || strchr(mode, ','))
-        return answer(-EINVAL);
+        return libc_result(-EINVAL);
     int flags = strchr(mode, '+') ? O_RDWR : *mode == 'r' ? O_RDONLY : O_WRONLY;
     if (*mode != 'r')
         flags |= O_CREAT | (*mode == 'a' ? O_APPEND : O_TRUNC) | (strchr(mode, 'x') ? O_EXCL : 0);
     return flags | (strchr(mode, 'e') ? O_CLOEXEC : 0);
 }
 
-/* The C library sees the stand-in, for which only "w" will do. */
+/* The C library checks the mode against the stand-in, which passes only for "r". */
 static FILE *stream_on(int fd, int flags)
 {
-    FILE *stream = HOST(fdopen)(fd, "w");
+    FILE *stream = HOST(fdopen)(fd, "r");
     if (!stream)
         return NULL;
     int access = flags & O_ACCMODE;
-    stream->_flags &= ~NO_READS;
+    stream->_flags &= ~NO_WRITES;
     stream->_flags |= (access == O_WRONLY ? NO_READS : 0) | (access == O_RDONLY ? NO_WRITES : 0) |
                       (flags & O_APPEND ? APPENDING : 0);
     return stream;
@@ -150,7 +160,7 @@ static void seek_if_only_appending(int fd, int flags)
 
 EXPORT FILE *fdopen(int fd, const char *mode)
 {
-    if (!is_ours(fd))
+    if (!is_volume_fd(fd))
         return HOST(fdopen)(fd, mode);
     int wanted = flags_of(mode), flags = wanted < 0 ? -1 : fcntl(fd, F_GETFL, 0L);
     if (flags < 0)
@@ -185,6 +195,18 @@ static FILE *open_stream(const char *path, const char *mode)
     return stream;
 }
 
+static FILE *open_on_host(const struct route *to, const char *mode)
+{
+    numbers_before_host_open();
+    FILE *stream = HOST(fopen)(to->path, mode);
+    int fd = stream ? stream->_fileno : -1;
+    number_opened_on_host(fd);
+    if (!route_reached_stand_in(fd))
+        return stream;
+    fclose(stream);
+    return NULL;
+}
+
 static enum ending ending_for(const char *mode)
 {
     return *mode == 'r' ? FOLLOWS : CREATES;
@@ -196,29 +218,31 @@ EXPORT FILE *fopen(const char *path, const char *mode)
     FILE *stream;
     route_start(&to, AT_FDCWD, path, ending_for(mode));
     do
-        stream = to.ours ? open_stream(path, mode) : HOST(fopen)(to.path, mode);
-    while (!stream && route_again(&to));
+        stream = to.in_volume ? open_stream(path, mode) : open_on_host(&to, mode);
+    while (route_again(&to, !stream));
     return stream;
 }
 
-/* The C library resets the stream on /dev/null, keeping its number. Then the file takes that. */
+/* Lets the C library reset the stream by reopening it on /dev/null, which keeps its number. Then
+ * puts the volume's file at that number. */
 EXPORT FILE *freopen(const char *path, const char *mode, FILE *stream)
 {
     int number = stream->_fileno;
-    char link[32];
-    snprintf(link, sizeof link, "/proc/self/fd/%d", number);
-    if (is_null(path) && is_ours(number))
+    char link[FD_LINK_BYTES];
+    fd_link(number, link);
+    if (is_null(path) && is_volume_fd(number))
         path = link;
-    bool is_relative = !is_null(path) && *path != '/' && working_directory >= 0;
-    bool carried = is_relative || is_in_volume(AT_FDCWD, path, ending_for(mode)) ||
-                   (!is_null(path) && prefix_length && strncmp(path, prefix, prefix_length) == 0);
-    if (!carried && !is_ours(number))
+    bool is_relative = !is_bad_address(path) && *path != '/' && working_directory() >= 0;
+    bool in_volume =
+        is_relative || is_in_volume(AT_FDCWD, path, ending_for(mode)) ||
+        (!is_bad_address(path) && prefix_length && strncmp(path, prefix, prefix_length) == 0);
+    if (!in_volume && !is_volume_fd(number))
         return HOST(freopen)(path, mode, stream);
     fflush(stream);
-    int fd = carried ? open_for(path, mode) : -1, error = errno;
+    int fd = in_volume ? open_for(path, mode) : -1, error = errno;
     if (fd != number)
         number_forget(number);
-    if (!carried)
+    if (!in_volume)
         return HOST(freopen)(path, mode, stream);
     /* If its number was closed, the new file may have it. */
     if (fd == number)
@@ -240,12 +264,12 @@ EXPORT FILE *freopen(const char *path, const char *mode, FILE *stream)
     return stream;
 }
 
-/* From glibc 2.37 on these use no stream. */
+/* From glibc 2.37 on, dprintf and its variants use no stream, and so need replacing. */
 int __vasprintf_chk(char **text, int flag, const char *format, va_list arguments);
 
 EXPORT int __vdprintf_chk(int fd, int flag, const char *format, va_list arguments)
 {
-    if (!is_ours(fd))
+    if (!is_volume_fd(fd))
         return HOST(__vdprintf_chk)(fd, flag, format, arguments);
     char *text;
     int length = __vasprintf_chk(&text, flag, format, arguments);
