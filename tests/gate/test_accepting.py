@@ -29,6 +29,7 @@ def gate(here, build):
             | keys
             for name, program in programs.items()
         }
+        checks = {name: {k: v for k, v in each.items() if v} for name, each in checks.items()}
         Path("crashline.toml").write_text(tomlkit.dumps({"checks": checks}))
         result = crashline("gate", "--report", "report.json", *arguments)
         assert result.status in (0, 1), result
@@ -114,6 +115,19 @@ def test_an_entry_outlives_moved_lines_or_moved_data(gate):
         "data": publishing({"other:1": True}, {KNOWN: False}),
     }
     assert not gate(moved).red
+
+
+def test_lint_accepts_one_caller_of_a_store(gate):
+    def unflushed(*places):
+        program = Program()
+        for at in places:
+            program.store(program.new_word(), at=at)
+        return {"a": program}
+
+    keys = {"kind": "lint", "check": None, "search": None, "jobs": None}
+    assert not gate(unflushed(KNOWN), "--update-baseline", **keys).red
+    (finding,) = gate(unflushed(KNOWN, "count:10 remove:25 main:31"), **keys).findings
+    assert finding["culprit"]["lines"] == [10, 25, 31]
 
 
 def crowded(*, has_bug):

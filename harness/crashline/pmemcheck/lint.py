@@ -19,10 +19,11 @@ from crashline.recording import capture
 from crashline.report import Finding, Frame, Report, Step, Subject
 from crashline.restarting import each_schedule
 from crashline.result.decide import decide
-from crashline.result.merge import merge
+from crashline.result.merge import merge_schedules
 from crashline.result.result import Conditions, Counts, Result, failures_of
+from crashline.result.variants import joined
 from crashline.settings import Accepted, Domain, Target
-from crashline.symbols import Stack, place, users_part
+from crashline.symbols import Stack, culprit_at, place, users_part
 from crashline.terminal import counted
 from crashline.trace import Trace, offset_text
 
@@ -138,6 +139,15 @@ def _finding(notes: list[Note], reason: str | None) -> Finding:
     )
 
 
+def _with_variants(finding: Finding, notes: list[Note]) -> Finding:
+    """Adds a variant for each further chain of calls, which a gate accepts one by one."""
+    variants: list[Finding] = []
+    for note in sorted(notes, key=lambda note: -note.times):
+        variants.append(_finding([note], None) if variants else finding)
+        variants[-1].culprit = culprit_at("here", note.stack, note.address)
+    return joined(variants)
+
+
 def result_of(
     notes: Iterable[Note], suppressions: Sequence[Suppression] = (), *, strict: bool = False
 ) -> Result:
@@ -157,8 +167,10 @@ def result_of(
         finding = _finding(group, str(reason) or None)
         if reason:
             suppressed.append(finding)
+        elif group[0].fault.fails(strict=strict):
+            findings.append(_with_variants(finding, group))
         else:
-            (findings if group[0].fault.fails(strict=strict) else advice).append(finding)
+            advice.append(finding)
     advice.sort(key=lambda finding: -(finding.count or 0))
     return Result(
         Subject.LINT,
@@ -200,16 +212,19 @@ class Linter:
     accepted: Sequence[Accepted] = ()
 
     def lint(self, source: Target | Path) -> Result:
-        """Lints a trace, or a workload as it runs. Stops at the first schedule with findings."""
+        """Lints a trace, or a workload as it runs.
+
+        Stops at the first schedule with findings, unless a gate may accept them.
+        """
         if not isinstance(source, Target) or (source.schedules or 1) == 1:
             return self._lint_once(source)
         parts = []
         with closing(each_schedule(source)) as schedules:
             for one in schedules:
                 parts.append(self._lint_once(one))
-                if parts[-1].findings:
+                if parts[-1].findings and not self.accepted:
                     break
-        return merge(parts)
+        return merge_schedules(parts)
 
     def _lint_once(self, source: Target | Path) -> Result:
         trace = None if isinstance(source, Target) else Trace(source)
