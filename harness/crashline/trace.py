@@ -26,6 +26,7 @@ class Kind(IntEnum):
     ANNOTATION = 128
     UNFENCED_END = 129
     LOAD = 130
+    LEFT_OPEN = 131
 
 
 _NAMES: dict[int, tuple[str, ...]] = {
@@ -37,6 +38,7 @@ _NAMES: dict[int, tuple[str, ...]] = {
     Kind.DEATH: ("exit", "killed"),
     Kind.UNFENCED_END: ("thread ends unfenced",),
     Kind.LOAD: ("load",),
+    Kind.LEFT_OPEN: ("thread leaves open", "process leaves open"),
     Kind.MAP: ("map",),
     Kind.UNMAP: ("unmap",),
     Kind.ANNOTATION: (

@@ -34,6 +34,7 @@ enum cl_kind {
     CL_ANNOTATION = 128,
     CL_UNFENCED_END = 129, /* the thread ended with non-temporal stores that it had not fenced */
     CL_LOAD = 130,         /* of bytes that an overlapping operation may have stored */
+    CL_LEFT_OPEN = 131,    /* a thread or a program ends itself within an operation */
 };
 
 /* Each kind's flags. */
@@ -44,6 +45,7 @@ enum { CL_MSYNC, CL_FSYNC, CL_SYNC_WRITE };
 enum { CL_RESIZED, CL_CREATED, CL_REMOVED };
 enum { CL_MARK_TEXT, CL_MARK_BEGIN, CL_MARK_END };
 enum { CL_EXITED, CL_KILLED };
+enum { CL_BY_THREAD, CL_BY_PROCESS };
 enum {
     CL_REGISTERED,
     CL_VOLATILE,

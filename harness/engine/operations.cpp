@@ -33,6 +33,10 @@ void BoundaryFinder::add(const Event &event, ThreadInfo thread)
         marked_.abandon_process(thread.pid);
         logged_.abandon_process(thread.pid);
     }
+    if (event.kind == CL_LEFT_OPEN && event.flags == CL_BY_PROCESS)
+        marked_.abandon_process(thread.pid);
+    else if (event.kind == CL_LEFT_OPEN && marked_.open.contains(event.thread))
+        marked_.open[event.thread].is_abandoned = true;
     if (event.kind != CL_MARKER)
         return;
     const std::string_view text = text_of(event.payload);

@@ -133,6 +133,7 @@ static void forked(ThreadId tid)
     switch_thread(tid);
     context_after_fork();
     log_reset_process();
+    markers_after_fork();
     translation_cache_after_fork();
     if (is_scheduled())
         schedule_after_fork(tid);
@@ -145,6 +146,7 @@ static void record_before_syscall(UInt number, const UWord *args)
     uring_before_syscall(number, args);
     processes_before_syscall(number, args);
     overlaps_before_syscall(number);
+    markers_before_syscall(number);
     syncs_before_syscall(number, args);
     writes_before_syscall(number, args);
 }
@@ -278,7 +280,7 @@ static void fini(Int status)
     if (tracking)
         escapes_process_ends();
     if (mapping_ever_made())
-        log_event(CL_DEATH, CL_EXITED, 0, 0, NULL, 0);
+        log_event(CL_DEATH, process_is_exiting() ? CL_EXITED : CL_KILLED, 0, 0, NULL, 0);
 }
 
 static void pre_clo_init(void)

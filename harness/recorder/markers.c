@@ -10,6 +10,7 @@
 #include "translation_cache.h"
 
 #include "pub_tool_clreq.h"
+#include "pub_tool_vkiscnums.h"
 
 enum {
     PMDK_FIRST_REQUEST = 0x50430000,
@@ -18,19 +19,48 @@ enum {
     MARKER_MAX_BYTES = 256,
 };
 
+static UInt open_operations; /* in all threads of this process */
+static Bool has_called_exit_group, last_call_was_exit;
+
 static void begin_operation(const HChar *name, UInt stack)
 {
-    if (self.op_depth++ == 0)
-        log_event(CL_MARKER, CL_MARK_BEGIN, stack, 0, name, VG_(strlen)(name));
+    if (self.op_depth++ > 0)
+        return;
+    open_operations++;
+    log_event(CL_MARKER, CL_MARK_BEGIN, stack, 0, name, VG_(strlen)(name));
 }
 
 static void end_operation(UInt stack)
 {
-    if (self.op_depth == 0)
+    if (self.op_depth == 0) {
         refuse("the workload ended an operation that it had not begun. Pair each "
                "CRASHLINE_OP_END with a CRASHLINE_OP_BEGIN in the same thread");
-    else if (--self.op_depth == 0)
+    } else if (--self.op_depth == 0) {
+        open_operations--;
         log_event(CL_MARKER, CL_MARK_END, stack, 0, NULL, 0);
+    }
+}
+
+void markers_before_syscall(UInt number)
+{
+    has_called_exit_group |= number == __NR_exit_group;
+    last_call_was_exit = number == __NR_exit;
+    Bool ends_program =
+        number == __NR_exit_group || number == __NR_execve || number == __NR_execveat;
+    if (ends_program && open_operations > 0)
+        log_event(CL_LEFT_OPEN, CL_BY_PROCESS, 0, 0, NULL, 0);
+    else if (number == __NR_exit && self.op_depth > 0)
+        log_event(CL_LEFT_OPEN, CL_BY_THREAD, 0, 0, NULL, 0);
+}
+
+void markers_after_fork(void)
+{
+    open_operations = 0;
+}
+
+Bool process_is_exiting(void)
+{
+    return has_called_exit_group || last_call_was_exit;
 }
 
 /* `put` also names `put(int)`, `put[abi:cxx11]`, `void put<int>`, `put` in an unnamed namespace and

@@ -92,6 +92,17 @@ def test_an_operation_that_never_ends_is_refused(observe):
         observe("unended", "unflushed")
 
 
+@pytest.mark.parametrize("mode", ["exits", "exec", "returns", "running"])
+def test_no_thread_may_leave_an_operation_open(observe, mode):
+    with pytest.raises(CrashlineError, match=r"operation forgotten, .* had not ended"):
+        observe("left_open", mode, "eager")
+
+
+@pytest.mark.parametrize("mode", ["killed", "terminated"])
+def test_an_operation_that_a_signal_cuts_short_is_in_flight(observe, mode):
+    assert observe("left_open", mode, "eager").verdict == "pass"
+
+
 def test_chatter_and_order_can_be_ignored(observe, program):
     command = f"echo pid $$; {program} dump {{pool}} | shuf"
     (finding,) = observe("by_header", "correct", "eager", command).findings

@@ -142,6 +142,46 @@ static int unended(const char *path)
     return by_header(path);
 }
 
+static volatile int has_begun;
+
+static void *forget_the_end(void *unused)
+{
+    CRASHLINE_OP_BEGIN("forgotten");
+    has_begun = 1;
+    while (mode_is("running"))
+        pause();
+    return unused;
+}
+
+/* A child leaves an operation open in the way that MODE names. Most ways never map the pool. */
+static int left_open(const char *path)
+{
+    uint64_t one = 1;
+    pthread_t thread;
+    int fd = open_pool(path, O_RDWR);
+    CRASHLINE_OP_BEGIN("insert");
+    MUST(pwrite(fd, &one, sizeof one, 0) == sizeof one && fsync(fd) == 0);
+    CRASHLINE_OP_END();
+    if (fork() != 0)
+        return wait(NULL) < 0;
+    if (mode_is("returns")) {
+        in_thread(forget_the_end, NULL);
+        raise(SIGKILL);
+    }
+    if (mode_is("running")) {
+        MUST(pthread_create(&thread, NULL, forget_the_end, NULL) == 0);
+        while (!has_begun)
+            usleep(1000);
+        return 0;
+    }
+    forget_the_end(NULL);
+    if (mode_is("exec"))
+        execl("/bin/true", "true", NULL);
+    if (mode_is("terminated"))
+        map_pool(path);
+    return mode_is("exits") ? 0 : raise(mode_is("killed") ? SIGKILL : SIGTERM);
+}
+
 static void *append_second(void *pool)
 {
     CRASHLINE_OP_BEGIN("append");
@@ -164,5 +204,5 @@ static int dependent(const char *path)
     return 0;
 }
 
-MAIN(CASE(unended), CASE(dependent), CASE(dump), CASE(plain), CASE(by_header), CASE(by_pmdk),
-     CASE(unwinding), CASE(partly_inlined), CASE(overlapping))
+MAIN(CASE(unended), CASE(left_open), CASE(dependent), CASE(dump), CASE(plain), CASE(by_header),
+     CASE(by_pmdk), CASE(unwinding), CASE(partly_inlined), CASE(overlapping))
