@@ -112,13 +112,17 @@ class Cause:
     operation: bytes
     marked: bool
     after_return: bool
-    while_forming: bool
     continues: int | None
     """An earlier cause, by its position, since which the durable stores alone have failed."""
     fails_without_crash: bool
     failing_states: int
 
 class MissedReadsError(Exception): ...
+
+class Scope(enum.Enum):
+    SKIP = ...
+    NOTHING_LOST = ...
+    ALL = ...
 
 class Run:
     status: int
@@ -136,7 +140,7 @@ class Summary(TypedDict):
     total_is_exact: bool
     covered: str
     undecided: int
-    forming_failures: int
+    formatting_failures: int
     unanalysed: int
     runs: int
     runs_without_fork: int
@@ -150,11 +154,9 @@ class Summary(TypedDict):
     operations: int
     changed_pools: int
     """A bit for each pool in which some store changed a byte."""
-    unfinished_operations: int
-    """Those that a kill cut short, which are in flight."""
     unended_operations: list[tuple[bytes, int]]
     """The name and first event of each that its program went on without. Refuse a pass."""
-    has_formed: bool
+    stopped_while_formatting: bool
     formatting_took_whole_run: bool
     """The new pool first recovered with the workload's last change. Refuse a pass."""
     read_pools: int
@@ -179,12 +181,12 @@ class Replay:
         max_states: int,
         seed: int,
         depth: int,
-        scopes: str,
+        scopes: list[Scope],
         accepts: Callable[[int, int], bool] | None,
         blames: bool,
         part: int,
         parts: int,
-        past_findings: bool = False,
+        past_findings: bool,
     ) -> None: ...
     def final_id(self) -> str: ...
     def summary(self) -> Summary: ...

@@ -9,9 +9,9 @@ from typing import Literal
 from crashline import _engine
 from crashline._engine import Shape, Verdict
 from crashline.grouping import group_by_keys
+from crashline.output_rule import OutputRule
 from crashline.outputs import Outputs
 from crashline.processes import describe_status
-from crashline.referee import Referee
 from crashline.report import Culprit, Failure, Finding, Frame, Role, Step, Timeline
 from crashline.result.variants import joined
 from crashline.symbols import Stack, culprit_at, lasting_name, place, users_part
@@ -156,14 +156,14 @@ class FindingBuilder:
         recovery_stacks: list[Stack],
         outputs: Outputs | None,
         timeout: float,
-        referee: Referee | None,
+        rule: OutputRule | None,
         on_disk: bool,
     ) -> None:
         self._trace = trace
         self._recovery_stacks = recovery_stacks
         self._outputs = outputs
         self._timeout = timeout
-        self._referee = referee
+        self._rule = rule
         self._atoms = "512-byte sectors" if on_disk else "aligned 8-byte words"
 
     def failures(self, causes: list[_engine.Cause]) -> list[Failure]:
@@ -343,8 +343,8 @@ class FindingBuilder:
     def _diff(self, cause: _engine.Cause, kind: str) -> str | None:
         if self._outputs is None or cause.printed is None:
             return None
-        if self._referee:
-            return self._referee.objection(cause.segment, self._outputs.text(cause.printed))
+        if self._rule:
+            return self._rule.objection(cause.segment, self._outputs.text(cause.printed))
         names = {
             "not-atomic": ("before the operation", "after the operation"),
             "not-durable": ("after the last operation that returned", "after the next one"),

@@ -13,8 +13,8 @@ from crashline import _engine
 from crashline.errors import CrashlineError
 from crashline.findings import FindingBuilder, describe_outcome, flaky_finding, quoted_output
 from crashline.oracle import EngineSettings, OracleLauncher
+from crashline.output_rule import OutputRule
 from crashline.outputs import Outputs
-from crashline.referee import Referee
 from crashline.report import Failure
 from crashline.result.result import Result
 from crashline.scratch import scratch_folder
@@ -94,7 +94,7 @@ def _search(
     engine: _engine.Replay,
     outputs: Outputs | None,
     search: Search,
-    referee: Referee | None,
+    rule: OutputRule | None,
     side_files: SideFileCheck,
     obstacle: str | None,
 ) -> str | None:
@@ -107,8 +107,8 @@ def _search(
         raise CrashlineError(f"--depth cannot record this checker: {obstacle}. Use --depth 1.")
 
     def accepts(segment: int, number: int) -> bool:
-        assert referee is not None and outputs is not None
-        return referee.objection(segment, outputs.text(number)) is None
+        assert rule is not None and outputs is not None
+        return rule.objection(segment, outputs.text(number)) is None
 
     number, count = search.part or (1, 1)
     engine.search(
@@ -117,9 +117,9 @@ def _search(
         max_states=search.states_per_point(SearchKind.EAGER if obstacle else search.kind),
         seed=search.seed,
         depth=search.depth,
-        scopes=search.scopes,
-        accepts=accepts if referee else None,
-        blames=referee is None or referee.blames or bool(search.accepted),
+        scopes=[_engine.Scope[scope.name] for scope in search.scopes],
+        accepts=accepts if rule else None,
+        blames=rule is None or rule.blames or bool(search.accepted),
         part=number - 1,
         parts=count,
         past_findings=bool(search.accepted),
@@ -157,19 +157,19 @@ def replay(
 
 
 def replay_segments(
-    path: Path, oracle: Oracle, search: Search, referee: Referee | None, show: Progress
+    path: Path, oracle: Oracle, search: Search, rule: OutputRule | None, show: Progress
 ) -> Replayed:
     try:
-        return _replay_once(path, oracle, search, referee, show, obstacle=None)
+        return _replay_once(path, oracle, search, rule, show, obstacle=None)
     except _engine.MissedReadsError as error:
-        return _replay_once(path, oracle, search, referee, show, obstacle=str(error))
+        return _replay_once(path, oracle, search, rule, show, obstacle=str(error))
 
 
 def _replay_once(
     path: Path,
     oracle: Oracle,
     search: Search,
-    referee: Referee | None,
+    rule: OutputRule | None,
     show: Progress,
     *,
     obstacle: str | None,
@@ -195,7 +195,7 @@ def _replay_once(
             time_limit=search.time_limit or 0,
             records_recovery=search.depth > 1,
             on_disk=on_disk,
-            audits_thoroughly=referee is None,
+            audits_thoroughly=rule is None,
             number_output=None if outputs is None else outputs.number_and_sum,
         )
         engine = _engine.Replay(
@@ -208,7 +208,7 @@ def _replay_once(
             search_began = time.monotonic()
             failures: list[Failure] = []
             try:
-                obstacle = _search(engine, outputs, search, referee, launcher.side_files, obstacle)
+                obstacle = _search(engine, outputs, search, rule, launcher.side_files, obstacle)
             except _TwoAnswersError as error:
                 finding = flaky_finding(engine.final_id(), error.runs, outputs)
                 failures.append(Failure(keys=[finding.kind], findings=[finding]))
@@ -222,12 +222,12 @@ def _replay_once(
             launcher.side_files.refuse_dependence_between_runs()
 
     builder = FindingBuilder(
-        trace, symbolize(recovery_stacks), outputs, search.timeout, referee, on_disk
+        trace, symbolize(recovery_stacks), outputs, search.timeout, rule, on_disk
     )
     failures += builder.failures(causes)
     if obstacle:
         search = replace(search, kind=SearchKind.EAGER)
-    result = result_of(summary, failures, trace.info, search, None if referee else outputs)
+    result = result_of(summary, failures, trace.info, search, None if rule else outputs)
     if obstacle:
         result.warnings.append(
             f"The checker's reads cannot be tracked, so the search was eager: {obstacle}."

@@ -32,6 +32,14 @@ class Domain(str, Enum):
     DISK = "disk"
 
 
+class Scope(Enum):
+    """Which states of a segment's crash points are searched."""
+
+    SKIP = "skip"
+    NOTHING_LOST = "nothing-lost"
+    ALL = "all"
+
+
 class Tear(str, Enum):
     WORD = "word"
     LINE = "line"
@@ -282,8 +290,8 @@ class Search:
     depth: int = option(1, "2 also crashes during recovery.", "N")
     domain: Domain | None = from_option(DOMAIN, None, None)
     tear: Tear = option(Tear.WORD, "The unit in which one store can tear.")
-    scopes: str = ""
-    """See SearchSettings in harness/engine/search.hpp."""
+    scopes: tuple[Scope, ...] = ()
+    """One for each segment of the trace. Those past the end are searched in full."""
     part: tuple[int, int] | None = None
     """(index, count): search only this shard of the trace. The index starts at 1."""
     accepted: tuple[Accepted, ...] = ()

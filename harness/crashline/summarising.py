@@ -23,7 +23,7 @@ def _evidence(summary: "_engine.Summary", info: TraceInfo, outputs: Outputs | No
         changed_pools=_pool_names(info, summary["changed_pools"]),
         read_pools=_pool_names(info, summary["read_pools"]),
         distinct_outputs=distinct_outputs,
-        formatted=summary["has_formed"],
+        formatted=not summary["stopped_while_formatting"],
         formatting_took_whole_run=summary["formatting_took_whole_run"],
         unended_operations=[
             f"{name.decode(errors='replace')}, begun at event {event}"
@@ -38,8 +38,8 @@ def _warnings(
 ) -> list[str]:
     candidates = (
         (
-            summary["forming_failures"],
-            f"{counted(summary['forming_failures'], 'crash state')} failed before the new pool "
+            summary["formatting_failures"],
+            f"{counted(summary['formatting_failures'], 'crash state')} failed before the new pool "
             "first became recoverable. Create the pool with --setup to leave that stage out.",
         ),
         (summary["out_of_time"], "--time-limit ran out, so later crash points were not searched."),
@@ -88,7 +88,7 @@ def _counts(summary: "_engine.Summary", info: TraceInfo, search: Search) -> Coun
         states_covered=_integer(summary["covered"]),
         states_total=_integer(summary["total"]) if summary["total_is_exact"] else None,
         unexplained_states=summary["unanalysed"] or None,
-        formatting_states=summary["forming_failures"] or None,
+        formatting_states=summary["formatting_failures"] or None,
         oracle_seconds=summary["oracle_seconds"],
     )
     # These are of the whole trace, so only its first shard counts them.

@@ -180,7 +180,6 @@ void bind_causes(nb::module_ &module)
         .def_prop_ro("operation", [](const Cause &cause) { return to_bytes(cause.operation); })
         .def_ro("marked", &Cause::marked)
         .def_ro("after_return", &Cause::after_return)
-        .def_prop_ro("while_forming", [](const Cause &) { return false; })
         .def_ro("continues", &Cause::continues)
         .def_ro("fails_without_crash", &Cause::fails_without_crash)
         .def_ro("failing_states", &Cause::failing_states);
@@ -251,7 +250,7 @@ nb::dict summary_of(Replay &replay)
     summary["total_is_exact"] = coverage.total_is_exact;
     summary["covered"] = coverage.covered.get_str();
     summary["undecided"] = coverage.undecided;
-    summary["forming_failures"] = coverage.formatting_failures;
+    summary["formatting_failures"] = coverage.formatting_failures;
     summary["unanalysed"] = replay.blame().unanalysed();
     summary["runs"] = oracle.totals().runs;
     summary["runs_without_fork"] = oracle.totals().runs_without_fork;
@@ -264,12 +263,11 @@ nb::dict summary_of(Replay &replay)
     summary["switches"] = replay.survey().switches;
     summary["operations"] = replay.survey().operations;
     summary["changed_pools"] = replay.survey().changed_pools;
-    summary["unfinished_operations"] = replay.survey().open_operations.killed;
     nb::list unended;
-    for (const Boundary &begin : replay.survey().open_operations.unended)
+    for (const Boundary &begin : replay.survey().unended_operations)
         unended.append(nb::make_tuple(to_bytes(begin.name), begin.event));
     summary["unended_operations"] = unended;
-    summary["has_formed"] = !replay.stopped_while_formatting();
+    summary["stopped_while_formatting"] = replay.stopped_while_formatting();
     summary["formatting_took_whole_run"] = replay.formatting().took_whole_run();
     summary["read_pools"] = oracle.read_pools();
     summary["bounded_segments"] = coverage.bounded_segments;
@@ -280,6 +278,10 @@ nb::dict summary_of(Replay &replay)
 void bind_replay(nb::module_ &module)
 {
     using Self = Closable<Replay>;
+    nb::enum_<Scope>(module, "Scope")
+        .value("SKIP", Scope::SKIP)
+        .value("NOTHING_LOST", Scope::NOTHING_LOST)
+        .value("ALL", Scope::ALL);
     nb::class_<Run>(module, "Run")
         .def_ro("status", &Run::status)
         .def_prop_ro("stdout", [](const Run &run) { return to_bytes(run.output.out); })
@@ -311,21 +313,17 @@ void bind_replay(nb::module_ &module)
         .def(
             "search",
             [](Self &self, const std::string &domain, bool tears_by_line, uint64_t max_states,
-               uint64_t seed, unsigned depth, const std::string &scopes, const nb::object &accepts,
-               bool blames, uint64_t part, uint64_t parts, bool past_findings) {
-                std::vector<Scope> by_segment;
-                for (const char letter : scopes)
-                    by_segment.push_back(letter == 'a'   ? Scope::ALL
-                                         : letter == 's' ? Scope::SKIP
-                                                         : Scope::NOTHING_LOST);
+               uint64_t seed, unsigned depth, const std::vector<Scope> &scopes,
+               const nb::object &accepts, bool blames, uint64_t part, uint64_t parts,
+               bool past_findings) {
                 const SearchSettings settings{
-                    {domain, tears_by_line}, max_states, seed,          depth, by_segment,
+                    {domain, tears_by_line}, max_states, seed,          depth, scopes,
                     output_rule_of(accepts), blames,     past_findings, part,  parts};
                 const nb::gil_scoped_release unlocked;
                 self->search(settings);
             },
             "domain"_a, "tears_by_line"_a, "max_states"_a, "seed"_a, "depth"_a, "scopes"_a,
-            "accepts"_a.none(), "blames"_a, "part"_a, "parts"_a, "past_findings"_a = false)
+            "accepts"_a.none(), "blames"_a, "part"_a, "parts"_a, "past_findings"_a)
         .def("final_id", [](Self &self) { return self->final_id(); })
         .def("summary", [](Self &self) { return summary_of(*self.operator->()); })
         .def("causes", [](Self &self) { return self->blame().causes(); })

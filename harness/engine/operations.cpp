@@ -50,17 +50,14 @@ void BoundaryFinder::add(const Event &event, ThreadInfo thread)
         logged_.end(event);
 }
 
-OpenOperations BoundaryFinder::still_open() const
+std::vector<Boundary> BoundaryFinder::unended() const
 {
     const Outermost &marks = marked_.boundaries.empty() ? logged_ : marked_;
-    OpenOperations operations;
-    for (const auto &[thread, operation] : marks.open) {
+    std::vector<Boundary> begins;
+    for (const auto &[thread, operation] : marks.open)
         if (operation.is_abandoned)
-            operations.unended.push_back(marks.boundaries[operation.boundary]);
-        else
-            operations.killed++;
-    }
-    return operations;
+            begins.push_back(marks.boundaries[operation.boundary]);
+    return begins;
 }
 
 std::vector<Boundary> BoundaryFinder::take()

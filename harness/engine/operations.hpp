@@ -16,20 +16,15 @@ struct Boundary {
     std::string name; // of an operation that begins
 };
 
-// The operations that had begun, and not ended, when the trace ended.
-struct OpenOperations {
-    // Their program went on without them. Such an operation takes in all later ones of its thread,
-    // and then none of those has to be durable.
-    std::vector<Boundary> unended;
-    uint64_t killed = 0; // cut short by the death of their process, and so rightly in flight
-};
-
 // Takes the marks of --op-function and crashline.h, or if there are none PMDK's log markers.
 class BoundaryFinder
 {
 public:
     void add(const Event &event, ThreadInfo thread);
-    [[nodiscard]] OpenOperations still_open() const;
+    // Where each operation began that its program went on without. It takes in all later ones of
+    // its thread, and then none of those has to be durable. One that a kill cut short is not among
+    // them.
+    [[nodiscard]] std::vector<Boundary> unended() const;
     [[nodiscard]] std::vector<Boundary> take();
 
 private:

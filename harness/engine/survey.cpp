@@ -120,7 +120,7 @@ Survey take_survey(const Trace &trace, Timeline &timeline, const Heartbeat &hear
     if (survey.stores == 0 || timeline.own().image.existing() == 0)
         throw Error("the trace holds no store to the pool, or ends without a pool, so there is "
                     "nothing to check. Record a workload that changes the pool.");
-    survey.open_operations = finder.still_open();
+    survey.unended_operations = finder.unended();
     survey.boundaries = finder.take();
     survey.operations = std::ranges::count(survey.boundaries, false, &Boundary::begins);
     return survey;

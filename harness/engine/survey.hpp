@@ -27,7 +27,7 @@ struct Survey {
 
     std::vector<Boundary> boundaries;
     uint64_t operations = 0; // that ended
-    OpenOperations open_operations;
+    std::vector<Boundary> unended_operations;
 };
 
 // Leaves the final image in the Timeline.

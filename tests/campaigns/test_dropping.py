@@ -23,9 +23,9 @@ from crashline.fs.process.exploring import venue_of
 from crashline.fs.process.histories import Judge
 from crashline.fs.process.schedules import Kind, Schedule, actions_of, helper_schedules
 from crashline.fs.workload import parse
+from crashline.output_rule import OutputRule
 from crashline.recording import record
-from crashline.referee import Referee
-from crashline.settings import Oracle, Search, Target
+from crashline.settings import Oracle, Scope, Search, Target
 from crashline.symbols import place
 from crashline.terminal import unwatched
 from crashline.trace import Trace
@@ -82,8 +82,8 @@ class Disturbed:
             return bool(power.check(trials, judges, driver, SEARCH, folder).failing)
 
 
-class Matching(Referee):
-    scopes = "saa"
+class Matching(OutputRule):
+    scopes = (Scope.SKIP, Scope.ALL, Scope.ALL)
 
     def __init__(self, promise):
         super().__init__(blames=False)
@@ -112,8 +112,8 @@ class Promise:
             patch.setenv("SIMURGH_FAULT", fault)
             setup = f"SIMURGH_FAULT= {program} prepare {{pool}}"
             record(Target(str(folder / "pool"), command, setup), folder / "trace")
-        referee, oracle = Matching(self), Oracle(observe=f"{program} observe")
-        replayed = replay_under(referee, folder / "trace", oracle, Search(jobs=1), unwatched)
+        rule, oracle = Matching(self), Oracle(observe=f"{program} observe")
+        replayed = replay_under(rule, folder / "trace", oracle, Search(jobs=1), unwatched)
         return bool(replayed.failing_segments)
 
 

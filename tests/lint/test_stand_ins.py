@@ -12,6 +12,7 @@ from crashline.pmemcheck.engines import parse_marker_engines, scopes_between
 from crashline.pmemcheck.flags import parse_command_line
 from crashline.pmemcheck.lint import result_of
 from crashline.pmemcheck.text_report import parse_report
+from crashline.settings import Scope
 from lint.common import LOGGED_POOL, LOGS, PMEMCHECK, at, fixture, found, with_report
 from support.harness import crashline, logged, new_pool
 
@@ -198,4 +199,4 @@ def test_bad_marker_configuration_is_refused(here, text):
 
 def test_markers_must_nest():
     with pytest.raises(CrashlineError, match="marker 2"):
-        scopes_between([("A.BEGIN", False), ("B.END", False)], "a", {})
+        scopes_between([("A.BEGIN", False), ("B.END", False)], Scope.ALL, {})

@@ -20,11 +20,11 @@ from crashline.fs.driver import RESET, Driver, seeded
 from crashline.fs.reference import State, describe_result, step
 from crashline.fs.trees import Recovered, difference, is_allowed, parse_output, space_objection
 from crashline.fs.workload import Call, Workload
+from crashline.output_rule import OutputRule
 from crashline.recording import record
-from crashline.referee import Referee
 from crashline.report import Culprit, Finding, Frame, Subject
 from crashline.scratch import scratch_folder
-from crashline.settings import Oracle, Search, Target
+from crashline.settings import Oracle, Scope, Search, Target
 from crashline.terminal import Progress, counted, unwatched
 
 _CALL_OVERHEAD_BYTES_MAX = 7 * 4096
@@ -56,7 +56,7 @@ class Moment:
     judged: bool
 
 
-class Contract(Referee):
+class Contract(OutputRule):
     """Segment 2N + 1 lies within operation N, and the next one after its return."""
 
     def __init__(self, moments: list[Moment], volume_bytes: int, *, blames: bool) -> None:
@@ -69,8 +69,11 @@ class Contract(Referee):
         return parse_output(output)
 
     @property
-    def scopes(self) -> str:
-        return "s" + "".join("aa" if moment.judged else "ss" for moment in self._moments)
+    def scopes(self) -> tuple[Scope, ...]:
+        scopes = [Scope.SKIP]
+        for moment in self._moments:
+            scopes += [Scope.ALL, Scope.ALL] if moment.judged else [Scope.SKIP, Scope.SKIP]
+        return tuple(scopes)
 
     def moment(self, segment: int) -> Moment:
         return self._moments[(segment - 1) // 2]

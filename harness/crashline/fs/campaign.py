@@ -18,7 +18,7 @@ from crashline.errors import CrashlineError
 from crashline.execute.executor import Context, Executor, Job, Threads, Value, run_all, share_of
 from crashline.execute.resuming import Resumable
 from crashline.fs.workload import Workload
-from crashline.referee import Referee
+from crashline.output_rule import OutputRule
 from crashline.replaying import Replayed, replay_segments
 from crashline.report import Evidence, Failure, Finding, Subject
 from crashline.result.merge import merge, worth_explaining
@@ -51,7 +51,7 @@ class Checked:
 
 
 def replay_under(
-    contract: Referee, trace: Path, oracle: Oracle, search: Search, heartbeat: Progress
+    contract: OutputRule, trace: Path, oracle: Oracle, search: Search, heartbeat: Progress
 ) -> Replayed:
     """Replays a recording of several workloads, whose outputs the contract judges."""
     search = replace(search, scopes=contract.scopes)

@@ -6,21 +6,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from crashline.errors import CrashlineError
+from crashline.settings import Scope
 
-# The letters of Search.scopes: skip a crash point, check its in-order state, or check all.
-SKIP, IN_ORDER, ALL = "s", "o", "a"
 _SCOPES = {
-    "NoReorderNoCheck": SKIP,
-    "NoReorderDoCheck": IN_ORDER,
-    "ReorderAccumulative": ALL,
-    "ReorderReverseAccumulative": ALL,
-    "ReorderPartial": ALL,
-    "ReorderFull": ALL,
+    "NoReorderNoCheck": Scope.SKIP,
+    "NoReorderDoCheck": Scope.NOTHING_LOST,
+    "ReorderAccumulative": Scope.ALL,
+    "ReorderReverseAccumulative": Scope.ALL,
+    "ReorderPartial": Scope.ALL,
+    "ReorderFull": Scope.ALL,
 }
 _FILE_MAX_BYTES = 1 << 20
 
 
-def scope_of(engine: object, where: str) -> str:
+def scope_of(engine: object, where: str) -> Scope:
     if not isinstance(engine, str) or engine.strip() not in _SCOPES:
         raise CrashlineError(f"{where}: {engine!r} is no engine. Use one of {', '.join(_SCOPES)}.")
     return _SCOPES[engine.strip()]
@@ -44,14 +43,14 @@ def _read_json(path: Path) -> list[tuple[str, object]]:
     return list(pairs)
 
 
-def parse_marker_engines(text: str) -> dict[str, str]:
+def parse_marker_engines(text: str) -> dict[str, Scope]:
     """`MARKER=Engine,...`, or the path of a JSON object, as a scope for each marker's name."""
     pairs: list[tuple[str, object]]
     if "=" in text and not os.path.exists(text):  # noqa: PTH110 (Path.exists may raise)
         pairs = [part.partition("=")[::2] for part in text.split(",") if part.strip()]
     else:
         pairs = _read_json(Path(text))
-    scopes: dict[str, str] = {}
+    scopes: dict[str, Scope] = {}
     for name, engine in pairs:
         scope = scope_of(engine, f"-x, marker {name!r}")
         if scopes.setdefault(name.strip(), scope) != scope:
@@ -60,8 +59,8 @@ def parse_marker_engines(text: str) -> dict[str, str]:
 
 
 def scopes_between(
-    markers: Sequence[tuple[str, bool]], default: str, configured: Mapping[str, str]
-) -> list[str]:
+    markers: Sequence[tuple[str, bool]], default: Scope, configured: Mapping[str, Scope]
+) -> list[Scope]:
     """The scope before each marker, and after the last. Each marker says if a barrier preceded it.
 
     As under pmreorder the engine at a barrier decides, so a stretch without one is skipped.
@@ -69,7 +68,7 @@ def scopes_between(
     open_regions = [("", default)]
     scopes = []
     for number, (text, follows_barrier) in enumerate(markers, 1):
-        scopes.append(open_regions[-1][1] if follows_barrier else SKIP)
+        scopes.append(open_regions[-1][1] if follows_barrier else Scope.SKIP)
         name, _, edge = text.rpartition(".")
         if edge == "BEGIN":
             open_regions.append((name, configured.get(name, open_regions[-1][1])))

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from crashline.errors import CrashlineError
 from crashline.keeping import attach_trace
-from crashline.pmemcheck.engines import ALL, SKIP, scopes_between
+from crashline.pmemcheck.engines import scopes_between
 from crashline.pmemcheck.importing import LIMITS, import_log, survey_log
 from crashline.recording import data_bytes
 from crashline.replaying import replay
 from crashline.result.merge import merge
 from crashline.result.result import Result
 from crashline.scratch import check_outputs, scratch_folder
-from crashline.settings import Oracle, Search
+from crashline.settings import Oracle, Scope, Search
 
 _MARKERS_VARIABLE = "PMREORDER_MARKERS"
 _MARKERS_MAX_BYTES = 120_000  # Linux passes no string of 128 KiB to a program
@@ -41,8 +41,8 @@ def _check_file(
     files: list[str],
     oracle: Oracle,
     search: Search,
-    default: str,
-    engines: Mapping[str, str],
+    default: Scope,
+    engines: Mapping[str, Scope],
 ) -> Result | None:
     """All the files crash, and the checker is given the first."""
     for file in files:
@@ -59,7 +59,7 @@ def _check_file(
         )
         markers = [(os.fsdecode(text), barrier) for text, barrier in found.markers]
         scopes = scopes_between(markers, default, engines)
-        if set(scopes) == {SKIP}:
+        if set(scopes) == {Scope.SKIP}:
             return None
         warnings = [LIMITS, *found.warnings]
         joined: str | None = "|".join(text for text, _ in markers)
@@ -68,13 +68,14 @@ def _check_file(
             warnings.append(f"{_MARKERS_VARIABLE} was not set: the markers exceed 120,000 bytes.")
         with _exported(joined):
             # Each marker is an operation, and nothing happens between its two boundaries.
-            result = replay(trace, oracle, replace(search, scopes=SKIP.join(scopes)))
+            by_segment = [each for scope in scopes for each in (scope, Scope.SKIP)][:-1]
+            result = replay(trace, oracle, replace(search, scopes=tuple(by_segment)))
         attach_trace(result, trace, is_scratch=True)
 
     names = {text.rpartition(".")[0] for text, _ in markers}
     warnings += [f"The log has no marker {name}." for name in engines if name not in names]
     barriers = [*(barrier for _, barrier in markers), True]
-    if any(scope != ALL and barrier for scope, barrier in zip(scopes, barriers, strict=True)):
+    if any(scope != Scope.ALL and barrier for scope, barrier in zip(scopes, barriers, strict=True)):
         result.exhaustive = False
         warnings.append("The NoReorder engines left crash states out, as they were asked to.")
     result.warnings += warnings
@@ -86,8 +87,8 @@ def check_log(
     log: Path,
     oracle: Oracle,
     search: Search,
-    default: str,
-    engines: Mapping[str, str],
+    default: Scope,
+    engines: Mapping[str, Scope],
     outputs: Sequence[Path],
 ) -> Result:
     """As under pmreorder, the checker is given each file in turn, until one fails.

@@ -15,9 +15,9 @@ from crashline.fs.process.histories import Judge, Possibilities
 from crashline.fs.process.judging import differences, history_of, mishap, most_in_root
 from crashline.fs.process.schedules import Schedule
 from crashline.fs.trees import parse_output, space_objection
-from crashline.referee import Referee
+from crashline.output_rule import OutputRule
 from crashline.report import Subject
-from crashline.settings import Search
+from crashline.settings import Scope, Search
 from crashline.terminal import Progress, unwatched
 
 _DISTURBED, _SEEN, _OVER = 1, 2, 3
@@ -34,7 +34,7 @@ class _Stretch:
     possibilities: Possibilities | None
 
 
-class _Contract(Referee):
+class _Contract(OutputRule):
     """A mark is an empty operation, so segment 2N follows mark N."""
 
     def __init__(self, trials: Sequence[Trial], stretches: list[_Stretch], *, blames: bool) -> None:
@@ -44,8 +44,11 @@ class _Contract(Referee):
         self._parse = lru_cache(256)(parse_output)
 
     @property
-    def scopes(self) -> str:
-        return "s" + "".join("sa" if it.possibilities else "ss" for it in self._stretches)
+    def scopes(self) -> tuple[Scope, ...]:
+        scopes = [Scope.SKIP]
+        for stretch in self._stretches:
+            scopes += [Scope.SKIP, Scope.ALL if stretch.possibilities else Scope.SKIP]
+        return tuple(scopes)
 
     def stretch(self, segment: int) -> _Stretch:
         return self._stretches[(segment - 1) // 2]

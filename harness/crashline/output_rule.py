@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 
+from crashline.settings import Scope
 
-class Referee(ABC):
+
+class OutputRule(ABC):
     """Segment N of a trace holds the crash points that follow N boundaries of operations."""
 
     def __init__(self, *, blames: bool = True) -> None:
@@ -11,9 +13,9 @@ class Referee(ABC):
         """If not, failures give no findings, and show only as failing segments."""
 
     @property
-    def scopes(self) -> str:
-        """Which segments are crashed. See Search.scopes."""
-        return ""
+    def scopes(self) -> tuple[Scope, ...]:
+        """Which segments are crashed. By default, all."""
+        return ()
 
     @abstractmethod
     def objection(self, segment: int, output: bytes) -> str | None:
