@@ -50,7 +50,7 @@ static _Thread_local struct {
 
 static struct directory *block_of_tail(const struct simurgh *v, uint64_t tail)
 {
-    return at(v, tail - tail % sizeof(struct directory));
+    return address_at(v, tail - tail % sizeof(struct directory));
 }
 
 void faulty_remember_links(const struct simurgh *v, const struct job *job)
@@ -72,7 +72,7 @@ void faulty_restore_links(struct simurgh *v, const struct job *job)
 /* Step 6 of the published Delete: frees the empty hash blocks of all rows, with one row locked. */
 void faulty_free_empty_blocks(struct simurgh *v, struct actor *self)
 {
-    struct directory *dir = at(v, self->job.dir);
+    struct directory *dir = address_at(v, self->job.dir);
     for (struct row *row = dir->rows; row < dir->rows + ROWS; row++) {
         uint64_t block = LOAD(row->next);
         if (!block || !dir_is_empty(v, block))

@@ -152,7 +152,7 @@ void blocks_repair(struct simurgh *v, struct actor *dead)
     const struct loose *loose = &dead->loose;
     /* What the dead actor stored decides which blocks are free, so it must not be lost later. */
     if (loose->count && loose->referrers)
-        pm_persist(&v->pool, at(v, loose->referrers), loose->count * sizeof(uint64_t));
+        pm_persist(&v->pool, address_at(v, loose->referrers), loose->count * sizeof(uint64_t));
     else if (loose->count)
         pm_persist(&v->pool, slab_byte(v, loose->first), loose->count);
 

@@ -20,7 +20,7 @@ static char *byte_at(const struct simurgh *v, const struct inode *inode, uint64_
 {
     uint64_t span;
     uint64_t word = map_find(v, inode, offset / BLOCK_BYTES, &span);
-    return is_written(word) ? at(v, (word & MAP_BLOCK) + offset % BLOCK_BYTES) : NULL;
+    return is_written(word) ? address_at(v, (word & MAP_BLOCK) + offset % BLOCK_BYTES) : NULL;
 }
 
 static uint64_t within_block(uint64_t offset, uint64_t size)
@@ -37,7 +37,8 @@ void data_read(const struct simurgh *v, const struct inode *inode, char *to, uin
         /* Knowing that `part` is small, the compiler would put a slower `rep movs` here. */
         __asm__("" : "+r"(part));
         if (is_written(word))
-            memcpy(to + done, at(v, (word & MAP_BLOCK) + (offset + done) % BLOCK_BYTES), part);
+            memcpy(to + done, address_at(v, (word & MAP_BLOCK) + (offset + done) % BLOCK_BYTES),
+                   part);
         else
             memset(to + done, 0, part);
     }
@@ -137,10 +138,10 @@ static uint64_t write_fresh(struct simurgh *v, struct actor *self, struct inode 
     size = MIN(size, count * BLOCK_BYTES - front);
     uint64_t visible_end = MIN(start + count * BLOCK_BYTES, inode->size);
     if (front)
-        pm_zero(&v->pool, at(v, block), front);
-    pm_copy(&v->pool, at(v, block + front), from, size);
+        pm_zero(&v->pool, address_at(v, block), front);
+    pm_copy(&v->pool, address_at(v, block + front), from, size);
     if (offset + size < visible_end)
-        pm_zero(&v->pool, at(v, block + front + size), visible_end - (offset + size));
+        pm_zero(&v->pool, address_at(v, block + front + size), visible_end - (offset + size));
     bool visible = start < inode->size;
     if (visible)
         pm_fence(&v->pool);

@@ -64,7 +64,7 @@ void dir_note_inode(struct simurgh *v, uint64_t slot, uint64_t inode)
 static inline __attribute__((always_inline)) void prefetch_inode(const struct simurgh *v,
                                                                  uint64_t inode)
 {
-    __builtin_prefetch(at(v, inode % MAX_POOL_BYTES));
+    __builtin_prefetch(address_at(v, inode % MAX_POOL_BYTES));
     __builtin_prefetch(shadow_of(v, inode % MAX_POOL_BYTES));
 }
 
@@ -75,7 +75,8 @@ struct search dir_search(const struct simurgh *v, uint64_t dir, const struct nam
     uint64_t digits = name->hash;
     uint64_t block = dir;
     for (int level = 1; level <= MAX_LEVELS; level++) {
-        const struct row *row = &((struct directory *)at(v, block))->rows[next_row(&digits)];
+        const struct row *row =
+            &((struct directory *)address_at(v, block))->rows[next_row(&digits)];
         const uint32_t *guesses = guesses_of(v, offset_of(v, row));
         unsigned tagged, empty;
         __builtin_prefetch(guesses);
@@ -87,8 +88,8 @@ struct search dir_search(const struct simurgh *v, uint64_t dir, const struct nam
                 continue;
             if (level > 1 && slot < row->slots + GUESSES)
                 prefetch_inode(v, LOAD(guesses[slot - row->slots]) * sizeof(struct inode));
-            prefetch_inode(v, LOAD(((const struct entry *)at(v, entry))->inode));
-            if (has_name(at(v, entry), name))
+            prefetch_inode(v, LOAD(((const struct entry *)address_at(v, entry))->inode));
+            if (has_name(address_at(v, entry), name))
                 return (struct search){.slot = offset_of(v, slot), .entry = entry};
         }
         if (empty && !search.vacancy)
@@ -116,7 +117,7 @@ int dir_lookup(struct simurgh *v, struct handle dir, const struct name *name, st
         uint64_t entry = gone ? 0 : dir_search(v, dir.inode, name, 0).entry;
         STEP(Lookup_ReadEntry, entry);
         if (entry) {
-            uint64_t inode = LOAD(((struct entry *)at(v, entry))->inode);
+            uint64_t inode = LOAD(((struct entry *)address_at(v, entry))->inode);
             found->handle = (struct handle){inode, LOAD(*word_at(v, inode)) & HEAD_GENERATION};
             found->mode = LOAD(inode_at(v, inode)->mode);
         }
@@ -143,7 +144,7 @@ int dir_parent(const struct simurgh *v, struct handle dir, struct handle *parent
 /* The caller holds all of its rows. */
 bool dir_is_empty(const struct simurgh *v, uint64_t dir)
 {
-    const struct directory *block = at(v, dir);
+    const struct directory *block = address_at(v, dir);
     for (const struct row *row = block->rows; row < block->rows + ROWS; row++) {
         for (int i = 0; i < SLOTS; i++)
             if (row->slots[i])

@@ -31,8 +31,8 @@ static bool add_node(struct simurgh *v, struct actor *self, struct inode *inode,
         return false;
     uint64_t node = self->loose.first * BLOCK_BYTES;
     uint64_t first_line[LINE_BYTES / sizeof(uint64_t)] = {*word & ~MAP_HEIGHT};
-    pm_copy(&v->pool, at(v, node), first_line, LINE_BYTES);
-    pm_zero(&v->pool, at(v, node + LINE_BYTES), BLOCK_BYTES - LINE_BYTES);
+    pm_copy(&v->pool, address_at(v, node), first_line, LINE_BYTES);
+    pm_zero(&v->pool, address_at(v, node + LINE_BYTES), BLOCK_BYTES - LINE_BYTES);
     pm_fence(&v->pool);
     STEP(Data_LinkNode, offset_of(v, word));
     STORE(*word, node | (uint64_t)root_height << MAP_HEIGHT_SHIFT);

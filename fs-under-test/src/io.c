@@ -80,8 +80,6 @@ static ssize_t write_file(struct simurgh *v, struct file *file, const char *buff
     uint64_t start = appends                 ? inode->size
                      : offset == AT_POSITION ? LOAD(*position)
                                              : (uint64_t)offset;
-    if (FAULT(append_at_stale_end) && appends && *position)
-        start = *position;
     uint64_t began_ns = LOAD(v->shared->monitors.wants_sample) ? monotonic_ns() : 0;
     result = start >= limit ? -EFBIG
                             : data_write(v, self, inode, buffer, MIN(size, limit - start), start);
@@ -97,7 +95,7 @@ static ssize_t transfer(struct simurgh *v, int descriptor, bool writes, void *bu
                         off_t offset)
 {
     size = MIN(size, MAX_TRANSFER_BYTES);
-    if (v->key_bits && keys_cover(v, buffer, size))
+    if (v->pkru_bits && protection_covers(v, buffer, size))
         return -EFAULT;
     struct file *file = file_get(v, descriptor);
     if (!file)

@@ -48,12 +48,13 @@ static bool append(struct simurgh_stream *stream, uint64_t inode, uint8_t type, 
 static bool append_row(struct simurgh_stream *stream, const struct row *row)
 {
     for (int i = 0; i < SLOTS; i++) {
-        const struct entry *entry = at(stream->volume, row->slots[i] & SLOT_ENTRY);
+        const struct entry *entry = address_at(stream->volume, row->slots[i] & SLOT_ENTRY);
         if (row->slots[i] && !append(stream, entry->inode, entry->type, entry->name, entry->length))
             return false;
     }
     for (int i = 0; row->next && i < ROWS; i++)
-        if (!append_row(stream, &((struct directory *)at(stream->volume, row->next))->rows[i]))
+        if (!append_row(stream,
+                        &((struct directory *)address_at(stream->volume, row->next))->rows[i]))
             return false;
     return true;
 }
@@ -74,8 +75,9 @@ static int refill(struct simurgh_stream *stream)
         if (!self)
             return -EDEADLK;
         lock_take(v, self, row_key(v, dir, stream->next_row));
-        has_memory = is_gone(v, stream->dir) ||
-                     append_row(stream, &((struct directory *)at(v, dir))->rows[stream->next_row]);
+        has_memory =
+            is_gone(v, stream->dir) ||
+            append_row(stream, &((struct directory *)address_at(v, dir))->rows[stream->next_row]);
         lock_release_all(v, self);
         actor_end(self);
     }

@@ -36,14 +36,14 @@ static void flush_blocks(struct simurgh *v, struct inode *inode, uint64_t first,
         if (!block)
             continue;
         if (bytes && block != start + bytes) {
-            pm_flush(&v->pool, at(v, start), bytes);
+            pm_flush(&v->pool, address_at(v, start), bytes);
             bytes = 0;
         }
         start = bytes ? start : block;
         bytes += BLOCK_BYTES;
     }
     if (bytes)
-        pm_flush(&v->pool, at(v, start), bytes);
+        pm_flush(&v->pool, address_at(v, start), bytes);
     pm_fence(&v->pool);
 }
 
@@ -73,7 +73,7 @@ void mapping_zero_tail(struct simurgh *v, const struct inode *inode)
     uint64_t block = used ? written_block(v, inode, inode->size / BLOCK_BYTES, &span) : 0;
     if (!block)
         return;
-    pm_zero(&v->pool, at(v, block + used), BLOCK_BYTES - used);
+    pm_zero(&v->pool, address_at(v, block + used), BLOCK_BYTES - used);
     /* The zeros need not be durable, but they must land before the next writer's bytes. */
     __builtin_ia32_sfence();
 }
@@ -94,7 +94,7 @@ static int fill_holes(struct simurgh *v, struct actor *self, struct inode *inode
             data_write(v, self, inode, zeros, size, offset) < 0)
             error = -ENOMEM;
         else if (size < BLOCK_BYTES)
-            pm_zero(&v->pool, at(v, written_block(v, inode, index, &span) + size),
+            pm_zero(&v->pool, address_at(v, written_block(v, inode, index, &span) + size),
                     BLOCK_BYTES - size);
     }
     STORE(inode->mtime_ns, mtime_ns);

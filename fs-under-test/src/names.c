@@ -152,7 +152,7 @@ static int open_existing(struct simurgh *v, struct file *file, const struct foun
     if (self) {
         error = mapping_permits_cut(v, found->handle.inode, 0);
         if (!error)
-            data_truncate(v, self, at(v, found->handle.inode), 0);
+            data_truncate(v, self, address_at(v, found->handle.inode), 0);
         edit_end(v, self);
     }
     if (error)

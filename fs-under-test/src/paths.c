@@ -31,7 +31,7 @@ int symlink_read(struct simurgh *v, struct handle link, char target[PATH_MAX])
     const struct inode *inode = inode_at(v, link.inode);
     uint64_t size = LOAD(inode->size);
     size = MIN(size, MAX_TARGET_BYTES);
-    memcpy(target, at(v, LOAD(inode->map) & MAP_BLOCK), size);
+    memcpy(target, address_at(v, LOAD(inode->map) & MAP_BLOCK), size);
     target[size] = '\0';
     __atomic_thread_fence(__ATOMIC_ACQUIRE);
     return is_current(v, link) ? (int)size : -ESTALE;

@@ -101,7 +101,7 @@ int process_take_slot(struct simurgh *v, int fd)
     if (slot == MAX_PROCESSES)
         return -1;
     holders_mark_dead(v, slot);
-    STORE(v->shared->processes[slot].is_protected, v->key_bits != 0);
+    STORE(v->shared->processes[slot].is_protected, v->pkru_bits != 0);
     if (!v->token) /* this process is joining, and clear_slot may have to make calls */
         v->thread_process = slot;
     clear_slot(v, slot);
@@ -125,7 +125,7 @@ static int take_slot(struct simurgh *v, void **token)
     return *token == MAP_FAILED ? -1 : slot;
 }
 
-static void before_fork(void)
+void simurgh_before_fork(void)
 {
     pthread_mutex_lock(&volumes_lock);
     for (struct simurgh *v = volumes; v; v = v->next) {
@@ -165,11 +165,6 @@ static void after_fork_in_child(void)
     pthread_mutex_unlock(&volumes_lock);
 }
 
-void simurgh_before_fork(void)
-{
-    before_fork();
-}
-
 void simurgh_after_fork(int is_child)
 {
     if (is_child)
@@ -180,7 +175,7 @@ void simurgh_after_fork(int is_child)
 
 static void watch_forks(void)
 {
-    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    pthread_atfork(simurgh_before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
 int process_join(struct simurgh *v, struct simurgh_cause *cause)

@@ -28,14 +28,14 @@ int protection_obtain_key(struct simurgh *v, struct simurgh_cause *cause)
         return refuse(cause, ENOKEY, "this process has no memory protection key left");
     if (key < 0)
         return refuse(cause, ENOKEY, "this processor or kernel has no memory protection keys");
-    v->key_bits = (PKEY_DISABLE_ACCESS | PKEY_DISABLE_WRITE) << PKRU_BITS_PER_KEY * key;
+    v->pkru_bits = (PKEY_DISABLE_ACCESS | PKEY_DISABLE_WRITE) << PKRU_BITS_PER_KEY * key;
     return 0;
 }
 
 int protection_apply(const struct simurgh *v, void *start, size_t bytes,
                      struct simurgh_cause *cause)
 {
-    if (!v->key_bits || pkey_mprotect(start, bytes, PROT_READ | PROT_WRITE, key) == 0)
+    if (!v->pkru_bits || pkey_mprotect(start, bytes, PROT_READ | PROT_WRITE, key) == 0)
         return 0;
     return refuse_errno(cause, "give it a protection key");
 }
@@ -46,7 +46,7 @@ static bool overlaps(const void *buffer, size_t size, const void *start, size_t 
            (uintptr_t)start - (uintptr_t)buffer < size;
 }
 
-bool keys_cover(const struct simurgh *v, const void *buffer, size_t size)
+bool protection_covers(const struct simurgh *v, const void *buffer, size_t size)
 {
     return overlaps(buffer, size, v->pool.base, v->pool.file_bytes) ||
            overlaps(buffer, size, v->shared, v->shared_bytes);

@@ -9,6 +9,6 @@ int protection_obtain_key(struct simurgh *v, struct simurgh_cause *cause);
 int protection_apply(const struct simurgh *v, void *start, size_t bytes,
                      struct simurgh_cause *cause);
 /* Whether a caller's buffer lies in what the key protects. */
-bool keys_cover(const struct simurgh *v, const void *buffer, size_t size);
+bool protection_covers(const struct simurgh *v, const void *buffer, size_t size);
 
 #endif

@@ -177,7 +177,7 @@ static bool new_entry(struct simurgh *v, struct actor *self, const struct name *
     if (!object_allocate(v, self, entry_kind(name->length), NEW_ENTRY))
         return false;
     uint64_t object = job->objects[NEW_ENTRY];
-    struct entry *entry = at(v, object);
+    struct entry *entry = address_at(v, object);
     STEP_EITHER(job->change == RENAME, Rename2_InitEntry, Create2_InitEntry, object);
     entry->inode = job->objects[INODE];
     entry->length = name->length;
@@ -202,20 +202,20 @@ static bool prepare(struct simurgh *v, struct actor *self, const struct request 
             return false;
         STEP(Create4_InitBlock, objects[NEW_BLOCK]);
         object_zero(v, objects[NEW_BLOCK], HASH_BLOCKS);
-        struct directory *block = at(v, objects[NEW_BLOCK]);
+        struct directory *block = address_at(v, objects[NEW_BLOCK]);
         job->to = offset_of(v, block->rows[new_row].slots);
         pm_flush(&v->pool, block, sizeof *block);
     }
     if (moves(job)) {
-        struct directory *dir = at(v, job->dir);
+        struct directory *dir = address_at(v, job->dir);
         STEP(Cross1_WriteLog, job->dir);
         STORE(dir->log, job->to_dir);
         pm_flush(&v->pool, &dir->log, sizeof dir->log);
     }
     if (job->change == CREATE)
-        pm_flush(&v->pool, at(v, objects[INODE]), object_bytes(kind_of(v, objects[INODE])));
+        pm_flush(&v->pool, address_at(v, objects[INODE]), object_bytes(kind_of(v, objects[INODE])));
     size_t entry_bytes = offsetof(struct entry, name) + request->to->name.length;
-    pm_persist(&v->pool, at(v, objects[NEW_ENTRY]), entry_bytes);
+    pm_persist(&v->pool, address_at(v, objects[NEW_ENTRY]), entry_bytes);
     return true;
 }
 
@@ -282,13 +282,13 @@ static void commit_rename(struct simurgh *v, struct actor *self, uint64_t slot)
 static void stamp_all(struct simurgh *v, const struct job *job, bool again)
 {
     if (job->dir && job->change != LINK)
-        inode_stamp(v, at(v, job->dir), true, again);
+        inode_stamp(v, address_at(v, job->dir), true, again);
     if (job->to_dir && (job->to_dir != job->dir || job->change == LINK))
-        inode_stamp(v, at(v, job->to_dir), true, again);
+        inode_stamp(v, address_at(v, job->to_dir), true, again);
     if (job->change == LINK || job->change == RENAME)
-        inode_stamp(v, at(v, job->objects[INODE]), false, again);
+        inode_stamp(v, address_at(v, job->objects[INODE]), false, again);
     if (job->objects[VICTIM_INODE] && (job->links > 0 || job->pinned))
-        inode_stamp(v, at(v, job->objects[VICTIM_INODE]), false, again);
+        inode_stamp(v, address_at(v, job->objects[VICTIM_INODE]), false, again);
 }
 
 /* A helper may repeat this from the top, wherever it was interrupted (C13). No store after the last

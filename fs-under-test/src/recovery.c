@@ -51,7 +51,7 @@ static bool is_object(const struct simurgh *v, uint64_t offset, enum kind kind)
     uint32_t inner = offset % BLOCK_BYTES, size = object_bytes(kind);
     return offset >= v->pool.root && offset / BLOCK_BYTES < v->pool.blocks &&
            kind_of(v, offset) == kind && inner % size == 0 && inner + size <= BLOCK_BYTES &&
-           (kind == NO_SLAB || *(const uint8_t *)at(v, offset) == HEAD_VALID);
+           (kind == NO_SLAB || *(const uint8_t *)address_at(v, offset) == HEAD_VALID);
 }
 
 static bool is_reached(const struct marking *m, uint64_t offset)
@@ -85,7 +85,7 @@ static int mark_map(struct marking *m, uint64_t word, unsigned height, uint64_t 
         return 0;
     uint64_t span = map_span(height - 1), within = words_within(height, file_blocks);
     if (!m->v->pool.by_page)
-        pm_flush(&m->v->pool, at(m->v, block), within * sizeof word);
+        pm_flush(&m->v->pool, address_at(m->v, block), within * sizeof word);
     int error = 0;
     for (uint64_t i = 0; !error && i < within; i++)
         error = mark_map(m, word_at(m->v, block)[i], height - 1, file_blocks - i * span);
@@ -100,7 +100,8 @@ static bool is_sound_inode(const struct simurgh *v, const struct inode *inode)
         return inode->size <= MAX_FILE_BYTES && (inode->map == 0 || inode->map & MAP_BLOCK);
     if (S_ISLNK(inode->mode))
         return inode->size > 0 && inode->size <= MAX_TARGET_BYTES &&
-               is_object(v, inode->map, NO_SLAB) && !memchr(at(v, inode->map), 0, inode->size);
+               is_object(v, inode->map, NO_SLAB) &&
+               !memchr(address_at(v, inode->map), 0, inode->size);
     return S_ISDIR(inode->mode) && inode->size == 0 && inode->map == 0;
 }
 
@@ -129,7 +130,7 @@ static bool is_entry(const struct simurgh *v, uint64_t object)
 {
     if (!is_object(v, object, SHORT_ENTRIES) && !is_object(v, object, LONG_ENTRIES))
         return false;
-    const struct entry *entry = at(v, object);
+    const struct entry *entry = address_at(v, object);
     size_t length = entry->length;
     return length > 0 && entry_kind(length) == kind_of(v, object) &&
            !memchr(entry->name, '/', length) && !memchr(entry->name, 0, length) &&
@@ -143,7 +144,7 @@ static int mark_slot(struct marking *m, uint64_t dir, const uint64_t *slot, cons
     uint64_t position = offset_of(m->v, slot);
     if (!is_entry(m->v, *slot & SLOT_ENTRY))
         return corrupt(m, "a directory slot leads to no entry", position);
-    const struct entry *entry = at(m->v, *slot & SLOT_ENTRY);
+    const struct entry *entry = address_at(m->v, *slot & SLOT_ENTRY);
     struct name name = name_of(entry->name, entry->length);
     uint64_t hash = name.hash;
     bool belongs = *slot >> SLOT_TAG_SHIFT == (uint16_t)hash;
@@ -166,7 +167,7 @@ static int mark_slot(struct marking *m, uint64_t dir, const uint64_t *slot, cons
 
 static int mark_rows(struct marking *m, uint64_t dir, uint64_t block, uint8_t *rows, int level)
 {
-    const struct directory *directory = at(m->v, block);
+    const struct directory *directory = address_at(m->v, block);
     int error = 0;
     for (int r = 0; !error && r < ROWS; r++) {
         const struct row *row = &directory->rows[r];
@@ -202,7 +203,7 @@ static bool is_searchable(const struct simurgh *v, uint64_t dir, uint64_t hash)
     for (int level = 0; block && level < MAX_LEVELS; level++) {
         if (!is_object(v, block, level ? HASH_BLOCKS : DIRECTORIES))
             return false;
-        const struct row *row = &((struct directory *)at(v, block))->rows[next_row(&hash)];
+        const struct row *row = &((struct directory *)address_at(v, block))->rows[next_row(&hash)];
         for (int i = 0; i < SLOTS; i++)
             if (row->slots[i] && !is_entry(v, row->slots[i] & SLOT_ENTRY))
                 return false;
@@ -215,10 +216,10 @@ static int finish_marked(struct marking *m, uint64_t dir, uint64_t from)
 {
     struct simurgh *v = m->v;
     uint64_t slot = *word_at(v, from);
-    const struct entry *entry = at(v, slot & SLOT_ENTRY);
+    const struct entry *entry = address_at(v, slot & SLOT_ENTRY);
     struct name name = name_of(entry->name, entry->length);
     bool moves = slot & SLOT_MOVE;
-    uint64_t to_dir = moves ? ((struct directory *)at(v, dir))->log : dir;
+    uint64_t to_dir = moves ? ((struct directory *)address_at(v, dir))->log : dir;
     struct search search = {0};
     if ((slot & SLOT_MARKS) != SLOT_MARKS && is_searchable(v, to_dir, name.hash))
         search = dir_search(v, to_dir, &name, from);
@@ -253,7 +254,7 @@ static void persist_slabs(struct simurgh *v, enum kind last_kind)
             if (*slab_byte(v, end) == NO_SLAB || *slab_byte(v, end) > last_kind)
                 break;
         if (end > block)
-            pm_flush(&v->pool, at(v, block * BLOCK_BYTES), (end - block) * BLOCK_BYTES);
+            pm_flush(&v->pool, address_at(v, block * BLOCK_BYTES), (end - block) * BLOCK_BYTES);
     }
     pm_fence(&v->pool);
 }
@@ -300,7 +301,7 @@ static void sweep_slab(struct marking *m, uint64_t block, enum kind kind)
         bool live = is_reached(m, object);
         /* A free object's generation may be in doubt too, and no handle that has it is left. */
         if (live)
-            STORE(*(uint32_t *)at(v, object), HEAD_VALID);
+            STORE(*(uint32_t *)address_at(v, object), HEAD_VALID);
         else
             STORE(*word_at(v, object), 0);
         if (!live)

@@ -54,7 +54,7 @@ static uint64_t grow(struct simurgh *v, struct actor *self, enum kind kind)
         return 0;
     uint64_t first = self->loose.first;
     /* This needs no flush: recovery frees whatever the root does not reach. */
-    memset(at(v, first * BLOCK_BYTES), 0, count * BLOCK_BYTES);
+    memset(address_at(v, first * BLOCK_BYTES), 0, count * BLOCK_BYTES);
     STEP(Slab_Grow, first * BLOCK_BYTES);
     for (uint64_t i = 0; i < count; i++)
         STORE(*slab_byte(v, first + i), kind);
@@ -79,7 +79,7 @@ static bool take_next(struct simurgh *v, struct actor *self, enum kind kind, enu
         uint64_t owned = (uint64_t)self->id << HEAD_OWNER_SHIFT | HEAD_BITS;
         if (SWAP_IF(*word_at(v, object), head, head + HEAD_GENERATION_ONE + owned)) {
             self->cursors[kind] = next;
-            __builtin_prefetch(at(v, next), 1);
+            __builtin_prefetch(address_at(v, next), 1);
             return true;
         }
     }
@@ -171,7 +171,7 @@ static void release_hash_blocks(struct simurgh *v, struct actor *self, struct di
         uint64_t block = row->next;
         if (!block)
             continue;
-        release_hash_blocks(v, self, at(v, block));
+        release_hash_blocks(v, self, address_at(v, block));
         self->freeing_link = offset_of(v, &row->next);
         STORE(self->freeing, block);
         STEP(Delete6_InvalidateBlock, block);
@@ -192,9 +192,9 @@ void objects_free_owned(struct simurgh *v, struct actor *self)
             }
             bool has_contents = role != INODE || self->job.initialised;
             if (has_contents && kind_of(v, object) == DIRECTORIES)
-                release_hash_blocks(v, self, at(v, object));
+                release_hash_blocks(v, self, address_at(v, object));
             else if (has_contents && kind_of(v, object) == INODES && inode_at(v, object)->map)
-                map_remove(v, self, at(v, object), 0, UINT64_MAX);
+                map_remove(v, self, address_at(v, object), 0, UINT64_MAX);
             object_release(v, object);
         }
         STORE(self->job.objects[role], 0);

@@ -36,6 +36,4 @@ _Noreturn void invariant_failed(const char *rule, const char *condition, const c
 #define MODELLED
 #endif
 
-#define FAULT(name) false /* io.c has the last use */
-
 #endif

@@ -18,7 +18,7 @@ static int find_name(const struct simurgh *v, const struct place *place, struct 
     if (place->name.length > MAX_NAME_BYTES)
         return -ENAMETOOLONG;
     *search = dir_search(v, place->dir.inode, &place->name, 0);
-    *inode = search->entry ? ((struct entry *)at(v, search->entry))->inode : 0;
+    *inode = search->entry ? ((struct entry *)address_at(v, search->entry))->inode : 0;
     return 0;
 }
 

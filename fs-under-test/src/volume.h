@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "keys.h"
+#include "entry.h"
 #include "persist.h"
 #include "pool_locks.h"
 #include "shared.h"
@@ -39,7 +39,7 @@ struct identity {
 
 struct simurgh {
     struct pool pool;
-    uint32_t key_bits; /* see keys.h */
+    uint32_t pkru_bits; /* see entry.h */
     struct shared *shared;
     uint64_t shared_bytes;
     uint64_t *used;           /* a bit for each block */
@@ -59,7 +59,7 @@ struct simurgh {
     struct simurgh *next;
 };
 
-static inline void *at(const struct simurgh *v, uint64_t offset)
+static inline void *address_at(const struct simurgh *v, uint64_t offset)
 {
     return v->pool.base + offset;
 }
@@ -71,17 +71,17 @@ static inline uint64_t offset_of(const struct simurgh *v, const void *address)
 
 static inline uint64_t *word_at(const struct simurgh *v, uint64_t offset)
 {
-    return at(v, offset);
+    return address_at(v, offset);
 }
 
 static inline struct inode *inode_at(const struct simurgh *v, uint64_t offset)
 {
-    return at(v, offset);
+    return address_at(v, offset);
 }
 
 static inline uint8_t *slab_byte(const struct simurgh *v, uint64_t block)
 {
-    return at(v, SLAB_TABLE + block);
+    return address_at(v, SLAB_TABLE + block);
 }
 
 static inline enum kind kind_of(const struct simurgh *v, uint64_t object)
