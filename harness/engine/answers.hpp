@@ -46,7 +46,7 @@ public:
     };
     struct Walk {
         std::optional<Leaf> leaf;
-        Hash edge = 0; // without a leaf: images that stop at different edges are different classes
+        Hash edge = 0; // without a leaf, where the walk left the tree; each edge needs its own run
     };
 
     // `root` covers all else that the oracle can know. `reads` receives the reads on the way.

@@ -127,7 +127,7 @@ void Oracle::in_parallel(size_t threads, const std::function<void(Worker &)> &jo
                     workers_[i] = std::make_unique<Worker>(settings_.workers[i], shared_);
                 job(*workers_[i]);
             } catch (const Cancelled &) {
-                return; // whoever cancelled has the exception that matters
+                return; // the thread that cancelled this one reports its own exception
             } catch (...) {
                 eventfd_write(cancel_.get(), 1);
                 throw;
@@ -324,9 +324,10 @@ void Oracle::ask(const std::vector<Question> &questions)
         }
     });
 
-    // In order, and only up to the last hang allowed, so that the number of workers cannot show.
     if (tree_.steps() > TREE_STEPS_MAX)
         tree_ = {};
+    // Results are taken in order, and only up to the last hang allowed, so that they do not depend
+    // on the number of workers.
     for (size_t i = 0; i < results.size() && results[i].outcome && hangs_ < HANGS_MAX; i++) {
         learn(questions[i], results[i]);
         hangs_ += results[i].run.status == HUNG;

@@ -1,4 +1,5 @@
-// Answers "what does the oracle say about this image?", from earlier runs or on all cores.
+// Gives the oracle's answer for a crash state: from earlier runs if it can, or else from the
+// workers.
 #pragma once
 
 #include <atomic>
@@ -115,7 +116,9 @@ private:
     };
 
     [[nodiscard]] int64_t operations_done(const Crash &crash) const;
+    // Of the image and all else that the oracle can know.
     [[nodiscard]] Hash key(const Crash &crash) const;
+    // Of all that the oracle can know without reading the image.
     [[nodiscard]] Hash root(const Crash &crash) const;
     Outcome outcome_of(const Run &run);
     OutcomeId intern(Outcome outcome);

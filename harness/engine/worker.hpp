@@ -47,7 +47,7 @@ private:
     Run run_once(const Crash &crash, Runner &runner, const RunRequest &request,
                  const ImageFolder::Alter &alter);
     HoleReads reads_of_holes(const Crash &crash, PoolSet pools);
-    // Whether the oracle does otherwise than in `run` when it is told other block counts.
+    // Whether the oracle does otherwise than in `run` when stat gives it other block counts.
     bool uses_block_count(const Crash &crash, RunRequest request, const Run &run);
 
     WorkerConfig config_;

@@ -64,14 +64,14 @@ static bool try_bind(const char *source, const char *path)
     return take_own_mounts() && mount(source, path, NULL, MS_BIND | MS_REC, NULL) == 0;
 }
 
-/* Half a namespace is worse than none, so a child tries first. */
+/* A failure half way would leave this process in a broken namespace, so a child tries first. */
 static void bind_if_allowed(const char *file, const char *path)
 {
     int status = 1;
-    pid_t scout = fork();
-    if (scout == 0)
+    pid_t trial = fork();
+    if (trial == 0)
         _exit(!try_bind(file, path));
-    if (scout > 0 && waitpid(scout, &status, 0) == scout && status == 0)
+    if (trial > 0 && waitpid(trial, &status, 0) == trial && status == 0)
         try_bind(file, path);
 }
 

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from crashline.errors import CrashlineError
 from crashline.trace import Trace
 from support import tracefile as tf
 from support.harness import crashline, line_of, logged, recorded, replayed
@@ -89,8 +90,11 @@ def test_an_interpreted_checker(here):
 def test_overwritten_bytes_and_unread_bytes_of_a_word_do_not_branch(here, build):
     events = [tf.store(FLAG, value << 8) for value in range(1, 50)]
     events += [tf.store(PAYLOAD, value) for value in range(1, 50)]
-    report = replayed(trace_of(here, events), f"{build('checker')} resetting", "lazy")
-    assert (report.exhaustive, report.states_covered, report.states_checked) == (True, "2500", 4)
+    checker = f"{build('checker')} resetting"
+    with pytest.raises(CrashlineError, match="never read what the workload changes"):
+        replayed(trace_of(here, events), checker, "lazy")
+    report = replayed(trace_of(here, [*events, tf.store(128, 1)]), checker, "lazy")
+    assert (report.exhaustive, report.states_covered, report.states_checked) == (True, "5000", 6)
 
 
 def test_a_4_kib_payload_is_proved_in_a_few_runs(here, protocols, monkeypatch):

@@ -159,7 +159,7 @@ static int resetting(const char *path)
 {
     word *pool = map_pool(path);
     pool[LINE] = 0;
-    return pool[LINE] || *(volatile char *)pool;
+    return pool[LINE] || *(volatile char *)pool || pool[2 * LINE] > 1;
 }
 
 /* Fails if it meets the traces of another run, then leaves as many as it can. */

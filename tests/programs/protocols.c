@@ -223,11 +223,12 @@ static int recover_deposit(const char *path)
 
 /* ---- A word that only a second recovery reads ---- */
 
-enum { STARTED = 2 * LINE, SCRATCH = 3 * LINE };
+enum { STARTED = 2 * LINE, SCRATCH = 3 * LINE, USES = 4 * LINE };
 
 static int leave_scratch(const char *path)
 {
     word *pool = map_pool(path);
+    pool[USES] = 1;
     pool[SCRATCH] = 7;
     pool[SCRATCH] = 0;
     return 0;
@@ -236,6 +237,8 @@ static int leave_scratch(const char *path)
 static int recover_scratch(const char *path)
 {
     word *pool = map_pool(path);
+    if (pool[USES] > 1)
+        return 1;
     if (pool[STARTED])
         return pool[SCRATCH] == 7;
     pool[SCRATCH] = 0;
