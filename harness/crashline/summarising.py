@@ -37,11 +37,6 @@ def _warnings(
     summary: "_engine.Summary", info: TraceInfo, search: Search, failed: bool
 ) -> list[str]:
     candidates = (
-        (
-            summary["formatting_failures"],
-            f"{counted(summary['formatting_failures'], 'crash state')} failed before the new pool "
-            "first became recoverable. Create the pool with --setup to leave that stage out.",
-        ),
         (summary["out_of_time"], "--time-limit ran out, so later crash points were not searched."),
         (
             summary["too_many_hangs"],

@@ -106,6 +106,18 @@ def _reported_findings(result: Result) -> list[Finding]:
     return [joined(variants_of(alike)) for alike in by_fingerprint.values()]
 
 
+def _warnings(result: Result) -> list[str]:
+    excused = result.counts.formatting_states
+    # A shard's count is only a part, and its warnings are merged as they are.
+    if not excused or result.share:
+        return result.warnings
+    return [
+        f"{counted(excused, 'crash state')} failed before the new pool first became recoverable. "
+        "Create the pool with --setup to leave that stage out.",
+        *result.warnings,
+    ]
+
+
 def _report(result: Result, failed: bool) -> Report:
     counts, shard = result.counts, None
     if share := result.share:
@@ -127,7 +139,7 @@ def _report(result: Result, failed: bool) -> Report:
         shard=shard,
         seconds=round(result.seconds, 3),
         findings=_reported_findings(result),
-        warnings=result.warnings or None,
+        warnings=_warnings(result) or None,
         advice=result.advice or None,
         suppressed=result.suppressed or None,
         coverage=result.coverage or None,
