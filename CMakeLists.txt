@@ -27,8 +27,6 @@ set(CMAKE_C_FLAGS_RELEASE "-O2")
 add_compile_options(-Wall -Wextra)
 
 add_subdirectory(harness/engine)
-# Most of the time to compile a file goes on the C++ library's headers.
-set_target_properties(engine PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
 add_subdirectory(harness/recorder)
 add_subdirectory(harness/runner)
 add_subdirectory(fs-under-test)

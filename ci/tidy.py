@@ -12,7 +12,7 @@ BUILD = Path("build")
 STANDALONE_FLAGS = [
     "-D_GNU_SOURCE",
     "-Iharness/crashline/include",
-    "-Iharness/engine",
+    *(f"-I{folder}" for folder in Path("harness/engine").iterdir() if folder.is_dir()),
     "-Iharness/runner",
     "-Ifs-under-test/include",
     "-Ifs-under-test/src",

@@ -8,9 +8,9 @@ import tempfile
 from pathlib import Path
 
 import crashline
-from crashline.fs.driver import RESET, Driver
-from crashline.fs.workload import parse
-from crashline.recording import record
+from crashline.fs.campaign.driver import RESET, Driver
+from crashline.fs.posix.workload import parse
+from crashline.recording.recorder import record
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
@@ -41,7 +41,7 @@ def file_system(text, fault=None):
 
 def imported(trace):
     log, pool = (
-        ROOT / f"tests/lint/logs/record-noflush.{end}" for end in ("stacks.log", "pool.gz")
+        ROOT / f"tests/pmemcheck/logs/record-noflush.{end}" for end in ("stacks.log", "pool.gz")
     )
     command = [sys.executable, "-m", "crashline", "import", log, "--pool", pool, "-o", trace]
     subprocess.run(command, check=True)

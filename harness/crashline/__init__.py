@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from crashline.api import record, replay, run
-    from crashline.errors import CrashlineError
-    from crashline.report import Finding, Report
+    from crashline.result.report import Finding, Report
+    from crashline.util.errors import CrashlineError
 
 __all__ = ["CrashlineError", "Finding", "Report", "record", "replay", "run"]
 

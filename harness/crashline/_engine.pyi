@@ -4,7 +4,7 @@ import enum
 from collections.abc import Callable
 from typing import Any, TypedDict
 
-from crashline.oracle import EngineSettings
+from crashline.replaying.oracle import EngineSettings
 
 VALGRIND_VERSION: str
 HUNG: int

@@ -15,8 +15,8 @@ from crashline.commands.record import Record
 from crashline.commands.replay import Replay
 from crashline.commands.run import Run
 from crashline.execute.child import call_in_child
-from crashline.report import Report
-from crashline.toml_file import refuse_unknown_keys
+from crashline.result.report import Report
+from crashline.util.toml_file import refuse_unknown_keys
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from crashline.api import Command, ReplayOptions, RunOptions, StrPath
-    from crashline.report import Report
+    from crashline.result.report import Report
 
 
 class CrashFailure(AssertionError):

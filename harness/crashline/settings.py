@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
-from crashline.errors import CrashlineError
-from crashline.options import REQUIRED, Option, from_option, group, option
-from crashline.shell import PLACEHOLDER
+from crashline.util.errors import CrashlineError
+from crashline.util.options import REQUIRED, Option, from_option, group, option
+from crashline.util.shell import PLACEHOLDER
 
 JOBS_MAX = 64
 DEPTH_MAX = 4

@@ -1,5 +1,5 @@
 /* The program through which `crashline fs test` uses the library: to make a workload's calls, and
- * to recover and print a crash image. harness/crashline/fs/driver.py is its other half. */
+ * to recover and print a crash image. harness/crashline/fs/campaign/driver.py is its other half. */
 #ifndef CRASHLINE_DRIVER_H
 #define CRASHLINE_DRIVER_H
 

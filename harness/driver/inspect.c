@@ -1,7 +1,7 @@
 /* The oracle of a campaign: recovers a crash image, prints its tree, and then puts it to use.
  *
- * It knows nothing of the workload. What it prints is for harness/crashline/fs/trees.py to judge;
- * what is wrong whatever the workload was, it reports itself and exits with 1.
+ * It knows nothing of the workload. What it prints is for harness/crashline/fs/posix/trees.py to
+ * judge; what is wrong whatever the workload was, it reports itself and exits with 1.
  */
 #include <errno.h>
 #include <fcntl.h>

@@ -1,18 +1,32 @@
-add_library(engine STATIC answers.cpp blame.cpp classes.cpp collector.cpp image.cpp line.cpp
-            operations.cpp oracle.cpp recording.cpp references.cpp replay.cpp search.cpp
-            selection.cpp server.cpp shrink.cpp state.cpp state_id.cpp system.cpp timeline.cpp
-            trace_reader.cpp trace_writer.cpp tracker.cpp watcher.cpp worker.cpp
-            audit.cpp command_runner.cpp image_folder.cpp native_runner.cpp reads.cpp runner.cpp
-            stack_table.cpp valgrind_runner.cpp
-            eager.cpp formatting.cpp lazy.cpp restriction.cpp survey.cpp
-            cache_line_domain.cpp crash_points.cpp domain.cpp sector_domain.cpp
-            lint.cpp ranges.cpp store_log.cpp)
-set_target_properties(engine PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
-target_include_directories(engine PUBLIC . ../runner)
-target_compile_options(engine PUBLIC -Wno-missing-field-initializers)
-target_link_libraries(engine PUBLIC PkgConfig::LIBRARIES Threads::Threads)
+# Each folder is a target, and can include the headers only of the folders that it names.
+function(add_engine_folder folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_library(engine-${folder} OBJECT ${sources})
+  # Most of the time to compile a file goes on the C++ library's headers, hence the unity build.
+  set_target_properties(engine-${folder} PROPERTIES POSITION_INDEPENDENT_CODE ON
+                        CXX_VISIBILITY_PRESET hidden UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_include_directories(engine-${folder} PUBLIC ${folder})
+  list(TRANSFORM ARGN PREPEND engine-)
+  target_link_libraries(engine-${folder} PUBLIC ${ARGN})
+  target_link_libraries(_engine PRIVATE engine-${folder})
+endfunction()
 
-nanobind_add_module(_engine NB_SUPPRESS_WARNINGS bindings.cpp pmemcheck_bindings.cpp)
+file(GLOB bindings CONFIGURE_DEPENDS python/*.cpp)
+nanobind_add_module(_engine NB_SUPPRESS_WARNINGS ${bindings})
+set_target_properties(_engine PROPERTIES UNITY_BUILD ON)
 target_compile_definitions(_engine PRIVATE BUILT_FOR_VALGRIND="${VALGRIND_VERSION}")
-target_link_libraries(_engine PRIVATE engine)
 install(TARGETS _engine DESTINATION crashline)
+
+add_engine_folder(base)
+add_engine_folder(image base)
+add_engine_folder(trace image)
+add_engine_folder(domain base)
+add_engine_folder(state trace domain)
+add_engine_folder(run state)
+add_engine_folder(search run)
+add_engine_folder(valgrind run)
+add_engine_folder(lint trace domain)
+
+target_compile_options(engine-base PUBLIC -Wno-missing-field-initializers)
+target_link_libraries(engine-base PUBLIC PkgConfig::LIBRARIES Threads::Threads)
+target_include_directories(engine-run PUBLIC ../runner)

@@ -35,7 +35,8 @@ add_executable(recorder
 set_target_properties(recorder PROPERTIES OUTPUT_NAME crashline-amd64-linux
                       POSITION_INDEPENDENT_CODE OFF)
 target_include_directories(recorder SYSTEM PRIVATE ${VALGRIND_INCLUDE_DIRS})
-target_include_directories(recorder PRIVATE ../engine ../runner ../crashline/include)
+target_include_directories(recorder PRIVATE ../engine/base ../engine/valgrind ../runner
+                           ../crashline/include)
 target_compile_definitions(recorder PRIVATE VGA_amd64=1 VGO_linux=1 VGP_amd64_linux=1
                            VGPV_amd64_linux_vanilla=1)
 target_compile_options(recorder PRIVATE -O2 -fno-stack-protector -fno-builtin -fno-pie

@@ -65,7 +65,7 @@ Bool process_is_exiting(void)
 
 /* `put` also names `put(int)`, `put[abi:cxx11]`, `void put<int>`, `put` in an unnamed namespace and
  * the compiler's copies such as `put.constprop.0`, but not `put.cold`, which is the middle of a
- * call. harness/crashline/recording.py has the same rule. */
+ * call. harness/crashline/recording/recorder.py has the same rule. */
 static Bool is_name_of(const HChar *wanted, const HChar *symbol)
 {
     static const HChar unnamed[] = "(anonymous namespace)::";

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /* Logs the loads by which one operation may see the stores of another that overlaps it.
- * harness/engine/references.cpp needs them to tell which operations are independent. */
+ * harness/engine/search/references.cpp needs them to tell which operations are independent. */
 #ifndef CRASHLINE_OVERLAPS_H
 #define CRASHLINE_OVERLAPS_H
 

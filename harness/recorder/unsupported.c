@@ -6,7 +6,7 @@
 #include "pools.h"
 
 enum {
-    /* As in harness/crashline/valgrind.py. Threads that are ending still hold a slot. */
+    /* As in harness/crashline/sandbox/valgrind.py. Threads that are ending still hold a slot. */
     SPARE_THREAD_SLOTS = 16,
     MREMAP_DONTUNMAP_FLAG = 4,
     AIO_POLL_OPCODE = 5,

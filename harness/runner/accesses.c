@@ -1,4 +1,5 @@
-/* Logs how an oracle uses files and System V objects, for harness/crashline/side_files.py to judge.
+/* Logs how an oracle uses files and System V objects, for harness/crashline/sandbox/side_files.py
+ * to judge.
  *
  * A seccomp filter pauses each system call that takes a path until this process has noted it. So
  * static programs, raw calls and every child are seen, and so is a look for a file that is absent.

@@ -17,7 +17,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from crashline.fs import library, preloading
+from crashline.fs import library
+from crashline.fs.simurgh import preloading
 
 AT = "/pmfs"
 FILES_IN_A_FOLDER = 8  # as in the paper's tree

@@ -12,7 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from crashline.fs import library, preloading
+from crashline.fs import library
+from crashline.fs.simurgh import preloading
 
 AT = "/pmfs"
 MIB = 1 << 20

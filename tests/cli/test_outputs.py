@@ -10,7 +10,7 @@ import typer
 
 from crashline.cli import COMMANDS
 from crashline.cli.parser import parser_for
-from crashline.errors import CrashlineError
+from crashline.util.errors import CrashlineError
 from support.harness import ROOT, crashline
 
 PROGRAM = typer.main.get_command(parser_for(COMMANDS))

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from crashline.shell import fill_arguments, fill_script, plain_words
+from crashline.util.shell import fill_arguments, fill_script, plain_words
 from support.strategies import seeded
 
 SCRIPTS = [

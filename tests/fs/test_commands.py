@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from crashline.errors import CrashlineError
 from crashline.fs import library
+from crashline.util.errors import CrashlineError
 from fs.layout import Image
 from fs.volumes import AT, SOURCES, clean, output, python, recovered, run
 from support.harness import ROOT, crashline

@@ -6,8 +6,8 @@ import stat
 
 import pytest
 
-from crashline.errors import CrashlineError
 from crashline.fs import library
+from crashline.util.errors import CrashlineError
 from fs.layout import Image
 from fs.volumes import HERE, clean, output, python, recovered, run
 

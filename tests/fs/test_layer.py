@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from crashline.fs import preloading
+from crashline.fs.simurgh import preloading
 from fs.scenes import PRELUDE, alike, python_alike
 from fs.volumes import AT, HERE, output, recovered, run
 from support.harness import crashline

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from crashline.fs import library, preloading
+from crashline.fs import library
+from crashline.fs.simurgh import preloading
 from fs.volumes import AT, clean, output, run
 from support import tracefile
 from support.harness import CRASHLINE, crashline, events_of

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from crashline.errors import CrashlineError
-from crashline.fs import library, preloading
+from crashline.fs import library
+from crashline.fs.simurgh import preloading
+from crashline.util.errors import CrashlineError
 from fs.volumes import AT, AT_FDCWD, BLOCK, Volume, clean, output, python, recovered, run
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from crashline.fs import library, preloading
+from crashline.fs import library
+from crashline.fs.simurgh import preloading
 from fs.volumes import AT, HERE, SOURCES, clean
 from support.harness import CRASHLINE, compile_program, crashline
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from crashline.fs import preloading
+from crashline.fs.simurgh import preloading
 from fs.volumes import AT, clean, output, run
 from support.harness import crashline
 

@@ -7,7 +7,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from crashline.fs import library, preloading
+from crashline.fs import library
+from crashline.fs.simurgh import preloading
 from support.harness import ROOT
 
 HERE = Path(__file__).parent

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from crashline.errors import CrashlineError
 from crashline.gate.baseline import Accepted, Baseline, load_baseline, update_baseline
 from crashline.gate.config import load_config
 from crashline.settings import Oracle, Search
+from crashline.util.errors import CrashlineError
 from support.harness import crashline
 
 GOOD = """\

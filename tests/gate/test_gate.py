@@ -8,11 +8,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from crashline.findings import fingerprint
 from crashline.gate.baseline import Accepted, Baseline, load_baseline
 from crashline.gate.config import Check, Expect, Kind
 from crashline.gate.judging import judge
-from crashline.report import Finding, Report
+from crashline.result.fingerprints import fingerprint
+from crashline.result.report import Finding, Report
 from support.harness import CRASHLINE, ROOT, crashline, processes_mentioning
 
 BASELINE = Path("crashline-baseline.toml")

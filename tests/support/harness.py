@@ -8,8 +8,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from crashline.recording import record
-from crashline.replaying import replay
+from crashline.recording.recorder import record
+from crashline.replaying.searching import replay
 from crashline.result.decide import decide
 from crashline.result.merge import merge
 from crashline.settings import Domain, Oracle, Search, SearchKind, Target, Tear

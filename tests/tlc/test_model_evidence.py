@@ -2,10 +2,10 @@
 
 import pytest
 
-from crashline.errors import CrashlineError
 from crashline.tlc.catalogue import user_model
 from crashline.tlc.checking import check_models
 from crashline.tlc.workspace import Limits
+from crashline.util.errors import CrashlineError
 
 
 @pytest.fixture

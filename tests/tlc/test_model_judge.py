@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from crashline.errors import CrashlineError
 from crashline.tlc import judge
 from crashline.tlc.catalogue import load_catalogue
 from crashline.tlc.running import run_models
 from crashline.tlc.tools import find_tools
 from crashline.tlc.workspace import Limits
+from crashline.util.errors import CrashlineError
 
 
 @pytest.fixture

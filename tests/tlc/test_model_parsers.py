@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from crashline.errors import CrashlineError
 from crashline.tlc.catalogue import Display
 from crashline.tlc.config import parse_config
 from crashline.tlc.counterexample import changes, render
@@ -15,6 +14,7 @@ from crashline.tlc.output import Counterexample, TraceStep, read_verdict
 from crashline.tlc.source import without_comments
 from crashline.tlc.tools import find_tools
 from crashline.tlc.values import Function, Sequence, SetOf, parse_state, parse_value, show
+from crashline.util.errors import CrashlineError
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 

@@ -5,17 +5,17 @@ from pathlib import Path
 
 import pytest
 
-from crashline import replaying
-from crashline.errors import CrashlineError
 from crashline.fs import faults
-from crashline.fs.campaign import run_campaign
-from crashline.fs.driver import Driver
-from crashline.fs.power import PowerCampaign
-from crashline.fs.workload import parse
+from crashline.fs.campaign.driver import Driver
+from crashline.fs.campaign.loop import run_campaign
+from crashline.fs.campaign.power import PowerCampaign
+from crashline.fs.posix.workload import parse
+from crashline.pipeline.running import record_and_replay
+from crashline.replaying import searching
 from crashline.result.decide import decide
-from crashline.running import record_and_replay
 from crashline.settings import Guest, Nvdimm, On, Oracle, Placement, Search, SearchKind, Target
-from crashline.trace import Kind
+from crashline.trace.reading import Kind
+from crashline.util.errors import CrashlineError
 from crashline.vm import api
 from support.harness import events_of, line_of, new_pool, recorded
 
@@ -63,7 +63,7 @@ def test_the_demo_has_the_same_findings_as_on_the_host(here, build, machine, com
     oracle, trace = Oracle(check=f"{bank} check"), Path("guest.trace")
     there = decide(api.run(target, oracle, search, machine, trace)).report
     on_host = record_and_replay(target, oracle, search)
-    brought_back = decide(replaying.replay(trace, oracle, Search(jobs=1))).report
+    brought_back = decide(searching.replay(trace, oracle, Search(jobs=1))).report
 
     assert causes(there) == causes(on_host) == causes(brought_back)
     assert len(there.findings) == (command == "buggy")
@@ -83,7 +83,7 @@ def test_a_trace_from_the_host_is_checked_on_dax(here, note, machine, command):
     pool = Path("test.pool").read_bytes()
     report = decide(api.replay(trace, Oracle(check=f"{note} check_on_dax"), EAGER, machine)).report
     assert report.exhaustive and report.recorded_on == "host"
-    assert causes(report) == causes(replaying.replay(trace, Oracle(check=f"{note} check"), EAGER))
+    assert causes(report) == causes(searching.replay(trace, Oracle(check=f"{note} check"), EAGER))
     assert len(report.findings) == (command == "buggy")
     assert Path("test.pool").read_bytes() == pool
 

@@ -4,9 +4,9 @@ from itertools import cycle, islice
 
 import pytest
 
-from crashline.fs import plug
-from crashline.fs.plug_guest import Recovery
-from crashline.fs.reference import State, step
+from crashline.fs.posix.reference import State, step
+from crashline.fs.simurgh import plug
+from crashline.fs.simurgh.plug_guest import Recovery
 from crashline.settings import Guest, Nvdimm
 from crashline.vm.machine import booted
 from crashline.vm.nvdimm import plan_layout

@@ -21,10 +21,10 @@ from crashline.commands.report import Convert
 from crashline.commands.repro import Repro
 from crashline.commands.run import Run
 from crashline.commands.show import Show
-from crashline.errors import ExitStatus, as_crashline_error
 from crashline.gate.command import Gate
-from crashline.processes import exit_on_signals
-from crashline.terminal import note
+from crashline.util.errors import ExitStatus, as_crashline_error
+from crashline.util.processes import exit_on_signals
+from crashline.util.terminal import note
 
 COMMANDS = (
     *(Run, Record, Replay, Repro, Show, Lint, Model, Gate, Merge, Doctor, Demo),

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from crashline.commands.command import Command
-from crashline.options import Option, options_of
-from crashline.paths import bundled
-from crashline.terminal import say
+from crashline.util.options import Option, options_of
+from crashline.util.paths import bundled
+from crashline.util.terminal import say
 
 _GROUPS = {
     "fs": "Make, check and use volumes of libsimurghfs, the file system under test.",

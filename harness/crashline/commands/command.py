@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from crashline.errors import ExitStatus
-from crashline.options import Option, build, by_name, named_files, option
 from crashline.render.formats import FORMATS, write_formats
-from crashline.scratch import check_outputs, check_writable
 from crashline.settings import Accepted, require
-from crashline.terminal import say
+from crashline.util.errors import ExitStatus
+from crashline.util.options import Option, build, by_name, named_files, option
+from crashline.util.scratch import check_outputs, check_writable
+from crashline.util.terminal import say
 
 if TYPE_CHECKING:
     from crashline.result.decide import Decision

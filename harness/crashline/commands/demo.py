@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crashline.commands.command import Command
-from crashline.errors import CrashlineError
-from crashline.scratch import scratch_folder
 from crashline.settings import Oracle, Search, Target
-from crashline.terminal import say
+from crashline.util.errors import CrashlineError
+from crashline.util.scratch import scratch_folder
+from crashline.util.terminal import say
 
 if TYPE_CHECKING:
-    from crashline.report import Report
+    from crashline.result.report import Report
 
 
 def _test(bank: Path, command: str, heading: str) -> "Report":
+    from crashline.pipeline.running import record_and_replay
     from crashline.render.terminal import print_report
     from crashline.result.decide import decide
-    from crashline.running import record_and_replay
 
     program = shlex.quote(str(bank))
     target = Target(
@@ -49,8 +49,8 @@ class Demo(Command):
     words = "demo"
 
     def run(self) -> None:
-        from crashline.examples import build_example
-        from crashline.paths import bundled
+        from crashline.util.examples import build_example
+        from crashline.util.paths import bundled
 
         with scratch_folder(executable=True) as scratch:
             bank = build_example("bank", scratch, "-lpmemobj")

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from crashline.commands.command import Command
-from crashline.errors import CrashlineError
-from crashline.scratch import scratch_folder
 from crashline.settings import Oracle, Search, Target
-from crashline.terminal import counted, say
+from crashline.util.errors import CrashlineError
+from crashline.util.scratch import scratch_folder
+from crashline.util.terminal import counted, say
 
 
 def _valgrind() -> str:
-    from crashline.valgrind import find_valgrind
+    from crashline.sandbox.valgrind import find_valgrind
 
     found = find_valgrind()
     return f"{found.version} at {found.launcher}"
@@ -32,8 +32,8 @@ def _scratch() -> str:
 
 def _round_trip() -> str:
     """Two writes with no sync between them: one checker must mind, and another must not."""
-    from crashline.recording import record
-    from crashline.replaying import replay
+    from crashline.recording.recorder import record
+    from crashline.replaying.searching import replay
     from crashline.result.decide import decide
 
     with scratch_folder() as scratch:
@@ -52,7 +52,7 @@ def _round_trip() -> str:
 
 
 def _demo() -> str:
-    from crashline.examples import build_example
+    from crashline.util.examples import build_example
 
     with scratch_folder() as scratch:
         build_example("bank", scratch, "-lpmemobj")
@@ -60,7 +60,7 @@ def _demo() -> str:
 
 
 def _mounts() -> str:
-    from crashline.processes import run_supervised
+    from crashline.util.processes import run_supervised
 
     with scratch_folder() as scratch:
         shown, hidden = scratch / "shown", scratch / "hidden"

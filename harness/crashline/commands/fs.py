@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from crashline.commands.command import Command, ReportingCommand
 from crashline.fs.waits import Policy
-from crashline.options import REQUIRED, Option, from_option, option
 from crashline.settings import require
-from crashline.terminal import counted, note, say
+from crashline.util.options import REQUIRED, Option, from_option, option
+from crashline.util.terminal import counted, note, say
 
 if TYPE_CHECKING:
     from crashline.result.result import Result
@@ -47,7 +47,7 @@ class Fsck(ReportingCommand):
 
     def result(self) -> "Result":
         from crashline.fs import library
-        from crashline.fs.reporting import census_result
+        from crashline.fs.simurgh.reporting import census_result
 
         census = library.fsck(self.pool)
         for problem in census.problems:
@@ -94,7 +94,7 @@ class Exec(Command):
     protect: bool = option(False, "Make stray accesses to the volume fault, or refuse.")
 
     def run(self) -> int:
-        from crashline.fs.preloading import checked_prefix, execute, host_state
+        from crashline.fs.simurgh.preloading import checked_prefix, execute, host_state
 
         require(self.command, "there is no program to run. Put one after --.")
         prefix = checked_prefix(self.at, self.pool)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from crashline.commands.command import ReportingCommand
-from crashline.options import group, option
 from crashline.settings import Search, require
+from crashline.util.options import group, option
 
 if TYPE_CHECKING:
     from crashline.result.result import Result

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crashline.commands.command import SearchingCommand
-from crashline.fs.strangers.settings import Stranger
-from crashline.options import group, option
+from crashline.fs.preloaded.settings import Stranger
 from crashline.settings import (
     Placement,
     Search,
     require,
 )
-from crashline.shell import files_named
+from crashline.util.options import group, option
+from crashline.util.shell import files_named
 
 if TYPE_CHECKING:
     from crashline.result.result import Result
@@ -64,11 +64,11 @@ class FsTest(SearchingCommand):
 
     def result(self) -> "Result":
         from crashline.fs import faults
-        from crashline.fs.campaign import Campaign, run_campaign
-        from crashline.fs.choice import Choice, application_workloads
-        from crashline.fs.driver import Driver
-        from crashline.fs.power import PowerCampaign
-        from crashline.fs.weights import load_weights
+        from crashline.fs.campaign.driver import Driver
+        from crashline.fs.campaign.loop import Campaign, run_campaign
+        from crashline.fs.campaign.power import PowerCampaign
+        from crashline.fs.workloads.choice import Choice, application_workloads
+        from crashline.fs.workloads.weights import load_weights
 
         picked = application_workloads() if self.applications else ()
         weights = load_weights(self.weights) if self.weights else None
@@ -96,7 +96,7 @@ class FsTest(SearchingCommand):
             campaign = ProcessCampaign(search, Driver(self.fault))
             return run_campaign(campaign, chosen(choice, search.seed), self.placement)
         if self.preloaded:
-            from crashline.fs.strangers.campaign import PreloadedCampaign
+            from crashline.fs.preloaded.campaign import PreloadedCampaign
 
             campaign = PreloadedCampaign(search, self.preloaded, adds_syncs=not choice.files)
         return run_campaign(campaign, choice.workloads(search.seed), self.placement)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crashline.commands.command import Command
-from crashline.options import REQUIRED, option
 from crashline.settings import (
     require,
 )
-from crashline.terminal import note
+from crashline.util.options import REQUIRED, option
+from crashline.util.terminal import note
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +34,7 @@ class Import(Command):
 
     def run(self) -> None:
         from crashline.pmemcheck import importing
-        from crashline.recording import describe_tally
+        from crashline.recording.recorder import describe_tally
 
         images, files = self.images, self.files
         require(

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from crashline.errors import CrashlineError
 from crashline.settings import Target
-from crashline.shell import files_named
+from crashline.util.errors import CrashlineError
+from crashline.util.shell import files_named
 
 
 def of_target(target: Target) -> Iterator[Path]:
-    from crashline.pools import describe_pools
+    from crashline.sandbox.pools import describe_pools
 
     yield from map(Path, (*target.pools, *target.aliases))
     yield from files_named(target.setup, *target.workload)
@@ -21,7 +21,7 @@ def of_target(target: Target) -> Iterator[Path]:
 
 def of_trace(trace: Path) -> Iterator[Path]:
     """The trace itself, and the pools and programs that it was recorded from."""
-    from crashline.trace import Trace
+    from crashline.trace.reading import Trace
 
     info = Trace(trace).info
     yield trace

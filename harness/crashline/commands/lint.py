@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from crashline.commands import inputs
 from crashline.commands.command import ReportingCommand
-from crashline.options import from_option, group, option
 from crashline.settings import (
     DOMAIN,
     Domain,
     Target,
     require,
 )
+from crashline.util.options import from_option, group, option
 
 if TYPE_CHECKING:
     from crashline.result.result import Result

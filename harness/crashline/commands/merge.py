@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crashline.commands.command import SearchingCommand
-from crashline.options import REQUIRED, option
+from crashline.util.options import REQUIRED, option
 
 if TYPE_CHECKING:
     from crashline.result.result import Result

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crashline.commands.command import ReportingCommand
-from crashline.errors import ExitStatus
-from crashline.options import option
 from crashline.settings import (
     require,
 )
+from crashline.util.errors import ExitStatus
+from crashline.util.options import option
 
 if TYPE_CHECKING:
     from crashline.result.result import Result
@@ -65,13 +65,17 @@ class Model(ReportingCommand):
         return (path for model in self._selected() for path in model.files)
 
     def result(self) -> "Result":
-        from crashline.report import Subject
+        from crashline.result.report import Subject
         from crashline.result.result import Result, failures_of
         from crashline.tlc.checking import check_models, read_limits
 
         limits = read_limits(self.jobs, self.workers, self.timeout, self.memory)
         checked = check_models(
-            self._selected(), limits, detailed=bool(self.models), all_variables=self.all_variables
+            self._selected(),
+            limits,
+            detailed=bool(self.models),
+            all_variables=self.all_variables,
+            accepted={entry.fingerprint for entry in self.accepted},
         )
         return Result(Subject.MODELS, failures_of(checked.findings), models=checked.models)
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crashline.commands.command import ReportingCommand
-from crashline.errors import ExitStatus
-from crashline.options import option
 from crashline.pmemcheck.flags import Invocation, parse_command_line
-from crashline.shell import files_named
+from crashline.util.errors import ExitStatus
+from crashline.util.options import option
+from crashline.util.shell import files_named
 
 if TYPE_CHECKING:
     from crashline.result.result import Result

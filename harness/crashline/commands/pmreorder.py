@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crashline.commands.command import SearchingCommand
-from crashline.options import REQUIRED, group, option
 from crashline.settings import (
     Oracle,
     Search,
     require,
 )
-from crashline.shell import files_named
+from crashline.util.options import REQUIRED, group, option
+from crashline.util.shell import files_named
 
 if TYPE_CHECKING:
     from crashline.result.decide import Decision

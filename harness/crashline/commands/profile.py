@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crashline.commands.command import ReportingCommand
-from crashline.options import option
 from crashline.settings import (
     require,
 )
-from crashline.shell import files_named
-from crashline.terminal import counted, say
+from crashline.util.options import option
+from crashline.util.shell import files_named
+from crashline.util.terminal import counted, say
 
 if TYPE_CHECKING:
     from crashline.result.result import Result
@@ -62,7 +62,7 @@ class Profile(ReportingCommand):
         yield from files_named(self.setup, *self.command)
 
     def result(self) -> "Result":
-        from crashline.fs.profiling import Request, run_request
+        from crashline.fs.profiles.profiling import Request, run_request
         from crashline.profiling.printing import print_profiles
         from crashline.profiling.strace_log import log_files
 

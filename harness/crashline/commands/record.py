@@ -6,13 +6,13 @@ from pathlib import Path
 
 from crashline.commands import inputs
 from crashline.commands.command import Command
-from crashline.options import REQUIRED, group, option
 from crashline.settings import (
     GUEST_OPTIONS,
     Placement,
     Target,
 )
-from crashline.terminal import note
+from crashline.util.options import REQUIRED, group, option
+from crashline.util.terminal import note
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,16 +37,16 @@ class Record(Command):
         return [self.output]
 
     def run(self) -> None:
-        from crashline import recording
+        from crashline.recording import recorder
 
         if guest := self.placement.guest:
             from crashline.vm import api
 
             recorded = api.record(self.target, self.output, guest)
         elif self._writes_folder:
-            from crashline.schedules import record_schedules
+            from crashline.pipeline.schedules import record_schedules
 
             recorded = record_schedules(self.target, self.output)
         else:
-            recorded = recording.record(self.target, self.output)
+            recorded = recorder.record(self.target, self.output)
         note(f"Recorded {recorded} in {self.output}.")

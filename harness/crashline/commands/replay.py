@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from crashline.commands import inputs
 from crashline.commands.command import SearchingCommand
-from crashline.options import REQUIRED, group, option
 from crashline.settings import (
     Oracle,
     Placement,
     Search,
 )
-from crashline.shell import files_named
+from crashline.util.options import REQUIRED, group, option
+from crashline.util.shell import files_named
 
 if TYPE_CHECKING:
     from crashline.result.result import Result
@@ -30,13 +30,13 @@ class Replay(SearchingCommand):
     placement: Placement = group(without=["resume"])
 
     def inputs(self) -> Iterator[Path]:
-        from crashline.schedules import traces_in
+        from crashline.pipeline.schedules import traces_in
 
         first, *others = traces_in(self.trace)
         yield from (*inputs.of_trace(first), *others, *files_named(self.oracle.command))
 
     def result(self) -> "Result":
-        from crashline.dividing import replay_placed
+        from crashline.pipeline.dividing import replay_placed
 
         search = replace(self.search, accepted=self.accepted)
         return replay_placed(self.trace, self.oracle, search, self.placement)

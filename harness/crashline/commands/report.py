@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crashline.commands.command import FORMAT_OPTIONS, Command
-from crashline.options import REQUIRED, by_name, option
 from crashline.render.formats import write_formats
 from crashline.settings import (
     require,
 )
+from crashline.util.options import REQUIRED, by_name, option
 
 
 @dataclass(frozen=True, kw_only=True)

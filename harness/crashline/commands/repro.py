@@ -6,8 +6,8 @@ from pathlib import Path
 
 from crashline.commands import inputs
 from crashline.commands.command import Command
-from crashline.options import REQUIRED, option
-from crashline.terminal import note
+from crashline.util.options import REQUIRED, option
+from crashline.util.terminal import note
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,12 +25,12 @@ class Repro(Command):
         return inputs.of_trace(self.trace)
 
     def outputs(self) -> list[Path]:
-        from crashline.reproducing import image_paths
+        from crashline.replaying.reproducing import image_paths
 
         return image_paths(self.trace, self.output)
 
     def run(self) -> None:
-        from crashline.reproducing import reproduce
+        from crashline.replaying.reproducing import reproduce
 
         written = reproduce(self.trace, self.finding_id.strip(), self.output)
         if written == [self.output]:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from crashline.commands.command import Command, ReportingCommand
-from crashline.options import Option, options_of
 from crashline.settings import Accepted
-from crashline.shell import workload_words
+from crashline.util.options import Option, options_of
+from crashline.util.shell import workload_words
 
 if TYPE_CHECKING:
     from crashline.result.decide import Decision

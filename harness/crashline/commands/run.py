@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from crashline.commands import inputs
 from crashline.commands.command import SearchingCommand
-from crashline.options import group, option
 from crashline.settings import (
     GUEST_OPTIONS,
     Oracle,
@@ -15,7 +14,8 @@ from crashline.settings import (
     Search,
     Target,
 )
-from crashline.shell import files_named
+from crashline.util.options import group, option
+from crashline.util.shell import files_named
 
 if TYPE_CHECKING:
     from crashline.result.result import Result
@@ -42,7 +42,7 @@ class Run(SearchingCommand):
         return (*inputs.of_target(self.target), *files_named(self.oracle.command))
 
     def result(self) -> "Result":
-        from crashline.running import record_and_replay
+        from crashline.pipeline.running import record_and_replay
 
         search = replace(self.search, accepted=self.accepted)
         if guest := self.placement.guest:

@@ -5,8 +5,8 @@ from itertools import islice
 from pathlib import Path
 
 from crashline.commands.command import Command
-from crashline.options import REQUIRED, option
-from crashline.terminal import say
+from crashline.util.options import REQUIRED, option
+from crashline.util.terminal import say
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,8 +18,8 @@ class Show(Command):
     stacks: bool = option(False, "List each event's callers.")
 
     def run(self) -> None:
-        from crashline.listing import list_trace
-        from crashline.trace import Trace
+        from crashline.trace.listing import list_trace
+        from crashline.trace.reading import Trace
 
         lines = list_trace(Trace(self.trace), callers=self.stacks)
         while batch := list(islice(lines, 1000)):

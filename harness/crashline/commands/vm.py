@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crashline.commands.command import Command, ReportingCommand
-from crashline.options import group, option
 from crashline.settings import Guest
+from crashline.util.options import group, option
 
 if TYPE_CHECKING:
     from crashline.result.result import Result
@@ -39,6 +39,6 @@ class PullPlug(ReportingCommand):
     guest: Guest = group(without=["nvdimm-size"])
 
     def result(self) -> "Result":
-        from crashline.fs.plug import pull_plugs
+        from crashline.fs.simurgh.plug import pull_plugs
 
         return pull_plugs(self.guest, self.pulls, self.seed)

@@ -17,9 +17,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from crashline.errors import CrashlineError, as_crashline_error
-from crashline.processes import exit_on_signals
-from crashline.terminal import tail
+from crashline.util.errors import CrashlineError, as_crashline_error
+from crashline.util.processes import exit_on_signals
+from crashline.util.terminal import tail
 
 _Value = TypeVar("_Value")
 _CLEAN_UP_SECONDS = 20

@@ -13,12 +13,12 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from crashline.digests import installed_version
-from crashline.errors import CrashlineError
 from crashline.execute.child import call_in_child
 from crashline.execute.executor import Context, Job, Value
-from crashline.scratch import scratch_folder
-from crashline.terminal import counted, note
+from crashline.util.digests import installed_version
+from crashline.util.errors import CrashlineError
+from crashline.util.scratch import scratch_folder
+from crashline.util.terminal import counted, note
 
 _CONNECT_SECONDS = 15
 _PATIENCE_SECONDS = 3

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from crashline.settings import Search
-from crashline.terminal import Progress, progress, unwatched
+from crashline.util.terminal import Progress, progress, unwatched
 
 Value = TypeVar("Value")
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from crashline.execute.executor import Executor, Job, Value
-from crashline.paths import cache_folder
-from crashline.terminal import note
+from crashline.util.paths import cache_folder
+from crashline.util.terminal import note
 
 
 def _checksum(data: bytes) -> bytes:

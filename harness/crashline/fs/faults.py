@@ -8,12 +8,12 @@ import difflib
 from dataclasses import dataclass
 from itertools import count
 
-from crashline.errors import CrashlineError
 from crashline.fs.library import installed
+from crashline.fs.posix.workload import Workload
 from crashline.fs.process.scenarios import scenarios
-from crashline.fs.sequences import sequences
-from crashline.fs.workload import Workload
-from crashline.toml_file import read_toml
+from crashline.fs.workloads.sequences import sequences
+from crashline.util.errors import CrashlineError
+from crashline.util.toml_file import read_toml
 
 
 @dataclass(frozen=True)

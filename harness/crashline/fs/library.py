@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from crashline.errors import CrashlineError
 from crashline.fs.waits import Waits
-from crashline.paths import bundled
 from crashline.settings import parse_size as parse_size
+from crashline.util.errors import CrashlineError
+from crashline.util.paths import bundled
 
 MAX_PROBLEMS_KEPT = 100
 _CAUSE_BYTES = 256

@@ -7,11 +7,11 @@ from typing import Any
 
 import tomlkit
 
-from crashline.errors import CrashlineError
-from crashline.options import parse_value
-from crashline.scratch import atomic_output
 from crashline.settings import Accepted
-from crashline.toml_file import read_text, read_toml, refuse_unknown_keys
+from crashline.util.errors import CrashlineError
+from crashline.util.options import parse_value
+from crashline.util.scratch import atomic_output
+from crashline.util.toml_file import read_text, read_toml, refuse_unknown_keys
 
 VERSION = 1
 _HEADING = f"""\

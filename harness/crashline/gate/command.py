@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crashline.commands.command import ReportingCommand
-from crashline.errors import CrashlineError, ExitStatus
 from crashline.gate.config import Config, load_config
-from crashline.options import option
-from crashline.paths import bundled, working_folder
-from crashline.scratch import atomic_output
 from crashline.settings import require
-from crashline.shell import files_named
-from crashline.terminal import say
+from crashline.util.errors import CrashlineError, ExitStatus
+from crashline.util.options import option
+from crashline.util.paths import bundled, working_folder
+from crashline.util.scratch import atomic_output
+from crashline.util.shell import files_named
+from crashline.util.terminal import say
 
 if TYPE_CHECKING:
     from crashline.result.result import Result

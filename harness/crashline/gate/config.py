@@ -17,9 +17,9 @@ from crashline.commands.model import Model
 from crashline.commands.replay import Replay
 from crashline.commands.requests import keys_of, parse_keys
 from crashline.commands.run import Run
-from crashline.errors import CrashlineError
-from crashline.options import parse_value
-from crashline.toml_file import nearest, read_toml, refuse_unknown_keys
+from crashline.util.errors import CrashlineError
+from crashline.util.options import parse_value
+from crashline.util.toml_file import nearest, read_toml, refuse_unknown_keys
 
 _NAME = re.compile(r"\w[\w.+-]{0,99}")
 _DEFAULT_BUDGET_SECONDS = 600

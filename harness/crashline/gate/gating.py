@@ -7,24 +7,24 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from crashline import report as schema
 from crashline.commands.requests import decision_of
-from crashline.errors import CrashlineError
 from crashline.execute.child import call_in_child
 from crashline.gate.accepting import accept
 from crashline.gate.baseline import Baseline, load_baseline
 from crashline.gate.config import COMMANDS, Check, Config, Expect
 from crashline.gate.judging import Judgement, judge
-from crashline.keeping import set_repro
-from crashline.paths import working_folder
-from crashline.processes import describe_status, run_captured
 from crashline.render.summaries import approximate
 from crashline.render.terminal import report_text
-from crashline.report import Report, Subject
+from crashline.replaying.keeping import set_repro
+from crashline.result import report as schema
+from crashline.result.report import Report, Subject
 from crashline.result.result import Result, failures_of
 from crashline.result.variants import variants_of
 from crashline.settings import Accepted
-from crashline.terminal import counted, note, say, tail
+from crashline.util.errors import CrashlineError
+from crashline.util.paths import working_folder
+from crashline.util.processes import describe_status, run_captured
+from crashline.util.terminal import counted, note, say, tail
 
 _UPDATE_ROUNDS_MAX = 20
 

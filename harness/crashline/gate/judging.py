@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from crashline.findings import FLAKY, fingerprint
 from crashline.gate.baseline import Baseline
 from crashline.gate.config import Check, Expect
 from crashline.gate.matching import Match, match
-from crashline.report import Finding, Report, Subject
+from crashline.result.fingerprints import FLAKY, fingerprint
+from crashline.result.report import Finding, Report, Subject
 from crashline.result.variants import joined, variants_of
 from crashline.settings import Accepted
-from crashline.terminal import counted
+from crashline.util.terminal import counted
 
 _NAMES_MAX = 3
 _SHELL_CANNOT_RUN = (126, 127)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from crashline.report import Finding
+from crashline.result.report import Finding
 from crashline.result.variants import identity, variants_of
 from crashline.settings import Accepted
 

@@ -10,7 +10,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from crashline import _engine
-from crashline.symbols import Stack, is_library, unresolved
+from crashline.trace.symbols import Stack, is_library, unresolved
 
 _POOL_LIBRARY = re.compile(r"libpmem(obj|log|blk|pool)\b")
 _PRIMITIVE = re.compile(r"pmemobj_x?(persist|flush|drain)(@.*)?")
@@ -20,7 +20,7 @@ _LOCK_CALL = re.compile(
 
 
 class Fault(IntEnum):
-    """As in harness/engine/lint.hpp."""
+    """As in harness/engine/lint/lint.hpp."""
 
     MISSING_FLUSH = 0
     MISSING_FENCE = 1
@@ -52,7 +52,7 @@ class Fault(IntEnum):
 
 
 class Note(NamedTuple):
-    """See harness/engine/lint.hpp. A stack is innermost first, with the libraries' frames."""
+    """See harness/engine/lint/lint.hpp. A stack is innermost first, with the libraries' frames."""
 
     fault: Fault
     stack: Stack
@@ -125,7 +125,7 @@ def _is_librarys_own_waste(note: Note) -> bool:
 
 @dataclass
 class Checks:
-    """One pass. The fields are those of LintSettings in harness/engine/lint.hpp."""
+    """One pass. The fields are those of LintSettings in harness/engine/lint/lint.hpp."""
 
     domain: str = "adr"
     transactions_only: bool = False

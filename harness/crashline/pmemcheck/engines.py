@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from crashline.errors import CrashlineError
 from crashline.settings import Scope
+from crashline.util.errors import CrashlineError
 
 _SCOPES = {
     "NoReorderNoCheck": Scope.SKIP,

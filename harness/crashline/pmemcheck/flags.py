@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 
-from crashline.errors import CrashlineError
+from crashline.util.errors import CrashlineError
 
 # Valgrind's own, which mean nothing here: there is no error manager and no debugger.
 _IGNORED = re.compile(

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from crashline import _engine
-from crashline.errors import CrashlineError
 from crashline.pmemcheck.log_stream import LogScanner, open_unpacked, read_block
-from crashline.report import Frame
-from crashline.scratch import atomic_output, scratch_folder
-from crashline.symbols import Stack
-from crashline.terminal import counted
-from crashline.trace import PoolNames, TraceInfo
+from crashline.result.report import Frame
+from crashline.trace.reading import PoolNames, TraceInfo
+from crashline.trace.symbols import Stack
+from crashline.util.errors import CrashlineError
+from crashline.util.scratch import atomic_output, scratch_folder
+from crashline.util.terminal import counted
 
 # Inlined frames are run together with no separator.
 _FRAME_START = re.compile(r"(?:^|;|(?<=\)))(?=0x[0-9A-F]+: )")
@@ -29,7 +29,7 @@ LIMITS = (
 
 
 class Imported(NamedTuple):
-    """See LogImporter::Findings in harness/engine/store_log.hpp."""
+    """See LogImporter::Findings in harness/engine/lint/store_log.hpp."""
 
     stores: int
     flushes: int

@@ -11,21 +11,21 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
-from crashline.errors import CrashlineError
-from crashline.findings import fingerprint
 from crashline.pmemcheck.checks import Checks, Fault, Note, uses_pool_library
 from crashline.pmemcheck.suppressions import Suppression
-from crashline.recording import capture
-from crashline.report import Finding, Frame, Report, Step, Subject
-from crashline.restarting import each_schedule
+from crashline.recording.recorder import capture
+from crashline.recording.restarting import each_schedule
 from crashline.result.decide import decide
+from crashline.result.fingerprints import fingerprint
 from crashline.result.merge import merge_schedules
+from crashline.result.report import Finding, Frame, Report, Step, Subject
 from crashline.result.result import Conditions, Counts, Result, failures_of
 from crashline.result.variants import joined
 from crashline.settings import Accepted, Domain, Target
-from crashline.symbols import Stack, culprit_at, place, users_part
-from crashline.terminal import counted
-from crashline.trace import Trace, offset_text
+from crashline.trace.reading import Trace, offset_text
+from crashline.trace.symbols import Stack, culprit_at, place, users_part
+from crashline.util.errors import CrashlineError
+from crashline.util.terminal import counted
 
 _CALL_PATHS_MAX = 4
 _POOL_SIGNATURES = (b"PMEMOBJ\0", b"PMEMLOG\0", b"PMEMBLK\0")

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from crashline import _engine
-from crashline.errors import CrashlineError
+from crashline.util.errors import CrashlineError
 
 _BLOCK_BYTES = 1 << 20
 # Valgrind writes a line in pieces of this size. A child of fork inherits the unwritten piece, so it

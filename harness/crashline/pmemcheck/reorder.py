@@ -7,16 +7,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from crashline.errors import CrashlineError
-from crashline.keeping import attach_trace
 from crashline.pmemcheck.engines import scopes_between
 from crashline.pmemcheck.importing import LIMITS, import_log, survey_log
-from crashline.recording import data_bytes
-from crashline.replaying import replay
+from crashline.recording.recorder import data_bytes
+from crashline.replaying.keeping import attach_trace
+from crashline.replaying.searching import replay
 from crashline.result.merge import merge
 from crashline.result.result import Result
-from crashline.scratch import check_outputs, scratch_folder
 from crashline.settings import Oracle, Scope, Search
+from crashline.util.errors import CrashlineError
+from crashline.util.scratch import check_outputs, scratch_folder
 
 _MARKERS_VARIABLE = "PMREORDER_MARKERS"
 _MARKERS_MAX_BYTES = 120_000  # Linux passes no string of 128 KiB to a program

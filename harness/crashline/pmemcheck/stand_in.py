@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import IO
 
 from crashline import _engine
-from crashline.errors import CrashlineError
 from crashline.pmemcheck.checks import Checks, Fault, Note
 from crashline.pmemcheck.flags import Invocation
 from crashline.pmemcheck.lint import result_of
 from crashline.pmemcheck.text_report import frame_text, parse_report, report_lines
-from crashline.processes import describe_status, program_environment, run_supervised
-from crashline.recording import run_recorded, valgrind_log
+from crashline.recording.recorder import run_recorded, valgrind_log
 from crashline.result.result import Result
-from crashline.scratch import scratch_folder
-from crashline.symbols import Stack, symbolize
-from crashline.terminal import inert, note
-from crashline.valgrind import SESSION_NAME, find_valgrind
+from crashline.sandbox.valgrind import SESSION_NAME, find_valgrind
+from crashline.trace.symbols import Stack, symbolize
+from crashline.util.errors import CrashlineError
+from crashline.util.processes import describe_status, program_environment, run_supervised
+from crashline.util.scratch import scratch_folder
+from crashline.util.terminal import inert, note
 
 _LISTED_MAX = 10_000
 _LOG_BYTES_GUESS = 8 << 30

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from crashline.errors import CrashlineError
 from crashline.pmemcheck.checks import Fault, Note
-from crashline.report import Frame
-from crashline.toml_file import parse_toml, read_text
+from crashline.result.report import Frame
+from crashline.util.errors import CrashlineError
+from crashline.util.toml_file import parse_toml, read_text
 
 _FILE_MAX_MIB = 1
 _KEYS = ("kind", "function", "file", "reason")

@@ -7,8 +7,8 @@ from pathlib import PurePath
 
 from crashline.pmemcheck.checks import Fault, Note
 from crashline.pmemcheck.importing import parse_frame
-from crashline.report import Frame
-from crashline.symbols import Stack
+from crashline.result.report import Frame
+from crashline.trace.symbols import Stack
 
 
 @dataclass(frozen=True)

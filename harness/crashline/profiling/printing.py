@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from crashline.profiling.classes import UNCLASSIFIED
-from crashline.profiling.results import (
+from crashline.result.profiles import (
     Profile,
     Usage,
     bucket_label,
@@ -13,7 +13,7 @@ from crashline.profiling.results import (
     duration,
     share,
 )
-from crashline.terminal import counted, say
+from crashline.util.terminal import counted, say
 
 _SHADES = " .:-=+*#"
 

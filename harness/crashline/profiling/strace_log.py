@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from crashline.errors import CrashlineError
+from crashline.util.errors import CrashlineError
 
 _LINE_MAX_CHARACTERS = 4 << 20
 _DAY_SECONDS = 24 * 3600

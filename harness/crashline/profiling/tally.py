@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from crashline.errors import CrashlineError
 from crashline.profiling.classes import CLASSES, OS_RELATED, can_sleep, class_of
-from crashline.profiling.results import BUCKETS, Profile, Usage
 from crashline.profiling.strace_log import SummaryRow, Syscall, read_log
+from crashline.result.profiles import BUCKETS, Profile, Usage
+from crashline.util.errors import CrashlineError
 
 _OS = "OS-related"
 

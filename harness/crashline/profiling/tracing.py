@@ -6,8 +6,8 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from crashline.errors import CrashlineError
-from crashline.processes import describe_status, program_environment, run_supervised
+from crashline.util.errors import CrashlineError
+from crashline.util.processes import describe_status, program_environment, run_supervised
 
 # Two elements of an array are enough to show the times that utimensat sets.
 _FLAGS = ("-f", "-qq", "-ttt", "-T", "-y", "-s", "2")

@@ -5,10 +5,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from crashline.scratch import atomic_output
+from crashline.util.scratch import atomic_output
 
 if TYPE_CHECKING:
-    from crashline.report import Report
+    from crashline.result.report import Report
 
 FORMATS = {
     "html": "one web page",

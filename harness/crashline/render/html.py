@@ -11,15 +11,15 @@ from typing import NamedTuple
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from crashline.profiling import results as profiling
 from crashline.render.sources import Sources
 from crashline.render.summaries import approximate
 from crashline.render.text import covered, not_covered
-from crashline.report import Behaviour, Check, Event, Finding, Report
-from crashline.symbols import place, place_and_function
-from crashline.terminal import counted, inert
-from crashline.timeline import LINE_BYTES
-from crashline.trace import offset_text
+from crashline.replaying.timeline import LINE_BYTES
+from crashline.result import profiles as profiling
+from crashline.result.report import Behaviour, Check, Event, Finding, Report
+from crashline.trace.reading import offset_text
+from crashline.trace.symbols import place, place_and_function
+from crashline.util.terminal import counted, inert
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from crashline.render.text import coverage_text, finding_text
-from crashline.report import Check, Finding, Report
-from crashline.terminal import inert
+from crashline.result.report import Check, Finding, Report
+from crashline.util.terminal import inert
 
 _NOT_IN_XML = {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}
 

@@ -10,8 +10,8 @@ from urllib.parse import quote
 
 from crashline.render.sources import Sources, guilty_steps
 from crashline.render.text import covered, finding_text, not_covered
-from crashline.report import Finding, Report, Step
-from crashline.terminal import inert
+from crashline.result.report import Finding, Report, Step
+from crashline.util.terminal import inert
 
 _SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"

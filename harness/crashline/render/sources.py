@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path, PurePath
 from textwrap import dedent
 
-from crashline.report import Finding, Frame, Step
+from crashline.result.report import Finding, Frame, Step
 
 # A report or a trace may come from anywhere, and its page is passed on: it must not be able to
 # have just any file quoted.

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from decimal import MAX_EMAX, Context, Decimal, localcontext
 from typing import NamedTuple
 
-from crashline.report import Report, Subject
-from crashline.terminal import counted
+from crashline.result.report import Report, Subject
+from crashline.util.terminal import counted
 
 _NAMES_MAX = 10
 _BOUNDED_PASS = "every crash state that was checked recovers."

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 from crashline.render.summaries import Line, summary_lines
-from crashline.report import Finding, Report, Step, Subject
-from crashline.symbols import place_and_function
-from crashline.terminal import counted, inert, say
+from crashline.result.report import Finding, Report, Step, Subject
+from crashline.trace.symbols import place_and_function
+from crashline.util.terminal import counted, inert, say
 
 _CALLERS_MAX = 3
 _ADVICE_MAX = 40

@@ -2,8 +2,8 @@
 
 from crashline.render.summaries import approximate
 from crashline.render.terminal import as_text, finding_lines
-from crashline.report import Finding, Report
-from crashline.terminal import counted
+from crashline.result.report import Finding, Report
+from crashline.util.terminal import counted
 
 
 def finding_text(finding: Finding) -> str:

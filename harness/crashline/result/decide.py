@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from decimal import Decimal
 
-from crashline.errors import CrashlineError, ExitStatus
-from crashline.report import Evidence, Finding, Report, Shard, Subject
+from crashline.result.report import Evidence, Finding, Report, Shard, Subject
 from crashline.result.result import Result
 from crashline.result.variants import joined, variants_of
-from crashline.terminal import counted
+from crashline.util.errors import CrashlineError, ExitStatus
+from crashline.util.terminal import counted
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from crashline.errors import CrashlineError
-from crashline.report import Report
+from crashline.result.report import Report
+from crashline.util.errors import CrashlineError
 
 _REPORT_MAX_BYTES = 256 << 20
 

@@ -5,10 +5,10 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import fields
 from typing import TypeVar
 
-from crashline.grouping import group_by_keys
-from crashline.report import Evidence, Failure, Finding, Subject
+from crashline.result.report import Evidence, Failure, Finding, Subject
 from crashline.result.result import Conditions, Counts, Result
 from crashline.result.variants import identity, joined, variants_of
+from crashline.util.grouping import group_by_keys
 
 EXPLAINED_MAX = 3
 """A campaign shrinks and reports this many of its failing workloads."""

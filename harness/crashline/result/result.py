@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from crashline.profiling.results import Profile
-from crashline.report import Check, Evidence, Failure, Finding, ModelResult, Stop, Subject
+from crashline.result.profiles import Profile
+from crashline.result.report import Check, Evidence, Failure, Finding, ModelResult, Stop, Subject
 
 
 @dataclass

@@ -7,10 +7,10 @@ from dataclasses import fields
 from decimal import Decimal
 from pathlib import Path
 
-from crashline.errors import CrashlineError
-from crashline.report import Evidence, Report, Shard, Subject
 from crashline.result.loading import read_report
+from crashline.result.report import Evidence, Report, Shard, Subject
 from crashline.result.result import Conditions, Counts, Result
+from crashline.util.errors import CrashlineError
 
 _NUMBERS_SHOWN_MAX = 20
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 
-from crashline.report import Finding
+from crashline.result.report import Finding
 
 
 def variants_of(findings: Iterable[Finding]) -> list[Finding]:

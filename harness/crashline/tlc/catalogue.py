@@ -10,10 +10,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from crashline.errors import CrashlineError
-from crashline.paths import bundled
 from crashline.tlc.config import Config, read_config
 from crashline.tlc.source import read_source
+from crashline.util.errors import CrashlineError
+from crashline.util.paths import bundled
 
 
 class Display(BaseModel):

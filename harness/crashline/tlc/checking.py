@@ -7,15 +7,15 @@ from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass
 
-from crashline.errors import CrashlineError
-from crashline.report import Finding, ModelResult
-from crashline.terminal import counted, note, progress, say
+from crashline.result.report import Finding, ModelResult
 from crashline.tlc import judge
 from crashline.tlc.catalogue import Model, load_catalogue, tla_folder
 from crashline.tlc.counterexample import render
 from crashline.tlc.running import run_models
 from crashline.tlc.tools import find_tools
 from crashline.tlc.workspace import Limits, Run
+from crashline.util.errors import CrashlineError
+from crashline.util.terminal import counted, note, progress, say
 
 _MAX_DEFAULT_JOBS = 4
 

@@ -9,8 +9,8 @@ import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
-from crashline.errors import CrashlineError
 from crashline.tlc.source import read_source, without_comments
+from crashline.util.errors import CrashlineError
 
 _TOKEN = re.compile(r'"(?:[^"\\\n]|\\[ntrf"\\])*"|-?\w+|<-|[=!,(){}[\]]|(\S)', re.ASCII)
 _NAME = re.compile(r"\w*[A-Za-z]\w*", re.ASCII)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from crashline.report import Behaviour, ModelStep
+from crashline.result.report import Behaviour, ModelStep
 from crashline.tlc.catalogue import Display
 from crashline.tlc.output import Counterexample
 from crashline.tlc.values import Function, Sequence, SetOf, State, Value, field_name, show

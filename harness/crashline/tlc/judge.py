@@ -5,13 +5,13 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from crashline.report import Behaviour, Finding, Frame, ModelResult, Step
-from crashline.terminal import counted
+from crashline.result.report import Behaviour, Finding, Frame, ModelResult, Step
 from crashline.tlc.catalogue import Model
 from crashline.tlc.counterexample import behaviour, render
 from crashline.tlc.coverage import declared_actions, modules_of
 from crashline.tlc.source import read_source
 from crashline.tlc.workspace import Run
+from crashline.util.terminal import counted
 
 
 @dataclass(frozen=True)

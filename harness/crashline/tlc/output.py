@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from crashline.errors import CrashlineError
 from crashline.tlc.values import State, parse_state
+from crashline.util.errors import CrashlineError
 
 Violation = Literal["deadlock", "assertion", "safety", "temporal"]
 

@@ -2,9 +2,9 @@
 
 import re
 
-from crashline.errors import CrashlineError
 from crashline.tlc.source import read_source
 from crashline.tlc.workspace import Run, Workspace
+from crashline.util.errors import CrashlineError
 
 _PARSED = re.compile(r"^Parsing file (\w+\.tla)\b", re.MULTILINE)
 _ALGORITHM = re.compile(r"--(?:algorithm|fair\s+algorithm)\b")

@@ -4,13 +4,13 @@ import threading
 from collections.abc import Collection, Generator
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 
-from crashline.errors import CrashlineError
-from crashline.scratch import scratch_folder
-from crashline.terminal import Progress
 from crashline.tlc.catalogue import Model
 from crashline.tlc.tools import Tools
 from crashline.tlc.verifying import verify
 from crashline.tlc.workspace import Limits, Run, Workspace
+from crashline.util.errors import CrashlineError
+from crashline.util.scratch import scratch_folder
+from crashline.util.terminal import Progress
 
 _STATUS_SECONDS = 1.0
 _SCRATCH_BYTES = 2 << 30

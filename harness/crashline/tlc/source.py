@@ -4,7 +4,7 @@ import codecs
 import re
 from pathlib import Path
 
-from crashline.errors import CrashlineError
+from crashline.util.errors import CrashlineError
 
 _MAX_BYTES = 64 << 20
 _LEXEME = re.compile(r'"(?:[^"\\\n]|\\.)*"|\\\*[^\n]*|\(\*|\*\)')

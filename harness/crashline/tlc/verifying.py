@@ -3,14 +3,14 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from crashline.errors import CrashlineError
-from crashline.terminal import note
 from crashline.tlc import judge
 from crashline.tlc.catalogue import Model
 from crashline.tlc.config import Config
 from crashline.tlc.pluscal import translate_again
 from crashline.tlc.syntax import TEMPORAL, SyntaxTree, read_syntax
 from crashline.tlc.workspace import Run, TimedOutError, Workspace
+from crashline.util.errors import CrashlineError
+from crashline.util.terminal import note
 
 # Every behaviour violates the property. TLC would simplify a plain FALSE away.
 _PROBE = """---- MODULE CrashlineProbe ----

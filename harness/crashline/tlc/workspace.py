@@ -12,13 +12,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from crashline.errors import CrashlineError
-from crashline.processes import run_supervised
 from crashline.tlc.catalogue import Model, subject_folders, tla_folder
 from crashline.tlc.coverage import fired_actions
 from crashline.tlc.output import Verdict, read_verdict, split_messages, states_so_far
 from crashline.tlc.source import read_source
 from crashline.tlc.tools import Tools
+from crashline.util.errors import CrashlineError
+from crashline.util.processes import run_supervised
 
 _POLL_SECONDS = 0.05
 _STATUS_TAIL_BYTES = 8192

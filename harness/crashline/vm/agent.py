@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from crashline.errors import CrashlineError
+from crashline.util.errors import CrashlineError
 from crashline.vm.channel import CHUNK_BYTES, HEARTBEAT_SECONDS, Channel, Kind, write_all
 
 _PORT = "/dev/vport0p1"
@@ -100,13 +100,10 @@ def _run(number: int, body: bytes) -> None:
     _channel.send(kind, number, answer)
 
 
-def main(mode: str, ledgers: str) -> None:
+def serve() -> None:
     global _channel
-    from crashline.vm import inside
-
     # Collections during the imports to come would cost the emulated processor a second.
     gc.set_threshold(100_000)
-    inside.adopt_nvdimm(mode, int(ledgers))
     _channel = Channel(os.open(_PORT, os.O_RDWR))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for stream in (1, 2):

@@ -10,15 +10,16 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from crashline import _engine, recording
-from crashline.errors import CrashlineError
-from crashline.keeping import attach_trace
+from crashline import _engine
+from crashline.recording import recorder
+from crashline.replaying.keeping import attach_trace
 from crashline.result.result import Result
-from crashline.scratch import atomic_output, check_writable, scratch_folder, uninterrupted
+from crashline.sandbox.side_files import refuse_workloads_file_as_input
 from crashline.settings import Domain, Guest, Nvdimm, Oracle, Search, Target
-from crashline.side_files import refuse_workloads_file_as_input
-from crashline.terminal import note, progress
-from crashline.trace import Kind, Trace, TraceInfo
+from crashline.trace.reading import Kind, Trace, TraceInfo
+from crashline.util.errors import CrashlineError
+from crashline.util.scratch import atomic_output, check_writable, scratch_folder, uninterrupted
+from crashline.util.terminal import note, progress
 from crashline.vm import inside, pools
 from crashline.vm.machine import Machine, booted, check_installed
 from crashline.vm.nvdimm import check_fits, plan_layout
@@ -90,11 +91,11 @@ def _after_setup(target: Target, where: Where, workers: int) -> Iterator[Machine
         raise _refusal("a device of the host as --pool")
     if isinstance(where, Guest):
         check_installed(where)
-    with recording.set_up(target) as ready:
-        _check_pools(recording.describe(ready))
+    with recorder.set_up(target) as ready:
+        _check_pools(recorder.describe(ready))
         pool = Path(target.pool).absolute()
         size = pool.stat().st_size if pool.exists() else 0
-        with machine_for(where, size, workers, recording.data_bytes(pool)) as machine:
+        with machine_for(where, size, workers, recorder.data_bytes(pool)) as machine:
             yield machine
 
 
@@ -110,7 +111,7 @@ def _record_in(machine: Machine, target: Target, output: Path) -> str:
         contents = before.in_guest if existed else None
         try:
             files = (contents, after.in_guest, trace.in_guest)
-            told = machine.call(inside.record, target, pool, *files, recording.redirected_output())
+            told = machine.call(inside.record, target, pool, *files, recorder.redirected_output())
         finally:
             if after.on_host.exists():
                 with uninterrupted():
@@ -168,7 +169,7 @@ def run(
     check_domain(search.domain)
     with (
         _after_setup(target, where, workers_of(search)) as machine,
-        scratch_folder(recording.data_bytes(Path(target.pool))) as scratch,
+        scratch_folder(recorder.data_bytes(Path(target.pool))) as scratch,
     ):
         trace = output or scratch / "trace"
         note("Recording the workload...")

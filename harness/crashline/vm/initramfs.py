@@ -7,13 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from crashline.paths import bundled
 from crashline.settings import Nvdimm
+from crashline.util.paths import bundled
 from crashline.vm.kernel import cache_folder
 from crashline.vm.nvdimm import Layout
 
-_AGENT = "from crashline.vm.agent import main; main(*sys.argv[1:])"
-_AGENTS_IMPORTS = "import crashline.vm.shell, crashline.recording, crashline.fs.batch"
+_AGENT = "from crashline.vm.inside import main; main(*sys.argv[1:])"
+_AGENTS_IMPORTS = "import crashline.vm.shell, crashline.fs.campaign.power"
 _INHERITED = ("HOME", "LANG", "LD_LIBRARY_PATH", "PATH")
 
 

@@ -11,10 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from crashline import medium
-from crashline.errors import CrashlineError
 from crashline.settings import Nvdimm, Oracle, Search, Target
-from crashline.terminal import Progress
+from crashline.util import image_store
+from crashline.util.errors import CrashlineError
+from crashline.util.terminal import Progress
 from crashline.vm import agent, pools
 
 if TYPE_CHECKING:
@@ -25,14 +25,14 @@ EXCHANGE = _OURS / "exchange"
 FILE_SYSTEM = _OURS / "pmem"
 
 
-def devices() -> list[medium.Place]:
+def devices() -> list[image_store.Place]:
     """In the order of QEMU's command line."""
 
     def address(folder: Path) -> int:
         return int(Path(f"/sys/bus/nd/devices/region{folder.name}/resource").read_text(), 16)
 
     folders = sorted((_OURS / "dax").iterdir(), key=address)
-    return [medium.Place(Path(f"/dev/dax{folder.name}.0"), folder) for folder in folders]
+    return [image_store.Place(Path(f"/dev/dax{folder.name}.0"), folder) for folder in folders]
 
 
 def lasting_pool() -> Path:
@@ -40,7 +40,7 @@ def lasting_pool() -> Path:
     return FILE_SYSTEM / "pool" if FILE_SYSTEM.is_mount() else devices()[0].path
 
 
-class _Nvdimm(medium.Medium):
+class _Nvdimm(image_store.ImageStore):
     is_persistent_memory = True
     scratch = _OURS / "scratch"
 
@@ -48,16 +48,16 @@ class _Nvdimm(medium.Medium):
         self.name = mode.label
         self._mode = mode
         self._numbers = itertools.count()
-        self._free: queue.LifoQueue[medium.Place] = queue.LifoQueue()
+        self._free: queue.LifoQueue[image_store.Place] = queue.LifoQueue()
         for device in devices()[::-1][ledgers:]:
             self._free.put(device)
 
     @contextmanager
-    def place(self, scratch: Path, name: str) -> Iterator[medium.Place]:
+    def place(self, scratch: Path, name: str) -> Iterator[image_store.Place]:
         if self._mode is Nvdimm.FSDAX:
             folder = FILE_SYSTEM / f"{next(self._numbers):04}"
             try:
-                yield medium.Place(folder / name, folder)
+                yield image_store.Place(folder / name, folder)
             finally:
                 shutil.rmtree(folder, ignore_errors=True)
             return
@@ -71,8 +71,10 @@ class _Nvdimm(medium.Medium):
             self._free.put(device)
 
 
-def adopt_nvdimm(mode: str, ledgers: int) -> None:
-    medium.current = _Nvdimm(Nvdimm(mode), ledgers)
+def main(mode: str, ledgers: str) -> None:
+    """The guest's first Python code."""
+    image_store.current = _Nvdimm(Nvdimm(mode), int(ledgers))
+    agent.serve()
 
 
 def enter(folder: Path, environment: dict[str, str]) -> None:
@@ -91,7 +93,7 @@ def start_processors() -> None:
 def placed_pool(original: Path | None, contents: Path | None) -> Iterator[Path]:
     """The pool on the NVDIMM. Its path on the host, which has no links in it, leads there too."""
     name = re.sub(r"[^\w.-]", "_", original.name, flags=re.ASCII) if original else "pool"
-    with medium.current.place(Path(), name) as place:
+    with image_store.current.place(Path(), name) as place:
         place.folder.mkdir(exist_ok=True)
         if contents:
             pools.unpack(contents, place.path)
@@ -130,17 +132,17 @@ def record(
     host_output: list[str],
 ) -> str:
     """`before` and `after` are sparse archives. The host has run the set-up, and holds the lock."""
-    from crashline import recording
+    from crashline.recording import recorder
 
     with placed_pool(original, before) as pool, agent.host_input():
         try:
             placed = replace(
-                recording.ReadyTarget(**vars(target)),
+                recorder.ReadyTarget(**vars(target)),
                 pool=str(pool),
                 on_host=(str(original), target.pool),
                 host_output=tuple(host_output),
             )
-            return recording.record(placed, trace)
+            return recorder.record(placed, trace)
         finally:
             _pack_final_pool(original, before, after)
 
@@ -148,7 +150,7 @@ def record(
 def replay(
     trace: Path, oracle: Oracle, stdin: Path | None, search: Search, *, on_progress: Progress
 ) -> "Result":
-    from crashline import replaying
+    from crashline.replaying import searching
 
     start_processors()
-    return replaying.replay(trace, replace(oracle, stdin=stdin), search, on_progress=on_progress)
+    return searching.replay(trace, replace(oracle, stdin=stdin), search, on_progress=on_progress)

@@ -13,10 +13,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from crashline.errors import CrashlineError
-from crashline.scratch import scratch_folder
 from crashline.settings import Guest, Nvdimm, parse_size
-from crashline.terminal import Progress, note
+from crashline.util.errors import CrashlineError
+from crashline.util.scratch import scratch_folder
+from crashline.util.terminal import Progress, note
 from crashline.vm import inside
 from crashline.vm.channel import CHUNK_BYTES, HEARTBEAT_SECONDS, Channel, Kind, write_all
 from crashline.vm.initramfs import compile_agent, write_initramfs

@@ -16,8 +16,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from crashline.errors import CrashlineError
 from crashline.settings import POOL_BYTES_MAX, Guest, Nvdimm
+from crashline.util.errors import CrashlineError
 
 PAGE_BYTES = 4096
 LEDGER_BYTES = 1 << 20

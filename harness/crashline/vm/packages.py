@@ -8,8 +8,8 @@ import tarfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from crashline.errors import CrashlineError
-from crashline.terminal import note
+from crashline.util.errors import CrashlineError
+from crashline.util.terminal import note
 
 
 class Apt:

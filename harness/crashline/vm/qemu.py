@@ -9,8 +9,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from crashline.errors import CrashlineError
-from crashline.processes import runner
+from crashline.util.errors import CrashlineError
+from crashline.util.processes import runner
 from crashline.vm.nvdimm import Layout
 
 _PROGRAM = "qemu-system-x86_64"

@@ -13,10 +13,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from crashline.errors import CrashlineError
 from crashline.settings import Guest
-from crashline.shell import fill_arguments
-from crashline.terminal import note
+from crashline.util.errors import CrashlineError
+from crashline.util.shell import fill_arguments
+from crashline.util.terminal import note
 from crashline.vm import agent, inside, pools
 from crashline.vm.channel import CHUNK_BYTES, write_all
 
@@ -68,7 +68,7 @@ def _raw_terminal() -> Iterator[None]:
 
 def open_shell(guest: Guest, pool: Path | None, command: Sequence[str]) -> int:
     """Returns its exit status, as a shell would give it."""
-    from crashline.recording import data_bytes
+    from crashline.recording.recorder import data_bytes
     from crashline.vm.api import machine_for
 
     words = list(command) or [os.environ.get("SHELL") or "/bin/sh"]

@@ -1,5 +1,5 @@
 /* The program through which `crashline fs test --preload` uses any file system: by plain POSIX
- * calls on absolute paths. harness/crashline/fs/strangers is its other half. */
+ * calls on absolute paths. harness/crashline/fs/preloaded is its other half. */
 #ifndef CRASHLINE_POSIX_H
 #define CRASHLINE_POSIX_H
 

@@ -3,7 +3,7 @@
 from crashline.execute.executor import Context, Job, Threads, run_all
 from crashline.fs.conform import code_to_spec, counterexamples, published, spec_to_code
 from crashline.fs.conform.outcome import Outcome
-from crashline.report import Finding, Subject
+from crashline.result.report import Finding, Subject
 from crashline.result.result import Conditions, Result, failures_of
 from crashline.settings import Search
 from crashline.tlc.tools import find_tools

@@ -17,9 +17,9 @@ from crashline.fs.conform.notation import (
 from crashline.fs.conform.outcome import Outcome, finding
 from crashline.fs.conform.plays import PLAYS, SINGLES, Play, setup_constant, takes
 from crashline.fs.conform.recording import Recording, Step, blank, record_takes
-from crashline.report import Finding
-from crashline.terminal import Progress
+from crashline.result.report import Finding
 from crashline.tlc.values import Value
+from crashline.util.terminal import Progress
 
 
 @dataclass(frozen=True)

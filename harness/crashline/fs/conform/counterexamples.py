@@ -8,12 +8,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from crashline.errors import CrashlineError
-from crashline.fs.campaign import DEFAULT_MAX_STATES
+from crashline.fs.campaign.driver import Driver
+from crashline.fs.campaign.loop import DEFAULT_MAX_STATES
 from crashline.fs.conform.outcome import Outcome, finding
 from crashline.fs.conform.plays import DIRECTORY_IDS, FILLERS, ROOT, parse_operation, spellings
 from crashline.fs.conform.published import NOBODY, Outline, violated_models
-from crashline.fs.driver import Driver
+from crashline.fs.posix.workload import DEFAULT_VOLUME_BYTES, parse
 from crashline.fs.process import power
 from crashline.fs.process.cast import Cast
 from crashline.fs.process.conductor import Conductor, Line, conducting
@@ -21,10 +21,10 @@ from crashline.fs.process.exploring import venue_of
 from crashline.fs.process.histories import Judge
 from crashline.fs.process.judging import objection
 from crashline.fs.process.schedules import Kind, Schedule, actions_of
-from crashline.fs.workload import DEFAULT_VOLUME_BYTES, parse
-from crashline.scratch import scratch_folder
 from crashline.settings import Search
-from crashline.terminal import Progress
+from crashline.util.errors import CrashlineError
+from crashline.util.scratch import scratch_folder
+from crashline.util.terminal import Progress
 
 _SAME_IN_BOTH = (
     *("Call", "Search", "Return", "Create2_InitEntry", "Create4_InitBlock", "Create5_SetSlot"),

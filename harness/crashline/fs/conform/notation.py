@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 
-from crashline.errors import CrashlineError
-from crashline.scratch import scratch_folder
-from crashline.terminal import Progress
 from crashline.tlc.catalogue import Model
 from crashline.tlc.config import parse_config
 from crashline.tlc.running import run_models
 from crashline.tlc.tools import find_tools
 from crashline.tlc.values import Function, Sequence, SetOf, Value, parse_value, show
 from crashline.tlc.workspace import Limits
+from crashline.util.errors import CrashlineError
+from crashline.util.scratch import scratch_folder
+from crashline.util.terminal import Progress
 
 NIL = "Nil"
 

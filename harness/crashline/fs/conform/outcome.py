@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from crashline.findings import fingerprint
 from crashline.fs.library import installed
-from crashline.report import Behaviour, Finding, Frame, ModelStep, Step
-from crashline.symbols import place, symbolize
+from crashline.result.fingerprints import fingerprint
+from crashline.result.report import Behaviour, Finding, Frame, ModelStep, Step
+from crashline.trace.symbols import place, symbolize
 
 _STEPS_SHOWN_MAX = 8
 

@@ -12,13 +12,13 @@ from pydantic import BaseModel, TypeAdapter
 
 from crashline.fs.conform.notation import NIL, fields_of, items_of, plain
 from crashline.fs.conform.plays import Operation
-from crashline.terminal import Progress
 from crashline.tlc.catalogue import Model, load_catalogue, tla_folder
 from crashline.tlc.output import Counterexample
 from crashline.tlc.running import run_models
 from crashline.tlc.tools import find_tools
 from crashline.tlc.values import Value
 from crashline.tlc.workspace import Limits
+from crashline.util.terminal import Progress
 
 NOBODY = "-"
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from crashline import _engine
-from crashline.errors import CrashlineError
 from crashline.fs.conform.abstraction import (
     HEAD,
     LINE_BYTES,
@@ -32,10 +31,11 @@ from crashline.fs.conform.notation import (
 from crashline.fs.conform.plays import Take
 from crashline.fs.conform.stepping import REHEARSAL, DivergedError, Move, Stepper, venue
 from crashline.fs.process.conductor import Line, conducting, recorded
-from crashline.scratch import scratch_folder
-from crashline.terminal import Progress
 from crashline.tlc.values import Value, show
-from crashline.trace import Kind, Trace
+from crashline.trace.reading import Kind, Trace
+from crashline.util.errors import CrashlineError
+from crashline.util.scratch import scratch_folder
+from crashline.util.terminal import Progress
 
 _BEGINS, _ENDS = 1, 2
 _SFENCE = 0

@@ -31,11 +31,11 @@ from crashline.fs.conform.outcome import Outcome, finding
 from crashline.fs.conform.plays import PLAYS, PROCESSES, Play, Take, setup_constant, takes
 from crashline.fs.conform.stepping import DivergedError, Move, Stepper, venue
 from crashline.fs.process.conductor import Conductor, conducting
-from crashline.report import Finding
-from crashline.terminal import Progress
+from crashline.result.report import Finding
 from crashline.tlc.catalogue import tla_folder
 from crashline.tlc.coverage import declared_actions
 from crashline.tlc.values import Value, show
+from crashline.util.terminal import Progress
 
 _ROUNDS_MAX = 4
 

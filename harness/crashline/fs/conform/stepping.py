@@ -8,13 +8,13 @@ import errno
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from crashline.fs.campaign.driver import encode
 from crashline.fs.conform.abstraction import Volume, atom, id_of, line_of
 from crashline.fs.conform.notation import NIL, sequence, set_of, text
 from crashline.fs.conform.plays import MODES, ROWS, Operation, Play, parse_operation, spellings
-from crashline.fs.driver import encode
+from crashline.fs.posix.workload import DEFAULT_VOLUME_BYTES, Call
 from crashline.fs.process.conductor import MARK_STEPS, Conductor, Line, Venue
 from crashline.fs.process.judging import mishap
-from crashline.fs.workload import DEFAULT_VOLUME_BYTES, Call
 from crashline.tlc.values import SetOf, Value
 
 BOOT = "boot"

@@ -7,18 +7,18 @@ from functools import partial
 from pathlib import Path
 
 from crashline.execute.executor import Context, Executor, run_one
-from crashline.fs.batch import changes_volume, shortfall
-from crashline.fs.campaign import Batch, Campaign, Checked, batch_result, unshrunk
-from crashline.fs.driver import Driver
+from crashline.fs.campaign.batch import changes_volume, shortfall
+from crashline.fs.campaign.driver import Driver
+from crashline.fs.campaign.loop import Batch, Campaign, Checked, batch_result, unshrunk
+from crashline.fs.posix.workload import Workload
 from crashline.fs.process import power
 from crashline.fs.process.cast import Cast, with_processes
 from crashline.fs.process.explaining import explain, findings_of
 from crashline.fs.process.exploring import Exploration, explore
-from crashline.fs.workload import Workload
-from crashline.report import Failure, Finding, Subject
 from crashline.result.merge import merge
+from crashline.result.report import Failure, Finding, Subject
 from crashline.result.result import Result
-from crashline.scratch import scratch_folder
+from crashline.util.scratch import scratch_folder
 
 _BATCH_WORKLOADS_MAX = 4
 _BATCHES_WANTED = 6

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from crashline.errors import CrashlineError
-from crashline.fs.driver import encode, seeded
-from crashline.fs.workload import Call, Workload
+from crashline.fs.campaign.driver import encode, seeded
+from crashline.fs.posix.workload import Call, Workload
+from crashline.util.errors import CrashlineError
 
 OBSERVER = 0
 """Makes the set-up calls, stays mounted, and inspects the volume when the others have ended."""

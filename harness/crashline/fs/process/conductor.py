@@ -24,13 +24,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from crashline.errors import CrashlineError
-from crashline.fs.driver import Driver
-from crashline.paths import bundled
-from crashline.processes import program_environment
-from crashline.recording import record
-from crashline.scratch import scratch_folder
+from crashline.fs.campaign.driver import Driver
+from crashline.recording.recorder import record
 from crashline.settings import Target
+from crashline.util.errors import CrashlineError
+from crashline.util.paths import bundled
+from crashline.util.processes import program_environment
+from crashline.util.scratch import scratch_folder
 
 MARK_CALLS, MARK_STEPS = "marks 1", "marks 2"
 

@@ -5,21 +5,21 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from crashline.findings import fingerprint
-from crashline.fs.driver import Driver
+from crashline.fs.campaign.driver import Driver
 from crashline.fs.library import installed
+from crashline.fs.posix.reference import describe_result
 from crashline.fs.process import power
 from crashline.fs.process.cast import Cast
 from crashline.fs.process.conductor import Line, conducting
 from crashline.fs.process.exploring import Exploration, Failure, explore, venue_of
 from crashline.fs.process.judging import name_of
 from crashline.fs.process.schedules import Schedule
-from crashline.fs.reference import describe_result
-from crashline.keeping import keep, set_repro
-from crashline.report import Behaviour, Finding, ModelStep, Step
-from crashline.scratch import scratch_folder
+from crashline.replaying.keeping import keep, set_repro
+from crashline.result.fingerprints import fingerprint
+from crashline.result.report import Behaviour, Finding, ModelStep, Step
 from crashline.settings import Search
-from crashline.symbols import place, symbolize
+from crashline.trace.symbols import place, symbolize
+from crashline.util.scratch import scratch_folder
 
 _TRIES_MAX, _TRIES_WITH_POWER_MAX = 30, 5
 _UNEXPLAINED = "No order of the calls explains the tree after a power failure"

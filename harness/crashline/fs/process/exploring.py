@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from crashline.errors import CrashlineError
-from crashline.fs.driver import Driver
+from crashline.fs.campaign.driver import Driver
+from crashline.fs.posix.workload import Call
 from crashline.fs.process.cast import Cast
 from crashline.fs.process.conductor import Conductor, Line, Venue, conducting
 from crashline.fs.process.histories import Judge
@@ -17,8 +17,8 @@ from crashline.fs.process.schedules import (
     helper_schedules,
     waking_schedules,
 )
-from crashline.fs.workload import Call
 from crashline.settings import Search
+from crashline.util.errors import CrashlineError
 
 STEPS_MAX = 1000
 

@@ -13,11 +13,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from crashline.errors import CrashlineError
+from crashline.fs.posix.reference import STAMP_SECONDS, State, step
+from crashline.fs.posix.trees import Tree, is_allowed, tree_of
+from crashline.fs.posix.workload import DESCRIPTORS_MAX, Call
 from crashline.fs.process.cast import OBSERVER, Cast
-from crashline.fs.reference import STAMP_SECONDS, State, step
-from crashline.fs.trees import Tree, is_allowed, tree_of
-from crashline.fs.workload import DESCRIPTORS_MAX, Call
+from crashline.util.errors import CrashlineError
 
 WORLDS_MAX = 5000
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from crashline.fs.posix.reference import describe_result
+from crashline.fs.posix.trees import Tree, difference, parse_output, space_objection
 from crashline.fs.process.cast import OBSERVER, Cast
 from crashline.fs.process.conductor import Line
 from crashline.fs.process.histories import Event, Judge, Possibilities
-from crashline.fs.reference import describe_result
-from crashline.fs.trees import Tree, difference, parse_output, space_objection
-from crashline.processes import describe_status
+from crashline.util.processes import describe_status
 
 _TREES_SHOWN_MAX = 3
 

@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-from crashline.errors import CrashlineError
-from crashline.fs.campaign import Checked, batch_result, name_workloads, replay_under
-from crashline.fs.driver import Driver
+from crashline.fs.campaign.driver import Driver
+from crashline.fs.campaign.loop import Checked, batch_result, name_workloads, replay_under
+from crashline.fs.posix.trees import parse_output, space_objection
 from crashline.fs.process.cast import Cast
 from crashline.fs.process.conductor import MARK_CALLS, Line, Venue, recorded
 from crashline.fs.process.histories import Judge, Possibilities
 from crashline.fs.process.judging import differences, history_of, mishap, most_in_root
 from crashline.fs.process.schedules import Schedule
-from crashline.fs.trees import parse_output, space_objection
-from crashline.output_rule import OutputRule
-from crashline.report import Subject
+from crashline.replaying.output_rule import OutputRule
+from crashline.result.report import Subject
 from crashline.settings import Scope, Search
-from crashline.terminal import Progress, unwatched
+from crashline.util.errors import CrashlineError
+from crashline.util.terminal import Progress, unwatched
 
 _DISTURBED, _SEEN, _OVER = 1, 2, 3
 

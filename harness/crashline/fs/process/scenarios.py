@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from crashline.fs.choice import Choice
-from crashline.fs.sequences import SAME_ROW
-from crashline.fs.workload import Workload, load, parse
+from crashline.fs.posix.workload import Workload, load, parse
+from crashline.fs.workloads.choice import Choice
+from crashline.fs.workloads.sequences import SAME_ROW
 
 _FULL_ROW = "create n0; " + "; ".join(f"link n0 {name}" for name in SAME_ROW[1:7])
 _TWO_FULL_ROWS = _FULL_ROW + "".join(f"; link n0 m{n}" for n in (0, 33, 36, 50, 73, 119, 165))

@@ -1,0 +1,1 @@
+"""The loop of every campaign, and the campaign of power failures."""

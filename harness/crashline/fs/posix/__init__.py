@@ -1,0 +1,1 @@
+"""The language of workloads, and the reference model of what their calls do."""

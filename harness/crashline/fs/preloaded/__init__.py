@@ -1,0 +1,1 @@
+"""Campaigns on a user's own file system, which a library preloads."""

@@ -1,0 +1,75 @@
+"""Finds out what a file system does not offer, and leaves the workloads that need it out."""
+
+import errno
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from crashline.fs.campaign.driver import seeded
+from crashline.fs.posix.reference import State, describe_result, step
+from crashline.fs.posix.workload import DEFAULT_VOLUME_BYTES, Call, Workload, parse_call
+from crashline.fs.preloaded.volume import Volume
+from crashline.util.terminal import counted
+
+# Each verb's plainest use, after a file `f` and in place of no other.
+_TRIALS = (
+    *("mkdir d", "mkdir d; rmdir d", "unlink f", "rename f g", "link f g", "symlink f s"),
+    *("chmod f 600", "stat f", "append f 1", "write f 0 1", "truncate f 1", "read f"),
+    *("fallocate f 0 1", "truncate f 9; punch f 0 1", "fsync f; fsync ."),
+)
+_NOT_JUDGED = ("chown", "utimens", "su", "remount")
+_DECLINED = (errno.ENOSYS, errno.EOPNOTSUPP, errno.ENAMETOOLONG, errno.EXDEV)
+# Also what the kernel says of a path or a descriptor that only the library knows.
+_NOT_OFFERED = (*_DECLINED, errno.EPERM, errno.ENOENT, errno.EBADF, errno.EINVAL, errno.ENODEV)
+
+
+def expected_results(calls: Sequence[Call], results: Sequence[int]) -> Iterator[int]:
+    state = State()
+    for (call, seed), told in zip(seeded(calls), results, strict=False):
+        expected, state = step(state, call, seed, told)
+        yield expected
+
+
+def missing_verbs(volume: Volume) -> dict[str, str]:
+    """With the reason. Another error, such as EIO, is left for the campaign to find."""
+    missing = dict.fromkeys(_NOT_JUDGED, "which is not judged through plain calls")
+    for trial in _TRIALS:
+        calls = [parse_call(text) for text in ("create f", *trial.split("; "))]
+        for call, result in zip(calls, volume.run_natively(calls), strict=False):
+            if -result in _NOT_OFFERED:
+                missing.setdefault(calls[-1].verb, f"as `{call}` gives {describe_result(result)}")
+                break
+    return missing
+
+
+def _obstacle(workload: Workload, missing: dict[str, str], volume: Volume) -> str | None:
+    if verb := next((call.verb for call in workload.calls if call.verb in missing), None):
+        return f"{verb}, {missing[verb]}"
+    if workload.volume_bytes < DEFAULT_VOLUME_BYTES:
+        return "a full volume"
+    if any(call.verb == "chmod" and call.paths == (".",) for call in workload.calls):
+        return "the root's mode, which is not judged through plain calls"
+    if any(call.verb == "symlink" and ".." in call.paths[0].split("/") for call in workload.calls):
+        return "`..` in a symbolic link, which might lead to the host's files"
+    results = volume.run_natively(workload.calls)
+    expected = expected_results(workload.calls, results)
+    for call, told, wanted in zip(workload.calls, results, expected, strict=False):
+        if told == -errno.ENOSPC or (
+            call.verb in ("write", "append") and 0 <= told < call.numbers[-1]
+        ):
+            return f"a {call.verb} that finds no room"
+        if -told in _DECLINED and wanted >= 0:
+            return f"a form of {call.verb} that gives {describe_result(told)}"
+    return None
+
+
+def offered(
+    workloads: Sequence[Workload], missing: dict[str, str], volume: Volume
+) -> tuple[list[Workload], list[str], list[str]]:
+    """Those that can be run, the names of the others, and a sentence for each reason."""
+    obstacles = [_obstacle(workload, missing, volume) for workload in workloads]
+    reasons = [
+        f"Left out: {counted(count, 'workload')} with {obstacle}."
+        for obstacle, count in Counter(filter(None, obstacles)).items()
+    ]
+    pairs = list(zip(workloads, obstacles, strict=True))
+    return [w for w, why in pairs if not why], [w.name for w, why in pairs if why], reasons

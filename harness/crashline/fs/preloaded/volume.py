@@ -1,0 +1,163 @@
+"""Somebody else's file system, and the commands that use it."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from crashline.fs.campaign.driver import RESET, encode, seeded
+from crashline.fs.posix.trees import parse_output
+from crashline.fs.posix.workload import Call
+from crashline.fs.preloaded.settings import Stranger
+from crashline.fs.simurgh.preloading import checked_prefix
+from crashline.recording.recorder import ReadyTarget, data_bytes
+from crashline.sandbox.locking import locked
+from crashline.settings import Oracle, Target
+from crashline.util.errors import CrashlineError
+from crashline.util.paths import bundled
+from crashline.util.processes import program_environment, run_captured
+from crashline.util.scratch import scratch_folder
+from crashline.util.shell import fill_script
+from crashline.util.terminal import tail
+
+_PLACEHOLDER = re.compile(b"crashline-placeholder=+")
+_COMMAND_SECONDS_MAX = 600
+
+
+def _copy(source: Path, target: Path) -> None:
+    """In place, and with its holes."""
+    status, printed = run_captured(
+        ["cp", "--sparse=always", "--", str(source), str(target)], os.environ
+    )
+    if status != 0:
+        raise CrashlineError(f"cannot copy {source} to {target}. Free some space.{tail(printed)}")
+
+
+def _bound_to(library: Path) -> bytes:
+    """See harness/driver/posix/CMakeLists.txt."""
+    program = bundled("libexec/crashline-posix").read_bytes()
+    room = _PLACEHOLDER.search(program)
+    assert room
+    path = os.fsencode(library.absolute())
+    if not library.is_file() or len(path) > len(room[0]) or b"$" in path:
+        raise CrashlineError(
+            f"--preload {library} is not a file with a path of up to 1,000 bytes and without `$`. "
+            "Name the library that you would put in LD_PRELOAD."
+        )
+    return program.replace(room[0], path.ljust(len(room[0]), b"\0"))
+
+
+class Volume:
+    """There is one pool, at the path that the library knows, so one workload runs at a time."""
+
+    def __init__(self, stranger: Stranger, prefix: str, folder: Path) -> None:
+        self._stranger, self._prefix, self._folder = stranger, prefix, folder
+        self._pool = stranger.pool.absolute()
+        self._program = folder / "posix"
+        self._program.write_bytes(_bound_to(stranger.library))
+        self._program.chmod(0o700)
+
+    def _run(self, script: str) -> tuple[int, str]:
+        command = ["/bin/sh", "-c", fill_script(script, str(self._pool))]
+        try:
+            return run_captured(command, program_environment(), _COMMAND_SECONDS_MAX)
+        except TimeoutError:
+            raise CrashlineError(f"`{script}` hangs. Make it end by itself first.") from None
+
+    def wipe_volatile(self) -> None:
+        """It would describe the volume as the last workload left it."""
+        for path in self._stranger.volatile:
+            Path(path).unlink(missing_ok=True)
+
+    def make_empty(self) -> None:
+        if self._stranger.mkfs:
+            status, printed = self._run(self._stranger.mkfs)
+            if status != 0:
+                raise CrashlineError(f"--mkfs failed. Make it succeed first.{tail(printed)}")
+        if not self._pool.is_file():
+            raise CrashlineError(f"there is no pool {self._pool}. Make one, or give --mkfs.")
+        _copy(self._pool, self._folder / "empty")
+        tree = self._folder / "tree"
+        status, printed = self._run(f"{{ {self.oracle().observe}\n}} >{tree}")
+        if status != 0:
+            raise CrashlineError(
+                f"with no crash, the volume cannot be recovered, listed at {self._prefix} and "
+                "given a file. Check --preload, --at, the library's own settings and the "
+                f"commands.{tail(printed)}"
+            )
+        if len(parse_output(tree.read_bytes()).tree) > 1:
+            raise CrashlineError(f"{self._prefix} is not empty. Give an empty volume, or --mkfs.")
+
+    def target(self, calls: Sequence[Call]) -> Target:
+        """Empties the volume for these calls."""
+        self.wipe_volatile()
+        _copy(self._folder / "empty", self._pool)
+        plan, results = self._folder / "plan", self._folder / "results"
+        plan.write_bytes(b"".join(encode(*pair) for pair in seeded([RESET, *calls])))
+        results.write_bytes(b"")
+        command = (str(self._program), "run", self._prefix, str(plan), str(results))
+        return ReadyTarget(pool=str(self._pool), workload=command, volatile=self._stranger.volatile)
+
+    def results(self) -> list[int]:
+        """Of the calls that the last target has made, after that of a RESET."""
+        return [int(word) for word in (self._folder / "results").read_text().split()]
+
+    def run_natively(self, calls: Sequence[Call]) -> list[int]:
+        self._run(shlex.join(self.target(calls).workload))
+        return self.results()[1:]
+
+    def oracle(self) -> Oracle:
+        inspect = shlex.join([str(self._program), "inspect", self._prefix]) + " {pool}"
+        recover, fsck = (
+            script and f"(\n{script}\n) >&2"
+            for script in (self._stranger.recover, self._stranger.fsck)
+        )
+        return Oracle(
+            observe=" && ".join(filter(None, (recover, inspect, fsck))),
+            volatile=self._stranger.volatile,
+        )
+
+
+@contextmanager
+def borrowed(stranger: Stranger) -> Iterator[Volume]:
+    """Afterwards the pool is as it was."""
+    pool = stranger.pool.resolve()
+    with locked([pool]), _borrowed(stranger, pool) as volume:
+        yield volume
+
+
+@contextmanager
+def _borrowed(stranger: Stranger, pool: Path) -> Iterator[Volume]:
+    prefix = checked_prefix(stranger.at, pool)
+    if os.path.lexists(prefix):
+        raise CrashlineError(
+            f"--at {prefix} exists on the host, so a call that the library passes on would reach "
+            "it. Choose a prefix that does not."
+        )
+    if pool.exists() and not pool.is_file():
+        raise CrashlineError(f"the pool {pool} is not a regular file. Name the file to be mapped.")
+    aside = pool.with_name(f"{pool.name}.before-crashline")
+    if os.path.lexists(aside):
+        raise CrashlineError(
+            f"{aside} is the pool as it was before a campaign that was killed. "
+            f"Rename it to {pool.name}."
+        )
+    for path in filter(os.path.lexists, stranger.volatile):
+        raise CrashlineError(f"--volatile {path} exists, and may be in use. Remove it first.")
+    existed = pool.exists()
+    with scratch_folder(data_bytes(pool), executable=True) as folder:
+        volume = Volume(stranger, prefix, folder)
+        try:
+            if existed:
+                pool.rename(aside)
+                _copy(aside, pool)
+            volume.make_empty()
+            yield volume
+        finally:
+            if aside.exists():
+                aside.replace(pool)
+            elif not existed:
+                pool.unlink(missing_ok=True)
+            volume.wipe_volatile()

@@ -1,0 +1,1 @@
+"""Profiles a program, and makes a workload of its file operations."""

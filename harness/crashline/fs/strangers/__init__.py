@@ -1,1 +1,0 @@
-"""Campaigns on any file system that takes over POSIX calls as a preloaded library."""

@@ -1,0 +1,1 @@
+"""Recording and replaying put together, over schedules, shards, clusters and guests."""

@@ -1,0 +1,1 @@
+"""Runs a workload under the recorder, and writes its trace."""

@@ -1,0 +1,330 @@
+"""Runs the set-up and the workload, and writes the trace."""
+
+import errno
+import os
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from crashline import _engine
+from crashline.sandbox.locking import locked
+from crashline.sandbox.loop_devices import refuse_loop_devices
+from crashline.sandbox.mounts import Mounts, pools_at_aliases
+from crashline.sandbox.pools import check_pool, check_volatile, describe_pools, real_paths
+from crashline.sandbox.valgrind import SESSION_NAME, find_valgrind, tool_command, tool_setting
+from crashline.settings import Target
+from crashline.trace.reading import Change, PoolNames, SideFiles, TraceInfo
+from crashline.trace.symbols import Stack, place, plain_name, symbolize
+from crashline.util import image_store
+from crashline.util.errors import CrashlineError
+from crashline.util.processes import describe_status, run_supervised
+from crashline.util.scratch import atomic_output, check_outputs, scratch_folder
+from crashline.util.shell import files_named, fill_arguments, fill_script
+from crashline.util.terminal import counted, note
+
+_LOG_MAX_CHARACTERS = 2000
+_PATIENCE_SECONDS = 3.0
+_FULL_DISK_BYTES = 64 << 10
+
+
+def data_bytes(pool: Path) -> int:
+    """How much of a possibly sparse file is data."""
+    return pool.stat().st_blocks * 512 if pool.is_file() else 0
+
+
+@dataclass(frozen=True)
+class ReadyTarget(Target):
+    """A target whose set-up has run, and whose pools the caller has locked."""
+
+    on_changes: Callable[[Mapping[Path, Change]], None] | None = None
+    """Is told which side files the workload changed."""
+    host_output: tuple[str, ...] = ()
+    """In a guest: the host's files that the workload's output goes to."""
+
+
+def redirected_output() -> list[str]:
+    """The files that this process's standard output and error go to."""
+    links = [Path(f"/proc/self/fd/{fd}") for fd in (1, 2)]
+    return [str(link.resolve()) for link in links if link.is_file()]
+
+
+def _placeholder_paths(target: Target) -> list[str]:
+    """What `{pool}`, `{pool2}`... stand for in the set-up and the workload."""
+    paths = [str(Path(pool).absolute()) for pool in target.pools]
+    return [*target.alias_paths, *paths[len(target.aliases) :]]
+
+
+def _mounts_for(target: Target) -> AbstractContextManager[tuple[Mounts, list[Path]]]:
+    return pools_at_aliases([Path(pool).resolve() for pool in target.pools], target.alias_paths)
+
+
+def _refuse_full_disk(target: Target) -> None:
+    """Call it when a program has failed. A store to a mapping on a full disk raises SIGBUS."""
+    for folder in (Path(pool).resolve().parent for pool in target.pools):
+        with suppress(OSError):
+            usage = shutil.disk_usage(folder)
+            if usage.total and usage.free < _FULL_DISK_BYTES:
+                raise CrashlineError(
+                    f"cannot write the pool in {folder}: {os.strerror(errno.ENOSPC)}. Free some "
+                    "space there; a scratch folder goes where TMPDIR says."
+                )
+
+
+def _run_setup(target: Target, script: str) -> None:
+    with _mounts_for(target) as (mounts, _):
+        status = run_supervised(
+            ["/bin/sh", "-c", fill_script(script, *_placeholder_paths(target))],
+            options=mounts.options(),
+            stdin=subprocess.DEVNULL,
+            on_disk=target.on_disk,
+        )
+    if status != 0:
+        _refuse_full_disk(target)
+        raise CrashlineError(f"--setup {describe_status(status)}. Make it succeed by itself first.")
+
+
+@contextmanager
+def set_up(target: Target) -> Iterator[ReadyTarget]:
+    """Locks the pools until the block ends, and runs the set-up if there is one."""
+    if isinstance(target, ReadyTarget):
+        yield target
+        return
+    find_valgrind()
+    fill_arguments(target.workload, *_placeholder_paths(target))
+    for pool in target.pools:
+        check_pool(Path(pool).absolute())
+    before = real_paths(target)
+    with locked(before):
+        if target.setup is not None:
+            _run_setup(target, target.setup)
+        # The set-up may have written a poolset, or made a pool's path a symbolic link.
+        with locked(real_paths(target) - before):
+            yield ReadyTarget(**vars(target))
+
+
+def _collecting(recording: _engine.Recording) -> Callable[[int, bool], None]:
+    """A `wait` for run_supervised. It says so if only the workload's children keep us waiting."""
+    explain_at = time.monotonic()
+
+    def wait(fd: int, ended: bool) -> None:
+        nonlocal explain_at
+        recording.collect(fd, 0.1)
+        if not ended:
+            explain_at = time.monotonic() + _PATIENCE_SECONDS
+        elif time.monotonic() > explain_at:
+            explain_at = float("inf")
+            note("The workload has ended; waiting for the processes that it left running...")
+
+    return wait
+
+
+def valgrind_log(scratch: Path) -> str:
+    text = "".join(log.read_text(errors="replace") for log in sorted(scratch.glob("log-*")))
+    lines = [line for line in re.sub(r"(?m)^(==|--)\d+\1 ?", "", text).splitlines() if line.strip()]
+    said = "".join(f"\n  {line}" for line in lines)[:_LOG_MAX_CHARACTERS]
+    return f" Valgrind said:{said}" if said else ""
+
+
+def _check_operations(target: Target, recording: _engine.Recording, stacks: list[Stack]) -> None:
+    advice = "Declare it __attribute__((noinline)), or mark operations with crashline.h."
+    for name, entered in zip(target.op_functions, recording.op_functions_entered(), strict=True):
+        if not entered:
+            raise CrashlineError(
+                f"--op-function {name} was never entered. Check the spelling, and that the program "
+                f"is not stripped. It may have been inlined: {advice}"
+            )
+    tally = recording.tally()
+    outside = [stacks[n - 1] for n in sorted(tally.stacks_outside_operations - {0})]
+    names = {plain_name(name): name for name in target.op_functions} if outside else {}
+    for frame in {frame: None for stack in outside for frame in stack}:
+        if name := names.get(plain_name(frame.function), ""):
+            raise CrashlineError(
+                f"--op-function {name} was inlined into some of its callers, so its store at "
+                f"{place(frame)} is in no operation. {advice}"
+            )
+    # A call from another program or library cannot have been inlined.
+    entries = [stacks[n - 1] for n in tally.stacks_beginning_operations - {0}]
+    may_inline = {s[0].object for s in entries if len(s) > 1 and s[0].object == s[1].object}
+    for stack in outside:
+        frames = [frame for frame in stack if frame.object in may_inline]
+        if frames and not any(frame.file for frame in frames):
+            raise CrashlineError(
+                f"a store in {place(frames[0])} is in no operation, and without line information "
+                "it cannot be told from an inlined --op-function. Compile with -g, make that store "
+                "in --setup, or name its function with a further --op-function."
+            )
+
+
+def run_recorded(
+    command: Sequence[str],
+    recording: _engine.Recording,
+    scratch: Path,
+    prefix: Sequence[str] = (),
+    *,
+    options: Sequence[str] = (),
+    on_disk: bool = False,
+) -> int:
+    """Returns the wait status. `command` may begin with more options for Valgrind."""
+    status = run_supervised(
+        [*prefix, *tool_command(scratch / SESSION_NAME, scratch / "log-%p"), *command],
+        options=["wait-all", "env", tool_setting(scratch), *options],
+        on_disk=on_disk,
+        wait=_collecting(recording),
+    )
+    if refusal := recording.stop():
+        raise CrashlineError(refusal.decode(errors="replace"))
+    return status
+
+
+def _run_workload(
+    target: Target, info: TraceInfo, recording: _engine.Recording, scratch: Path, mounts: Mounts
+) -> None:
+    status = run_recorded(
+        info.workload, recording, scratch, options=mounts.options(), on_disk=target.on_disk
+    )
+    mounts.move_out_new_files()
+    if status != 0:
+        _refuse_full_disk(target)
+        when = f" under --schedules 1 --seed {target.seed}" if target.schedules else ""
+        raise CrashlineError(
+            f"the workload {describe_status(status)}{when}, so there is no verdict. "
+            f"Make it succeed by itself first.{valgrind_log(scratch)}"
+        )
+
+
+def _changed_side_files(
+    target: ReadyTarget, info: TraceInfo, recording: _engine.Recording
+) -> dict[Path, Change]:
+    """By their paths on the host. A pool is listed only for its name and extended attributes."""
+    changes = {Path(os.fsdecode(path)): Change(f) for path, f in recording.side_files().items()}
+    changes |= dict.fromkeys(map(Path, target.host_output), Change.CONTENTS)
+    pools = {Path(name): Path(p.path) for p in info.pools for name in (p.path, p.alias) if name}
+    if target.on_host:
+        on_nvdimm, on_host = Path(target.pool), Path(target.on_host[0])
+        if changes.get(on_host, Change(0)) & Change.CONTENTS and on_host.exists():
+            raise CrashlineError(
+                f"the workload replaced {on_host}, which in a guest is a link to the NVDIMM, so "
+                "later stores were not recorded. Have it use {pool}."
+            )
+        pools[on_nvdimm] = on_host
+        for path in [path for path in changes if path.parent == on_nvdimm.parent]:
+            changes[pools.get(path, on_host.with_name(path.name))] = changes.pop(path)
+    side_files = {path: change for path, change in changes.items() if path not in pools}
+    for name, pool in pools.items():
+        if change := changes.get(name, Change(0)) & (Change.NAME | Change.XATTRS):
+            side_files[pool] = side_files.get(pool, change) | change
+    return side_files
+
+
+def describe(target: ReadyTarget) -> TraceInfo:
+    """All that is known of the trace before the workload runs."""
+    info = describe_pools(target)
+    check_volatile(info)
+    refuse_loop_devices(Path(pool.path) for pool in info.pools)
+    info.workload = fill_arguments(target.workload, *_placeholder_paths(target))
+    if not shutil.which(info.workload[0]):
+        raise CrashlineError(
+            f"the workload {info.workload[0]} is not an executable file. "
+            "Check its path and its mode."
+        )
+    if target.on_host:
+        info.pools = [PoolNames(path=target.on_host[0], given=target.on_host[1])]
+    info.recorded_on = image_store.current.name
+    info.annotations, info.on_disk = target.annotations, target.on_disk
+    info.schedule_seed = target.seed if target.schedules else None
+    return info
+
+
+def _followed_paths(target: Target, info: TraceInfo, alias_links: Sequence[Path]) -> list[Path]:
+    """Where the recorder looks for each pool. Not resolved: the workload may replace a link."""
+    if target.on_host:
+        return [Path(target.pool).absolute()]
+    places = dict(zip(target.alias_paths, alias_links, strict=True))
+    return [places.get(pool.alias or "", Path(pool.given).absolute()) for pool in info.pools]
+
+
+def capture(
+    target: Target,
+    output: Path | None,
+    on_start: Callable[[_engine.Recording], None] = lambda _: None,
+) -> tuple[list[Stack], _engine.Tally]:
+    """Without `output` there is no trace, and the events go only to `on_start`'s listeners."""
+    with set_up(target) as ready:
+        return _capture(ready, output, on_start)
+
+
+def _capture(
+    target: ReadyTarget, output: Path | None, on_start: Callable[[_engine.Recording], None]
+) -> tuple[list[Stack], _engine.Tally]:
+    info = describe(target)
+    if output:
+        # The set-up may have made a poolset, or the program.
+        check_outputs(
+            [output], [*(Path(it.path) for it in info.pools), *files_named(*info.workload)]
+        )
+    with (
+        atomic_output(output, streams=False) if output else nullcontext("") as partial,
+        _mounts_for(target) as (mounts, alias_links),
+        scratch_folder(sum(data_bytes(Path(pool.path)) for pool in info.pools)) as scratch,
+        closing(
+            _engine.Recording(
+                pools=[os.fsencode(pool) for pool in _followed_paths(target, info, alias_links)],
+                trace=os.fsencode(partial),
+                trace_label=os.fsencode(output or ""),
+                session=os.fsencode(scratch / SESSION_NAME),
+                image=os.fsencode(scratch / "image"),
+                op_functions=[os.fsencode(name) for name in target.op_functions],
+                annotations=target.annotations,
+                on_disk=target.on_disk,
+                schedule_seed=info.schedule_seed,
+            )
+        ) as recording,
+    ):
+        on_start(recording)
+        began_ns = time.time_ns()
+        _run_workload(target, info, recording, scratch, mounts)
+        changes = _changed_side_files(target, info, recording)
+        if target.on_changes:
+            target.on_changes(changes)
+        tally = recording.tally()
+        # Only a replay needs the pool to be there at the end.
+        pool_is_left = any(map(Path.exists, _followed_paths(target, info, alias_links)))
+        if output or tally.stores == 0 or pool_is_left:
+            recording.verify()
+        if tally.stores == 0:
+            raise CrashlineError(
+                f"the workload stored nothing to {' or '.join(target.pools)}, so there is nothing "
+                "to check. Give --pool the file that it maps with MAP_SHARED, and pass that "
+                "to it as {pool}."
+            )
+        stacks = symbolize(recording.stacks())
+        _check_operations(target, recording, stacks)
+        if output:
+            info.set_stacks(stacks)
+            info.side_files = SideFiles(
+                changed=[
+                    (str(path), int(change))
+                    for path, change in sorted(changes.items())
+                    if change != Change.CONSUMED
+                ],
+                folder=str(Path.cwd()),
+                # A guest's clock is not the one that the host's files go by.
+                period_ns=None if target.on_host else (began_ns, time.time_ns()),
+            )
+            recording.finish(info.encode())
+    return stacks, tally
+
+
+def describe_tally(stores: int, flushes: int, fences: int) -> str:
+    return f"{counted(stores, 'store')}, {counted(flushes, 'flush')} and {counted(fences, 'fence')}"
+
+
+def record(target: Target, output: Path) -> str:
+    """Returns what was recorded, in words."""
+    _, tally = capture(target, output)
+    return describe_tally(tally.stores, tally.flushes, tally.fences)

@@ -1,0 +1,148 @@
+"""Starts each schedule of a workload from the files that its set-up left."""
+
+import filecmp
+import os
+import shutil
+import stat
+import subprocess
+from collections.abc import Generator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from crashline.recording.recorder import data_bytes, set_up
+from crashline.sandbox.mounts import lies_in, matching
+from crashline.sandbox.pools import check_volatile, describe_pools
+from crashline.settings import Target
+from crashline.trace.reading import Change, TraceInfo
+from crashline.util.errors import CrashlineError
+from crashline.util.scratch import scratch_folder
+
+
+def _copy(source: Path, destination: Path) -> None:
+    """Python's own copying fills the holes of a sparse file."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    done = subprocess.run(
+        ["cp", "-a", "--sparse=always", "-T", "--", source, destination], capture_output=True
+    )
+    # Another program may remove its own file at any time.
+    if done.returncode != 0 and os.path.lexists(source):
+        raise CrashlineError(
+            f"--schedules cannot keep a copy to start from: "
+            f"{done.stderr.decode(errors='replace').strip()}. Free some space in TMPDIR."
+        )
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _is_unchanged(copy: Path, path: Path) -> bool:
+    if not (copy.exists() and path.exists()):
+        return False
+    mode = copy.lstat().st_mode
+    filecmp.clear_cache()  # a store through a mapping need not change the file's time
+    return (
+        stat.S_ISREG(mode)
+        and path.lstat().st_mode == mode
+        and filecmp.cmp(copy, path, shallow=False)
+    )
+
+
+class _Snapshot:
+    """Copies of the pools and the volatile files, as the set-up left them."""
+
+    def __init__(self, info: TraceInfo, folder: Path) -> None:
+        self._folder = folder
+        self._pools = [Path(pool.path) for pool in info.pools]
+        self._patterns = [Path(pattern) for pattern in info.volatile]
+        self._changes: dict[Path, Change] = {}
+
+    def _copy_of(self, path: Path) -> Path:
+        return self._folder / path.relative_to("/")
+
+    def take(self) -> None:
+        volatile = {path for pattern in self._patterns for path in matching(pattern)}
+        for path in (*filter(Path.exists, self._pools), *sorted(volatile)):
+            if not os.path.lexists(self._copy_of(path)):
+                _copy(path, self._copy_of(path))
+
+    def note_changes(self, changes: Mapping[Path, Change]) -> None:
+        self._changes = dict(changes)
+
+    def has_lost_input(self) -> bool:
+        """Whether the workload read from our standard input, and that cannot be rewound."""
+        link = Path("/proc/self/fd/0")
+        return link.exists() and self._changes.get(link.readlink()) == Change.CONSUMED
+
+    def restore(self) -> None:
+        """A pattern may match other programs' files too, so only the workload's changes go."""
+        for pool in self._pools:
+            pool.unlink(missing_ok=True)
+            if self._copy_of(pool).exists():
+                _copy(self._copy_of(pool), pool)
+        changed = {
+            path: change
+            for path, change in sorted(self._changes.items())
+            if any(lies_in(path, pattern) for pattern in self._patterns)
+            and change != Change.CONSUMED
+            and (change & Change.NAME or not _is_unchanged(self._copy_of(path), path))
+        }
+        for path, change in reversed(changed.items()):
+            self._remove(path, change)
+        for path, change in changed.items():
+            self._put_back(path, change)
+
+    def _remove(self, path: Path, change: Change) -> None:
+        if not _is_folder(path):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                path.unlink()
+        elif change & Change.TREE:
+            shutil.rmtree(path)
+        elif not _is_folder(self._copy_of(path)) and not any(path.iterdir()):
+            path.rmdir()
+
+    def _put_back(self, path: Path, change: Change) -> None:
+        copy = self._copy_of(path)
+        if _is_folder(copy) and not change & Change.TREE:
+            path.mkdir(parents=True, exist_ok=True)
+            shutil.copymode(copy, path)
+        elif os.path.lexists(copy) and not os.path.lexists(path):
+            _copy(copy, path)
+
+
+def each_schedule(target: Target) -> Generator[Target, None, None]:
+    """Runs the set-up once. The pools and volatile files are restored between schedules."""
+    assert target.schedules
+    with set_up(target) as ready:
+        info = describe_pools(ready)
+        input_position = None
+        with suppress(OSError):
+            input_position = os.lseek(0, 0, os.SEEK_CUR)
+        with scratch_folder(sum(data_bytes(Path(pool.path)) for pool in info.pools)) as scratch:
+            check_volatile(info, scratch)
+            snapshot = _Snapshot(info, scratch)
+            if target.schedules > 1:
+                snapshot.take()
+            for done in range(target.schedules):
+                if done:
+                    _start_over(snapshot, input_position)
+                seed = (target.seed + done) % 2**64
+                yield replace(ready, schedules=1, seed=seed, on_changes=snapshot.note_changes)
+
+
+def _start_over(snapshot: _Snapshot, input_position: int | None) -> None:
+    if input_position is None and snapshot.has_lost_input():
+        raise CrashlineError(
+            "the workload reads standard input, which is a pipe or a terminal, so later schedules "
+            "would not get the same. Redirect it from a file."
+        )
+    try:
+        snapshot.restore()
+    except OSError as error:
+        raise CrashlineError(
+            f"--schedules cannot put back {error.filename}: {error.strerror}. Keep --volatile to "
+            "the program's own files."
+        ) from error
+    if input_position is not None:
+        os.lseek(0, input_position, os.SEEK_SET)

@@ -1,0 +1,244 @@
+"""Replays a trace against an oracle, and gives the result."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import ExitStack, closing, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from crashline import _engine
+from crashline.replaying.findings import (
+    FindingBuilder,
+    describe_outcome,
+    flaky_finding,
+    quoted_output,
+)
+from crashline.replaying.oracle import EngineSettings, OracleLauncher
+from crashline.replaying.output_rule import OutputRule
+from crashline.replaying.outputs import Outputs
+from crashline.replaying.summarising import result_of
+from crashline.result.report import Failure
+from crashline.result.result import Result
+from crashline.sandbox.side_files import SideFileCheck
+from crashline.settings import Domain, Oracle, Search, SearchKind, Tear
+from crashline.trace.reading import Trace
+from crashline.trace.symbols import symbolize
+from crashline.util.errors import CrashlineError
+from crashline.util.scratch import scratch_folder
+from crashline.util.terminal import Progress, counted, progress, unwatched
+
+_CANNOT_START = (126 << 8, 127 << 8)
+
+
+class _TwoAnswersError(Exception):
+    """The oracle disagrees with itself about the final image."""
+
+    def __init__(self, first: _engine.Run, second: _engine.Run) -> None:
+        self.runs = (first, second)
+
+
+class _Prober:
+    """Tries the oracle on the final image, before the search relies on it."""
+
+    def __init__(self, engine: _engine.Replay, outputs: Outputs | None, search: Search) -> None:
+        self._engine = engine
+        self._outputs = outputs
+        self._search = search
+        self._first = engine.probe(tracked=False)
+        if not self._first.opened_image:
+            raise CrashlineError(self._why_unopened())
+        if outputs is not None:
+            self._confirm(self._first, tracked=False)
+
+    def _why_unopened(self) -> str:
+        said = quoted_output(self._first.stdout, self._first.stderr)
+        said = said and "\n  " + said.replace("\n", "\n  ")
+        if self._first.status in _CANNOT_START:
+            return f"the checker cannot start. Check its path and its libraries.{said}"
+        outcome = describe_outcome(self._first.status, self._search.timeout)
+        if self._first.status == _engine.HUNG:
+            return f"the checker {outcome} and never opened the crash image. Raise --timeout.{said}"
+        return (
+            f"the checker never opened the crash image, and {outcome}. "
+            f"Have it open the path that it is given as {{pool}}.{said}"
+        )
+
+    def _agree(self, one: _engine.Run, other: _engine.Run) -> bool:
+        if one.status != 0 or other.status != 0 or self._outputs is None:
+            return (one.status == 0) == (other.status == 0)
+        return self._outputs.number(one.stdout) == self._outputs.number(other.stdout)
+
+    def _confirm(self, run: _engine.Run, *, tracked: bool) -> None:
+        if run.status != _engine.HUNG and not self._agree(
+            run, again := self._engine.probe(tracked)
+        ):
+            raise _TwoAnswersError(run, again)
+
+    def obstacle_to_tracking(self) -> str | None:
+        """Turns read tracking on, or says why that cannot be."""
+        if self._first.status == _engine.HUNG:
+            return "it hangs on the final image"
+        run = self._engine.probe(tracked=True)
+        if run.status == _engine.TWO_ANSWERS:
+            raise _TwoAnswersError(self._first, run)
+        if run.refusal:
+            return run.refusal.decode(errors="replace").rstrip(".")
+        if not self._agree(self._first, run) or not run.opened_image:
+            self._confirm(self._first, tracked=False)
+            self._confirm(run, tracked=True)
+            return "it behaves differently under Valgrind"
+        if self._search.kind is SearchKind.LAZY:
+            self._engine.track_reads(run.seconds)
+        return None
+
+
+def _search(
+    engine: _engine.Replay,
+    outputs: Outputs | None,
+    search: Search,
+    rule: OutputRule | None,
+    side_files: SideFileCheck,
+    obstacle: str | None,
+) -> str | None:
+    """Returns why reads could not be tracked, if they were to be."""
+    prober = _Prober(engine, outputs, search)
+    side_files.refuse_dependence_on_workload()  # now, rather than after a long search
+    if _needs_valgrind(search) and not obstacle:
+        obstacle = prober.obstacle_to_tracking()
+    if obstacle and search.depth > 1:
+        raise CrashlineError(f"--depth cannot record this checker: {obstacle}. Use --depth 1.")
+
+    def accepts(segment: int, number: int) -> bool:
+        assert rule is not None and outputs is not None
+        return rule.objection(segment, outputs.text(number)) is None
+
+    number, count = search.part or (1, 1)
+    engine.search(
+        domain=(search.domain or Domain.ADR).value,
+        tears_by_line=search.tear is Tear.LINE,
+        max_states=search.states_per_point(SearchKind.EAGER if obstacle else search.kind),
+        seed=search.seed,
+        depth=search.depth,
+        scopes=[_engine.Scope[scope.name] for scope in search.scopes],
+        accepts=accepts if rule else None,
+        blames=rule is None or rule.blames or bool(search.accepted),
+        part=number - 1,
+        parts=count,
+        past_findings=bool(search.accepted),
+    )
+    return obstacle
+
+
+def _needs_valgrind(search: Search) -> bool:
+    return search.kind is SearchKind.LAZY or search.depth > 1
+
+
+class Replayed(NamedTuple):
+    result: Result
+    failing_segments: set[int]
+    bounded_segments: set[int]
+    segment_of: dict[str, int]
+    """Where each finding's crash is, by its id."""
+
+
+def replay(
+    path: Path,
+    oracle: Oracle,
+    search: Search,
+    *,
+    quiet: bool = False,
+    on_progress: Progress | None = None,
+) -> Result:
+    """`on_progress` replaces the display, and may raise to stop the replay."""
+    with (
+        nullcontext(on_progress or unwatched)
+        if quiet or on_progress
+        else progress("Checking crash states") as show
+    ):
+        return replay_segments(path, oracle, search, None, show).result
+
+
+def replay_segments(
+    path: Path, oracle: Oracle, search: Search, rule: OutputRule | None, show: Progress
+) -> Replayed:
+    try:
+        return _replay_once(path, oracle, search, rule, show, obstacle=None)
+    except _engine.MissedReadsError as error:
+        return _replay_once(path, oracle, search, rule, show, obstacle=str(error))
+
+
+def _replay_once(
+    path: Path,
+    oracle: Oracle,
+    search: Search,
+    rule: OutputRule | None,
+    show: Progress,
+    *,
+    obstacle: str | None,
+) -> Replayed:
+    """`obstacle` says why the oracle's reads cannot be tracked, if that is known already."""
+    trace = Trace(path)
+    trace.info.volatile = list(dict.fromkeys([*trace.info.volatile, *oracle.volatile_paths]))
+    recorded_for = Domain.DISK if trace.info.on_disk else Domain.ADR
+    search = replace(search, domain=search.domain or recorded_for)
+    on_disk = search.domain is Domain.DISK
+    outputs = Outputs(oracle) if oracle.observe else None
+    with (
+        scratch_folder((search.workers + 1) * trace.native.content_bytes) as scratch,
+        ExitStack() as lifetime,
+    ):
+        launcher = OracleLauncher(
+            oracle, trace.info, scratch, tracks=_needs_valgrind(search), on_disk=on_disk
+        )
+        settings = EngineSettings(
+            workers=[launcher.worker_config(number, lifetime) for number in range(search.workers)],
+            stdin=os.fsencode(launcher.stdin),
+            timeout=search.timeout,
+            time_limit=search.time_limit or 0,
+            records_recovery=search.depth > 1,
+            on_disk=on_disk,
+            audits_thoroughly=rule is None,
+            number_output=None if outputs is None else outputs.number_and_sum,
+        )
+        engine = _engine.Replay(
+            trace.native,
+            os.fsencode(scratch / "image"),
+            settings,
+            lambda runs, fraction: show(counted(runs, "run"), fraction),
+        )
+        with closing(engine):
+            search_began = time.monotonic()
+            failures: list[Failure] = []
+            try:
+                obstacle = _search(engine, outputs, search, rule, launcher.side_files, obstacle)
+            except _TwoAnswersError as error:
+                finding = flaky_finding(engine.final_id(), error.runs, outputs)
+                failures.append(Failure(keys=[finding.kind], findings=[finding]))
+            search_seconds = time.monotonic() - search_began
+            summary, causes = engine.summary(), engine.causes()
+            recovery_stacks = engine.recovery_stacks() if causes else []
+        lifetime.close()  # moves the files that the oracle made to their real folders
+        launcher.side_files.refuse_dependence_on_workload()
+        # A finding that the checker is flaky already says that its runs are not independent.
+        if not failures and all(cause.verdict is not _engine.Verdict.FLAKY for cause in causes):
+            launcher.side_files.refuse_dependence_between_runs()
+
+    builder = FindingBuilder(
+        trace, symbolize(recovery_stacks), outputs, search.timeout, rule, on_disk
+    )
+    failures += builder.failures(causes)
+    if obstacle:
+        search = replace(search, kind=SearchKind.EAGER)
+    result = result_of(summary, failures, trace.info, search, None if rule else outputs)
+    if obstacle:
+        result.warnings.append(
+            f"The checker's reads cannot be tracked, so the search was eager: {obstacle}."
+        )
+    in_process = summary["runs_without_fork"] * 2 > summary["runs"]
+    runner = "in process" if in_process else launcher.native_names[summary["native_choice"]]
+    result.conditions.runner, result.counts.search_seconds = runner, search_seconds
+    segment_of = {cause.id: cause.segment for cause in causes}
+    return Replayed(result, summary["failing_segments"], summary["bounded_segments"], segment_of)

@@ -1,0 +1,133 @@
+"""Turns the engine's summary of a search into a result."""
+
+from decimal import Decimal
+
+from crashline import _engine
+from crashline.replaying.outputs import Outputs
+from crashline.result.report import Evidence, Failure, Stop, Subject
+from crashline.result.result import Conditions, Counts, Result
+from crashline.settings import Domain, Search
+from crashline.trace.reading import TraceInfo
+from crashline.util import image_store
+from crashline.util.terminal import counted
+
+
+def _pool_names(info: TraceInfo, bits: int) -> list[str]:
+    return [pool.given for number, pool in enumerate(info.pools) if bits >> number & 1]
+
+
+def _evidence(summary: "_engine.Summary", info: TraceInfo, outputs: Outputs | None) -> Evidence:
+    distinct_outputs = None
+    if outputs is not None:
+        distinct_outputs = 0 if len(outputs) == 1 and not outputs.lines(0) else len(outputs)
+    return Evidence(
+        changed_pools=_pool_names(info, summary["changed_pools"]),
+        read_pools=_pool_names(info, summary["read_pools"]),
+        distinct_outputs=distinct_outputs,
+        formatted=not summary["stopped_while_formatting"],
+        formatting_took_whole_run=summary["formatting_took_whole_run"],
+        unended_operations=[
+            f"{name.decode(errors='replace')}, begun at event {event}"
+            for name, event in summary["unended_operations"]
+        ],
+        undecided_states=summary["undecided"],
+    )
+
+
+def _warnings(
+    summary: "_engine.Summary", info: TraceInfo, search: Search, failed: bool
+) -> list[str]:
+    candidates = (
+        (summary["out_of_time"], "--time-limit ran out, so later crash points were not searched."),
+        (
+            summary["too_many_hangs"],
+            "The search stopped after several hangs, since each costs a whole --timeout.",
+        ),
+        (
+            summary["undecided"],
+            f"The output of {counted(summary['undecided'], 'crash state')} could not be judged.",
+        ),
+        (
+            summary["unanalysed"],
+            f"{counted(summary['unanalysed'], 'failing state')} were not traced to a cause. "
+            "Fix the findings and run again.",
+        ),
+        (
+            summary["unfollowed_runs"] and summary["bounded_points"],
+            "Some runs read the whole image, or read it in a way that cannot be followed, so each "
+            "covered only its own state. A checker that maps the image covers more.",
+        ),
+        (
+            info.on_disk and search.domain is not Domain.DISK,
+            "The trace was recorded for a disk, and --domain names another.",
+        ),
+        (
+            failed and not info.on_disk and search.domain is Domain.DISK,
+            "The trace was recorded without --domain disk, so PMDK and MAP_SYNC took the pool for "
+            "persistent memory, and the workload may have left out its syncs.",
+        ),
+    )
+    return [text for applies, text in candidates if applies]
+
+
+def _integer(digits: str) -> int:
+    """`int` refuses to read more than 4,300 digits."""
+    return int(Decimal(digits))
+
+
+def _counts(summary: "_engine.Summary", info: TraceInfo, search: Search) -> Counts:
+    counts = Counts(
+        crash_points=summary["crash_points"],
+        bounded_crash_points=summary["bounded_points"],
+        recovery_crash_points=summary["recovery_points"] if search.depth > 1 else None,
+        states_checked=summary["runs"],
+        states_covered=_integer(summary["covered"]),
+        states_total=_integer(summary["total"]) if summary["total_is_exact"] else None,
+        unexplained_states=summary["unanalysed"] or None,
+        formatting_states=summary["formatting_failures"] or None,
+        oracle_seconds=summary["oracle_seconds"],
+    )
+    # These are of the whole trace, so only its first shard counts them.
+    if search.part is None or search.part[0] == 1:
+        counts.switches = summary["switches"]
+        counts.schedules = None if info.schedule_seed is None else 1
+    return counts
+
+
+def _stopped_by(summary: "_engine.Summary") -> Stop | None:
+    if summary["too_many_hangs"]:
+        return "hangs"
+    return "time-limit" if summary["out_of_time"] else None
+
+
+def result_of(
+    summary: "_engine.Summary",
+    failures: list[Failure],
+    info: TraceInfo,
+    search: Search,
+    outputs: Outputs | None,
+) -> Result:
+    """`outputs` is given if reference images judged them."""
+    assert search.domain
+    was_searched = summary["crash_points"] > 0 or not failures
+    return Result(
+        Subject.TRACE,
+        failures=failures,
+        exhaustive=was_searched and summary["bounded_points"] == summary["undecided"] == 0,
+        evidence=_evidence(summary, info, outputs),
+        counts=_counts(summary, info, search),
+        conditions=Conditions(
+            search=search.kind.value,
+            domain=search.domain.value,
+            tear="sector" if search.domain is Domain.DISK else search.tear.value,
+            depth=search.depth,
+            seed=search.seed,
+            schedule_seed=info.schedule_seed,
+            threads=summary["threads"],
+            operations=summary["operations"] or None,
+            recorded_on=info.recorded_on or "host",
+            checked_on=image_store.current.name or "host",
+            stopped_by=_stopped_by(summary),
+        ),
+        warnings=_warnings(summary, info, search, bool(failures)),
+    )

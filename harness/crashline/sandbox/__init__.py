@@ -1,0 +1,1 @@
+"""What recording and replaying share: pools, mounts, side files and finding Valgrind."""

@@ -1,0 +1,1 @@
+"""Reading a trace, and naming the source lines of its events."""

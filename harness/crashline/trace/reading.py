@@ -1,0 +1,176 @@
+"""A trace file as Python sees it: the kinds of event, and the text that goes with them."""
+
+import json
+import os
+from enum import IntEnum, IntFlag
+from pathlib import Path
+
+from pydantic import BaseModel, NonNegativeInt, model_validator
+
+from crashline import _engine
+from crashline.result.report import Frame
+from crashline.trace.symbols import Stack, users_part
+from crashline.util.errors import CrashlineError
+
+
+class Kind(IntEnum):
+    STORE = 1
+    FLUSH = 2
+    FENCE = 3
+    SYNC = 4
+    RESIZE = 5
+    MARKER = 7
+    DEATH = 8
+    MAP = 9
+    UNMAP = 10
+    ANNOTATION = 128
+    UNFENCED_END = 129
+    LOAD = 130
+    LEFT_OPEN = 131
+
+
+_NAMES: dict[int, tuple[str, ...]] = {
+    Kind.FLUSH: ("clflush", "clflushopt", "clwb"),
+    Kind.FENCE: ("sfence", "mfence", "locked instruction"),
+    Kind.SYNC: ("msync", "fsync", "synchronous write"),
+    Kind.RESIZE: ("resize", "create", "remove"),
+    Kind.MARKER: ("marker", "begin", "end"),
+    Kind.DEATH: ("exit", "killed"),
+    Kind.UNFENCED_END: ("thread ends unfenced",),
+    Kind.LOAD: ("load",),
+    Kind.LEFT_OPEN: ("thread leaves open", "process leaves open"),
+    Kind.MAP: ("map",),
+    Kind.UNMAP: ("unmap",),
+    Kind.ANNOTATION: (
+        "register",
+        "volatile",
+        "set clean",
+        "tx begin",
+        "tx end",
+        "tx add",
+        "tx remove",
+        "tx join",
+        "tx leave",
+        "tx ignore",
+    ),
+}
+_STORE_NAMES = {1: "non-temporal store", 2: "kernel store", 4: "atomic store"}
+STORE_JOINED = 8
+
+
+def event_name(kind: int, flags: int) -> str:
+    if kind == Kind.STORE:
+        return _STORE_NAMES.get(flags & ~STORE_JOINED, "store")
+    return _NAMES[kind][flags] if flags < len(_NAMES.get(kind, ())) else f"event {kind}"
+
+
+def offset_text(offset: int) -> str:
+    """Of an offset from the engine: `0x40`, or `0x40 of pool 2`."""
+    pool, within = divmod(offset, _engine.POOL_SPAN_BYTES)
+    return f"{within:#x} of pool {pool + 1}" if pool else f"{within:#x}"
+
+
+class PoolNames(BaseModel):
+    path: str
+    given: str
+    alias: str | None = None
+    poolset: NonNegativeInt | None = None
+
+
+class PoolSet(BaseModel):
+    path: str
+    given: str
+    text: str
+
+
+class Change(IntFlag):
+    """What the workload did to a file that is not a pool."""
+
+    CONTENTS = 1
+    NAME = 2
+    """It was created or removed."""
+    TREE = 4
+    """It was renamed or linked, and so was all that lies beneath it."""
+    STATUS = 8
+    XATTRS = 16
+    CONSUMED = 32
+    """It is a pipe, socket or terminal, and was read under --schedules. Never in a trace."""
+
+
+class SideFiles(BaseModel):
+    changed: list[tuple[str, NonNegativeInt]] = []
+    """Each path, with the sum of its `Change` flags."""
+    folder: str | None = None
+    """The workload's working folder."""
+    period_ns: tuple[int, int] | None = None
+    """When the recording began and ended, by the clock of file times."""
+
+
+class TraceInfo(BaseModel):
+    """The INFO chunk of spec/trace-format.md."""
+
+    pools: list[PoolNames]
+    poolsets: list[PoolSet] = []
+    volatile: list[str] = []
+    side_files: SideFiles | None = None
+    schedule_seed: int | None = None
+    on_disk: bool = False
+    workload: list[str] = []
+    annotations: bool = False
+    imported_from: str | None = None
+    recorded_on: str | None = None
+    frames: list[Frame] = []
+    stacks: list[list[NonNegativeInt]] = []
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "TraceInfo":
+        if any(number >= len(self.frames) for stack in self.stacks for number in stack):
+            raise ValueError("a stack names a frame that is not there")
+        files: list[PoolNames | PoolSet] = [*self.pools, *self.poolsets]
+        entries = [*self.volatile, *(pool.alias for pool in self.pools if pool.alias is not None)]
+        paths = [*entries, *(file.path + file.given for file in files)]
+        if self.side_files:
+            paths += [path for path, _ in self.side_files.changed]
+        if any(b"\0" in os.fsencode(path) for path in paths):
+            raise ValueError("a path has a NUL in it")
+        # A replay removes files at these paths within a scratch folder, so none may lead out of it.
+        if any(
+            not text.startswith("/") or {"", ".", ".."} & {*text[1:].split("/")} for text in entries
+        ):
+            raise ValueError("a path is not absolute and plain")
+        if {pool.poolset for pool in self.pools} - {None} != set(range(len(self.poolsets))):
+            raise ValueError("the poolsets and their parts do not match")
+        return self
+
+    def set_stacks(self, stacks: list[Stack]) -> None:
+        numbers: dict[Frame, int] = {}
+        self.stacks = [[numbers.setdefault(f, len(numbers)) for f in stack] for stack in stacks]
+        self.frames = list(numbers)
+
+    def encode(self) -> bytes:
+        return json.dumps(self.model_dump(exclude_none=True), separators=(",", ":")).encode()
+
+
+class Trace:
+    """An opened trace. Its checksums have been verified."""
+
+    def __init__(self, path: Path) -> None:
+        if path.exists() and not path.is_file():
+            raise CrashlineError(f"{path} is not a regular file. Name a trace file.")
+        self.native = _engine.Trace(os.fsencode(path))
+        try:
+            self.info = TraceInfo.model_validate(json.loads(self.native.info))
+            if len(self.info.pools) != len(self.native.pool_bytes):
+                raise ValueError("the pools and their names do not match")
+        except (ValueError, RecursionError) as error:
+            raise CrashlineError(
+                f"{path} is corrupt: its symbols cannot be read. Copy or record it again."
+            ) from error
+
+    def stack(self, number: int) -> Stack:
+        if not 1 <= number <= len(self.info.stacks):
+            return []
+        return [self.info.frames[frame] for frame in self.info.stacks[number - 1]]
+
+    def users_stack(self, number: int) -> Stack:
+        return users_part(self.stack(number))

@@ -1,0 +1,45 @@
+"""Where pools and crash images lie while programs use them."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+
+def is_dax_device(path: Path) -> bool:
+    try:
+        status = path.stat()
+        number = f"{os.major(status.st_rdev)}:{os.minor(status.st_rdev)}"
+        subsystem = Path("/sys/dev/char", number, "subsystem")
+        return stat.S_ISCHR(status.st_mode) and subsystem.readlink().name == "dax"
+    except OSError:
+        return False
+
+
+@dataclass(frozen=True)
+class Place:
+    path: Path
+    """A file yet to be made, or a DAX device."""
+    folder: Path
+    """Holds it and nothing else."""
+
+
+class ImageStore:
+    """Ordinary files among the scratch files. A guest puts its NVDIMM in this one's place."""
+
+    name: str | None = None
+    """Of a guest, for traces and reports."""
+    is_persistent_memory = False
+    scratch: Path | None = None
+    """Where scratch folders go, if the store decides that."""
+
+    @contextmanager
+    def place(self, scratch: Path, name: str) -> Iterator[Place]:
+        """Room for one pool, for as long as the block lasts. The folder may not exist yet."""
+        yield Place(scratch / "image" / name, scratch / "image")
+
+
+current = ImageStore()
+"""This machine's. A guest's agent replaces it once, before it takes any job."""

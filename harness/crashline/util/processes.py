@@ -1,0 +1,122 @@
+"""Running a user's command so that none of its processes can outlive ours."""
+
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
+from typing import NoReturn
+
+from crashline.util import image_store
+from crashline.util.paths import bundled
+
+# PMDK takes an ordinary file for persistent memory only when told to.
+_PMDK_DEFAULTS = {"PMEM_IS_PMEM_FORCE": "1", "PMEM2_FORCE_GRANULARITY": "CACHE_LINE"}
+# A pool or a crash image may lie on tmpfs, where libsimurghfs would leave out msync.
+_DISK_DEFAULTS = {"PMEM2_FORCE_GRANULARITY": "PAGE"}
+
+
+def program_environment(on_disk: bool = False) -> dict[str, str]:
+    if image_store.current.is_persistent_memory:
+        return dict(os.environ)
+    return (_DISK_DEFAULTS if on_disk else _PMDK_DEFAULTS) | dict(os.environ)
+
+
+def runner() -> str:
+    return str(bundled("libexec/crashline-runner"))
+
+
+def describe_status(status: int) -> str:
+    """A wait status, as in "the workload ..."."""
+    if not os.WIFSIGNALED(status):
+        return f"exited with status {os.WEXITSTATUS(status)}"
+    number = os.WTERMSIG(status)
+    names = {int(known): known.name for known in signal.Signals}
+    return f"was killed by {names.get(number, f'signal {number}')}"
+
+
+def _exit(number: int, _frame: FrameType | None) -> NoReturn:
+    sys.exit(128 + number)
+
+
+def exit_on_signals() -> None:
+    """Has the signals that end a program unwind it as Ctrl-C does, so that every clean-up runs."""
+    signal.signal(signal.SIGTERM, _exit)
+    for number in (signal.SIGHUP, signal.SIGQUIT):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _exit)
+
+
+def _wait(fd: int, _ended: bool) -> None:
+    select.select([fd], [], [])
+
+
+def run_supervised(
+    command: Sequence[str],
+    *,
+    options: Sequence[str] = (),
+    stdin: int | None = None,
+    stdout: int | None = None,
+    stderr: int | None = None,
+    environment: Mapping[str, str] | None = None,
+    on_disk: bool = False,
+    wait: Callable[[int, bool], None] = _wait,
+) -> int:
+    """Returns the command's wait status. For `options` see harness/runner/supervise.c.
+
+    `wait` is called over and over with a descriptor, and should return once that is readable. It
+    is also told whether the command itself has ended, leaving only its children.
+    """
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            supervisor = subprocess.Popen(
+                [runner(), "supervise", str(theirs.fileno()), *options, "--", *command],
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                env=program_environment(on_disk) if environment is None else environment,
+                pass_fds=[theirs.fileno()],
+            )
+        try:
+            status = None
+            while True:
+                wait(ours.fileno(), status is not None)
+                try:
+                    message = ours.recv(4, socket.MSG_DONTWAIT)
+                except BlockingIOError:
+                    continue
+                if not message:
+                    return int(signal.SIGKILL) if status is None else status
+                status = int.from_bytes(message, sys.byteorder)
+        finally:
+            ours.close()
+            supervisor.wait()
+
+
+def run_captured(
+    command: Sequence[str], environment: Mapping[str, str], seconds: float | None = None
+) -> tuple[int, str]:
+    """Returns the wait status and all that was printed. Raises TimeoutError after `seconds`."""
+    deadline = seconds and time.monotonic() + seconds
+
+    def wait(fd: int, _ended: bool) -> None:
+        if not select.select([fd], [], [], deadline and max(0, deadline - time.monotonic()))[0]:
+            raise TimeoutError
+
+    with tempfile.TemporaryFile() as output:
+        status = run_supervised(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output.fileno(),
+            stderr=output.fileno(),
+            environment=environment,
+            wait=wait,
+        )
+        output.seek(0)
+        return status, output.read().decode(errors="backslashreplace")

@@ -1,0 +1,107 @@
+"""Putting paths for `{pool}`, `{pool2}`... in users' commands, so that each stays one word."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from crashline.util.errors import CrashlineError
+
+PLACEHOLDER = re.compile(r"\{pool([1-9][0-9]{0,3})?\}")
+
+_SHELLS = {"sh", "ash", "bash", "dash", "ksh", "zsh"}
+_TOKEN = re.compile(r"\{pool(?:[1-9][0-9]{0,3})?\}|\$\(|\\.|.", re.DOTALL)
+_NEEDS_SHELL = re.compile(r"[|&;<>()$`*?\[#~{!\n]|^\s*\w+=")
+
+
+def placeholder(number: int) -> str:
+    """Of the pool with this number, counted from 0."""
+    return f"{{pool{number + 1}}}" if number else "{pool}"
+
+
+def _path_for(found: re.Match[str], paths: Sequence[str]) -> str:
+    if (number := int(found[1] or 1)) > len(paths):
+        raise CrashlineError(
+            f"{found[0]} stands for nothing: --pool was given {len(paths)} of {number} times. "
+            "Add the pool; a poolset counts as one."
+        )
+    return paths[number - 1]
+
+
+def fill_script(script: str, *paths: str) -> str:
+    """Quotes each path to suit the quotes that its placeholder stands in, if any."""
+    open_quotes = [""]
+    pieces = []
+    for token in _TOKEN.findall(script):
+        inside = open_quotes[-1]
+        if found := PLACEHOLDER.fullmatch(token):
+            quote = inside if inside in ("'", '"') else ""
+            # Leave the user's quotes, write the path in our own, and go back in.
+            pieces.append(quote + shlex.quote(_path_for(found, paths)) + quote)
+            continue
+        pieces.append(token)
+        if inside == "'":
+            if token.endswith("'"):
+                open_quotes.pop()
+        elif token == inside or (token == ")" and inside == "("):
+            open_quotes.pop()
+        elif token == "$(" or (token == "(" and inside != '"'):
+            open_quotes.append("(")
+        elif token in ("'", '"') and inside != '"':
+            open_quotes.append(token)
+    return "".join(pieces)
+
+
+def fill_arguments(arguments: Sequence[str], *paths: str) -> list[str]:
+    """Arguments need no quoting, except the script that follows a shell's `-c`."""
+    filled = []
+    for number, argument in enumerate(arguments):
+        is_script = (
+            number >= 2
+            and re.fullmatch(r"-[a-z]*c[a-z]*", arguments[number - 1])
+            and any(Path(earlier).name in _SHELLS for earlier in arguments[:number])
+        )
+        filled.append(
+            fill_script(argument, *paths)
+            if is_script
+            else PLACEHOLDER.sub(lambda found: _path_for(found, paths), argument)
+        )
+    return filled
+
+
+def plain_words(script: str) -> list[str] | None:
+    """The script's words, if it uses nothing of the shell but quotes."""
+    if _NEEDS_SHELL.search(script):
+        return None
+    try:
+        return shlex.split(script) or None
+    except ValueError:
+        return None
+
+
+def workload_words(text: str, where: str = "the workload") -> list[str]:
+    """No shell reads a workload, so `a && b` would run only `a`."""
+    try:
+        unquoted = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", "", text.strip(), flags=re.DOTALL)
+        if syntax := re.search(r"[|&;<>$`*\n]", unquoted):
+            raise ValueError(f"it has the shell's {syntax[0]!r}, and no shell runs it")
+        return shlex.split(text)
+    except ValueError as error:
+        raise CrashlineError(
+            f'{where}: {error}. Write it as a list, or as ["sh", "-c", "..."].'
+        ) from None
+
+
+def files_named(*commands: str | None) -> list[Path]:
+    """The regular files that these commands or arguments name, by their path or through PATH."""
+    words: list[str] = []
+    for command in filter(None, commands):
+        words += [command, *re.split(r"""[\s'"`|&;()<>:=]+""", command)]
+        with suppress(ValueError):
+            words += shlex.split(command)
+    names = [word for word in dict.fromkeys(words) if word and "\0" not in word]
+    paths = (path for name in names for path in (name, shutil.which(name)) if path)
+    return [Path(path) for path in dict.fromkeys(paths) if os.path.isfile(path)]  # noqa: PTH113 (Path.is_file may raise)

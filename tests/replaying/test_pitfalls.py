@@ -1,0 +1,53 @@
+"""Failures that a search could overlook, or explain away."""
+
+import pytest
+
+from crashline.settings import Oracle
+from crashline.util.errors import CrashlineError
+from support.harness import recorded, replayed
+
+
+@pytest.fixture
+def program(here, build):
+    return build("pitfalls", "-pie", "-fPIE")
+
+
+def test_a_raw_pointer_that_works_only_under_valgrind(program, monkeypatch):
+    check = f"{program} follow_pointer"
+    (finding,) = replayed(recorded(program, "raw_pointer"), check, "lazy").findings
+    assert "SIGSEGV" in finding.outcome
+    monkeypatch.setenv("FIXED", "1")
+    assert replayed(recorded(program, "raw_pointer"), check, "lazy").verdict == "pass"
+
+
+def test_an_unformatted_pool_is_no_excuse_once_an_operation_has_returned(program, monkeypatch):
+    check = f"{program} is_formatted"
+    assert replayed(recorded(program, "format_late"), check).verdict == "fail"
+    monkeypatch.setenv("FIXED", "1")
+    report = replayed(recorded(program, "format_late"), check)
+    assert report.verdict == "pass" and "--setup" in report.warnings[0]
+
+
+def test_an_observer_that_hangs_on_reference_images(program):
+    trace = recorded(program, "count_under_lock")
+    report = replayed(trace, Oracle(observe=f"{program} print_count"), timeout=0.3)
+    assert [finding.kind for finding in report.findings] == ["check-hung"]
+
+
+def test_references_that_never_ran_raise_no_alarm(program):
+    trace = recorded(program, "count_under_lock")
+    with pytest.raises(CrashlineError, match="--time-limit ran out"):
+        replayed(trace, Oracle(observe=f"{program} print_slowly"), time_limit=0.5)
+
+
+def test_a_failing_final_image_counts_though_time_ran_out(program):
+    trace = recorded(program, "count_under_lock")
+    report = replayed(trace, f"{program} fail_at_the_end", time_limit=0.5)
+    assert (report.verdict, report.exhaustive) == ("fail", False)
+
+
+def test_a_checker_that_reads_nothing_gets_a_warning(program):
+    trace = recorded(program, "raw_pointer")
+    assert "never read" in replayed(trace, "head -c0", "lazy").warnings[0]
+    trace = recorded(program, "count_under_lock")
+    assert not replayed(trace, f"{program} follow_pointer", "lazy").warnings
