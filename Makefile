@@ -41,7 +41,7 @@ lint: tools
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES) && echo "clang-format: no complaints"
 	@$(BIN)/python ci/tidy.py $(filter %.c %.cpp,$(C_FILES))
 
