@@ -63,10 +63,16 @@ int simurgh_set_fault(const char *names)
     return 0;
 }
 
-/* Before the constructors of a preload layer that is linked with this file. */
-__attribute__((constructor(101))) static void set_fault_from_environment(void)
+/* Before the constructors of a preload layer that is linked with this file. Those run before the C
+ * library's, so getenv would find nothing yet. */
+__attribute__((constructor(101))) static void
+set_fault_from_environment(int count __attribute__((unused)),
+                           char **arguments __attribute__((unused)), char **environment)
 {
-    const char *name = getenv("SIMURGH_FAULT");
+    const char *name = NULL, *start = "SIMURGH_FAULT=";
+    for (; environment && *environment && !name; environment++)
+        if (strncmp(*environment, start, strlen(start)) == 0)
+            name = *environment + strlen(start);
     if (simurgh_set_fault(name) == 0)
         return;
     fprintf(stderr, "SIMURGH_FAULT is '%s', which is no fault. `crashline fs faults` lists them.\n",

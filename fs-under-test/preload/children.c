@@ -25,6 +25,8 @@
 #include "tables_lock.h"
 #include "working_directory.h"
 
+/* NOLINTBEGIN(bugprone-unsafe-functions): this file defines vfork. */
+
 #define TEXT_OF(number) #number
 #define VALUE_AS_TEXT(macro) TEXT_OF(macro)
 
@@ -317,3 +319,5 @@ long children_system_call(long number, const long a[5])
 
 ALSO_NAMED(__clone, clone);
 ALSO_NAMED(__vfork, vfork);
+
+/* NOLINTEND(bugprone-unsafe-functions) */

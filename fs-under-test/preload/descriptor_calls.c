@@ -51,7 +51,7 @@ EXPORT int futimens(int fd, const struct timespec times[2])
 {
     if (!is_volume_fd(fd))
         return HOST(futimens)(fd, times);
-    if (times && is_bad_address(times))
+    if (is_bad_unless_null(times))
         return libc_result(-EFAULT);
     return check_usable(fd) ? -1
                             : VOLUME_CALL(simurgh_utimens, file_of(fd), "", times, AT_EMPTY_PATH);

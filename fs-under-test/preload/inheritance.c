@@ -5,6 +5,7 @@
 
 #include <dirent.h>
 #include <signal.h>
+#include <sys/syscall.h>
 
 #include "lock_calls.h"
 #include "numbers.h"
@@ -14,6 +15,8 @@
 
 /* Tells a handover from other descriptors: no program asks for this signal on I/O. */
 #define HANDOVER_SIGNAL SIGSTKFLT
+
+bool has_inherited_descriptors;
 
 static void put_stand_in(int stand_in, int fd)
 {
@@ -120,13 +123,13 @@ int handover_begin(bool replaces_us, int *handover)
 }
 
 /* An O_PATH descriptor, as a stand-in is, gives EBADF to F_GETSIG. */
-static bool mark_if_inherited(int fd)
+static void mark_if_inherited(int fd)
 {
-    int signal = HOST(fcntl)(fd, F_GETSIG);
-    bool may_be_ours = fd < MAX_NUMBERS && (signal < 0 || signal == HANDOVER_SIGNAL);
-    if (may_be_ours)
+    long signal = bare_system_call(SYS_fcntl, fd, F_GETSIG, 0, 0, 0, 0);
+    if (fd < MAX_NUMBERS && (signal < 0 || signal == HANDOVER_SIGNAL)) {
         number_set_entry(fd, INHERITED);
-    return may_be_ours;
+        has_inherited_descriptors = true;
+    }
 }
 
 static int parse_number(const char *digits)
@@ -137,21 +140,25 @@ static int parse_number(const char *digits)
     return number;
 }
 
-bool inherited_descriptors_find(void)
+void inherited_descriptors_find(void)
 {
+    static bool done;
+    if (done)
+        return;
+    done = true;
     _Alignas(struct dirent64) char entries[PAGE_BYTES];
-    bool found = false;
-    int dir = HOST(open)("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    for (ssize_t size; dir >= 0 && (size = getdents64(dir, entries, sizeof entries)) > 0;) {
+    long dir = bare_system_call(SYS_open, (long)"/proc/self/fd", O_RDONLY | O_CLOEXEC, 0, 0, 0, 0),
+         size;
+    while ((size = bare_system_call(SYS_getdents64, dir, (long)entries, sizeof entries, 0, 0, 0)) >
+           0) {
         for (const char *next = entries; next < entries + size;) {
             const struct dirent64 *entry = (const struct dirent64 *)next;
             if (entry->d_name[0] != '.' && parse_number(entry->d_name) != dir)
-                found |= mark_if_inherited(parse_number(entry->d_name));
+                mark_if_inherited(parse_number(entry->d_name));
             next += entry->d_reclen;
         }
     }
-    close_on_host(dir);
-    return found;
+    bare_system_call(SYS_close, dir, 0, 0, 0, 0, 0);
 }
 
 /* The file of a lower number that has the same description, or -1. */
@@ -209,6 +216,7 @@ static void accept_handover(int handover)
 /* The handovers come last: they keep the files alive until this process has opened them. */
 void inherited_descriptors_open(void)
 {
+    inherited_descriptors_find();
     for (int fd = 0; fd < this_process->numbers_end; fd++)
         if (number_entry(fd) == INHERITED)
             inherit_if_stand_in(fd);

@@ -16,9 +16,10 @@ void descriptions_drop_unshared(void);
  * keeps their files and locks alive meanwhile, or to -1. The caller closes it afterwards. */
 int handover_begin(bool replaces_us, int *handover);
 
-/* At a program's start: marks what may be a stand-in or a handover as INHERITED, and returns
- * whether there is any. It needs nothing of the C library to be set up. */
-bool inherited_descriptors_find(void);
+/* Marks what may be a stand-in or a handover as INHERITED. The layer's constructor may call this.
+ */
+void inherited_descriptors_find(void);
+extern bool has_inherited_descriptors; /* whether it has marked any */
 /* Opens the files of the marked stand-ins, and closes the handovers. */
 void inherited_descriptors_open(void);
 

@@ -54,6 +54,18 @@ static inline __attribute__((always_inline)) void *host_function(void **cache, c
         (__typeof__(name) *)host_function(&cache, #name);                                          \
     })
 
+/* A system call by instruction, for the layer's constructor. Returns a negative errno on failure.
+ */
+static inline long bare_system_call(long number, long a, long b, long c, long d, long e, long f)
+{
+    register long fourth __asm__("r10") = d, fifth __asm__("r8") = e, sixth __asm__("r9") = f;
+    __asm__ volatile("syscall"
+                     : "+a"(number)
+                     : "D"(a), "S"(b), "d"(c), "r"(fourth), "r"(fifth), "r"(sixth)
+                     : "rcx", "r11", "memory");
+    return number;
+}
+
 /* Turns libsimurghfs's result, where a failure is a negative errno, into the C library's. */
 static inline long libc_result(long result)
 {
@@ -82,6 +94,12 @@ static inline bool is_bad_address(const void *pointer)
 {
     __asm__("" : "+r"(pointer));
     return __builtin_expect((intptr_t)pointer < LOW_ADDRESSES, 0) && is_unmapped(pointer);
+}
+
+/* The same for an argument that may be null. */
+static inline bool is_bad_unless_null(const void *pointer)
+{
+    return !is_null(pointer) && is_bad_address(pointer);
 }
 
 /* Valgrind complains of system calls that it does not know, and turns vfork into fork. */

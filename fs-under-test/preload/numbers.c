@@ -15,6 +15,9 @@
 #include "working_directory.h"
 
 #define MAX_SPARES 32
+/* A program that opens files on both sides in turn would otherwise pay for a new stand-in each
+ * time. */
+#define MAX_SPARES_GIVEN_TO_HOST 8
 #define TRACKED_END 64 /* of the bits of closed_on_host */
 
 struct description descriptions[SIMURGH_OPEN_MAX];
@@ -144,11 +147,15 @@ static void close_stand_in(int fd)
 void numbers_before_host_open(void)
 {
     struct tables_lock lock;
-    if (!LOAD(this_process->spare_count) || !tables_try_lock(&lock))
+    if (!LOAD(this_process->spare_count) ||
+        LOAD(this_process->spares_given_to_host) >= MAX_SPARES_GIVEN_TO_HOST ||
+        !tables_try_lock(&lock))
         return;
     int spare = find_spare(0);
-    if (spare >= 0 && !has_free_number(0, spare))
+    if (spare >= 0 && !has_free_number(0, spare)) {
         close_stand_in(take_spare(spare));
+        this_process->spares_given_to_host++;
+    }
     tables_unlock(lock);
 }
 
@@ -161,18 +168,24 @@ static int within_table(int fd)
     return libc_result(-EMFILE);
 }
 
+/* Duplicates a blank stand-in if there is one, which is cheaper than making one. */
+static int another_blank_stand_in(void)
+{
+    for (int fd = 0; fd < this_process->numbers_end; fd++)
+        if (has_blank_stand_in(fd))
+            return HOST(fcntl)(fd, F_DUPFD_CLOEXEC, 0);
+    return stand_in_blank();
+}
+
 /* Asks the kernel for a number, and takes it unless `spare` is lower. */
 static int new_blank_number(int spare)
 {
-    int last = this_process->last_blank;
-    int fd = within_table(has_blank_stand_in(last) ? HOST(fcntl)(last, F_DUPFD_CLOEXEC, 0)
-                                                   : stand_in_blank());
+    int fd = within_table(another_blank_stand_in());
     number_opened_on_host(fd);
     if (spare >= 0 && fd > spare)
         close_stand_in(fd);
     if (spare >= 0 && (fd < 0 || fd > spare))
         return take_spare(spare);
-    this_process->last_blank = fd;
     return fd;
 }
 

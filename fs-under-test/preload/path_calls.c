@@ -460,7 +460,7 @@ EXPORT int lchown(const char *path, uid_t user, gid_t group)
 
 EXPORT int utimensat(int dir, const char *path, const struct timespec times[2], int flags)
 {
-    if (times && is_bad_address(times))
+    if (is_bad_unless_null(times))
         return libc_result(-EFAULT);
     struct route to;
     int result;
@@ -477,7 +477,7 @@ EXPORT int utimensat(int dir, const char *path, const struct timespec times[2], 
 static int set_times(int dir, const char *path, const struct timeval times[2], int flags)
 {
     struct timespec exact[2];
-    if (times && is_bad_address(times))
+    if (is_bad_unless_null(times))
         return libc_result(-EFAULT);
     for (int i = 0; times && i < 2; i++) {
         if (times[i].tv_usec < 0 || times[i].tv_usec >= 1000000)
@@ -511,7 +511,7 @@ EXPORT int futimes(int fd, const struct timeval times[2])
 
 EXPORT int utime(const char *path, const struct utimbuf *times)
 {
-    if (times && is_bad_address(times))
+    if (is_bad_unless_null(times))
         return libc_result(-EFAULT);
     return utimes(path, times ? (struct timeval[]){{times->actime, 0}, {times->modtime, 0}} : NULL);
 }

@@ -22,8 +22,7 @@ struct process_state {
 
     /* See numbers.c. */
     int numbers_end; /* all numbers from here on are the host's */
-    int last_blank;  /* a number that may still have a blank stand-in to duplicate */
-    int spare_count;
+    int spare_count, spares_given_to_host;
     uint64_t closed_on_host; /* a bit for each number below 64 that was seen to become free */
     uint64_t spares[SPARES_END / 64];
     uint16_t numbers[MAX_NUMBERS];

@@ -271,8 +271,8 @@ static int execute(const char *path, char *const arguments[], char *const enviro
 {
     if (!is_configured() || is_bad_address(path))
         return HOST(execve)(path, arguments, environment);
-    if ((!is_null(arguments) && is_bad_address(arguments)) ||
-        (environment && is_bad_address(environment)))
+    if (is_bad_unless_null((const void *)arguments) ||
+        is_bad_unless_null((const void *)environment))
         return libc_result(-EFAULT);
     if (depth == 0)
         program_check(path);

@@ -76,13 +76,9 @@ static enum simurgh_policy policy_named(const char *name)
     return policy;
 }
 
-static void configure_once(char *const environment[])
+static void configure(void)
 {
-    static bool done;
-    if (done || !environment)
-        return;
-    done = true;
-    programs_configure(environment);
+    programs_configure(environ);
     const char *at = programs_setting(SETTING_AT), *protect = programs_setting(SETTING_PROTECT);
     if (!*programs_setting(SETTING_POOL) || *at != '/')
         return;
@@ -92,15 +88,15 @@ static void configure_once(char *const environment[])
     snprintf(pool, sizeof pool, "%s", programs_setting(SETTING_POOL));
     snprintf(prefix, sizeof prefix, "%s", at);
     prefix_length = strlen(prefix);
-    int before = errno;
-    if (inherited_descriptors_find())
-        streams_divert();
-    errno = before;
 }
 
 bool is_configured(void)
 {
-    configure_once(environ);
+    static bool done;
+    if (!done && environ) {
+        done = true;
+        configure();
+    }
     return prefix_length;
 }
 
@@ -117,12 +113,13 @@ void inherit_once(void)
 }
 
 /* The layer is linked with -z initfirst, so this runs before every other constructor, even the C
- * library's. That is too early to mount. It only marks the inherited descriptors, whose first use
- * then calls inherit_once. */
-__attribute__((constructor)) static void start(int count UNUSED, char **arguments UNUSED,
-                                               char **environment)
+ * library's. It must call no library function: a sanitizer that replaces one is not set up yet. So
+ * it only marks the inherited descriptors, whose first use then calls inherit_once. */
+__attribute__((constructor)) static void start(void)
 {
-    configure_once(environment);
+    inherited_descriptors_find();
+    if (has_inherited_descriptors)
+        streams_divert();
 }
 
 /* The program's entry point calls this after the constructors of all libraries. */

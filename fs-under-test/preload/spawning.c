@@ -216,7 +216,7 @@ static int spawn_by_vfork(const struct spawn *spawn, char *const environment[])
     sigfillset(&all);
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_sigmask(SIG_SETMASK, &all, &mask);
-    pid_t child = vfork();
+    pid_t child = vfork(); /* NOLINT(bugprone-unsafe-functions) */
     if (child == 0)
         run_child(spawn, environment, mask, &error); /* NOLINT(clang-analyzer-unix.Vfork) */
     if (child < 0)

@@ -6,9 +6,10 @@
  */
 #include "streams.h"
 
-#include <link.h>
+#include <linux/futex.h>
 #include <stdarg.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 #include "numbers.h"
 #include "routes.h"
@@ -19,6 +20,8 @@
 #define NO_READS 0x4
 #define NO_WRITES 0x8
 #define APPENDING 0x1000
+
+extern uintptr_t _IO_file_jumps[TABLE_ENTRIES], _IO_wfile_jumps[TABLE_ENTRIES];
 
 ssize_t _IO_file_read(FILE *stream, void *buffer, ssize_t size);
 ssize_t _IO_file_write(FILE *stream, const void *buffer, ssize_t size);
@@ -67,31 +70,20 @@ static int stream_close(FILE *stream)
     return _IO_file_close(stream);
 }
 
-/* Whether the loader has made the address read-only, which it does to whole pages only. */
-static int is_protected(struct dl_phdr_info *object, size_t size UNUSED, void *address)
+/* Asks the kernel to add 0 to the word, which fails if it is read-only. */
+static bool is_writable(const void *word)
 {
-    for (int i = 0; i < object->dlpi_phnum; i++) {
-        uintptr_t start = object->dlpi_addr + object->dlpi_phdr[i].p_vaddr;
-        uintptr_t end = start + object->dlpi_phdr[i].p_memsz;
-        if (object->dlpi_phdr[i].p_type == PT_GNU_RELRO &&
-            (uintptr_t)address >= (start & ~(PAGE_BYTES - 1)) &&
-            (uintptr_t)address < (end & ~(PAGE_BYTES - 1)))
-            return true;
-    }
-    return false;
+    return bare_system_call(SYS_futex, (long)word, FUTEX_WAKE_OP_PRIVATE, 0, 0, (long)word,
+                            FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0)) >= 0;
 }
 
-static bool set_writable(uintptr_t *table, bool writable)
+static long protect_page(const void *address, int protection)
 {
-    char *first = (char *)table - (uintptr_t)table % PAGE_BYTES;
-    for (char *page = first; page < (char *)(table + TABLE_ENTRIES); page += PAGE_BYTES)
-        if (dl_iterate_phdr(is_protected, page) &&
-            HOST(mprotect)(page, PAGE_BYTES, PROT_READ | (writable ? PROT_WRITE : 0)) != 0)
-            return false;
-    return true;
+    long page = (long)((uintptr_t)address & ~(PAGE_BYTES - 1));
+    return bare_system_call(SYS_mprotect, page, PAGE_BYTES, protection, 0, 0, 0);
 }
 
-static bool divert(const char *name)
+static bool divert(uintptr_t table[TABLE_ENTRIES])
 {
     const uintptr_t changes[][2] = {
         {(uintptr_t)_IO_file_read, (uintptr_t)stream_read},
@@ -101,9 +93,11 @@ static bool divert(const char *name)
         {(uintptr_t)_IO_file_close, (uintptr_t)stream_close},
     };
     const size_t count = sizeof changes / sizeof *changes;
-    uintptr_t *table = dlsym(RTLD_NEXT, name);
-    if (!table || !set_writable(table, true))
-        return false;
+    uintptr_t *ends[] = {table, table + TABLE_ENTRIES - 1}; /* the table may span two pages */
+    bool was_writable[] = {is_writable(ends[0]), is_writable(ends[1])};
+    for (int end = 0; end < 2; end++)
+        if (!was_writable[end] && protect_page(ends[end], PROT_READ | PROT_WRITE) != 0)
+            return false;
     size_t made = 0;
     for (int entry = 0; entry < TABLE_ENTRIES; entry++) {
         for (size_t i = 0; i < count; i++) {
@@ -113,7 +107,9 @@ static bool divert(const char *name)
             }
         }
     }
-    set_writable(table, false);
+    for (int end = 0; end < 2; end++)
+        if (!was_writable[end])
+            protect_page(ends[end], PROT_READ);
     return made == count;
 }
 
@@ -123,7 +119,7 @@ void streams_divert(void)
     if (done)
         return;
     done = true;
-    if (!divert("_IO_file_jumps") || !divert("_IO_wfile_jumps"))
+    if (!divert(_IO_file_jumps) || !divert(_IO_wfile_jumps))
         dprintf(STDERR_FILENO, "libsimurghfs: warning: with this C library, stdio will fail on the "
                                "volume's files\n");
 }

@@ -4,7 +4,8 @@
 
 #include "interpose.h"
 
-/* From now on the C library's streams read and write through the layer. */
+/* From now on the C library's streams read and write through the layer. The layer's constructor
+ * may call this. */
 void streams_divert(void);
 
 #endif

@@ -19,6 +19,7 @@
 #include <utime.h>
 
 #include "children.h"
+#include "inheritance.h"
 #include "mapping_calls.h"
 #include "process_settings.h"
 #include "routes.h"
@@ -43,6 +44,7 @@ union argument {
     long number;
     int integer;
     void *pointer;
+    char *const *list;
 };
 
 static long on_host(long number, const union argument a[ARGUMENTS])
@@ -209,7 +211,7 @@ static long on_path(long number, const union argument a[ARGUMENTS])
     case SYS_chroot:
         return chroot(path);
     case SYS_execve:
-        return execve(path, a[1].pointer, a[2].pointer);
+        return execve(path, a[1].list, a[2].list);
     case SYS_getxattr:
     case SYS_setxattr:
     case SYS_listxattr:
@@ -265,7 +267,7 @@ static long on_path_at(long number, const union argument a[ARGUMENTS])
         return path ? utimensat(dir, path, a[2].pointer, a[3].integer)
                     : futimens(dir, a[2].pointer);
     case SYS_execveat:
-        return execveat(dir, path, a[2].pointer, a[3].pointer, a[4].integer);
+        return execveat(dir, path, a[2].list, a[3].list, a[4].integer);
     case SYS_name_to_handle_at:
         return name_to_handle_at(dir, path, a[2].pointer, a[3].pointer, a[4].integer);
     case SYS_inotify_add_watch:
@@ -328,7 +330,8 @@ static long raw_getcwd(char *path, size_t room)
         return NOT_HANDLED;
     if (!room || is_bad_address(path))
         return libc_result(room ? -EFAULT : -ERANGE);
-    return getcwd(path, room) ? (long)strlen(path) + 1 : -1;
+    const char *written = getcwd(path, room);
+    return written ? (long)strlen(written) + 1 : -1;
 }
 
 static long on_process(long number, const union argument a[ARGUMENTS])
@@ -394,6 +397,7 @@ EXPORT __attribute__((no_sanitize_address)) long syscall(long number, ...)
         arguments[i].number = va_arg(rest, long);
     va_end(rest);
     /* Sanitizers can come here before the layer is set up. */
-    long result = prefix_length && number != SYS_futex ? on_volume(number, arguments) : NOT_HANDLED;
+    bool is_set_up = prefix_length || has_inherited_descriptors;
+    long result = is_set_up && number != SYS_futex ? on_volume(number, arguments) : NOT_HANDLED;
     return result == NOT_HANDLED ? on_host(number, arguments) : result;
 }

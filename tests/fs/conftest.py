@@ -79,6 +79,20 @@ def program(tmp_path_factory, sanitized):
 
 
 @pytest.fixture(scope="session")
+def plain_program(tmp_path_factory):
+    """Compiles a program of this folder that uses only the C library."""
+
+    @cache
+    def compiled(name):
+        output = tmp_path_factory.mktemp("programs") / name
+        flags = ["-pthread", "-D_GNU_SOURCE", "-Wall", "-Werror"]
+        subprocess.run(["cc", *flags, HERE / f"{name}.c", "-o", output], check=True)
+        return output
+
+    return compiled
+
+
+@pytest.fixture(scope="session")
 def sanitized_layer(sanitized):
     """The environment that preloads the sanitized layer into a program that is not."""
     runtime = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()

@@ -27,7 +27,7 @@
 #include <unistd.h>
 
 /* Failures are what it is to show, and a child of vfork is meant to make calls. */
-/* NOLINTBEGIN(clang-analyzer-*,bugprone-unsafe-functions) */
+/* NOLINTBEGIN(clang-analyzer-*,bugprone-unsafe-functions,bugprone-signal-handler,*-processor) */
 
 enum { PAGE = 4096, UNTOUCHED = 12345, RECORDS = 20000 };
 
@@ -343,4 +343,4 @@ int main(int count, char **words)
     return 0;
 }
 
-/* NOLINTEND(clang-analyzer-*,bugprone-unsafe-functions) */
+/* NOLINTEND(clang-analyzer-*,bugprone-unsafe-functions,bugprone-signal-handler,*-processor) */

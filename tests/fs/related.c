@@ -365,8 +365,8 @@ static int call_then_exec(void *number)
 /* Returns in the parent only, and says how the child was made. */
 static const char *make_child(long child)
 {
-    char *top =
-        (char *)malloc(STACK_BYTES) + STACK_BYTES; /* this process may be running on another */
+    char *stack = malloc(STACK_BYTES); /* a new one: this process may be running on the last */
+    char *top = stack + STACK_BYTES;
     pid_t pid;
     switch (draw(7)) {
     case 0:

@@ -6,15 +6,12 @@ import pytest
 
 from crashline.fs import library
 from fs.scenes import alike
-from fs.volumes import AT, HERE, output, recovered, run
+from fs.volumes import AT, output, recovered, run
 
 
 @pytest.fixture(scope="module")
-def corners(tmp_path_factory):
-    program = tmp_path_factory.mktemp("corners") / "corners"
-    flags = ["-pthread", "-D_GNU_SOURCE", "-Wall", "-Werror"]
-    subprocess.run(["cc", *flags, HERE / "corners.c", "-o", program], check=True)
-    return program
+def corners(plain_program):
+    return plain_program("corners")
 
 
 @pytest.fixture
@@ -98,6 +95,14 @@ def test_streams_work_from_the_first_constructor_to_the_last_destructor(pool_on_
     printed = output(run(pool_on_disk, "sh", "-ec", script, cwd=tmp_path))
     assert printed == "first,second,last,late,unflushed" * 2
     recovered(pool_on_disk)
+
+
+@pytest.mark.parametrize("runtime", [["-fsanitize=thread", "-static-libtsan"], ["-fsanitize=leak"]])
+def test_the_layer_starts_before_a_sanitizer_is_set_up(pool, tmp_path, runtime):
+    source = '#include <stdio.h>\nint main(void) { puts("ran"); }'
+    build = ["cc", *runtime, "-xc", "-", "-o", tmp_path / "program"]
+    subprocess.run(build, input=source, text=True, check=True)
+    assert output(run(pool, "sh", "-ec", f"{tmp_path}/program >{AT}/o; cat {AT}/o")) == "ran\n"
 
 
 # Each writes in its own way: stdio flushed by exit, C++ streams, a child, seeks, splice or mmap.

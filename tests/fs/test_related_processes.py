@@ -1,6 +1,5 @@
 """Random calls by processes that share descriptors and mappings, on a volume and on tmpfs."""
 
-import subprocess
 import sys
 from difflib import unified_diff
 
@@ -8,7 +7,7 @@ import pytest
 
 from crashline.fs import library
 from fs.scenes import LIST
-from fs.volumes import AT, HERE, output, recovered, run
+from fs.volumes import AT, output, recovered, run
 
 STEPS = 1500
 # Where docs/preload.md says that the volume refuses what Linux does.
@@ -18,11 +17,8 @@ FAILURES = "write EFBIG", "flock EAGAIN", "lock_range EAGAIN", "read EBADF", "ft
 
 
 @pytest.fixture(scope="module")
-def related(tmp_path_factory):
-    program = tmp_path_factory.mktemp("related") / "related"
-    flags = ["-O1", "-D_GNU_SOURCE", "-Wall", "-Werror"]
-    subprocess.run(["cc", *flags, HERE / "related.c", "-o", program], check=True)
-    return program
+def related(plain_program):
+    return plain_program("related")
 
 
 def differences(related, pool, seed):
