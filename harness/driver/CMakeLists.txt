@@ -14,15 +14,16 @@ add_driver(crashline-fs simurghfs)
 add_driver(crashline-fs-steps simurghfs-steps)
 target_compile_definitions(crashline-fs-steps PRIVATE SIMURGH_STEPS)
 
-add_executable(crashline-conductor calls.c conductor.c inspect.c performer.c performer_model.c plan.c)
-target_compile_definitions(crashline-conductor PRIVATE _GNU_SOURCE SIMURGH_STEPS)
-target_compile_options(crashline-conductor PRIVATE -g)
-target_include_directories(crashline-conductor PRIVATE ../crashline/include ../runner
+add_executable(crashline-scheduler calls.c inspect.c plan.c scheduler.c scheduler_child.c
+               spec_operations.c)
+target_compile_definitions(crashline-scheduler PRIVATE _GNU_SOURCE SIMURGH_STEPS)
+target_compile_options(crashline-scheduler PRIVATE -g)
+target_include_directories(crashline-scheduler PRIVATE ../crashline/include ../runner
                            ${PROJECT_SOURCE_DIR}/fs-under-test/include
                            ${PROJECT_SOURCE_DIR}/fs-under-test/src)
-target_link_libraries(crashline-conductor PRIVATE simurghfs-steps ${CMAKE_DL_LIBS})
+target_link_libraries(crashline-scheduler PRIVATE simurghfs-steps ${CMAKE_DL_LIBS})
 # Bound at the start, or each of its many children would look the symbols up again.
-target_link_options(crashline-conductor PRIVATE LINKER:-z,now)
-set_target_properties(crashline-conductor PROPERTIES ENABLE_EXPORTS ON
+target_link_options(crashline-scheduler PRIVATE LINKER:-z,now)
+set_target_properties(crashline-scheduler PROPERTIES ENABLE_EXPORTS ON
                       INSTALL_RPATH $ORIGIN/../simurghfs/lib)
-install(TARGETS crashline-conductor DESTINATION crashline/libexec)
+install(TARGETS crashline-scheduler DESTINATION crashline/libexec)

@@ -4,24 +4,25 @@
 
 #include "driver.h"
 
-enum { LEDGER_BYTES = 1 << 20 };
+enum { CALL_LOG_BYTES = 1 << 20 };
 
-/* A DAX device that the host reads. Noting a call costs so little that the end comes within one. */
-struct ledger {
+/* A DAX device that the host reads. Logging a call costs so little that the power nearly
+ * always fails within a call. */
+struct call_log {
     uint32_t acknowledged;
-    int32_t results[LEDGER_BYTES / sizeof(int32_t) - 1];
+    int32_t results[CALL_LOG_BYTES / sizeof(int32_t) - 1];
 };
 
 int run_until_unplugged(const char *pool, const char *plan, const char *device)
 {
     const struct call *calls = read_plan(plan);
-    struct ledger *ledger = (struct ledger *)map_pool(device, sizeof *ledger);
+    struct call_log *call_log = (struct call_log *)map_pool(device, sizeof *call_log);
     struct user user;
     user_mount(&user, pool);
     const struct call *call = calls;
-    for (uint32_t done = 0; done < sizeof ledger->results / sizeof *ledger->results; done++) {
-        ledger->results[done] = (int32_t)perform(&user, call);
-        __atomic_store_n(&ledger->acknowledged, done + 1, __ATOMIC_SEQ_CST);
+    for (uint32_t done = 0; done < sizeof call_log->results / sizeof *call_log->results; done++) {
+        call_log->results[done] = (int32_t)perform(&user, call);
+        __atomic_store_n(&call_log->acknowledged, done + 1, __ATOMIC_SEQ_CST);
         call = call[1].verb ? call + 1 : calls;
     }
     for (;;)

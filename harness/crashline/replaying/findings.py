@@ -322,7 +322,9 @@ class FindingBuilder:
 
         if len(cause.levels) > 1:
             what = f"in a crash during recovery, {what}"
-        if kind in ("not-atomic", "not-durable"):
+        if cause.verdict is Verdict.WRONG_OUTPUT and self._rule and self._rule.failure:
+            what = f"{self._rule.failure}: {what}"
+        elif kind in ("not-atomic", "not-durable"):
             name = cause.operation.decode(errors="replace")
             subject = f"operation {name}" if name else "an operation"
             if kind == "not-durable":

@@ -8,6 +8,9 @@ from crashline.settings import Scope
 class OutputRule(ABC):
     """Segment N of a trace holds the crash points that follow N boundaries of operations."""
 
+    failure: str | None = None
+    """How a finding's summary opens, if "an operation is not atomic" would mislead."""
+
     def __init__(self, *, blames: bool = True) -> None:
         self.blames = blames
         """If not, failures give no findings, and show only as failing segments."""

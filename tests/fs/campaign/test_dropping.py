@@ -18,11 +18,11 @@ from crashline.fs.campaign.loop import replay_under
 from crashline.fs.library import installed
 from crashline.fs.posix.workload import parse
 from crashline.fs.process import power
-from crashline.fs.process.cast import Cast
-from crashline.fs.process.conductor import conducting
-from crashline.fs.process.exploring import venue_of
-from crashline.fs.process.histories import Judge
-from crashline.fs.process.schedules import Kind, Schedule, actions_of, helper_schedules
+from crashline.fs.process.exploring import run_config
+from crashline.fs.process.histories import HistoryChecker
+from crashline.fs.process.process_plan import ProcessPlan
+from crashline.fs.process.schedules import Disturbance, Schedule, actions_of, helper_schedules
+from crashline.fs.process.step_scheduler import running_scheduler
 from crashline.recording.recorder import record
 from crashline.replaying.output_rule import OutputRule
 from crashline.settings import Oracle, Scope, Search, Target
@@ -60,26 +60,28 @@ class Disturbed:
 
     script: str
     actions: str
-    kind: Kind = Kind.DEATH
+    kind: Disturbance = Disturbance.DEATH
     granularity: str = "CACHE_LINE"
 
-    def schedules(self, cast, driver):
-        with conducting(venue_of(cast, driver, SEARCH)) as conductor:
-            actions = actions_of(conductor.obey(Schedule(Kind.UNDISTURBED, 1).commands(cast)), 1)
+    def schedules(self, plan, driver):
+        with running_scheduler(run_config(plan, driver, SEARCH)) as scheduler:
+            actions = actions_of(
+                scheduler.execute(Schedule(Disturbance.UNDISTURBED, 1).commands(plan)), 1
+            )
             for steps in (n for n, action in enumerate(actions) if action in self.actions.split()):
-                if self.kind is not Kind.HELPER_DEATH:
+                if self.kind is not Disturbance.HELPER_DEATH:
                     yield Schedule(self.kind, 1, steps)
                     continue
-                base = Schedule(Kind.DEATH_AWAITED, 1, steps)
-                yield from helper_schedules(cast, base, conductor.obey(base.commands(cast)))
+                base = Schedule(Disturbance.DEATH_AWAITED, 1, steps)
+                yield from helper_schedules(plan, base, scheduler.execute(base.commands(plan)))
 
     def fails(self, fault, folder):
-        cast, driver = Cast(workload(self.script)), Driver(fault)
+        plan, driver = ProcessPlan(workload(self.script)), Driver(fault)
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("PMEM2_FORCE_GRANULARITY", self.granularity)
-            trials = [(cast, schedule) for schedule in self.schedules(cast, driver)]
-            judges = {cast: Judge(cast, power_fails=True)}
-            return bool(power.check(trials, judges, driver, SEARCH, folder).failing)
+            trials = [(plan, schedule) for schedule in self.schedules(plan, driver)]
+            checkers = {plan: HistoryChecker(plan, power_fails=True)}
+            return bool(power.check(trials, checkers, driver, SEARCH, folder).failing)
 
 
 class Matching(OutputRule):
@@ -139,7 +141,9 @@ CAUGHT = {
     "begin-change-fence-1": Alone("another user: write"),
     "end-change-fence-1": Alone("basic: append foo 1024"),
     "end-change-fence-2": Disturbed(
-        "setup create a; setup append a 9; 1: write a 0 8; 2: read a", "Inode_Done", Kind.STOP
+        "setup create a; setup append a 9; 1: write a 0 8; 2: read a",
+        "Inode_Done",
+        Disturbance.STOP,
     ),
     "end-change-flush-1": Alone("basic: append foo 1024"),
     "end-change-fence-3": Disturbed(APPEND, "Inode_Done"),
@@ -148,7 +152,7 @@ CAUGHT = {
     "write-fresh-fence-2": Disturbed(HOLE, "Fence"),
     "data-allocate-fence-1": RESERVE,
     "data-repair-flush-1": Disturbed(APPEND, "Fence"),
-    "data-repair-fence-1": Disturbed(APPEND, "Fence", Kind.HELPER_DEATH),
+    "data-repair-fence-1": Disturbed(APPEND, "Fence", Disturbance.HELPER_DEATH),
     "add-node-fence-1": Alone("sparse"),
     "add-node-flush-1": Alone("holes: write foo 3M"),
     "add-node-fence-2": Disturbed(
@@ -180,15 +184,15 @@ CAUGHT = {
     "commit-flush-1": Alone("full row: create"),
     "commit-flush-2": Alone("basic: create foo"),
     "commit-fence-1": Disturbed("1: create a; 2: stat a", "Return"),
-    "mark-map-flush-1": Disturbed(HOLE, "Fence", Kind.LAST_DEATH),
-    "persist-slabs-flush-1": Disturbed(RENAME, "Flush", Kind.LAST_DEATH, "PAGE"),
+    "mark-map-flush-1": Disturbed(HOLE, "Fence", Disturbance.LAST_DEATH),
+    "persist-slabs-flush-1": Disturbed(RENAME, "Flush", Disturbance.LAST_DEATH, "PAGE"),
     "persist-slabs-flush-2": Alone(
         f"setup create a; setup link a {LONG}; setup unlink {LONG}; setup remount; append a 9"
     ),
-    "persist-slabs-flush-3": Disturbed(RENAME, "Fence", Kind.LAST_DEATH),
-    "persist-slabs-fence-2": Disturbed(RENAME, "Fence", Kind.LAST_DEATH),
+    "persist-slabs-flush-3": Disturbed(RENAME, "Fence", Disturbance.LAST_DEATH),
+    "persist-slabs-fence-2": Disturbed(RENAME, "Fence", Disturbance.LAST_DEATH),
     "grow-flush-1": Alone("basic: create foo"),
-    "take-anywhere-flush-1": Disturbed(LAST_SLAB, "Flush", Kind.STOP),
+    "take-anywhere-flush-1": Disturbed(LAST_SLAB, "Flush", Disturbance.STOP),
 }
 
 # A witness that reaches it, the instruction that does its work, and the function that has that.
@@ -202,12 +206,12 @@ SUBSUMED = {
     "format-fence-2": (MKFS, "sfence", "format"),
     "format-fence-4": (MKFS, "lock cmpxchg", "pthread_rwlock_wrlock"),
     "persist-slabs-fence-1": (
-        Disturbed(RENAME, "Flush", Kind.LAST_DEATH, "PAGE"),
+        Disturbed(RENAME, "Flush", Disturbance.LAST_DEATH, "PAGE"),
         "syscall",
         "msync",
     ),
     "grow-fence-1": (Alone("basic: create foo"), "lock cmpxchg", "take_next"),
-    "take-anywhere-fence-1": (Disturbed(LAST_SLAB, "Flush", Kind.STOP), "sfence", "prepare"),
+    "take-anywhere-fence-1": (Disturbed(LAST_SLAB, "Flush", Disturbance.STOP), "sfence", "prepare"),
 }
 
 INSTRUCTIONS = {

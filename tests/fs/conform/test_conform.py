@@ -6,7 +6,7 @@ import re
 import pytest
 
 from crashline.fs.conform import code_to_spec, counterexamples, published, spec_to_code
-from crashline.fs.conform.plays import PLAYS
+from crashline.fs.conform.scenarios import SCENARIOS
 from support.harness import ROOT, crashline
 
 
@@ -14,8 +14,8 @@ def quietly(*_status):
     pass
 
 
-def plays(*names):
-    return [play for play in PLAYS if play.name in names]
+def scenarios(*names):
+    return [scenario for scenario in SCENARIOS if scenario.name in names]
 
 
 def conform(here, *arguments, status=0):
@@ -39,15 +39,15 @@ def test_the_library_and_the_model_agree(here, seed):
 
 
 @pytest.mark.parametrize(
-    ("direction", "fault", "play", "phrase"),
+    ("direction", "fault", "scenario", "phrase"),
     [
         (code_to_spec, "without-slot-mark", "replace", "Rename5_RedirectSlot has other stores"),
         (spec_to_code, "without-slot-mark", "replace", "Rename5_RedirectSlot. The line"),
         (spec_to_code, "without-inode-lock", "unlink", "takes Search instead"),
     ],
 )
-def test_a_faulty_build_leaves_the_model_at_its_fault(direction, fault, play, phrase):
-    first, *_ = direction.check(0, fault, quietly, plays(play)).findings
+def test_a_faulty_build_leaves_the_model_at_its_fault(direction, fault, scenario, phrase):
+    first, *_ = direction.check(0, fault, quietly, scenarios(scenario)).findings
     assert phrase in first.summary and first.sources[0].startswith("protocol.c:")
 
 
@@ -62,13 +62,15 @@ def test_the_command_fails_on_a_missing_flush(here):
 
 @pytest.mark.soak
 def test_an_action_that_no_behaviour_takes_is_a_finding():
-    (finding,) = spec_to_code.check(0, None, quietly, plays("unlink")).findings
+    (finding,) = spec_to_code.check(0, None, quietly, scenarios("unlink")).findings
     assert finding.kind == "action-not-covered" and "Rename7_SetSlot" in finding.summary
 
 
 def test_a_counterexample_must_break_its_fault(monkeypatch):
     name = "published-rename"
-    monkeypatch.setitem(counterexamples.MATCHES, name, counterexamples.Match("without-log-lock"))
+    monkeypatch.setitem(
+        counterexamples.SEEDED_FLAWS, name, counterexamples.SeededFlaw("without-log-lock")
+    )
     outcome = counterexamples.check({name: published.stored()[name]}, quietly)
     assert f"The counterexample of {name} does not break without-log-lock." in [
         finding.summary for finding in outcome.findings
@@ -91,7 +93,7 @@ def test_the_page_lists_each_counterexample_with_its_faults():
         for names, faults in rows
         for name in re.findall(r"`(.*?)`", names)
     }
-    assert listed == {name: match.fault for name, match in counterexamples.MATCHES.items()}
+    assert listed == {name: flaw.fault for name, flaw in counterexamples.SEEDED_FLAWS.items()}
 
 
 def test_refusals(here):

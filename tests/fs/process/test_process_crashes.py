@@ -8,14 +8,14 @@ import time
 import pytest
 
 from crashline.fs.process.scenarios import scenarios
-from crashline.fs.process.schedules import Kind
+from crashline.fs.process.schedules import Disturbance
 from support.harness import CRASHLINE, crashline, processes_mentioning
 
 
 def campaign(here, *arguments, workload=None, status=0):
     if workload:
         (here / "w").write_text(workload.replace(";", "\n"))
-    files = ["w"] * bool(workload)
+    files = ["w"] if workload else []
     result = crashline("fs", "test", "--crash", "process", "--report", "r.json", *files, *arguments)
     assert result.status == status, result
     return json.loads((here / "r.json").read_text())
@@ -27,7 +27,7 @@ def test_the_library_has_no_finding(here):
     assert not report["exhaustive"] and report["bounded_workloads"] == []
     assert report["crash_points"] > 1000
     coverage = report["coverage"]
-    assert {kind.value for kind in Kind} < coverage.keys() and all(coverage.values())
+    assert {kind.value for kind in Disturbance} < coverage.keys() and all(coverage.values())
     assert coverage["a helper finished"] > 1000
 
 
@@ -67,7 +67,7 @@ def test_a_call_that_never_succeeds_gets_a_warning(here):
         ("without-redo", "setup create a;1: rename a b", "not-durable", 2),
     ],
 )
-def test_a_fault_is_told_with_the_calls_that_it_needs(here, fault, workload, kind, needed):
+def test_a_fault_is_reported_with_the_calls_that_it_needs(here, fault, workload, kind, needed):
     (finding,) = campaign(here, "--fault", fault, workload=workload, status=1)["findings"]
     assert finding["kind"] == kind and len(finding["workload"].splitlines()) == needed
     assert any(".c:" in source for source in finding["sources"])
@@ -88,7 +88,7 @@ def test_a_fault_is_told_with_the_calls_that_it_needs(here, fault, workload, kin
 )
 def test_refusals(here, workload, options, phrase):
     (here / "w").write_text(workload.replace(";", "\n"))
-    files = ["w"] * bool(workload)
+    files = ["w"] if workload else []
     crashline("fs", "test", "--crash", "process", *files, *options.split()).refused(phrase)
 
 

@@ -23,7 +23,7 @@ from crashline.fs.conform.notation import (
     set_of,
     text,
 )
-from crashline.fs.conform.plays import MODES, ROWS, SLOTS, Play, spellings
+from crashline.fs.conform.scenarios import MODES, ROWS, SLOTS, Scenario, spellings
 from crashline.tlc.values import Sequence, Value
 
 LINE_BYTES = 64
@@ -39,7 +39,7 @@ _MARKS = (None, "rename", "move", "both")
 _IDS = {mode: name for name, mode in MODES.items()}
 
 Lines = dict[Value, Value]
-"""Those that are not blank, of objects that are not free."""
+"""The content of each line that is not blank, in objects that are not free."""
 
 
 def atom(offset: int) -> str:
@@ -99,7 +99,7 @@ def _slab(kind: int, start: int, data: bytes) -> Lines:
     return lines
 
 
-class Volume:
+class AbstractVolume:
     def __init__(self, image: bytes) -> None:
         self.image = image
         self.lines: Lines = {}
@@ -112,7 +112,7 @@ class Volume:
 
     @property
     def objects(self) -> dict[Value, int]:
-        """Those that are not free, with their kinds."""
+        """The objects that are not free, with their kinds."""
         owners = (owner for owner, part in map(items_of, self.lines) if part == HEAD)
         return {owner: self._kind(offset_of(owner)) for owner in owners}
 
@@ -131,26 +131,26 @@ class Volume:
         """The cache line whose flush makes this line's content durable."""
         owner = offset_of(items_of(line)[0])
         if self._kind(owner) == kind:
-            return place_of(line, kind)
+            return cache_line_of(line, kind)
         return (_SLAB_TABLE + owner // _BLOCK_BYTES) // LINE_BYTES * LINE_BYTES
 
-    def start(self, play: Play, names: Mapping[Value, Value]) -> Value:
-        """For StartFrom of tla/conformance/TraceBase.tla."""
-        lines, procs = renamed(function(self.lines), names), set_of(map(text, play.processes))
-        return record(lines=lines, procs=procs, full=boolean(play.full))
+    def start(self, scenario: Scenario, names: Mapping[Value, Value]) -> Value:
+        """The argument of StartFrom in tla/conformance/TraceBase.tla."""
+        lines, procs = renamed(function(self.lines), names), set_of(map(text, scenario.processes))
+        return record(lines=lines, procs=procs, full=boolean(scenario.full))
 
 
 def parts_of(owner: Value, kind: int) -> Iterator[Value]:
     return (line_of(owner, part) for part in _PARTS.get(kind, [HEAD]))
 
 
-def place_of(line: Value, kind: int) -> int:
+def cache_line_of(line: Value, kind: int) -> int:
     owner, part = items_of(line)
     return offset_of(owner) + _PARTS.get(kind, {HEAD: 0})[str(part)]
 
 
 def model_names(objects: Iterable[tuple[Value, int]]) -> dict[Value, Value]:
-    """In the order of their offsets, which is the order of their locks."""
+    """Names the objects as the spec does, in the order of their offsets and so of their locks."""
     names: dict[Value, Value] = {}
     for owner, kind in sorted(objects, key=lambda pair: offset_of(pair[0])):
         prefix = _PREFIXES[kind]

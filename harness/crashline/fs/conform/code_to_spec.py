@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from crashline.fs.conform.abstraction import line_of
+from crashline.fs.conform.findings import PartResult, finding
 from crashline.fs.conform.notation import (
     boolean,
     evaluate,
@@ -14,24 +15,29 @@ from crashline.fs.conform.notation import (
     set_of,
     text,
 )
-from crashline.fs.conform.outcome import Outcome, finding
-from crashline.fs.conform.plays import PLAYS, SINGLES, Play, setup_constant, takes
-from crashline.fs.conform.recording import Recording, Step, blank, record_takes
+from crashline.fs.conform.recording import RecordedStep, Recording, blank, record_runs
+from crashline.fs.conform.scenarios import (
+    SCENARIOS,
+    SINGLE_CALLS,
+    Scenario,
+    scenario_runs,
+    setup_constant,
+)
 from crashline.result.report import Finding
 from crashline.tlc.values import Value
 from crashline.util.terminal import Progress
 
 
 @dataclass(frozen=True)
-class Trace:
+class StepTrace:
     start: Value
-    steps: tuple[Step, ...]
+    steps: tuple[RecordedStep, ...]
     judged: bool = True
     """Whether the model's invariants are checked along it."""
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Validation:
     consumed: int = -1
     expected: str = ""
     """What the model has next for the process whose step comes then."""
@@ -39,7 +45,7 @@ class Judgement:
     """The invariants that fail there. What follows is not looked at."""
 
 
-def judge(traces: Sequence[Trace], heartbeat: Progress) -> list[Judgement]:
+def validate(traces: Sequence[StepTrace], heartbeat: Progress) -> list[Validation]:
     starts = {it: n for n, it in enumerate(dict.fromkeys(t.start for t in traces), 1)}
     steps = {it: n for n, it in enumerate(dict.fromkeys(s for t in traces for s in t.steps), 1)}
     listed = (
@@ -57,16 +63,16 @@ def judge(traces: Sequence[Trace], heartbeat: Progress) -> list[Judgement]:
         "Traces": sequence(listed),
     }
     overrides = {"Choices": "RecordedChoice", "Candidates": "AnyFree", "Suspects": "Anyone"}
-    judgements = [Judgement()] * len(traces)
+    validations = [Validation()] * len(traces)
     for _, trace, consumed, broken, expected in evaluate("Trace", constants, overrides, heartbeat):
-        best = judgements[number := int(plain(trace)) - 1]
+        best = validations[number := int(plain(trace)) - 1]
         if int(plain(consumed)) > best.consumed and not best.broken:
             names = tuple(map(plain, items_of(broken)))
-            judgements[number] = Judgement(int(plain(consumed)), plain(expected), names)
-    return judgements
+            validations[number] = Validation(int(plain(consumed)), plain(expected), names)
+    return validations
 
 
-def _alterations(steps: Sequence[Step], at: int) -> Iterator[Step]:
+def _alterations(steps: Sequence[RecordedStep], at: int) -> Iterator[RecordedStep]:
     step = steps[at]
     if step.stores:
         (line, content), *rest = step.stores
@@ -88,8 +94,8 @@ def _alterations(steps: Sequence[Step], at: int) -> Iterator[Step]:
         yield replace(step, locks=set_of([*items_of(step.locks), sequence([tree, text(step.by)])]))
 
 
-def tampered(recording: Recording) -> Iterator[tuple[str, Trace]]:
-    """Each has one step dropped, swapped or altered, and ends just after it."""
+def tampered(recording: Recording) -> Iterator[tuple[str, StepTrace]]:
+    """Traces that have one step dropped, swapped or altered, and end just after it."""
     steps = recording.steps
     for at in range(len(steps) - 1):
         endings = [
@@ -98,55 +104,67 @@ def tampered(recording: Recording) -> Iterator[tuple[str, Trace]]:
             *(("altered", (other, steps[at + 1])) for other in _alterations(steps, at)),
         ]
         for how, ending in endings:
-            yield how, Trace(recording.start, (*steps[:at], *ending), judged=False)
+            yield how, StepTrace(recording.start, (*steps[:at], *ending), judged=False)
 
 
-def _objection(recording: Recording, judgement: Judgement) -> Finding | None:
-    steps, at = recording.steps, judgement.consumed
-    story = [(step.by, step.action) for step in steps]
-    subject = f"The run of {recording.take}"
-    if judgement.broken:
-        summary = f"{subject} breaks {', '.join(judgement.broken)} at step {at}."
-        return finding("invariant-broken", summary, story[:at], steps[at - 1].place if at else 0)
+def _finding_of(recording: Recording, validation: Validation) -> Finding | None:
+    steps, at = recording.steps, validation.consumed
+    actions = [(step.by, step.action) for step in steps]
+    subject = f"The run of {recording.scenario_run}"
+    if validation.broken:
+        summary = f"{subject} breaks {', '.join(validation.broken)} at step {at}."
+        return finding(
+            "invariant-broken", summary, actions[:at], steps[at - 1].address if at else 0
+        )
     if at == len(steps):
-        summary = f"{subject} ends early. {recording.accident}"
-        return finding("not-a-behaviour", summary, story) if recording.accident else None
+        summary = f"{subject} ends early. {recording.divergence}"
+        return finding("not-a-behaviour", summary, actions) if recording.divergence else None
     step = steps[at]
     if step.action == "End":
         what = "a process waits for ever"
-    elif judgement.expected in (step.action, "Idle"):
+    elif validation.expected in (step.action, "Idle"):
         what = f"{step.action} has other stores, flushes, fences, locks or results than the model's"
     else:
-        what = f"{step.by} takes {step.action} where the model has {judgement.expected}"
+        what = f"{step.by} takes {step.action} where the model has {validation.expected}"
     summary = f"{subject} is no behaviour of the model. At step {at + 1}, {what}."
-    return finding("not-a-behaviour", summary, story[: at + 1], step.place)
+    return finding("not-a-behaviour", summary, actions[: at + 1], step.address)
 
 
-def check(seed: int, fault: str | None, heartbeat: Progress, plays: list[Play] = PLAYS) -> Outcome:
-    recordings = record_takes(takes(plays, seed), fault, heartbeat)
-    singles = [r for r in recordings if r.take.play in SINGLES and not r.take.crashes]
-    forged = [(r, how, trace) for r in singles if not fault for how, trace in tampered(r)]
-    real = [Trace(recording.start, recording.steps) for recording in recordings]
-    judgements = judge([*real, *(trace for _, _, trace in forged)], heartbeat)
-    objections = list(map(_objection, recordings, judgements))
-    outcome = Outcome([found for found in objections if found])
+def check(
+    seed: int, fault: str | None, heartbeat: Progress, scenarios: list[Scenario] = SCENARIOS
+) -> PartResult:
+    recordings = record_runs(scenario_runs(scenarios, seed), fault, heartbeat)
+    singles = [
+        r
+        for r in recordings
+        if r.scenario_run.scenario in SINGLE_CALLS and not r.scenario_run.crashes
+    ]
+    tampered_traces = [(r, how, trace) for r in singles if not fault for how, trace in tampered(r)]
+    real = [StepTrace(recording.start, recording.steps) for recording in recordings]
+    validations = validate([*real, *(trace for _, _, trace in tampered_traces)], heartbeat)
+    rejections = list(map(_finding_of, recordings, validations))
+    part = PartResult([found for found in rejections if found])
     rejected = 0
-    for (recording, how, trace), judgement in zip(forged, judgements[len(real) :], strict=True):
+    for (recording, how, trace), validation in zip(
+        tampered_traces, validations[len(real) :], strict=True
+    ):
         at = len(trace.steps) - (1 if how == "dropped" else 2)
-        rejected += judgement.consumed == at
-        if judgement.consumed != at and not outcome.findings:
+        rejected += validation.consumed == at
+        if validation.consumed != at and not part.findings:
             summary = (
-                f"With step {at + 1} {how}, the run of {recording.take} is not rejected there, so "
-                "the check of traces is too weak."
+                f"With step {at + 1} {how}, the run of {recording.scenario_run} is not rejected "
+                "there, so the check of traces is too weak."
             )
-            story = [(step.by, step.action) for step in trace.steps]
-            outcome.findings.append(finding("check-too-weak", summary, story))
-    steps = [s for r, j in zip(recordings, judgements, strict=False) for s in r.steps[: j.consumed]]
-    outcome.coverage = {
+            actions = [(step.by, step.action) for step in trace.steps]
+            part.findings.append(finding("check-too-weak", summary, actions))
+    steps = [
+        s for r, j in zip(recordings, validations, strict=False) for s in r.steps[: j.consumed]
+    ]
+    part.coverage = {
         "recorded runs": len(recordings),
-        "recorded runs that TLC consumed to the end": objections.count(None),
+        "recorded runs that TLC consumed to the end": rejections.count(None),
         "recorded steps consumed": len(steps),
         "actions among them": len({step.action for step in steps} - {"End"}),
         "tampered traces rejected at their step": rejected,
     }
-    return outcome
+    return part

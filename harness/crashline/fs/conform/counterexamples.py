@@ -1,7 +1,7 @@
-"""Plays each counterexample of the published protocol on the library, with and without its flaw.
+"""Runs each counterexample of the published protocol on the library, with and without its flaw.
 
 The two protocols do not have the same steps. So in each turn a process runs up to the last action
-of that turn that both have, or until it must wait. The judge is that of `--crash process`.
+of that turn that both have, or until it must wait. The run is checked as `--crash process` does.
 """
 
 from collections import Counter, defaultdict
@@ -10,17 +10,17 @@ from dataclasses import dataclass, field
 
 from crashline.fs.campaign.driver import Driver
 from crashline.fs.campaign.loop import DEFAULT_MAX_STATES
-from crashline.fs.conform.outcome import Outcome, finding
-from crashline.fs.conform.plays import DIRECTORY_IDS, FILLERS, ROOT, parse_operation, spellings
+from crashline.fs.conform.findings import PartResult, finding
 from crashline.fs.conform.published import NOBODY, Outline, violated_models
+from crashline.fs.conform.scenarios import DIRECTORY_IDS, FILLERS, ROOT, parse_operation, spellings
 from crashline.fs.posix.workload import DEFAULT_VOLUME_BYTES, parse
 from crashline.fs.process import power
-from crashline.fs.process.cast import Cast
-from crashline.fs.process.conductor import Conductor, Line, conducting
-from crashline.fs.process.exploring import venue_of
-from crashline.fs.process.histories import Judge
-from crashline.fs.process.judging import objection
-from crashline.fs.process.schedules import Kind, Schedule, actions_of
+from crashline.fs.process.exploring import run_config
+from crashline.fs.process.histories import HistoryChecker
+from crashline.fs.process.process_plan import ProcessPlan
+from crashline.fs.process.schedules import Disturbance, Schedule, actions_of
+from crashline.fs.process.step_scheduler import LogEntry, StepScheduler, running_scheduler
+from crashline.fs.process.violations import violation
 from crashline.settings import Search
 from crashline.util.errors import CrashlineError
 from crashline.util.scratch import scratch_folder
@@ -31,7 +31,7 @@ _SAME_IN_BOTH = (
     *("Delete3_DropLink", "Delete5_ClearSlot", "Cross1_WriteLog", "Cross4_SetParent"),
     *("Rename5_RedirectSlot", "Rename7_SetSlot", "Rename8_ClearSlot"),
 )
-_LANDMARKS = {
+_COMMON_ACTIONS = {
     **{action: action for action in _SAME_IN_BOTH},
     "Lock_SetFlag": "Lock",
     "Timeout_TakeOver": "Timeout_Claim",
@@ -43,7 +43,7 @@ _SEARCH = Search(timeout=30.0, max_states=DEFAULT_MAX_STATES)
 
 
 @dataclass(frozen=True)
-class Match:
+class SeededFlaw:
     fault: str
     setup: tuple[str, ...] = ()
     """More calls, since a row has one slot in the model and seven in the library."""
@@ -55,36 +55,36 @@ def _filling(name: str, row: int) -> tuple[str, ...]:
     return tuple(f"link {name} {filler}" for filler in FILLERS[row])
 
 
-MATCHES = {
-    "published-lock-timeout-stamp": Match("stale-lock-stamp"),
-    "published-lock-timeout-slow": Match("without-death-test"),
-    "published-lock-timeout-waiters": Match("without-claim"),
-    "published-lock-timeout-unflushed": Match("without-redo"),
-    "published-delete": Match("without-slot-first"),
+SEEDED_FLAWS = {
+    "published-lock-timeout-stamp": SeededFlaw("stale-lock-stamp"),
+    "published-lock-timeout-slow": SeededFlaw("without-death-test"),
+    "published-lock-timeout-waiters": SeededFlaw("without-claim"),
+    "published-lock-timeout-unflushed": SeededFlaw("without-redo"),
+    "published-delete": SeededFlaw("without-slot-first"),
     # The library allocates only under the row's lock, so the create must have another row.
-    "published-delete-twice": Match(
+    "published-delete-twice": SeededFlaw(
         "without-slot-first", calls={("p2", "create c X"): "create b X"}
     ),
-    "published-delete-link-count": Match("link-dropped-twice"),
+    "published-delete-link-count": SeededFlaw("link-dropped-twice"),
     # Rows share no block, so the empty one that p2 picks must be its own row's.
-    "published-delete-block": Match(
+    "published-delete-block": SeededFlaw(
         "empty-block-freed", (*_filling("b", 1), "link b d", "rename d f1")
     ),
-    "published-rename": Match("without-validate"),
-    "published-rename-one-row": Match("without-slot-mark"),
-    "published-rename-new-row": Match("without-target-lock"),
-    "published-cross-rename-deadlock": Match("without-lock-order"),
-    "published-cross-rename-cycle": Match("without-tree-lock,without-log-lock"),
-    "published-cross-rename-log": Match("without-log-lock"),
-    "published-create": Match("without-row-links", (*_filling("a", 0), *_filling("b", 1))),
-    "published-create-lookup": Match("without-validate"),
+    "published-rename": SeededFlaw("without-validate"),
+    "published-rename-one-row": SeededFlaw("without-slot-mark"),
+    "published-rename-new-row": SeededFlaw("without-target-lock"),
+    "published-cross-rename-deadlock": SeededFlaw("without-lock-order"),
+    "published-cross-rename-cycle": SeededFlaw("without-tree-lock,without-log-lock"),
+    "published-cross-rename-log": SeededFlaw("without-log-lock"),
+    "published-create": SeededFlaw("without-row-links", (*_filling("a", 0), *_filling("b", 1))),
+    "published-create-lookup": SeededFlaw("without-validate"),
     # The library's unlink does not look the name up before it locks.
-    "published-mixed": Match("without-validate", calls={("p2", "unlink a"): "lookup a"}),
+    "published-mixed": SeededFlaw("without-validate", calls={("p2", "unlink a"): "lookup a"}),
 }
 
 
 def _setup(outline: Outline, paths: dict[str, str]) -> Iterator[str]:
-    """Fills in `paths`, by id."""
+    """The calls that build the outline's tree. Adds the path of each id to `paths`."""
     pending = list(outline.tree)
     while pending:
         where, name, identity = next(it for it in pending if it[0] in paths)
@@ -95,8 +95,8 @@ def _setup(outline: Outline, paths: dict[str, str]) -> Iterator[str]:
         paths.setdefault(identity, path)
 
 
-def cast_of(name: str, outline: Outline) -> Cast:
-    match, paths = MATCHES[name], {ROOT: "."}
+def plan_of(name: str, outline: Outline) -> ProcessPlan:
+    flaw, paths = SEEDED_FLAWS[name], {ROOT: "."}
 
     def spelled(words: str) -> str:
         operation = parse_operation(words)
@@ -106,78 +106,80 @@ def cast_of(name: str, outline: Outline) -> Cast:
         places = (f"{paths[where]}/{spellings()[it]}" for where, it in operation.places)
         return " ".join([verb, *places])
 
-    lines = [f"setup {call}" for call in (*_setup(outline, paths), *map(spelled, match.setup))]
+    lines = [f"setup {call}" for call in (*_setup(outline, paths), *map(spelled, flaw.setup))]
     for process, actions in outline.turns:
         for words in (it.removeprefix("Call ") for it in actions if it.startswith("Call ")):
-            lines.append(f"{process[1:]}: {spelled(match.calls.get((process, words), words))}")
-    return Cast(parse("\n".join(lines), name))
+            lines.append(f"{process[1:]}: {spelled(flaw.calls.get((process, words), words))}")
+    return ProcessPlan(parse("\n".join(lines), name))
 
 
 @dataclass(frozen=True)
 class _Scripted(Schedule):
     turns: tuple[str, ...] = ()
 
-    def opening(self, cast: Cast, first_of_plan: int = 0) -> list[str]:
-        return [*super().opening(cast, first_of_plan), *self.turns]
+    def opening(self, plan: ProcessPlan, first_call: int = 0) -> list[str]:
+        return [*super().opening(plan, first_call), *self.turns]
 
 
-class _Transcriber:
+class _TurnTranslator:
     """Finds out how many of the library's steps each turn is."""
 
-    def __init__(self, conductor: Conductor, cast: Cast) -> None:
-        self._conductor = conductor
-        self._cast = cast
-        self._log: list[Line] = conductor.obey(Schedule(Kind.UNDISTURBED, 1, 0).opening(cast))
+    def __init__(self, scheduler: StepScheduler, plan: ProcessPlan) -> None:
+        self._scheduler = scheduler
+        self._plan = plan
+        self._log: list[LogEntry] = scheduler.execute(
+            Schedule(Disturbance.UNDISTURBED, 1, 0).opening(plan)
+        )
         self._counts = Counter[tuple[int, str]]()
         self.turns: list[str] = []
 
-    def _obey(self, command: str) -> list[Line]:
+    def _execute(self, command: str) -> list[LogEntry]:
         self.turns.append(command)
-        self._log += (lines := self._conductor.obey([command]))
+        self._log += (lines := self._scheduler.execute([command]))
         return lines
 
-    def _has_reached(self, process: int, landmark: str) -> bool:
+    def _has_reached(self, process: int, action: str) -> bool:
         *taken, pending = actions_of(self._log, process)
-        count = self._counts[process, landmark]
-        if landmark == "Return":
+        count = self._counts[process, action]
+        if action == "Return":
             return (
                 sum(it.kind == "return" and it.numbers[0] == process for it in self._log) >= count
             )
-        if landmark == "Call":
+        if action == "Call":
             # A change has resolved its paths by then. A lookup has nothing to do first.
-            call, _ = self._cast.parts[process][count - 1]
+            call, _ = self._plan.calls_of[process][count - 1]
             return call.verb == "stat" or [*taken, pending].count("Call") >= count
-        return taken.count(landmark) >= (count if landmark == "Lock" else 1)
+        return taken.count(action) >= (count if action == "Lock" else 1)
 
     def take_turn(self, process: int, actions: list[str]) -> None:
-        removes = self._cast.parts[process][0][0].verb == "unlink"
-        known = _LANDMARKS | ({"Free_Release": "Free_Release"} if removes else {})
-        landmarks = [known[word] for it in actions if (word := it.split()[0]) in known]
-        self._counts.update((process, landmark) for landmark in landmarks)
+        removes = self._plan.calls_of[process][0][0].verb == "unlink"
+        known = _COMMON_ACTIONS | ({"Free_Release": "Free_Release"} if removes else {})
+        common = [known[word] for it in actions if (word := it.split()[0]) in known]
+        self._counts.update((process, action) for action in common)
         for _ in range(_STEPS_MAX):
-            if not landmarks or self._has_reached(process, landmarks[-1]):
+            if not common or self._has_reached(process, common[-1]):
                 break
-            moved = self._obey(f"run {process} 1")
+            moved = self._execute(f"run {process} 1")
             recent = actions_of(self._log, process)[-2:]
             if not moved or recent[-1] == "Idle" or recent == ["Lock_Timeout", "Lock_Wait"]:
                 break
         if "Die" in actions:
-            self._obey(f"kill {process}")
+            self._execute(f"kill {process}")
 
 
-def _run(cast: Cast, outline: Outline, driver: Driver) -> tuple[Schedule, str | None]:
+def _run(plan: ProcessPlan, outline: Outline, driver: Driver) -> tuple[Schedule, str | None]:
     """The schedule up to the power failure, if there is one, and what is wrong without it."""
-    with conducting(venue_of(cast, driver, _SEARCH)) as conductor:
-        transcriber = _Transcriber(conductor, cast)
+    with running_scheduler(run_config(plan, driver, _SEARCH)) as scheduler:
+        translator = _TurnTranslator(scheduler, plan)
         for process, actions in outline.turns:
             if process == NOBODY:
                 break
-            transcriber.take_turn(int(process[1:]), actions)
-        schedule = _Scripted(Kind.UNDISTURBED, 1, 0, turns=tuple(transcriber.turns))
-        wrong = objection(conductor.obey(schedule.commands(cast)), cast, Judge(cast))
+            translator.take_turn(int(process[1:]), actions)
+        schedule = _Scripted(Disturbance.UNDISTURBED, 1, 0, turns=tuple(translator.turns))
+        wrong = violation(scheduler.execute(schedule.commands(plan)), plan, HistoryChecker(plan))
     if wrong and wrong.kind == "call-hung":
-        # No flaw shows like that, and a busy machine must not pass for one.
-        raise CrashlineError(f"a process stalled in {cast.workload.name}. Run it again.")
+        # No flaw shows like that, and a busy machine must not be mistaken for one.
+        raise CrashlineError(f"a process stalled in {plan.workload.name}. Run it again.")
     return schedule, wrong.summary if wrong else None
 
 
@@ -188,27 +190,27 @@ def _failures(
     failures, trials = {}, []
     for name, outline in outlines.items():
         heartbeat("", None)
-        cast = cast_of(name, outline)
-        schedule, wrong = _run(cast, outline, driver)
+        plan = plan_of(name, outline)
+        schedule, wrong = _run(plan, outline, driver)
         if wrong:
             failures[name] = wrong
         elif any(process == NOBODY for process, _ in outline.turns):
-            trials.append((cast, schedule))
+            trials.append((plan, schedule))
     if trials:
-        judges = {cast: Judge(cast, power_fails=True) for cast, _ in trials}
+        checkers = {plan: HistoryChecker(plan, power_fails=True) for plan, _ in trials}
         with scratch_folder(DEFAULT_VOLUME_BYTES) as folder:
-            for place in power.check(trials, judges, driver, _SEARCH, folder, heartbeat).failing:
+            for place in power.check(trials, checkers, driver, _SEARCH, folder, heartbeat).failing:
                 failures[trials[place][0].workload.name] = "A power failure leaves a wrong volume."
     return failures
 
 
-def check(outlines: Mapping[str, Outline], heartbeat: Progress) -> Outcome:
-    outcome = Outcome()
+def check(outlines: Mapping[str, Outline], heartbeat: Progress) -> PartResult:
+    part = PartResult()
     names = [model.name for model in violated_models()]
-    usable = {name: outlines[name] for name in names if name in outlines and name in MATCHES}
+    usable = {name: outlines[name] for name in names if name in outlines and name in SEEDED_FLAWS}
     by_fault: dict[str, dict[str, Outline]] = defaultdict(dict)
     for name, outline in usable.items():
-        by_fault[MATCHES[name].fault][name] = outline
+        by_fault[SEEDED_FLAWS[name].fault][name] = outline
     broken = {name for f, group in by_fault.items() for name in _failures(group, f, heartbeat)}
     real = _failures(usable, None, heartbeat)
     for name in names:
@@ -219,13 +221,13 @@ def check(outlines: Mapping[str, Outline], heartbeat: Progress) -> Outcome:
             summary = f"The counterexample of {name} breaks the real library. {real[name]}"
         elif name not in broken:
             kind = "flaw-not-reproduced"
-            summary = f"The counterexample of {name} does not break {MATCHES[name].fault}."
+            summary = f"The counterexample of {name} does not break {SEEDED_FLAWS[name].fault}."
         else:
             continue
-        outcome.findings.append(finding(kind, summary, [(None, name)]))
-    outcome.coverage = {
+        part.findings.append(finding(kind, summary, [(None, name)]))
+    part.coverage = {
         "counterexamples of the published protocol": len(names),
         "counterexamples that break their faulty build": len(broken),
         "counterexamples that leave the real one intact": len(usable) - len(real),
     }
-    return outcome
+    return part

@@ -11,7 +11,7 @@ from itertools import groupby, pairwise
 from pydantic import BaseModel, TypeAdapter
 
 from crashline.fs.conform.notation import NIL, fields_of, items_of, plain
-from crashline.fs.conform.plays import Operation
+from crashline.fs.conform.scenarios import Operation
 from crashline.tlc.catalogue import Model, load_catalogue, tla_folder
 from crashline.tlc.output import Counterexample
 from crashline.tlc.running import run_models
@@ -57,8 +57,8 @@ def _outline(counterexample: Counterexample) -> Outline:
         if action == "Call":
             action += f" {_operation(fields_of(after.state['call'])[actor])}"
         steps.append((actor, action))
-    (world,) = items_of(counterexample.steps[0].state["worlds"])
-    names = (map(plain, items_of(name)) for name in items_of(fields_of(world)["tree"]))
+    (candidate,) = items_of(counterexample.steps[0].state["worlds"])
+    names = (map(plain, items_of(name)) for name in items_of(fields_of(candidate)["tree"]))
     return Outline(
         tree=sorted((where, name, identity) for where, name, identity in names),
         turns=[(p, [action for _, action in turn]) for p, turn in groupby(steps, lambda s: s[0])],
@@ -66,7 +66,7 @@ def _outline(counterexample: Counterexample) -> Outline:
 
 
 def fresh(models: list[Model], jobs: int, heartbeat: Progress) -> dict[str, Outline]:
-    """A model that holds has none."""
+    """Has TLC find the counterexamples. A model that holds is left out."""
     with closing(run_models(models, find_tools(), Limits(jobs), heartbeat)) as runs:
         found = ((run.model.name, run.verdict.counterexample) for run in runs)
         return {name: _outline(it) for name, it in found if it.steps}
@@ -77,7 +77,7 @@ def stored() -> dict[str, Outline]:
 
 
 def store(outlines: dict[str, Outline]) -> None:
-    """A line for each turn."""
+    """Writes the outlines with one turn on each line, so that a change gives a small diff."""
     entries = (
         f'  "{name}": {{\n    "tree": {json.dumps(outline.tree)},\n    "turns": [\n'
         + ",\n".join(f"      {json.dumps(turn)}" for turn in outline.turns)

@@ -1,6 +1,6 @@
 """Turns runs of the library into traces for tla/conformance/TraceHardened.tla.
 
-The dice run natively, and their commands again under the recorder. So the stores, flushes and
+A random schedule runs natively, and then again under the recorder. So the stores, flushes and
 fences of a trace are the instructions that ran, and not what the library says of itself.
 """
 
@@ -12,12 +12,11 @@ from crashline import _engine
 from crashline.fs.conform.abstraction import (
     HEAD,
     LINE_BYTES,
-    Volume,
+    AbstractVolume,
+    cache_line_of,
     model_names,
     parts_of,
-    place_of,
 )
-from crashline.fs.conform.improvising import improvise
 from crashline.fs.conform.notation import (
     NIL,
     boolean,
@@ -28,9 +27,10 @@ from crashline.fs.conform.notation import (
     set_of,
     text,
 )
-from crashline.fs.conform.plays import Take
-from crashline.fs.conform.stepping import REHEARSAL, DivergedError, Move, Stepper, venue
-from crashline.fs.process.conductor import Line, conducting, recorded
+from crashline.fs.conform.random_schedule import random_moves
+from crashline.fs.conform.scenarios import ScenarioRun
+from crashline.fs.conform.stepping import WARM_UP, DivergedError, Move, Stepper, scheduler_config
+from crashline.fs.process.step_scheduler import LogEntry, recorded, running_scheduler
 from crashline.tlc.values import Value, show
 from crashline.trace.reading import Kind, Trace
 from crashline.util.errors import CrashlineError
@@ -42,7 +42,7 @@ _SFENCE = 0
 
 
 @dataclass(frozen=True)
-class Step:
+class RecordedStep:
     """tla/conformance/TraceHardened.tla describes the fields."""
 
     action: str
@@ -52,7 +52,7 @@ class Step:
     flushed: frozenset[Value] = frozenset()
     fenced: bool = False
     locks: Value = field(default_factory=lambda: set_of([]))
-    place: int = field(default=0, compare=False)
+    address: int = field(default=0, compare=False)
 
     @property
     def value(self) -> Value:
@@ -69,21 +69,21 @@ class Step:
 
 @dataclass(frozen=True)
 class Recording:
-    take: Take
+    scenario_run: ScenarioRun
     start: Value
-    steps: tuple[Step, ...]
-    accident: str | None = None
+    steps: tuple[RecordedStep, ...]
+    divergence: str | None = None
     """What cut the run short."""
 
 
 @dataclass
 class _Turn:
-    """The instructions of one `run` command, and the conductor's own stores before it."""
+    """The instructions of one `run` command, and the scheduler's own stores before it."""
 
     lines: list[tuple[bool, int]] = field(default_factory=list)
     """Whether it is a store or a flush, and of which cache line."""
     fenced: bool = False
-    after: Volume = field(init=False)
+    after: AbstractVolume = field(init=False)
 
 
 def blank(line: Value) -> str:
@@ -91,7 +91,7 @@ def blank(line: Value) -> str:
 
 
 def _turns(trace: Path, empty: bytes) -> Iterator[_Turn]:
-    image, turn, volume = bytearray(empty), _Turn(), Volume(empty)
+    image, turn, volume = bytearray(empty), _Turn(), AbstractVolume(empty)
     for _, kind, flags, _, _, _, _, offset, payload in _engine.EventReader(Trace(trace).native):
         if kind == Kind.STORE:
             image[offset : offset + len(payload)] = payload
@@ -105,7 +105,7 @@ def _turns(trace: Path, empty: bytes) -> Iterator[_Turn]:
             turn.fenced = False
         elif kind == Kind.MARKER and flags == _ENDS:
             if any(stores for stores, _ in turn.lines):
-                volume = Volume(bytes(image))
+                volume = AbstractVolume(bytes(image))
             turn.after = volume
             yield turn
             turn = _Turn()
@@ -121,12 +121,12 @@ class _Abstractor:
         self._kinds = {
             line: kind for owner, kind in kinds.items() for line in parts_of(owner, kind)
         }
-        self._by_place = {place_of(line, kind): line for line, kind in self._kinds.items()}
+        self._by_offset = {cache_line_of(line, kind): line for line, kind in self._kinds.items()}
         self._flushed: dict[str | None, set[int]] = {}
 
-    def _stores(self, places: set[int], before: Volume) -> tuple[tuple[Value, Value], ...]:
+    def _stores(self, places: set[int], before: AbstractVolume) -> tuple[tuple[Value, Value], ...]:
         now = self.volume.lines
-        lines = {self._by_place[place] for place in places if place in self._by_place}
+        lines = {self._by_offset[place] for place in places if place in self._by_offset}
         # An object is freed with its slab, too.
         lines |= {line for line in before.lines.keys() - now.keys() if items_of(line)[1] == HEAD}
         return tuple(
@@ -135,16 +135,19 @@ class _Abstractor:
             for name in [renamed(line, self.names)]
         )
 
-    def step(self, move: Move) -> Step:
+    def step(self, move: Move) -> RecordedStep:
         turns = [self._turns[number] for number in move.turns]
         flushed, stored = self._flushed.setdefault(move.by, set()), set[int]()
         for stores, place in (pair for turn in turns for pair in turn.lines):
-            (flushed.discard if stores else flushed.add)(place)
-            stored.update([place] * stores)
+            if stores:
+                flushed.discard(place)
+                stored.add(place)
+            else:
+                flushed.add(place)
         before = self.volume
         self.volume = turns[-1].after if stored else before
-        step = Step(move.action, move.by, move.operand, self._stores(stored, before))
-        step = replace(step, locks=renamed(move.locks, self.names), place=move.place)
+        step = RecordedStep(move.action, move.by, move.operand, self._stores(stored, before))
+        step = replace(step, locks=renamed(move.locks, self.names), address=move.address)
         if move.action in ("Flush", "Recover_FlushRows"):
             kinds = self._kinds.items()
             lines = (line for line, kind in kinds if self.volume.durable_by(line, kind) in flushed)
@@ -156,36 +159,46 @@ class _Abstractor:
         return replace(step, fenced=move.action == "Fence" and any(turn.fenced for turn in turns))
 
 
-def _essence(log: Sequence[Line]) -> list[Line]:
+def _steps_and_locks(log: Sequence[LogEntry]) -> list[LogEntry]:
     return [line for line in log if line.kind in ("step", "locks")]
 
 
-def record_takes(takes: Sequence[Take], fault: str | None, heartbeat: Progress) -> list[Recording]:
+def record_runs(
+    scenario_runs: Sequence[ScenarioRun], fault: str | None, heartbeat: Progress
+) -> list[Recording]:
     runs: list[tuple[Stepper, list[Move], str | None]] = []
-    with conducting(venue(fault)) as conductor:
-        empty = conductor.pool.read_bytes()
-        for take in takes:
+    with running_scheduler(scheduler_config(fault)) as scheduler:
+        empty = scheduler.pool.read_bytes()
+        for scenario_run in scenario_runs:
             heartbeat("", None)
-            stepper, moves, accident = Stepper(conductor, take.play), list[Move](), None
+            stepper, moves, divergence = (
+                Stepper(scheduler, scenario_run.scenario),
+                list[Move](),
+                None,
+            )
             try:
-                moves.extend(improvise(stepper, take))
+                moves.extend(random_moves(stepper, scenario_run))
             except DivergedError as error:
-                accident = str(error)
-            runs.append((stepper, moves, accident))
-    commands = [REHEARSAL, *(command for stepper, _, _ in runs for command in stepper.commands)]
+                divergence = str(error)
+            runs.append((stepper, moves, divergence))
+    commands = [WARM_UP, *(command for stepper, _, _ in runs for command in stepper.commands)]
     with scratch_folder(len(empty)) as folder:
-        log = recorded(venue(fault), commands, folder)
+        log = recorded(scheduler_config(fault), commands, folder)
         turns = list(_turns(folder / "trace", empty))
-    if _essence(log) != [line for stepper, _, _ in runs for line in _essence(stepper.log)]:
+    if _steps_and_locks(log) != [
+        line for stepper, _, _ in runs for line in _steps_and_locks(stepper.log)
+    ]:
         raise CrashlineError(
             "the library takes other steps under the recorder than without it, so its behaviour "
             "varies. Run `crashline doctor`."
         )
     recordings = []
-    for take, (stepper, moves, accident) in zip(takes, runs, strict=True):
+    for scenario_run, (stepper, moves, divergence) in zip(scenario_runs, runs, strict=True):
         # Each turn that ends logs the locks. One in which its process crashes does not end.
         count = sum(line.kind == "locks" for line in stepper.log)
         abstractor, turns = _Abstractor(turns[:count], stepper.setup_turns), turns[count:]
-        start = abstractor.volume.start(take.play, abstractor.names)
-        recordings.append(Recording(take, start, tuple(map(abstractor.step, moves)), accident))
+        start = abstractor.volume.start(scenario_run.scenario, abstractor.names)
+        recordings.append(
+            Recording(scenario_run, start, tuple(map(abstractor.step, moves)), divergence)
+        )
     return recordings

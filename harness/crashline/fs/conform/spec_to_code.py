@@ -7,13 +7,14 @@ from crashline.fs.conform.abstraction import (
     HEAD,
     LINE_BYTES,
     LOG,
+    AbstractVolume,
     Lines,
-    Volume,
+    cache_line_of,
     line_of,
     model_names,
     parts_of,
-    place_of,
 )
+from crashline.fs.conform.findings import PartResult, finding
 from crashline.fs.conform.notation import (
     NIL,
     evaluate,
@@ -27,10 +28,16 @@ from crashline.fs.conform.notation import (
     sequence,
     text,
 )
-from crashline.fs.conform.outcome import Outcome, finding
-from crashline.fs.conform.plays import PLAYS, PROCESSES, Play, Take, setup_constant, takes
-from crashline.fs.conform.stepping import DivergedError, Move, Stepper, venue
-from crashline.fs.process.conductor import Conductor, conducting
+from crashline.fs.conform.scenarios import (
+    PROCESSES,
+    SCENARIOS,
+    Scenario,
+    ScenarioRun,
+    scenario_runs,
+    setup_constant,
+)
+from crashline.fs.conform.stepping import DivergedError, Move, Stepper, scheduler_config
+from crashline.fs.process.step_scheduler import StepScheduler, running_scheduler
 from crashline.result.report import Finding
 from crashline.tlc.catalogue import tla_folder
 from crashline.tlc.coverage import declared_actions
@@ -41,7 +48,7 @@ _ROUNDS_MAX = 4
 
 
 @dataclass(frozen=True)
-class Step:
+class BehaviourStep:
     action: str
     by: str | None
     result: Value
@@ -50,47 +57,51 @@ class Step:
     broken: tuple[str, ...]
 
 
-def _start(conductor: Conductor, play: Play) -> Value:
-    volume = Stepper(conductor, play).volume()
-    return volume.start(play, model_names(volume.objects.items()))
+def _start(scheduler: StepScheduler, scenario: Scenario) -> Value:
+    volume = Stepper(scheduler, scenario).volume()
+    return volume.start(scenario, model_names(volume.objects.items()))
 
 
 def behaviours(
-    conductor: Conductor, wanted: Sequence[Take], heartbeat: Progress
-) -> list[list[Step]]:
-    """Each begins with `Init`."""
-    plays = list(dict.fromkeys(take.play for take in wanted))
+    scheduler: StepScheduler, wanted: Sequence[ScenarioRun], heartbeat: Progress
+) -> list[list[BehaviourStep]]:
+    """Has TLC make a behaviour for each run. Each begins with `Init`."""
+    scenarios = list(dict.fromkeys(scenario_run.scenario for scenario_run in wanted))
 
-    def walk(take: Take) -> Value:
-        scripts = dict(zip(PROCESSES, (*take.play.scripts, (), ()), strict=False))
-        crashes = (record(kind=text(kind), after=str(after)) for kind, after in take.crashes)
+    def walk(scenario_run: ScenarioRun) -> Value:
+        scripts = dict(zip(PROCESSES, (*scenario_run.scenario.scripts, (), ()), strict=False))
+        crashes = (
+            record(kind=text(kind), after=str(after)) for kind, after in scenario_run.crashes
+        )
         return record(
-            start=str(plays.index(take.play) + 1),
+            start=str(scenarios.index(scenario_run.scenario) + 1),
             script=function(
                 {text(p): sequence(op.value for op in it) for p, it in scripts.items()}
             ),
-            seed=str(take.seed),
+            seed=str(scenario_run.seed),
             crashes=sequence(crashes),
         )
 
     constants = {
         "Setup": setup_constant(),
-        "Starts": sequence(_start(conductor, play) for play in plays),
+        "Starts": sequence(_start(scheduler, scenario) for scenario in scenarios),
         "Walks": sequence(map(walk, wanted)),
     }
     overrides = {"Choices": "ScriptedChoice", "Candidates": "NeverUsed"}
-    found: list[list[Step]] = [[] for _ in wanted]
+    found: list[list[BehaviourStep]] = [[] for _ in wanted]
     for _, number, taken, last, locks, broken in evaluate("Walk", constants, overrides, heartbeat):
         steps, fields = found[int(plain(number)) - 1], fields_of(last)
         assert int(plain(taken)) == len(steps), "a walk has one way to go"
         by = None if fields["by"] == NIL else plain(fields["by"])
         stores, names = pairs_of(fields["stores"]), tuple(map(plain, items_of(broken)))
-        steps.append(Step(plain(fields["action"]), by, fields["result"], stores, locks, names))
+        steps.append(
+            BehaviourStep(plain(fields["action"]), by, fields["result"], stores, locks, names)
+        )
     return found
 
 
 def _is_blank(content: Value) -> bool:
-    """Of a line that is no head."""
+    """Whether a row or a log holds nothing."""
     fields = fields_of(content)
     words = (*items_of(fields.get("slots", sequence([]))), fields.get("next"), fields.get("toDir"))
     return all(word in (NIL, None) for word in words)
@@ -106,11 +117,12 @@ def _without_dead_logs(lines: Lines) -> Lines:
 
 
 class _Follower:
-    """The model's objects get their offsets when the library allocates them."""
+    """Makes the library take a behaviour's steps, and compares the states after each. An object
+    of the spec gets its offset when the library allocates it."""
 
-    def __init__(self, conductor: Conductor, play: Play) -> None:
-        self._stepper = Stepper(conductor, play)
-        self._scripts = dict(zip(play.processes, map(iter, play.scripts), strict=True))
+    def __init__(self, scheduler: StepScheduler, scenario: Scenario) -> None:
+        self._stepper = Stepper(scheduler, scenario)
+        self._scripts = dict(zip(scenario.processes, map(iter, scenario.scripts), strict=True))
         volume = self._stepper.volume()
         self._kinds = volume.objects
         names = model_names(self._kinds.items())
@@ -120,11 +132,11 @@ class _Follower:
         self._seen: dict[tuple[Value, Value], bytes] = {}
         """The bytes that a line had when it had some content."""
         self._remember(volume)
-        self.place = 0
+        self.address = 0
 
-    def _remember(self, volume: Volume) -> None:
+    def _remember(self, volume: AbstractVolume) -> None:
         for line, content in volume.lines.items():
-            at = place_of(line, self._kinds[items_of(line)[0]])
+            at = cache_line_of(line, self._kinds[items_of(line)[0]])
             self._seen[line, content] = volume.image[at : at + LINE_BYTES]
 
     def _translate(self) -> None:
@@ -147,9 +159,9 @@ class _Follower:
             for line in parts_of(owner, kind):
                 if (content := self._expected.get(line)) != volume.lines.get(line):
                     data = bytes(LINE_BYTES) if content is None else self._seen[line, content]
-                    yield place_of(line, kind), data
+                    yield cache_line_of(line, kind), data
 
-    def _take(self, step: Step) -> Move | None:
+    def _perform(self, step: BehaviourStep) -> Move | None:
         stepper = self._stepper
         if step.by is None:
             if step.action != "PowerOn":
@@ -162,19 +174,19 @@ class _Follower:
             return stepper.die(step.by)
         return stepper.reap(step.by) if step.action == "Reap_Claim" else stepper.advance(step.by)
 
-    def _name_new_object(self, step: Step, volume: Volume) -> None:
+    def _name_new_object(self, step: BehaviourStep, volume: AbstractVolume) -> None:
         known = {items_of(line)[0] for line in self._expected}
         new = [pair for pair in volume.objects.items() if pair[0] not in known]
         for line, (offset, kind) in zip(step.stores, new, strict=False):
             self._offsets[items_of(line)[0]] = offset
             self._kinds[offset] = kind
 
-    def follow(self, step: Step) -> None:
+    def follow(self, step: BehaviourStep) -> None:
         self._memory |= step.stores
-        move = self._take(step)
+        move = self._perform(step)
         if move is None:
             raise DivergedError(f"{step.by} waits, or has nobody to help.")
-        self.place = move.place
+        self.address = move.address
         if move.action != step.action:
             raise DivergedError(f"{step.by} takes {move.action} instead.")
         if step.action == "Return" and move.operand != step.result:
@@ -195,52 +207,60 @@ class _Follower:
         self._remember(volume)
 
 
-def _objection(conductor: Conductor, take: Take, steps: Sequence[Step]) -> Finding | None:
-    follower = _Follower(conductor, take.play)
+def _first_divergence(
+    scheduler: StepScheduler, scenario_run: ScenarioRun, steps: Sequence[BehaviourStep]
+) -> Finding | None:
+    follower = _Follower(scheduler, scenario_run.scenario)
     for number, step in enumerate(steps):
-        story = [(earlier.by, earlier.action) for earlier in steps[1 : number + 1]]
+        actions = [(earlier.by, earlier.action) for earlier in steps[1 : number + 1]]
         if step.broken:
-            summary = f"The model breaks {', '.join(step.broken)} in {take}, at step {number}."
-            return finding("invariant-broken", summary, story)
+            summary = (
+                f"The model breaks {', '.join(step.broken)} in {scenario_run}, at step {number}."
+            )
+            return finding("invariant-broken", summary, actions)
         try:
             if number:
                 follower.follow(step)
         except DivergedError as error:
             summary = (
-                f"The library does not follow the behaviour {take} at step {number}, "
+                f"The library does not follow the behaviour {scenario_run} at step {number}, "
                 f"{step.action}. {error}"
             )
-            return finding("not-followed", summary, story, follower.place)
+            return finding("not-followed", summary, actions, follower.address)
     return None
 
 
-def check(seed: int, fault: str | None, heartbeat: Progress, plays: list[Play] = PLAYS) -> Outcome:
+def check(
+    seed: int, fault: str | None, heartbeat: Progress, scenarios: list[Scenario] = SCENARIOS
+) -> PartResult:
     """Goes on with further seeds until every action has been followed."""
     actions = declared_actions(tla_folder() / "protocols/MCHardened.tla") - {"Finished"}
-    plays = [play for play in plays if play.steerable]
-    outcome, followed = Outcome(), list[Sequence[Step]]()
+    scenarios = [scenario for scenario in scenarios if scenario.allocation_independent]
+    part, followed = PartResult(), list[Sequence[BehaviourStep]]()
     missing, made = set(actions), 0
-    with conducting(venue(fault)) as conductor:
+    with running_scheduler(scheduler_config(fault)) as scheduler:
         for further in range(_ROUNDS_MAX):
-            wanted = takes(plays, seed + (further + 1 << 64))
+            wanted = scenario_runs(scenarios, seed + (further + 1 << 64))
             made += len(wanted)
-            for take, steps in zip(wanted, behaviours(conductor, wanted, heartbeat), strict=True):
+            for scenario_run, steps in zip(
+                wanted, behaviours(scheduler, wanted, heartbeat), strict=True
+            ):
                 heartbeat("", None)
-                if found := _objection(conductor, take, steps):
-                    outcome.findings.append(found)
+                if found := _first_divergence(scheduler, scenario_run, steps):
+                    part.findings.append(found)
                 else:
                     followed.append(steps[1:])
                     missing -= {step.action for step in steps}
-            if outcome.findings or not missing:
+            if part.findings or not missing:
                 break
-    if missing and not outcome.findings:
+    if missing and not part.findings:
         summary = f"No behaviour took {', '.join(sorted(missing))}, so that part is unchecked."
-        outcome.findings.append(finding("action-not-covered", summary))
-    outcome.coverage = {
+        part.findings.append(finding("action-not-covered", summary))
+    part.coverage = {
         "behaviours from TLC": made,
         "behaviours that the library followed": len(followed),
         "steps after which the states were equal": sum(map(len, followed)),
         "actions followed": len(actions - missing),
         "actions of the model": len(actions),
     }
-    return outcome
+    return part

@@ -12,9 +12,9 @@ from crashline.fs.campaign.driver import Driver
 from crashline.fs.campaign.loop import Batch, Campaign, Checked, batch_result, unshrunk
 from crashline.fs.posix.workload import Workload
 from crashline.fs.process import power
-from crashline.fs.process.cast import Cast, with_processes
 from crashline.fs.process.explaining import explain, findings_of
 from crashline.fs.process.exploring import Exploration, explore
+from crashline.fs.process.process_plan import ProcessPlan, with_processes
 from crashline.result.merge import merge
 from crashline.result.report import Failure, Finding, Subject
 from crashline.result.result import Result
@@ -28,8 +28,8 @@ _RECORDING_TRIALS_MAX = 150
 def _trials_by_recording(explored: Sequence[Exploration]) -> Iterator[list[power.Trial]]:
     by_size: dict[int, list[power.Trial]] = {}
     for found in explored:
-        trials = by_size.setdefault(found.cast.workload.volume_bytes, [])
-        trials += ((found.cast, schedule) for schedule in found.for_power)
+        trials = by_size.setdefault(found.plan.workload.volume_bytes, [])
+        trials += ((found.plan, schedule) for schedule in found.for_power)
     for trials in by_size.values():
         for start in range(0, len(trials), _RECORDING_TRIALS_MAX):
             yield trials[start : start + _RECORDING_TRIALS_MAX]
@@ -41,9 +41,9 @@ def _with_the_power_on(explored: Sequence[Exploration]) -> Result:
     result = batch_result(Subject.PROCESS_CAMPAIGN, None, changed=changed)
     # A call that never succeeds leaves a crash little to break. In a file it is likely a slip.
     result.warnings = [
-        f"In {found.cast.workload.name}, {how} at best. What was not done was not crashed."
+        f"In {found.plan.workload.name}, {how} at best. What was not done was not crashed."
         for found, call, best in results
-        if found.cast.workload.from_file and not found.failure and (how := shortfall(call, best))
+        if found.plan.workload.from_file and not found.failure and (how := shortfall(call, best))
     ]
     # Whatever the engine covers, the schedules are not all the interleavings.
     result.exhaustive = False
@@ -73,27 +73,27 @@ class ProcessCampaign(Campaign):
         return batches, Result(self.subject)
 
     def check(self, workloads: Batch, context: Context) -> Checked:
-        search, casts = context.fit(self.batch_search), [Cast(each) for each in workloads]
+        search, plans = context.fit(self.batch_search), [ProcessPlan(each) for each in workloads]
         heartbeat = partial(context.heartbeat, "", None)
         goes_on = bool(search.accepted)
         explored = [
-            explore(cast, self.driver, search, heartbeat, past_failures=goes_on) for cast in casts
+            explore(plan, self.driver, search, heartbeat, past_failures=goes_on) for plan in plans
         ]
         parts, bounded = [_with_the_power_on(explored)], set()
         if goes_on:
             parts[0].failures = unshrunk(each for found in explored for each in findings_of(found))
-        failing = {found.cast for found in explored if found.failure}
-        judges = {found.cast: found.power_judge for found in explored}
+        failing = {found.plan for found in explored if found.failure}
+        checkers = {found.plan: found.power_checker for found in explored}
         for trials in _trials_by_recording(explored):
             with scratch_folder(trials[0][0].workload.volume_bytes) as folder:
-                done = power.check(trials, judges, self.driver, search, folder, context.heartbeat)
+                done = power.check(trials, checkers, self.driver, search, folder, context.heartbeat)
             parts.append(done.result)
             failing |= {trials[index][0] for index in done.failing}
             bounded |= {trials[index][0] for index in done.bounded}
         return Checked(
             merge(parts),
-            failing={index: 0 for index, cast in enumerate(casts) if cast in failing},
-            bounded=[index for index, cast in enumerate(casts) if cast in bounded],
+            failing={index: 0 for index, plan in enumerate(plans) if plan in failing},
+            bounded=[index for index, plan in enumerate(plans) if plan in bounded],
         )
 
     def rank(self, workload: Workload, call: int) -> Failure:
@@ -102,6 +102,6 @@ class ProcessCampaign(Campaign):
 
     def explain(self, workload: Workload, call: int, executor: Executor) -> list[Finding]:
         def job(context: Context) -> list[Finding]:
-            return explain(Cast(workload), self.driver, context.fit(self.batch_search))
+            return explain(ProcessPlan(workload), self.driver, context.fit(self.batch_search))
 
         return run_one(executor, job)

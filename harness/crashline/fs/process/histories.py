@@ -1,8 +1,8 @@
 """Whether some sequential order explains what concurrent calls returned (C10, C13).
 
 A call is a series of atomic parts: a lookup for each component of its paths, and then the call
-proper, which the reference model makes. The judge keeps every world that the calls and returns so
-far allow, as tla/abstract/Refinement.tla does.
+proper, which the reference model makes. The checker keeps every candidate state that the calls and
+returns so far allow, as tla/abstract/Refinement.tla does.
 """
 
 import errno
@@ -16,10 +16,10 @@ from typing import NamedTuple
 from crashline.fs.posix.reference import STAMP_SECONDS, State, step
 from crashline.fs.posix.trees import Tree, is_allowed, tree_of
 from crashline.fs.posix.workload import DESCRIPTORS_MAX, Call
-from crashline.fs.process.cast import OBSERVER, Cast
+from crashline.fs.process.process_plan import OBSERVER, ProcessPlan
 from crashline.util.errors import CrashlineError
 
-WORLDS_MAX = 5000
+CANDIDATES_MAX = 5000
 
 _ROOT, _MISSING = 0, -1
 _BLOCK_BYTES = 4096
@@ -98,7 +98,9 @@ def _resolved(state: State, call: Call, answers: tuple[int, ...]) -> tuple[State
     """The call proper: on a descriptor, or on the paths that its directories have by now."""
     walker = _Walker(state, answers)
     if call.verb in _ON_NAMES:
-        kept, places = call.paths[: call.verb == "symlink"], list[tuple[int, str]]()
+        # A symlink's target is only text, and is not resolved.
+        kept = call.paths[:1] if call.verb == "symlink" else ()
+        places: list[tuple[int, str]] = []
         for path in call.paths[len(kept) :]:
             *above, name = path.split("/")
             places.append((walker.resolve([*above, "."]), name))
@@ -144,7 +146,7 @@ def _is_mixture(tree: Tree, states: Sequence[State], torn: Sequence[range]) -> b
     Inside, each byte is that of some state whose file is as long."""
     trees = [tree_of(state) for state in states]
 
-    def mended(path: str, wanted: bytes) -> bytes:
+    def repaired(path: str, wanted: bytes) -> bytes:
         seen = tree[path].data
         others = {t[path].data for t in trees if path in t and len(t[path].data) == len(seen)}
         data = bytearray(seen)
@@ -155,17 +157,17 @@ def _is_mixture(tree: Tree, states: Sequence[State], torn: Sequence[range]) -> b
         return bytes(data)
 
     return any(
-        is_allowed({p: replace(tree[p], data=mended(p, one[p].data)) for p in tree}, state, state)
+        is_allowed({p: replace(tree[p], data=repaired(p, one[p].data)) for p in tree}, state, state)
         for state, one in zip(states, trees, strict=True)
         if one.keys() == tree.keys()
     )
 
 
 @dataclass(frozen=True, eq=False)
-class World:
+class Candidate:
     state: State
     progress: Mapping[int, _Progress] = field(default_factory=dict)
-    """Of each process that is in a call, or died in one."""
+    """How far each process has got that is in a call, or died in one."""
 
     @cached_property
     def key(self) -> object:
@@ -184,28 +186,28 @@ class World:
 
 @dataclass(frozen=True)
 class Possibilities:
-    """What may be so after some history."""
+    """Every state that the volume may be in after some history."""
 
-    worlds: Sequence[World]
+    candidates: Sequence[Candidate]
     calls: Mapping[int, Event]
-    """Those that have not returned."""
+    """The calls that have not returned, by process."""
 
 
-class Judge:
-    def __init__(self, cast: Cast, *, power_fails: bool = False) -> None:
-        self._cast = cast
+class HistoryChecker:
+    def __init__(self, plan: ProcessPlan, *, power_fails: bool = False) -> None:
+        self._plan = plan
         self._power_fails = power_fails
         self._known: dict[tuple[Event, ...], Possibilities] = {}
         self.short_writes: dict[tuple[int, int], set[int]] = {}
         """Counts that a write returned on a full volume. One that dies may have done as much."""
 
     def call_of(self, event: Event) -> Call:
-        return self._cast.parts[event.process][event.number][0]
+        return self._plan.calls_of[event.process][event.number][0]
 
-    def _outcomes(
+    def _successors(
         self, state: State, event: Event, answers: tuple[int, ...]
     ) -> Iterator[tuple[State, _Progress]]:
-        call, seed = self._cast.parts[event.process][event.number]
+        call, seed = self._plan.calls_of[event.process][event.number]
         if event.result in (-errno.EACCES, -errno.EPERM) and state.users.get(call.process):
             yield state, _Done(event.result)
         try:
@@ -217,30 +219,32 @@ class Judge:
             yield state, _Done(-(error.errno or 0))
             return
         short = self.short_writes.get(event[:2], set()) if event.result is None else set()
-        for told in (event.result, *sorted(short)):
-            result, after = step(opened, proper, seed, told)
+        for returned in (event.result, *sorted(short)):
+            result, after = step(opened, proper, seed, returned)
             held = {key: n for key, n in after.descriptors.items() if key[1] != _SPARE_DESCRIPTOR}
             after = state if result < 0 else replace(after, descriptors=held)
             yield after, _Done(result)
             if event.result is None or self._power_fails:
                 yield from ((part, _Done(None)) for part in _cut_short(state, after, call.verb))
 
-    def _closure(self, worlds: Sequence[World], calls: Mapping[int, Event]) -> list[World]:
-        found = {world.key: world for world in worlds}
+    def _closure(
+        self, candidates: Sequence[Candidate], calls: Mapping[int, Event]
+    ) -> list[Candidate]:
+        found = {candidate.key: candidate for candidate in candidates}
         pending = list(found.values())
         while pending:
-            world = pending.pop()
-            for process, answers in world.progress.items():
+            candidate = pending.pop()
+            for process, answers in candidate.progress.items():
                 if isinstance(answers, _Done):
                     continue
-                for state, progress in self._outcomes(world.state, calls[process], answers):
-                    following = World(state, {**world.progress, process: progress})
+                for state, progress in self._successors(candidate.state, calls[process], answers):
+                    following = Candidate(state, {**candidate.progress, process: progress})
                     if found.setdefault(following.key, following) is following:
                         pending.append(following)
-            if len(found) > WORLDS_MAX:
+            if len(found) > CANDIDATES_MAX:
                 raise CrashlineError(
-                    f"the calls of {self._cast.workload.name} can take effect in more than "
-                    f"{WORLDS_MAX:,} ways, which is the limit. Use fewer or smaller calls."
+                    f"the calls of {self._plan.workload.name} can take effect in more than "
+                    f"{CANDIDATES_MAX:,} ways, which is the limit. Use fewer or smaller calls."
                 )
         return list(found.values())
 
@@ -253,23 +257,28 @@ class Judge:
         process, call = event.process, self.call_of(event)
         if not event.returns:
             calls = {**now.calls, process: event}
-            begun = [World(w.state, {**w.progress, process: ()}) for w in now.worlds]
+            begun = [Candidate(w.state, {**w.progress, process: ()}) for w in now.candidates]
             return Possibilities(self._closure(begun, calls), calls)
         if call.verb in ("write", "append") and 0 < (event.result or 0) < call.numbers[-1]:
             self.short_writes.setdefault(event[:2], set()).add(event.result or 0)
         any_result = call.verb == "read" and self.may_lose_bytes(now)
         fitting = [
-            World(world.state, {p: it for p, it in world.progress.items() if p != process})
-            for world in now.worlds
-            if world.progress[process] == _Done(event.result)
-            or (any_result and world.has_done(process))
+            Candidate(
+                candidate.state, {p: it for p, it in candidate.progress.items() if p != process}
+            )
+            for candidate in now.candidates
+            if candidate.progress[process] == _Done(event.result)
+            or (any_result and candidate.has_done(process))
         ]
         calls = {p: other for p, other in now.calls.items() if p != process}
-        return Possibilities(list({world.key: world for world in fitting}.values()), calls)
+        return Possibilities(
+            list({candidate.key: candidate for candidate in fitting}.values()), calls
+        )
 
     def follow(self, history: Sequence[Event]) -> list[Possibilities]:
-        """One for the start, and one after each event. They end where no world is left."""
-        stages = [Possibilities([World(State())], {})]
+        """The possibilities at the start and after each event. The list ends early if no candidate
+        is left."""
+        stages = [Possibilities([Candidate(State())], {})]
         # The set-up is the same in every history, and may be long.
         prefix: tuple[Event, ...] = ()
         for event in history:
@@ -277,21 +286,24 @@ class Judge:
             if prefix not in self._known:
                 self._known[prefix] = self._following(stages[-1], event)
             stages.append(self._known[prefix])
-            if not stages[-1].worlds:
+            if not stages[-1].candidates:
                 break
         return stages
 
     def results_allowed(self, now: Possibilities, process: int) -> list[int]:
-        done = (world.progress[process] for world in now.worlds)
+        done = (candidate.progress[process] for candidate in now.candidates)
         return sorted({it.result for it in done if isinstance(it, _Done) and it.result is not None})
 
-    def showing(self, now: Possibilities, tree: Tree) -> Possibilities:
-        """What is left when someone has seen this tree."""
-        return replace(now, worlds=[w for w in now.worlds if is_allowed(tree, w.state, w.state)])
+    def consistent_with(self, now: Possibilities, tree: Tree) -> Possibilities:
+        """Only the candidates that have this tree."""
+        return replace(
+            now, candidates=[w for w in now.candidates if is_allowed(tree, w.state, w.state)]
+        )
 
     def _restamped(self, tree: Tree, state: State) -> Tree:
-        """C8: a call leaves a stamp that it finds in place to the one under way that stored it."""
-        earlier = {c.numbers[0] for c in self._cast.workload.calls if c.verb == "utimens"}
+        """The tree with old times replaced by the stamp. A call that finds the stamp in place
+        leaves its flush to the call under way that stored it (C8)."""
+        earlier = {c.numbers[0] for c in self._plan.workload.calls if c.verb == "utimens"}
         stamped = {path for path, n in state.walk() if state.nodes[n].mtime == STAMP_SECONDS}
         return {
             path: replace(entry, mtime=STAMP_SECONDS)
@@ -301,20 +313,22 @@ class Judge:
         }
 
     def may_recover(self, now: Possibilities, tree: Tree) -> bool:
-        """After a power failure, which may tear what was under way."""
-        if self.showing(now, tree).worlds or any(
+        """Whether a power failure may leave this tree. It may tear the calls under way."""
+        if self.consistent_with(now, tree).candidates or any(
             is_allowed(tree, before.state, after.state, self.call_of(event).verb)
             for process, event in now.calls.items()
-            for before in now.worlds
+            for before in now.candidates
             if not before.has_done(process)
-            for after in now.worlds
+            for after in now.candidates
             if after.has_done(process)
         ):
             return True
         calls = list(map(self.call_of, now.calls.values()))
         if any(call.verb in _ON_NAMES for call in calls) and any(
-            is_allowed(self._restamped(tree, w.state), w.state, w.state) for w in now.worlds
+            is_allowed(self._restamped(tree, w.state), w.state, w.state) for w in now.candidates
         ):
             return True
         torn = [range(c.numbers[0], sum(c.numbers)) for c in calls if c.verb in _TEARING]
-        return len(torn) > 1 and _is_mixture(tree, [world.state for world in now.worlds], torn)
+        return len(torn) > 1 and _is_mixture(
+            tree, [candidate.state for candidate in now.candidates], torn
+        )

@@ -1,16 +1,17 @@
-"""Talks to harness/driver/conductor.c, which runs real processes one step at a time.
+"""Talks to harness/driver/scheduler.c, which runs real processes one step at a time.
 
 A command is a line. Processes are 0 to 3.
 
     new                         kills all, and puts back the empty volume
     start P FIRST COUNT LOGS    forks P, to mount and make those calls of the plan
-    task P TEXT                 gives P more to do: `look`, `inspect`, or a modelled operation
+    task P TEXT                 gives P more to do: `look`, `inspect`, or an operation of the spec
     run P N                     lets P take N steps, or if N is negative any number, till it waits
     others P, finish P          lets all but P, or all from P on, run till none gets further
     kill P, stop P, continue P  sends the signal
     poke OFFSET HEX             stores to the pool
     marks KIND, mark N          says what the recorder sees as operations, and adds one
-    rehearse FIRST COUNT        makes calls in the conductor, for Valgrind to translate their code
+    warm FIRST COUNT            makes calls in the scheduler, so that its children inherit
+                                Valgrind's translation of their code
 
 A process logs a step when it arrives there, before it takes it.
 """
@@ -35,12 +36,12 @@ from crashline.util.scratch import scratch_folder
 MARK_CALLS, MARK_STEPS = "marks 1", "marks 2"
 
 _WITH_TEXT = (b"tree", b"complaint")
-_RECORDED_PATIENCE = 10
+_VALGRIND_SLOWDOWN = 10
 """How many times as long a process may take under Valgrind."""
 
 
-class Line(NamedTuple):
-    """One line of the log. Its first number is mostly a process."""
+class LogEntry(NamedTuple):
+    """One line of the scheduler's log. In an entry about a process, that is the first number."""
 
     kind: str
     numbers: tuple[int, ...]
@@ -48,88 +49,92 @@ class Line(NamedTuple):
     text: bytes = b""
 
 
-def _read_log(stream: IO[bytes]) -> Iterator[Line]:
+def _read_log(stream: IO[bytes]) -> Iterator[LogEntry]:
     while words := stream.readline().split():
         action = words.pop(2).decode() if words[0] == b"step" else ""
         numbers = tuple(map(int, words[1:]))
         text = stream.read(numbers[0]) if words[0] in _WITH_TEXT else b""
-        yield Line(words[0].decode(), numbers, action, text)
+        yield LogEntry(words[0].decode(), numbers, action, text)
 
 
 @dataclass(frozen=True)
-class Venue:
-    """All that a conductor needs but its commands."""
+class RunConfig:
+    """What the scheduler is started with."""
 
     fault: str | None
     volume_bytes: int
-    plan: bytes
+    calls: bytes
+    """The plan file, as `driver.encode` writes it."""
     timeout: float
 
     def prepare(self, folder: Path) -> list[str]:
         """Returns the command that makes the volume."""
-        (folder / "plan").write_bytes(self.plan)
+        (folder / "plan").write_bytes(self.calls)
         with (folder / "volume").open("wb") as pool:
             pool.truncate(self.volume_bytes)
         return [*Driver().command("prepare", self.volume_bytes), str(folder / "volume")]
 
-    def command(self, folder: Path, commands: str, log: str, patience: int = 1) -> list[str]:
-        milliseconds = min(int(self.timeout * patience * 1000) + 1, 2**31 - 1)
+    def command(self, folder: Path, commands: str, log: str, slowdown: int = 1) -> list[str]:
+        milliseconds = min(int(self.timeout * slowdown * 1000) + 1, 2**31 - 1)
         return [
-            str(bundled("libexec/crashline-conductor")),
+            str(bundled("libexec/crashline-scheduler")),
             *(self.fault or "", str(self.volume_bytes), str(folder / "volume")),
             *(str(folder / "plan"), commands, log, str(milliseconds)),
         ]
 
 
-class Conductor:
+class StepScheduler:
     def __init__(self, process: "subprocess.Popen[bytes]", pool: Path) -> None:
         assert process.stdin and process.stdout
         self.pool = pool
         self._commands = process.stdin
         self._log = _read_log(process.stdout)
 
-    def obey(self, commands: Iterable[str]) -> list[Line]:
-        """They must fit in a pipe, since the log is read only afterwards."""
+    def execute(self, commands: Iterable[str]) -> list[LogEntry]:
+        """Returns what the commands log. They must fit in a pipe, since the log is read only
+        after all are written."""
         with suppress(BrokenPipeError):
             self._commands.write("".join(f"{line}\n" for line in (*commands, "end")).encode())
-        lines: list[Line] = []
-        for line in self._log:
-            if line.kind == "end":
-                return lines
-            lines.append(line)
-        said = "".join(line.text.decode(errors="replace") for line in lines[-1:])
+        entries: list[LogEntry] = []
+        for entry in self._log:
+            if entry.kind == "end":
+                return entries
+            entries.append(entry)
+        said = "".join(entry.text.decode(errors="replace") for entry in entries[-1:])
         raise CrashlineError(f"the scheduler ended early. Run `crashline doctor`. {said}".strip())
 
 
 @contextmanager
-def conducting(venue: Venue) -> Iterator[Conductor]:
-    with scratch_folder(2 * venue.volume_bytes) as folder:
-        made = subprocess.run(venue.prepare(folder), capture_output=True, env=program_environment())
+def running_scheduler(config: RunConfig) -> Iterator[StepScheduler]:
+    with scratch_folder(2 * config.volume_bytes) as folder:
+        made = subprocess.run(
+            config.prepare(folder), capture_output=True, env=program_environment()
+        )
         if made.returncode:
             said = made.stderr.decode(errors="replace").strip()
             raise CrashlineError(f"no volume could be made. Run `crashline doctor`. {said}")
         with subprocess.Popen(
-            venue.command(folder, "-", "-"),
+            config.command(folder, "-", "-"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=program_environment(),
-            # Ctrl-C must not kill a performer, which would pass for a finding.
+            # Ctrl-C must not kill a child of the scheduler, which would look like a finding.
             start_new_session=True,
         ) as process:
             assert process.stdin
             process.stdin = process.stdin.detach()  # type: ignore[attr-defined]
             try:
-                yield Conductor(process, folder / "volume")
+                yield StepScheduler(process, folder / "volume")
             finally:
                 process.kill()
 
 
-def recorded(venue: Venue, commands: Sequence[str], folder: Path) -> list[Line]:
+def recorded(config: RunConfig, commands: Sequence[str], folder: Path) -> list[LogEntry]:
     """Runs the commands under the recorder, which writes `trace` in the folder."""
-    setup = shlex.join(venue.prepare(folder))
+    setup = shlex.join(config.prepare(folder))
     (folder / "commands").write_text("".join(f"{line}\n" for line in commands))
-    command = venue.command(
-        folder, str(folder / "commands"), str(folder / "log"), _RECORDED_PATIENCE
+    command = config.command(
+        folder, str(folder / "commands"), str(folder / "log"), _VALGRIND_SLOWDOWN
     )
     record(Target(str(folder / "volume"), tuple(command), setup), folder / "trace")
     return list(_read_log(io.BytesIO((folder / "log").read_bytes())))

@@ -1,4 +1,4 @@
-"""The operations that both directions run, in the terms of tla/abstract/Operations.tla."""
+"""The scenarios that both directions run, in the terms of tla/abstract/Operations.tla."""
 
 import ctypes
 import stat
@@ -37,7 +37,7 @@ _FIRST_ROWS = {3: ["a", "c", *FILLERS[0]], 17: ["b", "d", *FILLERS[1]]}
 
 
 def _rows_of(spelling: str) -> list[int]:
-    """At the first levels of a directory, from 0 (spec/fs-format.md)."""
+    """The rows of a name at the first three levels of a directory, from 0 (spec/fs-format.md)."""
     digest = ctypes.CDLL(str(installed("lib/libsimurghfs.so"))).XXH3_64bits
     digest.restype = ctypes.c_uint64
     hashed: int = digest(spelling.encode(), ctypes.c_size_t(len(spelling)))
@@ -46,7 +46,7 @@ def _rows_of(spelling: str) -> list[int]:
 
 @cache
 def spellings() -> dict[str, str]:
-    """For each name of the model, one that collides as it does: `a` with `c`, `b` with `d`."""
+    """Real names for those of the spec, which share rows as they do: `a` with `c`, `b` with `d`."""
     return {
         name: next(it for n in count() if _rows_of(it := f"{name}-{n}")[0] == row)
         for row, names in _FIRST_ROWS.items()
@@ -103,15 +103,15 @@ def parse_operation(words: str) -> Operation:
 
 
 @dataclass(frozen=True)
-class Play:
+class Scenario:
     name: str
     setup: tuple[Operation, ...]
     scripts: tuple[tuple[Operation, ...], ...]
     steps: int
-    """Crashes come within about so many."""
+    """The first crash comes within this many steps. With 0 the scenario is never crashed."""
     full: bool = False
     """The file `a` takes all free blocks. The library tries a call again after ENOSPC."""
-    steerable: bool = True
+    allocation_independent: bool = True
     """Whether the outcome is independent of which objects the allocator picks."""
 
     @property
@@ -119,9 +119,11 @@ class Play:
         return PROCESSES[: len(self.scripts)]
 
 
-def _play(name: str, steps: int, *parts: str, full: bool = False, steerable: bool = True) -> Play:
+def _scenario(
+    name: str, steps: int, *parts: str, full: bool = False, allocation_independent: bool = True
+) -> Scenario:
     setup, *scripts = (tuple(map(parse_operation, filter(None, p.split(";")))) for p in parts)
-    return Play(name, setup, tuple(scripts), steps, full, steerable)
+    return Scenario(name, setup, tuple(scripts), steps, full, allocation_independent)
 
 
 def _full_row(where: str = "") -> str:
@@ -132,45 +134,47 @@ _GROWN = f"create b D;{_full_row('D/')};link D/a D/c;" + ";".join(
     f"unlink D/{name}" for name in ("a", "c", *FILLERS[0])
 )
 
-SINGLES = [
-    _play("create", 14, "", "create a X"),
-    _play("unlink", 14, "create a F", "unlink a"),
-    _play("replace", 24, "create a F;create b G", "rename b a"),
+SINGLE_CALLS = [
+    _scenario("create", 14, "", "create a X"),
+    _scenario("unlink", 14, "create a F", "unlink a"),
+    _scenario("replace", 24, "create a F;create b G", "rename b a"),
 ]
 """Short, so that every one of their steps can be tampered with."""
 
-PLAYS = [
-    *SINGLES,
-    _play("rival creates", 20, "", "create a X", "lookup a;create a Y", "lookup a"),
-    _play("mkdir", 30, "", "create a N;create N/b X", "lookup a"),
-    _play("a row grows", 25, _full_row(), "create c X", "link a c;lookup c"),
-    _play("a rename grows a row", 30, _full_row(), "rename a c", "lookup c;lookup a"),
-    _play("two names go", 25, "create a F;link a b", "unlink a", "unlink b", "lookup a"),
-    _play("link", 30, "create a F", "link a b", "unlink a;create a X"),
-    _play("opposite renames", 30, "create a F;create b G", "rename a b", "rename b a", "lookup b"),
-    _play(
+SCENARIOS = [
+    *SINGLE_CALLS,
+    _scenario("rival creates", 20, "", "create a X", "lookup a;create a Y", "lookup a"),
+    _scenario("mkdir", 30, "", "create a N;create N/b X", "lookup a"),
+    _scenario("a row grows", 25, _full_row(), "create c X", "link a c;lookup c"),
+    _scenario("a rename grows a row", 30, _full_row(), "rename a c", "lookup c;lookup a"),
+    _scenario("two names go", 25, "create a F;link a b", "unlink a", "unlink b", "lookup a"),
+    _scenario("link", 30, "create a F", "link a b", "unlink a;create a X"),
+    _scenario(
+        "opposite renames", 30, "create a F;create b G", "rename a b", "rename b a", "lookup b"
+    ),
+    _scenario(
         "opposite moves", 40, "create a F;create b D;create D/a G", "rename a D/a", "rename D/a a"
     ),
-    _play("directories move", 40, "create a D;create b E", "rename a E/a", "rename b D/a"),
-    _play("a grown directory goes", 90, _GROWN, "rmdir b", "lookup D/a;lookup b"),
-    _play("rmdir and a create in it", 50, "create a D", "rmdir a", "create D/a X"),
-    _play("no room", 0, _full_row(), "create c X;create c X", "lookup c", full=True),
-    _play(
+    _scenario("directories move", 40, "create a D;create b E", "rename a E/a", "rename b D/a"),
+    _scenario("a grown directory goes", 90, _GROWN, "rmdir b", "lookup D/a;lookup b"),
+    _scenario("rmdir and a create in it", 50, "create a D", "rmdir a", "create D/a X"),
+    _scenario("no room", 0, _full_row(), "create c X;create c X", "lookup c", full=True),
+    _scenario(
         "two renames at once",
         35,
         "create a F;create b G",
         "rename a c",
         "rename b d",
-        steerable=False,
+        allocation_independent=False,
     ),
-    _play(
+    _scenario(
         "a directory's inode is used again",
         90,
         "create a D",
         "rmdir a",
         "create D/a X",
         "create b N;lookup a",
-        steerable=False,
+        allocation_independent=False,
     ),
 ]
 
@@ -185,29 +189,29 @@ _CRASHES = [
 _LATER_STEPS_MAX = 9
 
 
-class Take(NamedTuple):
-    """One way through a play. Each crash comes some steps after the one before."""
+class ScenarioRun(NamedTuple):
+    """One run of a scenario. Each crash has a kind, and its distance in steps from the last."""
 
-    play: Play
+    scenario: Scenario
     seed: int
     crashes: tuple[tuple[str, int], ...]
 
     def __str__(self) -> str:
         crashes = ", then ".join(kind for kind, _ in self.crashes) or "no crash"
-        return f"'{self.play.name}' with {crashes}"
+        return f"'{self.scenario.name}' with {crashes}"
 
 
-def takes(plays: list[Play], seed: int) -> list[Take]:
-    dice = Random(seed)
+def scenario_runs(scenarios: list[Scenario], seed: int) -> list[ScenarioRun]:
+    rng = Random(seed)
     return [
-        Take(
-            play,
-            dice.randrange(1, 1 << 16),
+        ScenarioRun(
+            scenario,
+            rng.randrange(1, 1 << 16),
             tuple(
-                (kind, dice.randint(1, _LATER_STEPS_MAX) if n else dice.randint(3, play.steps))
+                (kind, rng.randint(1, _LATER_STEPS_MAX) if n else rng.randint(3, scenario.steps))
                 for n, kind in enumerate(kinds)
             ),
         )
-        for play in plays
-        for kinds in (_CRASHES if play.steps else _CRASHES[:1])
+        for scenario in scenarios
+        for kinds in (_CRASHES if scenario.steps else _CRASHES[:1])
     ]

@@ -1,33 +1,34 @@
-/* One of the conductor's processes. */
+/* A child of the scheduler: makes its calls, and waits before each step of the library. */
 #include <dlfcn.h>
 #include <linux/futex.h>
 #include <stdarg.h>
 #include <sys/syscall.h>
 
-#include "conductor.h"
 #include "crashline.h"
 #include "holders.h"
 #include "locks.h"
+#include "scheduler.h"
 
 /* The first look at a lock comes before the timeout, and the second after it. */
-enum { WAITS_BEFORE_BLOCKED = 2, WATCHED_MAX = SEATS * (MAX_HELD + 1) };
+enum { WAITS_BEFORE_BLOCKED = 2, WATCHED_MAX = PROCESSES * (MAX_HELD + 1) };
 
-static struct seat *seat;
-static int baton;
+static struct control *control;
+static int channel;
 static struct user user;
 static uintptr_t library_base;
 static int waits;
 
 /* The actor that we went to sleep on, and what its wake word was then. */
 static const struct actor *awaited;
-static uint32_t ticket;
+static uint32_t awaited_word;
 static bool owes_wake;
 
-/* A holder's call is over, and so it will wake nobody any more. A dead one stays the holder. */
+/* Logs a lost wake-up: the awaited call is over, so nobody will wake us. A dead actor stays the
+ * holder, and does not count. */
 static void check_wake_up(void)
 {
-    if (awaited && awaited->wake_word == ticket && !awaited->holder) {
-        tell("forsaken %d", seat->number);
+    if (awaited && awaited->wake_word == awaited_word && !awaited->holder) {
+        log_entry("not-woken %d", control->number);
         awaited = NULL;
     }
 }
@@ -44,12 +45,12 @@ long syscall(long number, ...)
     va_end(arguments);
     if (number == SYS_futex && a[1] == FUTEX_WAIT && a[3]) {
         awaited = (const struct actor *)(a[0] - offsetof(struct actor, wake_word));
-        ticket = a[2];
-        errno = awaited->wake_word == ticket ? ETIMEDOUT : EAGAIN;
+        awaited_word = a[2];
+        errno = awaited->wake_word == awaited_word ? ETIMEDOUT : EAGAIN;
         check_wake_up();
         return -1;
     }
-    if (number == SYS_futex && a[1] == FUTEX_WAKE && (int)a[2] >= SEATS)
+    if (number == SYS_futex && a[1] == FUTEX_WAKE && (int)a[2] >= PROCESSES)
         owes_wake = false;
     static long (*host)(long, ...);
     if (!host)
@@ -87,26 +88,26 @@ static void find_holdings(const struct simurgh *v, struct holdings *holdings)
 }
 
 /* Each held lock's key, and the holder that its word names. */
-static void tell_locks(const struct simurgh *v)
+static void log_locks(const struct simurgh *v)
 {
-    fputs("locks", stage.log);
+    fputs("locks", config.log);
     for (uint32_t i = 0; v && i < v->shared->actor_count; i++) {
         const struct actor *actor = &v->shared->actors[i];
         for (uint32_t k = 0; k < actor->held_count; k++) {
             uint64_t holder = *lock_at(v, actor->held[k]) & LOCK_HOLDER;
             if (holder)
-                fprintf(stage.log, " %lu %lu", actor->held[k], holder);
+                fprintf(config.log, " %lu %lu", actor->held[k], holder);
         }
     }
-    fputc('\n', stage.log);
+    fputc('\n', config.log);
 }
 
-static void await_baton(void)
+static void await_turn(void)
 {
     char byte;
-    if (read(baton, &byte, 1) != 1)
+    if (read(channel, &byte, 1) != 1)
         _exit(0);
-    if (stage.marks == MARK_STEPS)
+    if (config.marks == MARK_STEPS)
         CRASHLINE_OP_BEGIN("step");
     waits = 0;
 }
@@ -118,18 +119,18 @@ static void park(void)
     holdings.count = 0;
     if (user.volume)
         find_holdings(user.volume, &holdings);
-    if (stage.marks == MARK_STEPS) {
+    if (config.marks == MARK_STEPS) {
         CRASHLINE_OP_END();
-        tell_locks(user.volume);
+        log_locks(user.volume);
     }
-    fflush(stage.log);
-    if (write(baton, "", 1) != 1)
+    fflush(config.log);
+    if (write(channel, "", 1) != 1)
         _exit(0);
-    await_baton();
+    await_turn();
     check_wake_up();
     for (int i = 0; i < holdings.count; i++) {
         if ((*holdings.locks[i] & LOCK_HOLDER) != holdings.holders[i]) {
-            tell("robbed %d", seat->number);
+            log_entry("lock-lost %d", control->number);
             break;
         }
     }
@@ -141,17 +142,17 @@ static void step_from(const char *action, uint64_t subject, uintptr_t place)
     if (!is_wait && strcmp(action, "Lock_Timeout") != 0) {
         waits = 0;
         awaited = NULL;
-        seat->progress++;
+        control->progress++;
     }
     if (owes_wake)
-        tell("silent %d", seat->number);
+        log_entry("woke-too-few %d", control->number);
     owes_wake = strcmp(action, "Lock_Wake") == 0;
     waits += is_wait;
-    if (seat->logs_steps)
-        tell("step %d %s %lu %lu", seat->number, action, subject, place);
-    while (seat->budget == 0 || waits >= WAITS_BEFORE_BLOCKED)
+    if (control->logs_steps)
+        log_entry("step %d %s %lu %lu", control->number, action, subject, place);
+    while (control->budget == 0 || waits >= WAITS_BEFORE_BLOCKED)
         park();
-    seat->budget--;
+    control->budget--;
 }
 
 static void hook(const char *action, uint64_t subject)
@@ -170,50 +171,51 @@ static void observe(bool only_looks)
         perform(&user, &(struct call){.verb = "close", .path = "", .descriptor = number});
     perform(&user, &(struct call){.verb = "su", .path = ""});
     size_t length = 0;
-    const char *text = inspect_in_use(&user, stage.bytes, only_looks, &length);
-    tell("tree %zu", length);
-    fwrite(text, 1, length, stage.log);
+    const char *text = inspect_in_use(&user, config.bytes, only_looks, &length);
+    log_entry("tree %zu", length);
+    fwrite(text, 1, length, config.log);
 }
 
 static void do_task(void)
 {
     char task[TASK_BYTES];
-    memcpy(task, seat->task, sizeof task);
-    seat->task[0] = '\0';
+    memcpy(task, control->task, sizeof task);
+    control->task[0] = '\0';
     if (strcmp(task, "look\n") == 0 || strcmp(task, "inspect\n") == 0)
         observe(task[0] == 'l');
     else
-        perform_modelled(user.volume, task);
+        perform_spec_operation(user.volume, task);
 }
 
-void perform_part(struct seat *own_seat, int own_baton)
+void run_child(struct control *own_control, int own_channel)
 {
     Dl_info library;
-    seat = own_seat;
-    baton = own_baton;
+    control = own_control;
+    channel = own_channel;
     library_base = dladdr(simurgh_fault_name(0), &library) ? (uintptr_t)library.dli_fbase : 0;
     simurgh_step_hook = hook;
-    await_baton();
-    user_mount(&user, stage.pool);
-    if (stage.marks == MARK_STEPS)
-        tell("layout %lu %zu", key_of(user.volume, (uint64_t *)user.volume->shadows), TREE_KEY);
-    for (long i = 0; i < seat->call_count; i++) {
+    await_turn();
+    user_mount(&user, config.pool);
+    if (config.marks == MARK_STEPS)
+        log_entry("layout %lu %zu", key_of(user.volume, (uint64_t *)user.volume->shadows),
+                  TREE_KEY);
+    for (long i = 0; i < control->call_count; i++) {
         reach_step("Begin", i);
         mark();
-        tell("call %d %ld", seat->number, i);
-        long result = perform(&user, &seat->calls[i]);
+        log_entry("call %d %ld", control->number, i);
+        long result = perform(&user, &control->calls[i]);
         mark();
-        tell("return %d %ld %ld", seat->number, i, result);
+        log_entry("return %d %ld %ld", control->number, i, result);
     }
     for (;;) {
-        if (seat->task[0]) {
+        if (control->task[0]) {
             do_task();
             continue;
         }
-        seat->idle = true;
-        seat->progress++;
-        if (seat->logs_steps)
-            tell("step %d Idle 0 0", seat->number);
+        control->idle = true;
+        control->progress++;
+        if (control->logs_steps)
+            log_entry("step %d Idle 0 0", control->number);
         park();
     }
 }

@@ -1,4 +1,4 @@
-"""Who makes which call of a workload."""
+"""Which process makes which call of a workload."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +15,8 @@ _PRIVATE_VERBS = ("open", "su")
 
 
 def with_processes(workload: Workload) -> Workload:
-    """If it names no process, two of them race to make the same calls."""
+    """Checks a workload for `--crash process`. If it names no process, processes 1 and 2 race to
+    make the same calls."""
     calls = workload.calls
     first = next((n for n, call in enumerate(calls) if not call.setup), len(calls))
     if any(call.setup for call in calls[first:]):
@@ -24,7 +25,7 @@ def with_processes(workload: Workload) -> Workload:
             "the set-up is done. Move it up."
         )
     if not any(call.process for call in calls):
-        # What a process opens, and who it is, is its own.
+        # Descriptors and the user id are private to a process, so these calls cannot be set-up.
         first = next((n for n, c in enumerate(calls[:first]) if c.verb in _PRIVATE_VERBS), first)
         raced = [replace(c, setup=False, process=p) for p in (1, 2) for c in calls[first:]]
         workload = replace(workload, calls=(*calls[:first], *raced))
@@ -43,11 +44,11 @@ def with_processes(workload: Workload) -> Workload:
 
 
 @dataclass(frozen=True)
-class Cast:
+class ProcessPlan:
     workload: Workload
 
     @cached_property
-    def parts(self) -> dict[int, list[tuple[Call, int]]]:
+    def calls_of(self) -> dict[int, list[tuple[Call, int]]]:
         """Each process's calls, with the seeds of what they write."""
         numbers = sorted({OBSERVER, *(call.process for call in self.workload.calls)})
         pairs = list(seeded(self.workload.calls))
@@ -55,23 +56,26 @@ class Cast:
 
     @property
     def processes(self) -> list[int]:
-        return list(self.parts)[1:]
+        return list(self.calls_of)[1:]
 
     @property
     def victims(self) -> list[int]:
-        """One of each set of processes that make the same calls."""
+        """The processes to stop or kill. Of those that make the same calls, one is enough."""
         by_calls = {
-            tuple(replace(call, process=0) for call, _ in self.parts[p]): p
+            tuple(replace(call, process=0) for call, _ in self.calls_of[p]): p
             for p in reversed(self.processes)
         }
         return sorted(by_calls.values())
 
     @property
-    def plan(self) -> bytes:
-        return b"".join(encode(*pair) for part in self.parts.values() for pair in part)
+    def encoded(self) -> bytes:
+        return b"".join(encode(*pair) for part in self.calls_of.values() for pair in part)
 
-    def start(self, process: int, first_of_plan: int = 0) -> list[str]:
-        """Leaves it before its first call; the observer, after its last."""
-        first = first_of_plan + sum(len(part) for p, part in self.parts.items() if p < process)
-        count, acts = len(self.parts[process]), process != OBSERVER
-        return [f"start {process} {first} {count} {acts:d}", f"run {process} {0 if acts else -1}"]
+    def start(self, process: int, first_call: int = 0) -> list[str]:
+        """Commands that start the process and pause it before its first call, for a schedule to
+        move it. The observer runs to the end of its calls, which are the set-up."""
+        first = first_call + sum(len(part) for p, part in self.calls_of.items() if p < process)
+        start = f"start {process} {first} {len(self.calls_of[process])}"
+        if process == OBSERVER:
+            return [f"{start} 0", f"run {process} -1"]
+        return [f"{start} 1", f"run {process} 0"]

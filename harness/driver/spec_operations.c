@@ -6,9 +6,9 @@
 
 #include "../../fs-under-test/src/protocol.h"
 #include "actors.h"
-#include "conductor.h"
 #include "directory.h"
 #include "paths.h"
+#include "scheduler.h"
 #include "survey.h"
 
 static char *next_word(char **rest)
@@ -48,7 +48,7 @@ static void look_up(struct simurgh *v, const struct place *place)
 }
 
 /* `KIND MODE FROM TO`. */
-void perform_modelled(struct simurgh *v, const char *task)
+void perform_spec_operation(struct simurgh *v, const char *task)
 {
     static const char *const kinds[] = {[CREATE] = "create",
                                         [LINK] = "link",
