@@ -26,6 +26,21 @@ class SearchKind(str, Enum):
     EAGER = "eager"
 
 
+class Level(str, Enum):
+    """How far a search went. Each level includes those before it."""
+
+    NONE = "none"
+    SITES = "sites"
+    POINTS = "points"
+    CHECKSUMS = "checksums"
+    EXHAUSTIVE = "exhaustive"
+
+    @property
+    def rank(self) -> int:
+        """Levels compare by this. As strings they would compare by the alphabet."""
+        return list(Level).index(self)
+
+
 class Domain(str, Enum):
     ADR = "adr"
     EADR = "eadr"
