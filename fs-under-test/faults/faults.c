@@ -64,15 +64,14 @@ int simurgh_set_fault(const char *names)
 }
 
 /* Before the constructors of a preload layer that is linked with this file. Those run before the C
- * library's, so getenv would find nothing yet. */
+ * library's, which has not set `environ` yet. */
 __attribute__((constructor(101))) static void
 set_fault_from_environment(int count __attribute__((unused)),
                            char **arguments __attribute__((unused)), char **environment)
 {
-    const char *name = NULL, *start = "SIMURGH_FAULT=";
-    for (; environment && *environment && !name; environment++)
-        if (strncmp(*environment, start, strlen(start)) == 0)
-            name = *environment + strlen(start);
+    if (!environ)
+        environ = environment;
+    const char *name = getenv("SIMURGH_FAULT");
     if (simurgh_set_fault(name) == 0)
         return;
     fprintf(stderr, "SIMURGH_FAULT is '%s', which is no fault. `crashline fs faults` lists them.\n",

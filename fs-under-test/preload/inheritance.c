@@ -153,6 +153,7 @@ void inherited_descriptors_find(void)
            0) {
         for (const char *next = entries; next < entries + size;) {
             const struct dirent64 *entry = (const struct dirent64 *)next;
+            /* NOLINTNEXTLINE(clang-analyzer-core.*): the system call has filled the entries. */
             if (entry->d_name[0] != '.' && parse_number(entry->d_name) != dir)
                 mark_if_inherited(parse_number(entry->d_name));
             next += entry->d_reclen;

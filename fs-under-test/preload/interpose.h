@@ -79,7 +79,9 @@ static inline long libc_result(long result)
  */
 static inline bool is_null(const void *pointer)
 {
+#ifndef __clang_analyzer__
     __asm__("" : "+r"(pointer));
+#endif
     return !pointer;
 }
 
