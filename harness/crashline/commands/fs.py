@@ -101,7 +101,7 @@ class Exec(Command):
         before = host_state(prefix)
         if before:
             note(
-                f"Warning: {prefix} exists on the host, where calls that are not carried will land."
+                f"Warning: {prefix} exists on the host, where calls that bypass the layer will land."
             )
         status = execute(
             self.pool,
