@@ -100,9 +100,7 @@ class Exec(Command):
         prefix = checked_prefix(self.at, self.pool)
         before = host_state(prefix)
         if before:
-            note(
-                f"Warning: {prefix} exists on the host, where calls that bypass the layer will land."
-            )
+            note(f"Warning: {prefix} exists on the host, where calls that bypass the layer land.")
         status = execute(
             self.pool,
             prefix,
