@@ -7,11 +7,12 @@ add_library(placeholder SHARED ${CMAKE_CURRENT_BINARY_DIR}/placeholder.c)
 set_target_properties(placeholder PROPERTIES NO_SONAME ON EXPORT_COMPILE_COMMANDS OFF)
 target_link_options(placeholder PRIVATE LINKER:-soname,crashline-placeholder${room})
 
-add_executable(crashline-posix calls.c main.c tree.c)
+add_executable(crashline-posix calls.c main.c status.c tree.c)
 target_compile_definitions(crashline-posix PRIVATE _GNU_SOURCE)
 # Some file systems take over only the plain names, and not the fortified ones.
 target_compile_options(crashline-posix PRIVATE -g -U_FORTIFY_SOURCE)
 target_include_directories(crashline-posix PRIVATE ../../crashline/include)
 add_dependencies(crashline-posix placeholder)
-target_link_libraries(crashline-posix PRIVATE -Wl,--no-as-needed $<TARGET_FILE:placeholder>)
+target_link_libraries(crashline-posix PRIVATE -Wl,--no-as-needed $<TARGET_FILE:placeholder>
+                      ${CMAKE_DL_LIBS})
 install(TARGETS crashline-posix DESTINATION crashline/libexec)

@@ -94,11 +94,19 @@ static long on_file(const char *path)
     return result;
 }
 
+static long link_count(const char *path)
+{
+    struct stat status;
+    if (status_of(path, &status) != 0)
+        return -errno;
+    return S_ISDIR(status.st_mode) ? 0 : (long)status.st_nlink;
+}
+
 static long perform(const char *path, const char *other)
 {
     struct stat status;
     if (is("reset")) {
-        stat(path, &status); /* a file system that mounts on first use does so now */
+        status_of(path, &status); /* a file system that mounts on first use does so now */
         return 0;
     }
     if (is("mkdir"))
@@ -116,7 +124,7 @@ static long perform(const char *path, const char *other)
     if (is("chmod"))
         return checked(chmod(path, number(FIRST)));
     if (is("stat"))
-        return lstat(path, &status) ? -errno : S_ISDIR(status.st_mode) ? 0 : (long)status.st_nlink;
+        return link_count(path);
     return on_file(path);
 }
 

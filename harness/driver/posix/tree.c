@@ -20,6 +20,7 @@ enum { FILE_BYTES_MAX = 4 << 20, NAMES_MAX = 20000, BLOCK_BYTES = 4096 };
 
 static char *paths[NAMES_MAX];
 static size_t path_count;
+static FILE *listing;
 
 static long must(long result, const char *action, const char *path)
 {
@@ -48,8 +49,8 @@ static void list(const char *path)
 
 static void print_piece(long offset, const char *data, long length)
 {
-    printf("data %ld %ld\n", offset, length);
-    fwrite(data, 1, length, stdout);
+    fprintf(listing, "data %ld %ld\n", offset, length);
+    fwrite(data, 1, length, listing);
 }
 
 static void print_data(const char *path, long size)
@@ -71,16 +72,15 @@ static void print_name(size_t index, size_t prefix_length)
 {
     const char *path = paths[index], *name = path + prefix_length;
     struct stat s = {.st_mode = S_IFDIR | 0755};
-    /* A file system without symbolic links need not take over lstat. */
-    if (index > 0 && lstat(path, &s) != 0)
-        must(stat(path, &s), "stat of", path);
+    if (index > 0)
+        must(status_of(path, &s), "stat of", path);
     long size = S_ISDIR(s.st_mode) ? 0 : s.st_size;
     if (size < 0 || size > FILE_BYTES_MAX)
         give_up("After recovery, '%s' has %ld bytes, which no workload writes.", path, size);
     bool is_linked = !S_ISDIR(s.st_mode) && s.st_nlink > 1;
-    printf("name %u 0 0 %lu %ld %ld %ld %zu\n.%s", s.st_mode, is_linked ? s.st_nlink : 1,
-           is_linked ? (long)(s.st_ino & LONG_MAX) : -1 - (long)index, STAMP_SECONDS, size,
-           strlen(name) + 1, name);
+    fprintf(listing, "name %u 0 0 %lu %ld %ld %ld %zu\n.%s", s.st_mode, is_linked ? s.st_nlink : 1,
+            is_linked ? (long)(s.st_ino & LONG_MAX) : -1 - (long)index, STAMP_SECONDS, size,
+            strlen(name) + 1, name);
     if (S_ISLNK(s.st_mode)) {
         char target[PATH_MAX];
         print_piece(0, target, must(readlink(path, target, sizeof target), "reading", path));
@@ -91,11 +91,12 @@ static void print_name(size_t index, size_t prefix_length)
     }
 }
 
-int print_tree(const char *prefix)
+int print_tree(const char *prefix, FILE *output)
 {
+    listing = output;
     struct stat status;
     CRASHLINE_OP_BEGIN("recovery");
-    stat(prefix, &status);
+    status_of(prefix, &status);
     CRASHLINE_OP_END();
     paths[path_count++] = (char *)prefix;
     for (size_t i = 0; i < path_count; i++)
@@ -103,6 +104,6 @@ int print_tree(const char *prefix)
     add_path(prefix, "probe.crashline");
     const char *probe = paths[path_count - 1];
     close((int)must(open(probe, O_WRONLY | O_CREAT | O_EXCL, 0666), "creating", probe));
-    puts("used 0");
-    return fflush(stdout) != 0;
+    fputs("used 0\n", listing);
+    return fflush(listing) != 0;
 }

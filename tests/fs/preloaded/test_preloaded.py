@@ -75,6 +75,48 @@ def test_calls_that_are_not_offered_are_listed(here, monkeypatch):
     campaign("atomic", "create a\n", library="lacking.so").refused("listed at /pmfs")
 
 
+def layered(name, source):
+    """A library of that source, which stands before libsimurghfs's own."""
+    compiler = ["cc", "-w", "-shared", "-fPIC", "-xc", "-", "-o"]
+    subprocess.run([*compiler, "first.so"], input=source, text=True, check=True)
+    parts = (Path("first.so").absolute(), installed("lib/libsimurghfs-preload.so"))
+    filters = [f"-Wl,--auxiliary={part}" for part in parts]
+    subprocess.run([*compiler, name, *filters], input=b"", check=True)
+    return Path(name).absolute()
+
+
+NOISY = """
+#include <stdio.h>
+#include <unistd.h>
+__attribute__((constructor)) static void hello(void) { dprintf(1, "pid %d\\n", getpid()); }
+__attribute__((destructor)) static void goodbye(void) { puts("unmounted"); }
+"""
+NEEDS_SHARED_FILE = """
+#include <unistd.h>
+__attribute__((constructor)) void attach(void) { if (access("state/shared", R_OK)) _exit(9); }
+"""
+
+
+def without(*functions):
+    return "#include <errno.h>\n" + "".join(
+        f"int {function}() {{ errno = ENOENT; return -1; }}\n" for function in functions
+    )
+
+
+def test_a_library_may_print_lack_stat_and_need_its_shared_file_made(here):
+    library = layered("habits", NOISY + NEEDS_SHARED_FILE + without("stat", "lstat"))
+    shared = ["--volatile", here / "state" / "shared", "--recover", "touch state/shared"]
+    Path("state").mkdir()
+    options = ["--mkfs", MKFS, *shared, "--search", "eager"]
+    result = campaign("atomic", "setup create a\nrename a b\n", library=library, options=options)
+    assert result.status == 0 and result.report["workloads"] == 1, result
+
+
+def test_a_library_whose_files_cannot_be_listed_is_refused(here):
+    library = layered("blind", without("stat", "lstat", "__xstat", "__lxstat"))
+    campaign("atomic", RENAME, library=library).refused("stat of '/pmfs/f' fails")
+
+
 def test_the_users_commands_run_on_each_image(here):
     is_no_image = f"[ {{pool}} = '{here}/my pool' ]"
     commands = ["--recover", "echo {pool} >> recovered", "--fsck", is_no_image]

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from crashline.fs.campaign.driver import RESET, encode, seeded
-from crashline.fs.posix.trees import parse_output
-from crashline.fs.posix.workload import Call
+from crashline.fs.posix.trees import Tree, parse_output
+from crashline.fs.posix.workload import Call, parse_call
 from crashline.fs.preloaded.settings import Stranger
 from crashline.fs.simurgh.preloading import checked_prefix
 from crashline.recording.recorder import ReadyTarget, data_bytes
@@ -79,21 +79,38 @@ class Volume:
         if not self._pool.is_file():
             raise CrashlineError(f"there is no pool {self._pool}. Make one, or give --mkfs.")
         _copy(self._pool, self._folder / "empty")
-        tree = self._folder / "tree"
-        status, printed = self._run(f"{{ {self.oracle().observe}\n}} >{tree}")
+        if len(self._list_without_crash()) > 1:
+            raise CrashlineError(f"{self._prefix} is not empty. Give an empty volume, or --mkfs.")
+        # A call that the listing needs and the library lacks must not pass for a lost file.
+        self.run_natively([parse_call("create f"), parse_call("append f 1")])
+        self._list_without_crash()
+
+    def _list_without_crash(self) -> Tree:
+        self.wipe_volatile()
+        listing = self._folder / "tree"
+        status, printed = self._run(f"{{ {self.oracle().observe}\n}} >{shlex.quote(str(listing))}")
         if status != 0:
             raise CrashlineError(
                 f"with no crash, the volume cannot be recovered, listed at {self._prefix} and "
                 "given a file. Check --preload, --at, the library's own settings and the "
                 f"commands.{tail(printed)}"
             )
-        if len(parse_output(tree.read_bytes()).tree) > 1:
-            raise CrashlineError(f"{self._prefix} is not empty. Give an empty volume, or --mkfs.")
+        return parse_output(listing.read_bytes()).tree
+
+    def _start(self) -> None:
+        """With its volatile files gone, the library may need --recover to make them."""
+        if self._stranger.volatile and self._stranger.recover:
+            status, printed = self._run(self._stranger.recover)
+            if status != 0:
+                raise CrashlineError(
+                    f"--recover failed on the empty volume. Make it succeed first.{tail(printed)}"
+                )
 
     def target(self, calls: Sequence[Call]) -> Target:
         """Empties the volume for these calls."""
         self.wipe_volatile()
         _copy(self._folder / "empty", self._pool)
+        self._start()
         plan, results = self._folder / "plan", self._folder / "results"
         plan.write_bytes(b"".join(encode(*pair) for pair in seeded([RESET, *calls])))
         results.write_bytes(b"")
