@@ -37,7 +37,8 @@ bench: tools
 	$(BIN)/python tests/bench/lint_bench.py $(if $(PMEMCHECK),--pmemcheck '$(PMEMCHECK)')
 	$(BIN)/python tests/bench/vm_bench.py
 
-lint: tools
+lint: tools $(BIN)/actionlint
+	$(BIN)/actionlint .github/workflows/*.yml
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -72,6 +73,10 @@ test-packages:
 	$(BIN)/pip install --quiet --no-build-isolation --config-settings build-dir=build \
 		--editable '.[dev]'
 	@touch $@
+
+# Later releases need a newer Go than Debian 12 has.
+$(BIN)/actionlint: | tools
+	CGO_ENABLED=0 GOBIN='$(abspath $(BIN))' go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.7
 
 clean:
 	rm -rf .venv build

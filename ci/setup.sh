@@ -15,6 +15,8 @@ if [ "${1:-}" = test ]; then
     )
     # Ubuntu has no such package, only a snap that apt installs under this name.
     command -v chromium >/dev/null || packages+=(chromium)
+    # It builds actionlint, which neither Debian nor Ubuntu has.
+    command -v go >/dev/null || packages+=(golang-go)
 fi
 
 if ! command -v dpkg-query >/dev/null; then

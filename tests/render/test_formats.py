@@ -38,6 +38,7 @@ def cases():
 def results():
     (run,) = Sarif.model_validate_json(Path("r.sarif").read_bytes()).runs
     assert {rule.id for rule in run.tool.driver.rules} == {r.rule_id for r in run.results}
+    assert all(rule.full_description.text and rule.help.text for rule in run.tool.driver.rules)
     return run.results
 
 
@@ -75,7 +76,7 @@ def test_a_bug_and_its_twin_in_a_repository(here, monkeypatch):
     (found,) = results()
     assert where(found.locations[0]) == f"my src/{line_of('protocols', 'no longer busy')}"
     assert where(found.related_locations[0]) == f"my src/{line_of('protocols', 'wipe the log')}"
-    assert list(found.partial_fingerprints.values()) == [result.findings[0]["fingerprint"]]
+    assert found.partial_fingerprints["crashline/v1"] == result.findings[0]["fingerprint"]
 
     Path("report.json").rename("saved.json")
     assert crashline("report", "saved.json", "--sarif", "r.sarif").status == 0
@@ -83,6 +84,21 @@ def test_a_bug_and_its_twin_in_a_repository(here, monkeypatch):
 
     assert crashline("run", "--pool", new_pool(), *run, env={"FIXED": "1"}).status == 0
     assert (cases(), results()) == ({"crashline run": None}, [])
+
+
+def test_githubs_fingerprint_follows_the_text_of_the_line(here):
+    def line_hash(text):
+        Path("a.c").write_text(text)
+        write(("run", failed(finding("bad", "a.c"))))
+        (found,) = results()
+        region = found.locations[0].physical_location.region
+        assert (region.end_line, region.start_column) == (3, 1) and region.end_column > 1
+        return found.partial_fingerprints["primaryLocationLineHash"]
+
+    first = line_hash("a\nb\nc\nd")
+    assert first == "180aee12dab6264:1"  # as github/codeql-action has it
+    assert line_hash("other\r\nlines\r\n\t c\r\nd") == first != line_hash("a\nb\nC\nd")
+    assert line_hash("flag = 1;\n" * 40).endswith(":3")
 
 
 def test_the_stand_in_for_pmemcheck_among_valgrinds_flags(here, build):

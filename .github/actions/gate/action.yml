@@ -26,13 +26,16 @@ runs:
         CONFIG: ${{ inputs.config }}
       run: bash "$GITHUB_ACTION_PATH/run.sh"
 
-    - uses: actions/upload-artifact@v4
+    - uses: actions/upload-artifact@v6
       if: ${{ !cancelled() && steps.gate.outputs.reports }}
       with:
         name: ${{ inputs.artifact }}
         path: ${{ steps.gate.outputs.reports }}
 
-    - uses: github/codeql-action/upload-sarif@v3
+    # The verdict is the gate's alone. GitHub refuses the upload where code scanning is off, and
+    # from a push with a read-only token, such as Dependabot's.
+    - uses: github/codeql-action/upload-sarif@v4
+      continue-on-error: true
       if: ${{ !cancelled() && steps.gate.outputs.reports && inputs.annotate == 'true' }}
       with:
         sarif_file: ${{ steps.gate.outputs.reports }}/gate.sarif

@@ -39,7 +39,7 @@ class Sources:
         here = Path.cwd()
         self.root = next((p for p in (here, *here.parents) if (p / ".git").exists()), here)
         self._find = cache(self._find_anew)
-        self._lines = cache(self._read)
+        self.lines = cache(self._read)
 
     def _find_anew(self, file: str) -> Path | None:
         """What was built in another folder is found by the longest end of its path."""
@@ -60,11 +60,13 @@ class Sources:
             return []
         if path.stat().st_size > _SOURCE_MAX_BYTES:
             return []
-        return path.read_text(encoding="utf-8-sig", errors="replace").rstrip("\n").split("\n")
+        return path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
 
     def excerpt(self, frame: Frame) -> list[tuple[int, str]]:
         """The frame's line and its neighbours, numbered."""
-        lines = self._lines(frame.file) if frame.file else []
+        lines = self.lines(frame.file) if frame.file else []
+        while lines and not lines[-1]:
+            lines = lines[:-1]
         if not frame.line or not 1 <= frame.line <= len(lines):
             return []
         first = max(1, frame.line - _CONTEXT_LINES)

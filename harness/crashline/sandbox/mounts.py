@@ -139,7 +139,8 @@ class Mounts:
         if status != 0:
             raise CrashlineError(
                 f"--as and --volatile need mounts of their own, but "
-                f"{said.read_text(errors='replace').strip()}. Allow user namespaces; in Docker, "
+                f"{said.read_text(errors='replace').strip()}. Allow user namespaces: on Ubuntu "
+                "with `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`, and in Docker "
                 "with --cap-add SYS_ADMIN --security-opt apparmor=unconfined."
             )
 
