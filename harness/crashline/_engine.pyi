@@ -229,6 +229,7 @@ class StoreLogWriter(Listener):
         with_stacks: bool,
         ignores_instructions: bool,
         clflush_needs_fence: bool,
+        aligns_claims: bool,
         /,
     ) -> None: ...
     def replay(self, frames: list[bytes], write: Callable[[bytes], object], /) -> None: ...

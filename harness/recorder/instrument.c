@@ -363,7 +363,8 @@ static void end_block(struct builder *b)
     if (b->instruction.kind == INSTRUCTION_FLUSH) {
         if (b->records) {
             IRExpr *address = address_of(b, &b->instruction.operand);
-            CALL(b, may_be_in_pool(b, address, NULL), flush_line,
+            /* `crashline pmemcheck` reports a flush of any other memory as unnecessary. */
+            CALL(b, follows_registrations() ? NULL : may_be_in_pool(b, address, NULL), flush_line,
                  mkIRExprVec_3(address, constant(b->instruction.variant), constant(b->ip)));
         }
         out->jumpkind = Ijk_Boring;

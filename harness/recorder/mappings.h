@@ -48,4 +48,11 @@ static inline ULong logged_offset(const struct mapping *m, Addr address)
     return offset_in(m, address);
 }
 
+/* For an address in no mapping, under CL_MODE_REGISTERED. Its span belongs to no file. */
+static inline ULong logged_stray_offset(Addr address)
+{
+    log_base = VG_ROUNDDN(address, CL_SPAN_BYTES);
+    return address - log_base;
+}
+
 #endif

@@ -39,6 +39,7 @@ struct transaction {
     struct transaction *next; /* the first two fields are VgHashTable's */
     UWord id;
     UWord nesting;
+    ULong owner;       /* the thread that began it without giving an id, or 0 */
     Bool has_thread[]; /* by ThreadId */
 };
 
@@ -69,12 +70,24 @@ static struct transaction *find_transaction(UWord id)
     return VG_(HT_lookup)(transactions, id);
 }
 
-static UWord begin_transaction(UWord id)
+/* The id is Valgrind's number for the thread, which is reused. A thread that has ended may have
+ * left its transaction open, and the next one must not join that. */
+static UWord own_transaction_id(void)
+{
+    for (UWord id = self_tid;; id += VG_N_THREADS) {
+        const struct transaction *tx = find_transaction(id);
+        if (!tx || tx->owner == 0 || tx->owner == log_thread_id())
+            return id;
+    }
+}
+
+static UWord begin_transaction(UWord id, ULong owner)
 {
     struct transaction *tx = find_transaction(id);
     if (!tx) {
         tx = VG_(calloc)("crashline.transaction", 1, sizeof *tx + VG_N_THREADS * sizeof(Bool));
         tx->id = id;
+        tx->owner = owner;
         VG_(HT_add_node)(transactions, tx);
     }
     tx->nesting++;
@@ -123,13 +136,24 @@ static UWord register_file(UWord fd, Addr start, SizeT bytes, ULong offset)
     return 0;
 }
 
+static void claim_flush(Addr start, SizeT bytes)
+{
+    if (mapping_within(start, start + bytes < start ? ~(Addr)0 : start + bytes)) {
+        annotate_range(CL_CLAIMED_FLUSH, start, bytes, 0);
+    } else if (bytes > 0) {
+        UInt stack = stack_here();
+        ULong offset = logged_stray_offset(start);
+        annotate(CL_CLAIMED_FLUSH, stack, offset, min_of(bytes, CL_SPAN_BYTES - offset), 0);
+    }
+}
+
 /* These mean something to `crashline pmemcheck` alone, and never reach a trace. */
 static void answer_for_report(UWord request, const UWord *args)
 {
     if (request == PRINT_MAPPINGS)
         ranges_print();
     else if (request == DO_FLUSH)
-        annotate_range(CL_CLAIMED_FLUSH, args[0], args[1], 0);
+        claim_flush(args[0], args[1]);
     else if (request == DO_FENCE)
         annotate(CL_CLAIMED_FENCE, 0, 0, 0, 0);
     else if (request == WRITE_STATS)
@@ -155,14 +179,16 @@ UWord answer_pmemcheck(UWord request, const UWord *args)
         annotate_range(request == SET_CLEAN ? CL_SET_CLEAN : CL_TX_IGNORE, args[0], args[1], 0);
         return 0;
     case START_TX:
+        return begin_transaction(own_transaction_id(), log_thread_id());
     case START_TX_N:
-        return begin_transaction(request == START_TX ? self_tid : args[0]);
+        return begin_transaction(args[0], 0);
     case END_TX:
     case END_TX_N:
-        return end_transaction(request == END_TX ? self_tid : args[0]);
+        return end_transaction(request == END_TX ? own_transaction_id() : args[0]);
     case ADD_TO_TX:
     case REMOVE_FROM_TX:
-        return change_transaction(request == ADD_TO_TX ? CL_TX_ADD : CL_TX_REMOVE, self_tid, args);
+        return change_transaction(request == ADD_TO_TX ? CL_TX_ADD : CL_TX_REMOVE,
+                                  own_transaction_id(), args);
     case ADD_TO_TX_N:
     case REMOVE_FROM_TX_N:
         return change_transaction(request == ADD_TO_TX_N ? CL_TX_ADD : CL_TX_REMOVE, args[0],

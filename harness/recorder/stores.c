@@ -188,6 +188,9 @@ void store_by_kernel(Addr start, SizeT bytes)
 void flush_line(Addr address, UWord kind, Addr ip)
 {
     const struct mapping *m = mapping_within(address, address + 1);
+    if (!m && follows_registrations())
+        log_event(CL_FLUSH, kind, stack_at(ip), logged_stray_offset(VG_ROUNDDN(address, 64)), NULL,
+                  0);
     if (!m || !m->shared || !session->recording)
         return;
     unfenced_before_flush();

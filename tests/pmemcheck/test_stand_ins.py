@@ -139,6 +139,8 @@ def test_pmreorders_verdicts(here, program, log, checker, status):
     flags = ["-l", "stores.log", "-r", "ReorderAccumulative", "-o", "out", "-j", "1"]
     result = crashline("pmreorder", *flags, "-p", f"{program(checker)} check")
     assert result.status == status, result
+    logged_failure = r"WARNING:pmreorder:File /.*/pool \(base: 0x\w+, size: 0x\w+\) inconsistent\n"
+    assert bool(re.match(logged_failure, Path("out").read_text())) == bool(status)
     assert ("FAIL" in Path("out").read_text()) == bool(status)
     assert Path("pool").read_bytes() == before
 
@@ -188,6 +190,41 @@ def test_our_store_log_with_markers_engines_and_both_checkers(here, program):
         for engine, status in (("ReorderFull", 1), ("NoReorderDoCheck", 0)):
             new_pool()
             assert subprocess.run([*real, "-x", f"INNER={engine}"]).returncode == status
+
+
+def checked_log(records, *flags, opening=""):
+    """The checker wants the word at 0x58 set if the one at 0x400 is."""
+    pool = Path(new_pool()).absolute()
+    Path("stores.log").write_text(
+        f"==1== START|{opening}REGISTER_FILE;{pool};0x10000;0x1000;0x0|{records}|STOP\n"
+    )
+    Path("check").write_text(
+        '#!/bin/sh\ncmp -sn1 "$1" /dev/zero 1024 || ! cmp -sn1 "$1" /dev/zero 88\n'
+    )
+    Path("check").chmod(0o755)
+    eagerly = ["--search", "eager", "-j1"]
+    return crashline("pmreorder", "-l", "stores.log", "-p", "./check", *eagerly, *flags)
+
+
+BODY = "STORE;0x10058;0x7;0x8"
+FLAG = "STORE;0x10400;0x1;0x8;0x40AB: commit (log.c:9)|FLUSH;0x10400;0x40|FENCE"
+
+
+def test_an_unaligned_flush_is_a_claim_only_if_no_instructions_are_logged(here):
+    records = f"{BODY}|FLUSH;0x10030;0x40|FENCE|{FLAG}"
+    assert checked_log(records, "-r", "ReorderFull").status == 0
+    result = checked_log(records, "-r", "ReorderFull", opening="FENCE|FENCE|")
+    assert result.status == 1 and "taken for an instruction" in result.out
+
+
+def test_a_marker_is_configured_by_its_first_word_and_the_output_is_pmreorders(here):
+    records = f"LOG.add.BEGIN|{BODY}|FLUSH;0x10040;0x40|{FLAG}|LOG.add.END"
+    result = checked_log(records, "-x", "LOG=ReorderFull", "-o", "out")
+    assert result.status == 1 and "has no marker" not in result.out
+    trace = "WARNING:pmreorder:Call trace:\nStore [0]:\n    by\t0x40AB: commit (log.c:9)\n\n"
+    assert trace in Path("out").read_text()
+    result = checked_log(records, "-x", "LOG=ReorderFull,LOG.add=NoReorderDoCheck")
+    assert result.status == 0 and "Bounded" in result.out and "--max-states" not in result.out
 
 
 @pytest.mark.parametrize("text", ["A=Reorder", "A=ReorderFull,B", "no.json", "[]", '{"A": 1}', "{"])

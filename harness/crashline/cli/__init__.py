@@ -9,6 +9,7 @@ from crashline.commands.doctor import Doctor
 from crashline.commands.fs_conform import FsConform
 from crashline.commands.fs_test import FsTest
 from crashline.commands.import_log import Import
+from crashline.commands.install_stand_ins import InstallStandIns
 from crashline.commands.lint import Lint
 from crashline.commands.merge import Merge
 from crashline.commands.model import Model
@@ -28,7 +29,7 @@ from crashline.util.terminal import note
 
 COMMANDS = (
     *(Run, Record, Replay, Repro, Show, Lint, Model, Gate, Merge, Doctor, Demo),
-    *(Import, Pmemcheck, Pmreorder, Profile, Convert),
+    *(Import, Pmemcheck, Pmreorder, InstallStandIns, Profile, Convert),
     *(fs.Mkfs, fs.Fsck, fs.Faults, fs.Exec, FsTest, FsConform, vm.Shell, vm.PullPlug),
 )
 

@@ -13,6 +13,7 @@ from crashline.pmemcheck.flags import Invocation, parse_command_line
 from crashline.util.errors import ExitStatus
 from crashline.util.options import option
 from crashline.util.shell import files_named
+from crashline.util.terminal import say
 
 if TYPE_CHECKING:
     from crashline.result.result import Result
@@ -28,7 +29,14 @@ class Pmemcheck(ReportingCommand):
     On unless =no:    --isa-rec --print-summary --error-summary
     Numbers:          --indiff=N --log-stores-stacktraces-depth=N
     Valgrind's:       -q --log-file=FILE --log-fd=N --error-exitcode=N
-                      --num-callers=N --trace-children=yes
+                      --num-callers=N --trace-children=yes --read-inline-info=yes
+                      --command-line-only=yes --version
+
+    Flags also come from ~/.valgrindrc, VALGRIND_OPTS and ./.valgrindrc.
+
+    \b
+    pmemcheck is Copyright (c) 2014-2020, Intel Corporation.
+    This program has its interface, and none of its code.
     """
 
     words = "pmemcheck"
@@ -57,8 +65,11 @@ class Pmemcheck(ReportingCommand):
 
     def run(self) -> int:
         """As under pmemcheck, the status is the program's, unless --error-exitcode replaces it."""
-        from crashline.pmemcheck.stand_in import run_pmemcheck
+        from crashline.pmemcheck.stand_in import run_pmemcheck, valgrind_version
 
+        if self._call.asks_version:
+            say(valgrind_version())
+            return 0
         began, error_status = time.monotonic(), self._call.flags.error_exitcode
         if self._call.flags.valgrind:
             return super().run() and (error_status or ExitStatus.FINDINGS)

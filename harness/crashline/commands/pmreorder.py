@@ -14,6 +14,7 @@ from crashline.settings import (
 )
 from crashline.util.options import REQUIRED, group, option
 from crashline.util.shell import files_named
+from crashline.util.terminal import inert
 
 if TYPE_CHECKING:
     from crashline.result.decide import Decision
@@ -73,13 +74,20 @@ class Pmreorder(SearchingCommand):
 
         default = scope_of(self.default_engine, "-r")
         engines = parse_marker_engines(self.extended_macros) if self.extended_macros else {}
-        return check_log(self.logfile, self._oracle, self.search, default, engines, self.outputs())
+        checked = check_log(
+            self.logfile, self._oracle, self.search, default, engines, self.outputs()
+        )
+        self._append_output(*checked.messages)
+        return checked.result
+
+    def _append_output(self, *lines: str) -> None:
+        if self.output:
+            with self.output.open("a") as file:
+                file.writelines(f"{inert(line)}\n" for line in lines)
 
     def write_reports(self, decision: "Decision") -> None:
         from crashline.render.terminal import report_text
 
         super().write_reports(decision)
-        if self.output:
-            with self.output.open("a") as file:
-                if decision.report.findings or self.output_level in (Level.DEBUG, Level.INFO):
-                    print(report_text(decision.report), file=file)
+        if decision.report.findings or self.output_level in (Level.DEBUG, Level.INFO):
+            self._append_output(report_text(decision.report))

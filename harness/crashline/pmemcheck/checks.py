@@ -14,6 +14,8 @@ from crashline.trace.symbols import Stack, is_library, unresolved
 
 _POOL_LIBRARY = re.compile(r"libpmem(obj|log|blk|pool)\b")
 _PRIMITIVE = re.compile(r"pmemobj_x?(persist|flush|drain)(@.*)?")
+# To pmemcheck, all lines of a function with such a name are one place.
+_COPIER = re.compile("memcpy|memset")
 _LOCK_CALL = re.compile(
     r"_*(pthread_(mutex|spin|rwlock|cond|barrier)|sem|mtx|pmemobj_\w+lock)[\w@.]*"
 )
@@ -130,6 +132,7 @@ class Checks:
     domain: str = "adr"
     transactions_only: bool = False
     as_pmemcheck: bool = False
+    keeps_stores_apart: bool = False
     ignores_instructions: bool = False
     clflush_needs_fence: bool = False
     aligns_claims: bool = False
@@ -157,10 +160,16 @@ class Checks:
     def totals(self) -> Totals:
         return Totals(*self._native.totals())
 
+    def _place(self, stack: Stack) -> object:
+        """Neighbouring stores from one place count as one."""
+        if self.as_pmemcheck and stack and (copier := _COPIER.search(stack[0].function)):
+            return (copier[0], *stack[1:])
+        return tuple(stack)
+
     def notes(self, stacks: Sequence[Stack]) -> tuple[list[Note], list[Note]]:
         """The faults summed by their stacks, and the first `listed_max` of each kind singly."""
         numbers: dict[object, int] = {}
-        places = [numbers.setdefault(tuple(stack), len(numbers)) for stack in ([], *stacks)]
+        places = [numbers.setdefault(self._place(stack), len(numbers)) for stack in ([], *stacks)]
 
         @cache
         def stack(number: int) -> Stack:

@@ -58,6 +58,11 @@ def parse_marker_engines(text: str) -> dict[str, Scope]:
     return scopes
 
 
+def names_of(marker: str) -> tuple[str, str]:
+    """What -x may call a marker such as `LOG.append.BEGIN`: `LOG.append`, or else `LOG`."""
+    return marker.rpartition(".")[0], marker.partition(".")[0]
+
+
 def scopes_between(
     markers: Sequence[tuple[str, bool]], default: Scope, configured: Mapping[str, Scope]
 ) -> list[Scope]:
@@ -71,7 +76,8 @@ def scopes_between(
         scopes.append(open_regions[-1][1] if follows_barrier else Scope.SKIP)
         name, _, edge = text.rpartition(".")
         if edge == "BEGIN":
-            open_regions.append((name, configured.get(name, open_regions[-1][1])))
+            own = (configured[each] for each in names_of(text) if each in configured)
+            open_regions.append((name, next(own, open_regions[-1][1])))
         elif len(open_regions) == 1 or open_regions.pop()[0] != name:
             raise CrashlineError(
                 f"marker {number} of the log, {text}, does not end the innermost open region. "

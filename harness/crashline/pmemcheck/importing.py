@@ -11,7 +11,6 @@ from crashline import _engine
 from crashline.pmemcheck.log_stream import LogScanner, open_unpacked, read_block
 from crashline.result.report import Frame
 from crashline.trace.reading import PoolNames, TraceInfo
-from crashline.trace.symbols import Stack
 from crashline.util.errors import CrashlineError
 from crashline.util.scratch import atomic_output, scratch_folder
 from crashline.util.terminal import counted
@@ -35,8 +34,10 @@ class Imported(NamedTuple):
     flushes: int
     fences: int
     stray_stores: int
+    ambiguous_flushes: int
     may_lack_offset: bool
     files: list[bytes]
+    mappings: list[tuple[int, int]]
     stacks: list[bytes]
     markers: list[tuple[bytes, bool]]
     processes: int
@@ -47,6 +48,12 @@ class Imported(NamedTuple):
             (
                 self.stray_stores,
                 f"Left out: {counted(self.stray_stores, 'store')} to memory of no registered file.",
+            ),
+            (
+                self.ambiguous_flushes,
+                f"The log has {counted(self.ambiguous_flushes, 'record')} of a flush of 64 unaligned "
+                "bytes, taken for an instruction, which covers one line. If that is a "
+                "VALGRIND_PMC_DO_FLUSH of two lines, log again with `crashline pmemcheck`.",
             ),
             (
                 self.may_lack_offset,
@@ -76,8 +83,8 @@ def parse_frame(text: str) -> Frame:
     return Frame(function=function, object=where)
 
 
-def _parse_stack(text: bytes) -> Stack:
-    return [parse_frame(part) for part in _FRAME_START.split(text.decode(errors="replace")) if part]
+def frame_texts(stack: bytes) -> list[str]:
+    return [part for part in _FRAME_START.split(stack.decode(errors="replace")) if part]
 
 
 @contextmanager
@@ -153,6 +160,6 @@ def import_log(
                 raise CrashlineError(f"{log} has no store to {path}. Give --file one of: {names}.")
         pools = [PoolNames(path=path, given=path) for path in files or stored]
         info = TraceInfo(pools=pools, imported_from="pmemcheck")
-        info.set_stacks([_parse_stack(text) for text in found.stacks])
+        info.set_stacks([list(map(parse_frame, frame_texts(stack))) for stack in found.stacks])
         importer.finish(info.encode())
     return found

@@ -6,9 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from crashline.pmemcheck.engines import scopes_between
-from crashline.pmemcheck.importing import LIMITS, import_log, survey_log
+from crashline.pmemcheck.engines import names_of, scopes_between
+from crashline.pmemcheck.importing import (
+    LIMITS,
+    Imported,
+    frame_texts,
+    import_log,
+    parse_frame,
+    survey_log,
+)
 from crashline.recording.recorder import data_bytes
 from crashline.replaying.keeping import attach_trace
 from crashline.replaying.searching import replay
@@ -20,6 +28,27 @@ from crashline.util.scratch import check_outputs, scratch_folder
 
 _MARKERS_VARIABLE = "PMREORDER_MARKERS"
 _MARKERS_MAX_BYTES = 120_000  # Linux passes no string of 128 KiB to a program
+
+
+class Checked(NamedTuple):
+    result: Result
+    messages: list[str]
+    """The lines that pmreorder would log for the findings."""
+
+
+def _messages(result: Result, file: str, found: Imported) -> Iterator[str]:
+    """A call trace lists the stores that reached the file out of order."""
+    base, size = found.mappings[found.files.index(os.fsencode(file))]
+    as_logged = {parse_frame(text): text for stack in found.stacks for text in frame_texts(stack)}
+    for finding in result.findings:
+        yield f"WARNING:pmreorder:File {file} (base: {base:#x}, size: {size:#x}) inconsistent"
+        yield "WARNING:pmreorder:Call trace:"
+        survivors = [step for step in finding.steps or [] if step.role == "survived"]
+        for number, step in enumerate(survivors):
+            yield f"Store [{number}]:"
+            frames = [as_logged[frame] for frame in step.stack if frame in as_logged]
+            yield from (f"    by\t{text}" for text in frames or ["No trace available"])
+        yield ""
 
 
 @contextmanager
@@ -43,7 +72,7 @@ def _check_file(
     search: Search,
     default: Scope,
     engines: Mapping[str, Scope],
-) -> Result | None:
+) -> Checked | None:
     """All the files crash, and the checker is given the first."""
     for file in files:
         if not Path(file).is_file():
@@ -72,7 +101,7 @@ def _check_file(
             result = replay(trace, oracle, replace(search, scopes=tuple(by_segment)))
         attach_trace(result, trace, is_scratch=True)
 
-    names = {text.rpartition(".")[0] for text, _ in markers}
+    names = {name for text, _ in markers for name in names_of(text)}
     warnings += [f"The log has no marker {name}." for name in engines if name not in names]
     barriers = [*(barrier for _, barrier in markers), True]
     if any(scope != Scope.ALL and barrier for scope, barrier in zip(scopes, barriers, strict=True)):
@@ -80,7 +109,7 @@ def _check_file(
         warnings.append("The NoReorder engines left crash states out, as they were asked to.")
     result.warnings += warnings
     result.conditions.operations = None
-    return result
+    return Checked(result, list(_messages(result, files[0], found)))
 
 
 def check_log(
@@ -90,7 +119,7 @@ def check_log(
     default: Scope,
     engines: Mapping[str, Scope],
     outputs: Sequence[Path],
-) -> Result:
+) -> Checked:
     """As under pmreorder, the checker is given each file in turn, until one fails.
 
     `outputs` are the command's, which must be none of those files.
@@ -106,13 +135,13 @@ def check_log(
         check_outputs(outputs, map(Path, files))
         for file in files:
             in_turn = [file, *(other for other in files if other != file)]
-            if result := _check_file(log, in_turn, oracle, search, default, engines):
-                parts.append(result)
-                if result.findings:
+            if checked := _check_file(log, in_turn, oracle, search, default, engines):
+                parts.append(checked)
+                if checked.result.findings:
                     break
     if not parts:
         raise CrashlineError(
             "the engine is NoReorderNoCheck throughout, so nothing would be checked. "
             "Give -r ReorderFull, or with -x name a marker that the log has."
         )
-    return merge(parts)
+    return Checked(merge([part.result for part in parts]), parts[-1].messages)

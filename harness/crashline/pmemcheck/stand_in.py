@@ -13,11 +13,12 @@ from crashline.pmemcheck.flags import Invocation
 from crashline.pmemcheck.lint import result_of
 from crashline.pmemcheck.text_report import frame_text, parse_report, report_lines
 from crashline.recording.recorder import run_recorded, valgrind_log
+from crashline.result.report import Frame
 from crashline.result.result import Result
 from crashline.sandbox.valgrind import SESSION_NAME, find_valgrind
 from crashline.trace.symbols import Stack, symbolize
 from crashline.util.errors import CrashlineError
-from crashline.util.processes import describe_status, program_environment, run_supervised
+from crashline.util.processes import describe_status, run_supervised, users_environment
 from crashline.util.scratch import scratch_folder
 from crashline.util.terminal import inert, note
 
@@ -29,10 +30,22 @@ _REAL_LIMITS = (
 )
 
 
-def _users_environment() -> list[str]:
-    """A prefix that takes back the settings for PMDK which our other commands add."""
-    added = program_environment().keys() - os.environ.keys()
-    return ["env", *(f"--unset={name}" for name in sorted(added))] if added else []
+def valgrind_version() -> str:
+    """As `valgrind --version` prints it."""
+    return f"valgrind-{_engine.VALGRIND_VERSION}"
+
+
+def _banner(call: Invocation) -> list[str]:
+    """Test scripts match these lines, and take pmemcheck's version from the first."""
+    lines = [
+        "pmemcheck-1.0, a simple persistent store checker",
+        "Copyright (c) 2014-2020, Intel Corporation",
+        f"Using crashline on {valgrind_version()}, in place of the tool named above",
+        f"Command: {' '.join(call.program)}",
+    ]
+    if call.flags.log_file:
+        lines.append(f"Parent PID: {os.getppid()}")
+    return [*lines, ""]
 
 
 def _shell_status(status: int) -> int:
@@ -59,19 +72,24 @@ class _Run:
         self._flags = flags = call.flags
         self._recording = recording
         self._log = log
-        self._addresses: dict[object, int] = {}
+        self._printed: dict[tuple[Frame, ...], list[str]] = {}
         self.checks = Checks(
             transactions_only=flags.tx_only,
             as_pmemcheck=True,
+            keeps_stores_apart=flags.mult_stores,
             ignores_instructions=not flags.isa_rec,
             clflush_needs_fence=flags.expect_fence_after_clflush,
             aligns_claims=flags.flush_align,
             rewrite_window=flags.indiff,
             listed_max=_LISTED_MAX,
             on_message=lambda text: self.say(text.decode(errors="replace")),
-            on_report_request=lambda: self.print_report(*self.notes(self.stacks())),
+            on_report_request=self._report_now,
         )
         self.checks.listen_to(recording)
+
+    def _report_now(self) -> None:
+        self.print_report(*self.notes(self.stacks()))
+        self.say("")
 
     def say(self, *lines: str) -> None:
         self._log.write("".join(f"=={os.getpid()}== {inert(line)}\n" for line in lines).encode())
@@ -81,11 +99,22 @@ class _Run:
         raw_stacks = self._recording.stacks()
         distinct = list({raw for stack in raw_stacks for raw in stack})
         frames = dict(zip(distinct, symbolize([[raw] for raw in distinct]), strict=True))
-        self._addresses = {frame: raw[0] for raw in sorted(distinct) for frame in frames[raw]}
-        return [[frame for raw in stack for frame in frames[raw]] for stack in raw_stacks]
+        texts = {raw: self._texts_at(raw[0], frames[raw]) for raw in distinct}
+        stacks = [[frame for raw in stack for frame in frames[raw]] for stack in raw_stacks]
+        self._printed = {
+            tuple(stack): [text for raw in raw_stack for text in texts[raw]]
+            for stack, raw_stack in zip(stacks, raw_stacks, strict=True)
+        }
+        return stacks
+
+    def _texts_at(self, address: int, frames: Stack) -> list[str]:
+        """By default Valgrind names the line of inlined code, and the function that holds it."""
+        if not self._flags.read_inline_info:
+            frames = [frames[0].model_copy(update={"function": frames[-1].function})]
+        return [frame_text(address, frame) for frame in frames]
 
     def _frames(self, stack: Stack, depth: int) -> list[str]:
-        return [frame_text(self._addresses[frame], frame) for frame in stack[:depth]]
+        return self._printed.get(tuple(stack), [])[:depth]
 
     def notes(self, stacks: list[Stack]) -> tuple[list[Note], list[Note]]:
         wanted = {fault for fault in Fault if not fault.costs_only_time}
@@ -143,17 +172,20 @@ def _run_ours(call: Invocation) -> tuple[int, list[Note], int]:
                 flags.log_stores_stacktraces,
                 not flags.isa_rec,
                 flags.expect_fence_after_clflush,
+                flags.flush_align,
             )
             recording.add_listener(writer)
         if not call.quiet:
-            run.say("crashline, in place of pmemcheck", f"Command: {' '.join(call.program)}", "")
+            run.say(*_banner(call))
         command = ["--trace-children=no", *call.for_valgrind, "--", *call.program]
-        status = run_recorded(command, recording, scratch, _users_environment())
+        status = run_recorded(command, recording, scratch, users_environment())
         if os.WIFSIGNALED(status):
             note(f"The program {describe_status(status)}.{valgrind_log(scratch)}")
         stacks = run.stacks()
         if writer:
             run.print_store_log(writer, stacks)
+        if not call.quiet:
+            run.say("")
         summed, listed = run.notes(stacks)
         if flags.print_summary:
             run.print_report(summed, listed)
@@ -171,7 +203,7 @@ def _run_real(call: Invocation) -> tuple[int, list[Note]]:
     with scratch_folder(_LOG_BYTES_GUESS * call.flags.log_stores) as scratch:
         ours = ["--print-summary=yes", "--error-summary=yes", f"--log-file={scratch}/log-%p"]
         command = [valgrind, "--tool=pmemcheck", *call.given, *ours, *call.program]
-        status = run_supervised([*_users_environment(), *command], options=["wait-all"])
+        status = run_supervised([*users_environment(), *command], options=["wait-all"])
         logs = sorted(scratch.glob("log-*"), key=lambda path: int(path.name[4:]))
         if call.flags.log_file:
             with _open_log(call) as copy:

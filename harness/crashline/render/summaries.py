@@ -64,6 +64,8 @@ def _trace_coverage(report: Report) -> str:
     if report.exhaustive:
         allow = "allows" if report.crash_points == 1 else "allow"
         return f"Exhaustive: {_runs_cover(report)} {covered} states, all that {points} {allow}."
+    if report.bounded_crash_points == 0 and not report.stopped_by:
+        return f"Bounded: {_runs_cover(report)} {covered} states, at only {points}."
     total = approximate(report.states_total) if report.states_total else "more"
     if covered == total and "e" in total:
         covered = f"all but {approximate(_states_left(report))}"
@@ -105,7 +107,7 @@ def _trace(report: Report) -> Iterator[Line]:
         scope += f", the one recorded interleaving of {report.threads} threads"
         scope += f" with {counted(report.switches or 0, 'switch')}; --schedules tries others"
     yield _scope(report, f"{scope}; runner: {report.runner}")
-    if not (report.exhaustive or report.findings or report.stopped_by):
+    if report.bounded_crash_points and not (report.findings or report.stopped_by):
         step = "--search lazy or a higher" if report.search == "eager" else "A higher"
         yield Line(f"{step} --max-states covers more.", "dim")
 

@@ -1,5 +1,6 @@
 """Starting the system's Valgrind with our tool."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -25,28 +26,55 @@ _SPARE_THREAD_SLOTS = 16
 SESSION_NAME = "crashline-session"
 
 
+# The second line of each program that `crashline install-stand-ins` writes.
+STAND_IN_MARK = "# Written by `crashline install-stand-ins`."
+
+
 @dataclass(frozen=True)
 class Installation:
+    command: Path
+    """As it is found on PATH."""
     launcher: Path
     core_library: Path
     version: str
 
 
+def is_stand_in(path: Path) -> bool:
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return False
+    with path.open("rb") as file:
+        return file.read(4096).split(b"\n")[1:2] == [STAND_IN_MARK.encode()]
+
+
 @cache
 def find_valgrind() -> Installation:
-    found = shutil.which("valgrind")
-    if not found:
-        raise CrashlineError("Valgrind is not on PATH. Run `sudo apt-get install valgrind`.")
-    launcher = Path(found).resolve()
+    """The first on PATH that our tool fits. A wrapper or pmemcheck's fork may come before it."""
+    problems = []
+    for folder in os.get_exec_path():
+        found = shutil.which("valgrind", path=folder or ".")
+        if found and not is_stand_in(Path(found)):
+            try:
+                return _installation(Path(found).absolute())
+            except CrashlineError as problem:
+                problems.append(problem)
+    if problems:
+        raise problems[-1]
+    raise CrashlineError("Valgrind is not on PATH. Run `sudo apt-get install valgrind`.")
+
+
+def _installation(command: Path) -> Installation:
+    launcher = command.resolve()
     # Debian's `valgrind` is a script that changes the program's library path and allocator.
     if launcher.with_suffix(".bin").exists():
         launcher = launcher.with_suffix(".bin")
     libraries = [launcher.parent.parent / folder / _CORE_LIBRARY for folder in _LIBRARY_FOLDERS]
     library = next((path for path in libraries if path.exists()), None)
-    answer = subprocess.run(
-        [launcher, "--version"], capture_output=True, text=True, errors="replace", env={}
-    )
-    version = re.search(r"(\d+\.\d+)\.\d+", answer.stdout)
+    version = None
+    if library:  # otherwise it may be a wrapper that calls crashline
+        answer = subprocess.run(
+            [launcher, "--version"], capture_output=True, text=True, errors="replace", env={}
+        )
+        version = re.search(r"(\d+\.\d+)\.\d+", answer.stdout)
     if not library or not version:
         raise CrashlineError(
             f"{launcher} is not a whole Valgrind installation. "
@@ -57,7 +85,7 @@ def find_valgrind() -> Installation:
             f"crashline was built for Valgrind {_engine.VALGRIND_VERSION}, but {launcher} is "
             f"{version[0]}. Install crashline again from source, with pip's --no-cache-dir."
         )
-    return Installation(launcher, library, version[0])
+    return Installation(command, launcher, library, version[0])
 
 
 def tool_setting(scratch: Path) -> str:

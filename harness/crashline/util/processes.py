@@ -19,12 +19,25 @@ from crashline.util.paths import bundled
 _PMDK_DEFAULTS = {"PMEM_IS_PMEM_FORCE": "1", "PMEM2_FORCE_GRANULARITY": "CACHE_LINE"}
 # A pool or a crash image may lie on tmpfs, where libsimurghfs would leave out msync.
 _DISK_DEFAULTS = {"PMEM2_FORCE_GRANULARITY": "PAGE"}
+# PMDK 2 refuses to create a pool where it cannot read a device's count of unsafe shutdowns.
+_NO_SHUTDOWN_STATE = "sds.at_create=0"
 
 
 def program_environment(on_disk: bool = False) -> dict[str, str]:
     if image_store.current.is_persistent_memory:
         return dict(os.environ)
-    return (_DISK_DEFAULTS if on_disk else _PMDK_DEFAULTS) | dict(os.environ)
+    environment = (_DISK_DEFAULTS if on_disk else _PMDK_DEFAULTS) | dict(os.environ)
+    # In this list a later setting wins, so the user's do.
+    settings = filter(None, (_NO_SHUTDOWN_STATE, os.environ.get("PMEMOBJ_CONF")))
+    return environment | {"PMEMOBJ_CONF": ";".join(settings)}
+
+
+def users_environment() -> list[str]:
+    """A prefix for a command that takes back what `program_environment` has changed."""
+    changed = {name for name, _ in program_environment().items() - os.environ.items()}
+    unset = [f"--unset={name}" for name in sorted(changed - os.environ.keys())]
+    restored = [f"{name}={os.environ[name]}" for name in sorted(changed & os.environ.keys())]
+    return ["env", *unset, *restored] if changed else []
 
 
 def runner() -> str:

@@ -80,6 +80,8 @@ bool Linter::is_plain_store(const Event &event) const
 {
     if (event.flags != 0 || event.offset == 0 || settings_.transactions_only)
         return false;
+    if (settings_.keeps_stores_apart && event.payload.size() > WORD_BYTES)
+        return false;
     const Thread &thread = threads_[event.thread];
     return thread.transactions.empty() && !thread.next_is_volatile && !thread.has_unfenced_clflush;
 }
@@ -164,16 +166,21 @@ void Linter::store(const Event &event, Thread &thread)
         totals_.excused_bytes += event.payload.size();
         return;
     }
-    if (!thread.transactions.empty() || settings_.transactions_only)
-        check_transactions(event, thread);
     if (thread.has_unfenced_clflush)
         check_clflush_order(event, thread);
-    if (settings_.ignores_instructions && (event.flags & CL_STORE_NON_TEMPORAL)) {
-        Event ordinary = event;
-        ordinary.flags &= ~CL_STORE_NON_TEMPORAL;
-        domain_->take(ordinary);
-    } else {
-        domain_->take(event);
+    Event part = event;
+    if (settings_.ignores_instructions)
+        part.flags &= ~CL_STORE_NON_TEMPORAL;
+    // pmemcheck counts each word of a vector store.
+    const size_t size = event.payload.size();
+    const bool splits = settings_.as_pmemcheck && !(event.flags & CL_STORE_KERNEL);
+    const size_t part_bytes = splits ? WORD_BYTES : size;
+    for (size_t done = 0; done < size; done += part_bytes) {
+        part.offset = event.offset + done;
+        part.payload = event.payload.subspan(done, std::min(part_bytes, size - done));
+        if (!thread.transactions.empty() || settings_.transactions_only)
+            check_transactions(part, thread);
+        domain_->take(part);
     }
 }
 
@@ -215,9 +222,8 @@ void Linter::overwrite(Line &line, uint64_t bytes, const uint8_t *content, const
             unchanged =
                 line.content[first_byte(rest)] == content[first_byte(rest) - first_byte(bytes)];
         if (!unchanged || event.index - old.event >= settings_.rewrite_window)
-            note({Fault::OVERWRITTEN_STORE, event.stack, old.stack,
-                  line.address + first_byte(old.bytes), count_bytes(old.bytes), old.flusher != 0,
-                  unchanged});
+            note({Fault::OVERWRITTEN_STORE, event.stack, old.stack, line.address + first_byte(both),
+                  count_bytes(both), old.flusher != 0, unchanged});
         old.bytes &= ~bytes;
     }
     std::erase_if(line.pieces, [](const Piece &piece) { return piece.bytes == 0; });
@@ -289,9 +295,15 @@ bool Linter::flush_line(const Event &event, const Selection &selection, Line &li
     const bool helps = std::ranges::any_of(pieces, fresh);
     if (!helps && std::ranges::none_of(pieces, covered))
         return false;
-    if (is_clflush(event)) // it is not waiting for a fence, so it is never redundant
+    // A clflush does not wait for a fence, so it is not redundant, though pmemcheck counts it.
+    if (settings_.as_pmemcheck || !(helps || is_clflush(event))) {
+        std::vector<Piece> repeated;
+        std::ranges::copy_if(pieces, std::back_inserter(repeated),
+                             [&](const Piece &piece) { return covered(piece) && !fresh(piece); });
+        note_redundant(event, line, repeated);
+    }
+    if (is_clflush(event))
         return true;
-    bool noted = false;
     for (size_t i = 0, count = pieces.size(); i < count; i++) {
         Piece &piece = pieces[i];
         if (fresh(piece)) {
@@ -302,14 +314,28 @@ bool Linter::flush_line(const Event &event, const Selection &selection, Line &li
             pieces[i].bytes &= bytes;
             pieces[i].flusher = event.thread;
             pieces[i].flush_stack = event.stack;
-        } else if (covered(piece) && (settings_.as_pmemcheck || !(helps || noted))) {
-            note({Fault::REDUNDANT_FLUSH, event.stack, piece.stack,
-                  line.address + first_byte(piece.bytes), count_bytes(piece.bytes), true,
-                  event.kind == CL_RANGE_FLUSH});
-            noted = true;
         }
     }
     return true;
+}
+
+// Lint counts the flush once. pmemcheck counts each store, and neighbours from one place as one.
+void Linter::note_redundant(const Event &flush, const Line &line, std::span<Piece> stores)
+{
+    if (!settings_.as_pmemcheck)
+        stores = stores.first(1);
+    std::ranges::sort(stores, {}, [](const Piece &piece) { return first_byte(piece.bytes); });
+    for (size_t i = 0; i < stores.size(); i++) {
+        const Piece &store = stores[i];
+        if (!settings_.keeps_stores_apart && i + 1 < stores.size() &&
+            stores[i + 1].stack == store.stack && (store.bytes << 1 & stores[i + 1].bytes) != 0) {
+            stores[i + 1].bytes |= store.bytes;
+            continue;
+        }
+        note({Fault::REDUNDANT_FLUSH, flush.stack, store.stack,
+              line.address + first_byte(store.bytes), count_bytes(store.bytes), true,
+              flush.kind == CL_RANGE_FLUSH});
+    }
 }
 
 void Linter::fence(const Event &event, Thread &thread)
@@ -521,6 +547,7 @@ void Linter::add_pending(NoteTable &table, const std::vector<uint32_t> &places, 
     std::ranges::sort(lines);
 
     Note run{};
+    uint64_t run_event = 0;
     for (const auto &[offset, line] : lines) {
         for (uint64_t byte = 0, length = 0; byte < LINE_BYTES; byte += length) {
             const auto piece = std::ranges::find_if(
@@ -529,15 +556,22 @@ void Linter::add_pending(NoteTable &table, const std::vector<uint32_t> &places, 
             if (piece == line->pieces.end())
                 continue;
             const Fault fault = piece->flusher ? Fault::MISSING_FENCE : Fault::MISSING_FLUSH;
+            const bool is_one_store = piece->event == run_event && run.bytes + length <= WORD_BYTES;
             if (run.bytes > 0 && run.address + run.bytes == line->address + byte &&
-                run.fault == fault && place(run.stack) == place(piece->stack)) {
+                run.fault == fault && place(run.stack) == place(piece->stack) &&
+                (is_one_store || !settings_.keeps_stores_apart)) {
                 run.bytes += length;
+                if (settings_.as_pmemcheck && piece->event > run_event) { // it names the last store
+                    run.stack = piece->stack;
+                    run_event = piece->event;
+                }
                 continue;
             }
             if (run.bytes > 0)
                 table.add(run, settings_.listed_max);
             run = {fault,  piece->stack,       piece->flush_stack, line->address + byte,
                    length, piece->flusher != 0};
+            run_event = piece->event;
         }
     }
     if (run.bytes > 0)

@@ -46,7 +46,8 @@ struct LintSettings {
     std::string domain;
     bool transactions_only = false;
     // The rest serve pmemcheck's flags.
-    bool as_pmemcheck = false; // believe claimed flushes and fences, and count by store
+    bool as_pmemcheck = false;       // believe claimed flushes and fences, and count by store
+    bool keeps_stores_apart = false; // neighbours from one source line do not count as one
     bool ignores_instructions = false;
     bool clflush_needs_fence = false;
     bool aligns_claims = false;
@@ -135,6 +136,7 @@ private:
     void overwrite(Line &line, uint64_t bytes, const uint8_t *content, const Event &event);
     void claimed_flush(const Event &event);
     bool flush_line(const Event &event, const Selection &selection, Line &line, uint64_t bytes);
+    void note_redundant(const Event &flush, const Line &line, std::span<Piece> stores);
     void fence(const Event &event, Thread &thread);
     void remove(const Selection &selection);
     void remove_in_line(const Selection &selection, uint64_t offset, uint64_t bytes);

@@ -127,6 +127,7 @@ bool LogImporter::record(std::string_view text)
     if (text.starts_with("FLUSH;")) {
         flush(text.substr(5));
     } else if (text == "FENCE") {
+        logs_instructions_ = logs_instructions_ || registrations_.empty();
         // Most are from cpuid or are said twice, and complete nothing.
         if (std::exchange(has_flushed_, false)) {
             had_barrier_ = true;
@@ -149,8 +150,10 @@ void LogImporter::note_first_store(Registration &registration)
 {
     registration.has_stores = true;
     std::vector<std::string> &files = found_.files;
-    if (std::ranges::find(files, registration.path) == files.end())
+    if (std::ranges::find(files, registration.path) == files.end()) {
         files.push_back(registration.path);
+        found_.mappings.push_back(registration.mapping);
+    }
     if (writer_ && settings_.files.empty() && files.size() > 1)
         throw Error(settings_.log_label + " has stores to " + files[0] + " and to " + files[1] +
                     ". Give a --pool and a --file for each.");
@@ -242,6 +245,7 @@ bool LogImporter::register_file(std::string_view fields)
                                           "limit. Log a smaller workload.");
     if (is_new)
         registrations_.push_back({path, *address - *offset, is_doubtful, pool});
+    registrations_[entry->second].mapping = {*address, *bytes};
     mapped_.add({*address, *address + *bytes, entry->second});
     return true;
 }
@@ -255,7 +259,11 @@ void LogImporter::flush(std::string_view fields)
     if (bytes > UINT64_MAX - address)
         throw Malformed("a flush has an impossible size");
     // An instruction is logged with its operand as it was, and the size of the one line it flushes.
-    const uint64_t end = address + (bytes == LINE_BYTES ? 1 : bytes);
+    // A claim of as many bytes looks the same, but reaches the next line: assume the lesser.
+    const bool is_instruction = logs_instructions_ && bytes == LINE_BYTES;
+    const uint64_t end = address + (is_instruction ? 1 : bytes);
+    found_.ambiguous_flushes +=
+        is_instruction && address % LINE_BYTES != 0 && is_dirty(address + LINE_BYTES - 1);
     uint64_t at = address;
     while (const Ranges::Range *range = writer_ ? mapped_.within(at, end) : nullptr) {
         const Registration &registration = registrations_[range->stack];
@@ -266,6 +274,18 @@ void LogImporter::flush(std::string_view fields)
         if (const auto pool = registration.pool; pool && !is_another)
             flush_lines(*pool, start, std::min(at - registration.base, pools_[*pool].bytes));
     }
+}
+
+bool LogImporter::is_dirty(uint64_t address) const
+{
+    const Ranges::Range *range = writer_ ? mapped_.within(address, address + 1) : nullptr;
+    if (!range)
+        return false;
+    const Registration &registration = registrations_[range->stack];
+    const uint64_t offset = address - registration.base;
+    const uint64_t line = offset / LINE_BYTES;
+    return registration.pool && offset < pools_[*registration.pool].bytes &&
+           (pools_[*registration.pool].dirty.data()[line / 8] >> line % 8 & 1) != 0;
 }
 
 // A long range comes from msync. Its clean lines are left out, as there may be millions.
@@ -314,10 +334,11 @@ void LogImporter::emit(Event &&event)
 }
 
 StoreLogWriter::StoreLogWriter(const std::string &scratch_path, bool with_stacks,
-                               bool ignores_instructions, bool clflush_needs_fence)
+                               bool ignores_instructions, bool clflush_needs_fence,
+                               bool aligns_claims)
     : file_(scratch_path, O_RDWR | O_CREAT | O_TRUNC, "a scratch copy of the store log"),
       with_stacks_(with_stacks), ignores_instructions_(ignores_instructions),
-      clflush_needs_fence_(clflush_needs_fence)
+      clflush_needs_fence_(clflush_needs_fence), aligns_claims_(aligns_claims)
 {
 }
 
@@ -337,7 +358,7 @@ void StoreLogWriter::take(const Event &event, ThreadInfo)
         put_flush(address, event.payload_word(0));
         block_ += "|FENCE";
     } else if (is_claim && event.flags == CL_CLAIMED_FLUSH) {
-        put_flush(address, event.payload_word(0));
+        put_claimed_flush(address, event.payload_word(0));
     } else if ((event.kind == CL_FENCE && !ignores_instructions_) ||
                (is_claim && event.flags == CL_CLAIMED_FENCE)) {
         block_ += "|FENCE";
@@ -360,8 +381,9 @@ void StoreLogWriter::put_store(const Event &event)
 {
     const uint64_t address = event.offset + base_;
     for (size_t done = 0, bytes = 0; done < event.payload.size(); done += bytes) {
-        bytes = std::bit_floor(
-            std::min(event.payload.size() - done, WORD_BYTES - (address + done) % WORD_BYTES));
+        // pmreorder never tears a record, so none may cross a cache line.
+        bytes = std::bit_floor(std::min(
+            {event.payload.size() - done, WORD_BYTES, LINE_BYTES - (address + done) % LINE_BYTES}));
         uint64_t value = 0;
         std::memcpy(&value, &event.payload[done], bytes);
         block_ += "|STORE";
@@ -373,6 +395,14 @@ void StoreLogWriter::put_store(const Event &event)
     }
     if ((event.flags & CL_STORE_NON_TEMPORAL) && !ignores_instructions_)
         put_flush(address, event.payload.size());
+}
+
+void StoreLogWriter::put_claimed_flush(uint64_t address, uint64_t bytes)
+{
+    if (aligns_claims_)
+        put_flush(line_of(address), line_of(address + bytes + LINE_BYTES - 1) - line_of(address));
+    else
+        put_flush(address, bytes);
 }
 
 void StoreLogWriter::put_flush(uint64_t address, uint64_t bytes)

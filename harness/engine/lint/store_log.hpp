@@ -40,9 +40,12 @@ public:
     };
     struct Findings {
         uint64_t stores = 0, flushes = 0, fences = 0;
-        uint64_t stray_stores = 0;       // to memory of no file
-        bool may_lack_offset = false;    // some were to a part of the file, said to start at 0
-        std::vector<std::string> files;  // those with stores, in order
+        uint64_t stray_stores = 0;      // to memory of no file
+        uint64_t ambiguous_flushes = 0; // taken for instructions, though they may be claims
+        bool may_lack_offset = false; // some stores were to a part of the file, said to start at 0
+        std::vector<std::string> files; // those with stores, in order
+        // For each file, the address and size of the first registration that was stored to.
+        std::vector<std::pair<uint64_t, uint64_t>> mappings;
         std::vector<std::string> stacks; // as text
         std::vector<Marker> markers;     // only if they are operations
     };
@@ -53,7 +56,8 @@ private:
         std::string path;
         uint64_t base; // an address less its offset
         bool is_doubtful;
-        std::optional<size_t> pool; // none if the file is not wanted
+        std::optional<size_t> pool;            // none if the file is not wanted
+        std::pair<uint64_t, uint64_t> mapping; // the latest address and size
         bool has_stores = false;
     };
     struct Pool {
@@ -70,6 +74,7 @@ private:
     bool register_file(std::string_view fields);
     void flush(std::string_view fields);
     void flush_lines(size_t pool, uint64_t start, uint64_t end);
+    [[nodiscard]] bool is_dirty(uint64_t address) const;
     void marker(std::string_view text);
     void note_first_store(Registration &registration);
     uint32_t stack_number(std::string_view frames);
@@ -87,6 +92,8 @@ private:
     std::string unfinished_;
     uint64_t position_ = 0; // of the record in hand
     bool has_flushed_ = false, had_barrier_ = false;
+    // pmemcheck logs each cpuid of a program's start-up as a fence, unless under --isa-rec=no.
+    bool logs_instructions_ = false;
 };
 
 // Stacks are known only after the run, so the records wait in a scratch file until then.
@@ -94,7 +101,7 @@ class StoreLogWriter final : public Listener
 {
 public:
     StoreLogWriter(const std::string &scratch_path, bool with_stacks, bool ignores_instructions,
-                   bool clflush_needs_fence);
+                   bool clflush_needs_fence, bool aligns_claims);
 
     void take(const Event &event, ThreadInfo thread) override;
     // Hands over the records in blocks, with `frames[stack - 1]` after each store.
@@ -103,12 +110,13 @@ public:
 
 private:
     void put_store(const Event &event);
+    void put_claimed_flush(uint64_t address, uint64_t bytes);
     void put_flush(uint64_t address, uint64_t bytes);
     void put_number(uint64_t value);
     void spill();
 
     File file_;
-    bool with_stacks_, ignores_instructions_, clflush_needs_fence_;
+    bool with_stacks_, ignores_instructions_, clflush_needs_fence_, aligns_claims_;
     std::string block_;
     std::vector<size_t> block_sizes_;
     uint64_t spilled_bytes_ = 0;

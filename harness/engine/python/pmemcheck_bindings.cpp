@@ -28,6 +28,7 @@ LintSettings lint_settings(nb::handle given)
     LintSettings settings{nb::str(given.attr("domain")).c_str(),
                           flag("transactions_only"),
                           flag("as_pmemcheck"),
+                          flag("keeps_stores_apart"),
                           flag("ignores_instructions"),
                           flag("clflush_needs_fence"),
                           flag("aligns_claims"),
@@ -108,9 +109,12 @@ void bind_import(nb::module_ &module)
             nb::list markers;
             for (const LogImporter::Marker &marker : found.markers)
                 markers.append(nb::make_tuple(to_bytes(marker.text), marker.follows_barrier));
+            nb::list mappings;
+            for (const auto &[address, bytes] : found.mappings)
+                mappings.append(nb::make_tuple(address, bytes));
             return nb::make_tuple(found.stores, found.flushes, found.fences, found.stray_stores,
-                                  found.may_lack_offset, list_of(found.files),
-                                  list_of(found.stacks), markers);
+                                  found.ambiguous_flushes, found.may_lack_offset,
+                                  list_of(found.files), mappings, list_of(found.stacks), markers);
         });
 }
 
@@ -119,9 +123,9 @@ void bind_store_log(nb::module_ &module)
     nb::class_<StoreLogWriter, Listener>(module, "StoreLogWriter")
         .def("__init__",
              [](StoreLogWriter *self, nb::handle scratch, bool with_stacks,
-                bool ignores_instructions, bool clflush_needs_fence) {
+                bool ignores_instructions, bool clflush_needs_fence, bool aligns_claims) {
                  new (self) StoreLogWriter(text(scratch), with_stacks, ignores_instructions,
-                                           clflush_needs_fence);
+                                           clflush_needs_fence, aligns_claims);
              })
         .def("replay", [](StoreLogWriter &self, nb::handle frames, const nb::callable &write) {
             self.replay(texts(frames), [&](std::string_view block) { write(to_bytes(block)); });
