@@ -51,8 +51,8 @@ class Imported(NamedTuple):
             ),
             (
                 self.ambiguous_flushes,
-                f"The log has {counted(self.ambiguous_flushes, 'record')} of a flush of 64 unaligned "
-                "bytes, taken for an instruction, which covers one line. If that is a "
+                f"The log has {counted(self.ambiguous_flushes, 'record')} of a flush of 64 "
+                "unaligned bytes, taken for an instruction, which covers one line. If that is a "
                 "VALGRIND_PMC_DO_FLUSH of two lines, log again with `crashline pmemcheck`.",
             ),
             (
