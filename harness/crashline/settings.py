@@ -42,9 +42,24 @@ class Level(str, Enum):
 
 
 class Domain(str, Enum):
-    ADR = "adr"
-    EADR = "eadr"
-    DISK = "disk"
+    """A domain's name in harness/engine/domain/domain.cpp, and whether it is a disk's."""
+
+    ADR = "adr", False
+    EADR = "eadr", False
+    DISK = "disk", True
+
+    on_disk: bool
+    """Programs see an ordinary file, not persistent memory, and it tears at sectors."""
+
+    def __new__(cls, name: str, on_disk: bool = False) -> "Domain":
+        member = str.__new__(cls, name)
+        member._value_, member.on_disk = name, on_disk
+        return member
+
+    @staticmethod
+    def recorded_for(on_disk: bool) -> "Domain":
+        """The default for a trace or a workload."""
+        return Domain.DISK if on_disk else Domain.ADR
 
 
 class Scope(Enum):
@@ -180,7 +195,7 @@ class Target:
     schedules: int | None = option(None, "Record this many seeded interleavings of threads.", "N")
     seed: int = from_option(_SEED, 0, None)
     """Of the first schedule."""
-    on_disk: bool = from_option(DOMAIN, False, lambda domain: domain is Domain.DISK)
+    on_disk: bool = from_option(DOMAIN, False, lambda domain: bool(domain and domain.on_disk))
 
     def __post_init__(self) -> None:
         require(all(self.pools), "--pool is empty. Name the file that the workload maps.")
@@ -328,6 +343,10 @@ class Search:
                 seconds is None or 0 < seconds < math.inf,
                 f"{flag} {seconds} is out of range. Give a number of seconds above 0.",
             )
+
+    @property
+    def on_disk(self) -> bool:
+        return self.domain is not None and self.domain.on_disk
 
     @property
     def workers(self) -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crashline.commands.command import SearchingCommand
-from crashline.fs.preloaded.settings import Stranger
+from crashline.fs.preloaded.settings import PreloadedFileSystem
 from crashline.settings import (
     Placement,
     Search,
@@ -43,7 +43,7 @@ class FsTest(SearchingCommand):
     )
     search: Search = group(without=["time-limit"])
     placement: Placement = group(without=["upload"])
-    preloaded: Stranger | None = group(when="preload")
+    preloaded: PreloadedFileSystem | None = group(when="preload")
 
     def __post_init__(self) -> None:
         crashes_processes = self.crash is Crash.PROCESS

@@ -229,7 +229,7 @@ class Linter:
     def _lint_once(self, source: Target | Path) -> Result:
         trace = None if isinstance(source, Target) else Trace(source)
         on_disk = source.on_disk if isinstance(source, Target) else trace and trace.info.on_disk
-        domain = self.domain or (Domain.DISK if on_disk else Domain.ADR)
+        domain = self.domain or Domain.recorded_for(bool(on_disk))
         checks = Checks(domain=domain.value, transactions_only=self.transactions_only)
         if isinstance(source, Target):
             stacks, _ = capture(replace(source, annotations=True), self.output, checks.listen_to)

@@ -151,7 +151,7 @@ def _run_ours(call: Invocation) -> tuple[int, list[Note], int]:
     find_valgrind()
     with (
         _open_log(call) as log,
-        scratch_folder(_LOG_BYTES_GUESS * flags.log_stores) as scratch,
+        scratch_folder(_LOG_BYTES_GUESS if flags.log_stores else 0) as scratch,
         closing(
             _engine.Recording(
                 pools=[],
@@ -200,7 +200,7 @@ def _run_real(call: Invocation) -> tuple[int, list[Note]]:
         )
     if call.flags.log_stores and not call.flags.log_file:
         raise CrashlineError("with --valgrind, the store log needs a place. Add --log-file=FILE.")
-    with scratch_folder(_LOG_BYTES_GUESS * call.flags.log_stores) as scratch:
+    with scratch_folder(_LOG_BYTES_GUESS if call.flags.log_stores else 0) as scratch:
         ours = ["--print-summary=yes", "--error-summary=yes", f"--log-file={scratch}/log-%p"]
         command = [valgrind, "--tool=pmemcheck", *call.given, *ours, *call.program]
         status = run_supervised([*users_environment(), *command], options=["wait-all"])

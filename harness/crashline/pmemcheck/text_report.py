@@ -99,7 +99,8 @@ def report_lines(
         if not (ours or is_first):
             continue
         count = sum(note.times for note in ours)
-        yield from [""] * (not is_first)
+        if not is_first:
+            yield ""
         yield f"Number of {section.counted}: {count}"
         if ours and section.heading:
             yield section.heading

@@ -182,9 +182,9 @@ def _replay_once(
     """`obstacle` says why the oracle's reads cannot be tracked, if that is known already."""
     trace = Trace(path)
     trace.info.volatile = list(dict.fromkeys([*trace.info.volatile, *oracle.volatile_paths]))
-    recorded_for = Domain.DISK if trace.info.on_disk else Domain.ADR
+    recorded_for = Domain.recorded_for(trace.info.on_disk)
     search = replace(search, domain=search.domain or recorded_for)
-    on_disk = search.domain is Domain.DISK
+    on_disk = search.on_disk
     outputs = Outputs(oracle) if oracle.observe else None
     with (
         scratch_folder((search.workers + 1) * trace.native.content_bytes) as scratch,

@@ -6,7 +6,7 @@ from crashline import _engine
 from crashline.replaying.outputs import Outputs
 from crashline.result.report import Evidence, Failure, Stop, Subject
 from crashline.result.result import Conditions, Counts, Result
-from crashline.settings import Domain, Search
+from crashline.settings import Search
 from crashline.trace.reading import TraceInfo
 from crashline.util import image_store
 from crashline.util.terminal import counted
@@ -58,11 +58,11 @@ def _warnings(
             "covered only its own state. A checker that maps the image covers more.",
         ),
         (
-            info.on_disk and search.domain is not Domain.DISK,
+            info.on_disk and not search.on_disk,
             "The trace was recorded for a disk, and --domain names another.",
         ),
         (
-            failed and not info.on_disk and search.domain is Domain.DISK,
+            failed and not info.on_disk and search.on_disk,
             "The trace was recorded without --domain disk, so PMDK and MAP_SYNC took the pool for "
             "persistent memory, and the workload may have left out its syncs.",
         ),
@@ -119,7 +119,7 @@ def result_of(
         conditions=Conditions(
             search=search.kind.value,
             domain=search.domain.value,
-            tear="sector" if search.domain is Domain.DISK else search.tear.value,
+            tear="sector" if search.on_disk else search.tear.value,
             depth=search.depth,
             seed=search.seed,
             schedule_seed=info.schedule_seed,

@@ -15,8 +15,12 @@ _SHOWN_BYTES_MAX = 16
 
 def _details(kind: int, flags: int, offset: int, payload: bytes) -> str:
     if kind == Kind.STORE:
-        data = payload[:_SHOWN_BYTES_MAX].hex() + ".." * (len(payload) > _SHOWN_BYTES_MAX)
-        return f"{offset:#x} +{len(payload)} = {data}" + " (continued)" * bool(flags & STORE_JOINED)
+        data = payload[:_SHOWN_BYTES_MAX].hex()
+        if len(payload) > _SHOWN_BYTES_MAX:
+            data += ".."
+        if flags & STORE_JOINED:
+            data += " (continued)"
+        return f"{offset:#x} +{len(payload)} = {data}"
     if kind == Kind.FLUSH:
         return f"{offset:#x}"
     if kind in (Kind.SYNC, Kind.LOAD):
@@ -26,8 +30,10 @@ def _details(kind: int, flags: int, offset: int, payload: bytes) -> str:
         return f"{offset:#x} +{length} at {address:#x}"
     if kind == Kind.ANNOTATION and len(payload) >= 16:
         length, transaction = struct.unpack_from("<QQ", payload)
-        parts = [f"{offset:#x} +{length}" * bool(length), f"#{transaction}" * bool(transaction)]
-        return " ".join(filter(None, parts))
+        parts = [f"{offset:#x} +{length}"] if length else []
+        if transaction:
+            parts.append(f"#{transaction}")
+        return " ".join(parts)
     if kind == Kind.RESIZE:
         return f"to {counted(offset, 'byte')}"
     if kind == Kind.MARKER and payload:

@@ -41,7 +41,7 @@ def code_of(path: Path) -> bytes:
     data = path.read_bytes()
     with suppress(struct.error, OverflowError):
         table, entry_bytes, entries = struct.unpack_from("<Q14xHH", data, 32)
-        starts = (table + n * entry_bytes for n in range(entries * data.startswith(_ELF)))
+        starts = (table + n * entry_bytes for n in range(entries if data.startswith(_ELF) else 0))
         segments = [struct.unpack_from("<IIQ16xQ", data, start) for start in starts]
         loaded = [(at, size, flags) for kind, flags, at, size in segments if kind == _PT_LOAD]
         parts = [data[at : at + size] for at, size, flags in loaded if at or flags & _EXECUTABLE]

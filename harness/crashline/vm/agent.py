@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from crashline.util.errors import CrashlineError
-from crashline.vm.channel import CHUNK_BYTES, HEARTBEAT_SECONDS, Channel, Kind, write_all
+from crashline.vm.channel import CHUNK_BYTES, HEARTBEAT_SECONDS, Channel, Message, write_all
 
 _PORT = "/dev/vport0p1"
 _PROGRESS_SECONDS = 0.25
@@ -34,7 +34,7 @@ def _forward_output() -> None:
         for fd, stream in _outputs.items():
             with suppress(BlockingIOError):
                 for _ in range(_PIPE_CHUNKS_MAX):
-                    _channel.send(Kind.OUTPUT, stream, os.read(fd, CHUNK_BYTES))
+                    _channel.send(Message.OUTPUT, stream, os.read(fd, CHUNK_BYTES))
 
 
 def _keep_talking() -> None:
@@ -42,7 +42,7 @@ def _keep_talking() -> None:
         if select.select(list(_outputs), [], [], HEARTBEAT_SECONDS)[0]:
             _forward_output()
         else:
-            _channel.send(Kind.ALIVE)
+            _channel.send(Message.ALIVE)
 
 
 def feed_input(fd: int) -> None:
@@ -52,10 +52,10 @@ def feed_input(fd: int) -> None:
 
     def feed() -> None:
         with suppress(OSError):
-            _channel.send(Kind.WANTS_INPUT, number)
+            _channel.send(Message.WANTS_INPUT, number)
             while data := chunks.get():
                 write_all(fd, data)
-                _channel.send(Kind.WANTS_INPUT, number)
+                _channel.send(Message.WANTS_INPUT, number)
         os.close(fd)
 
     _start(feed)
@@ -84,16 +84,16 @@ def _run(number: int, body: bytes) -> None:
         nonlocal last
         if time.monotonic() - last > _PROGRESS_SECONDS:
             last = time.monotonic()
-            _channel.send(Kind.PROGRESS, number, pickle.dumps((status, fraction)))
+            _channel.send(Message.PROGRESS, number, pickle.dumps((status, fraction)))
 
     try:
         function, arguments, reports = pickle.loads(body)
         result = function(*arguments, **({"on_progress": report} if reports else {}))
-        kind, answer = Kind.RETURNED, pickle.dumps(result)
+        kind, answer = Message.RETURNED, pickle.dumps(result)
     except (CrashlineError, OSError, MemoryError) as error:
-        kind, answer = Kind.RAISED, pickle.dumps(error)
+        kind, answer = Message.RAISED, pickle.dumps(error)
     except BaseException as error:
-        kind, answer = Kind.RAISED, pickle.dumps(RuntimeError(f"in the guest: {error!r}"))
+        kind, answer = Message.RAISED, pickle.dumps(RuntimeError(f"in the guest: {error!r}"))
     if chunks := _inputs.pop(number, None):
         chunks.put(b"")
     _forward_output()
@@ -111,11 +111,11 @@ def serve() -> None:
         os.set_blocking(reading, False)
         os.dup2(writing, stream)
         _outputs[reading] = stream
-    _channel.send(Kind.ALIVE)
+    _channel.send(Message.ALIVE)
     _start(_keep_talking)
     while True:
         kind, number, body = _channel.receive()
-        if kind is Kind.CALL:
+        if kind is Message.CALL:
             _start(_run, number, body)
         elif chunks := _inputs.get(number):
             chunks.put(body)

@@ -43,13 +43,15 @@ def _check_pools(info: TraceInfo) -> None:
 
 
 def check_domain(domain: Domain | None) -> None:
-    if domain is Domain.DISK:
-        raise CrashlineError("--domain disk does not work on an NVDIMM. Leave out --on qemu.")
+    if domain and domain.on_disk:
+        raise CrashlineError(
+            f"--domain {domain.value} does not work on an NVDIMM. Leave out --on qemu."
+        )
 
 
 def _check_target(target: Target) -> None:
     """A guest records one pool, once."""
-    check_domain(Domain.DISK if target.on_disk else None)
+    check_domain(Domain.recorded_for(target.on_disk))
     for given, what in (
         (target.more_pools, "a second --pool"),
         (target.aliases, "--as"),
@@ -111,14 +113,16 @@ def _record_in(machine: Machine, target: Target, output: Path) -> str:
         contents = before.in_guest if existed else None
         try:
             files = (contents, after.in_guest, trace.in_guest)
-            told = machine.call(inside.record, target, pool, *files, recorder.redirected_output())
+            description = machine.call(
+                inside.record, target, pool, *files, recorder.redirected_output()
+            )
         finally:
             if after.on_host.exists():
                 with uninterrupted():
                     pools.unpack(after.on_host, pool)
         with atomic_output(output, streams=False) as partial_output:
             shutil.copyfile(trace.on_host, partial_output)
-    return told
+    return description
 
 
 def _replay_in(machine: Machine, path: Path, oracle: Oracle, search: Search) -> Result:
@@ -148,7 +152,7 @@ def record(target: Target, output: Path, where: Where) -> str:
 
 def replay(path: Path, oracle: Oracle, search: Search, where: Where) -> Result:
     trace = Trace(path)
-    check_domain(search.domain or (Domain.DISK if trace.info.on_disk else None))
+    check_domain(search.domain or Domain.recorded_for(trace.info.on_disk))
     _check_pools(trace.info)
     refuse_workloads_file_as_input(trace.info, oracle.stdin)
     sizes = _pool_sizes(trace)

@@ -15,7 +15,7 @@ HEARTBEAT_SECONDS = 2.0
 _HEAD = struct.Struct("<BIQ")
 
 
-class Kind(IntEnum):
+class Message(IntEnum):
     CALL = 1
     """From the host: a function, its arguments, and whether it reports progress."""
     INPUT = 2
@@ -41,7 +41,7 @@ class Channel:
         self._before_reading = before_reading
         self._lock = threading.Lock()
 
-    def send(self, kind: Kind, number: int = 0, body: bytes = b"") -> None:
+    def send(self, kind: Message, number: int = 0, body: bytes = b"") -> None:
         with self._lock:
             write_all(self._fd, _HEAD.pack(kind, number, len(body)) + body)
 
@@ -54,6 +54,6 @@ class Channel:
             data += more
         return bytes(data)
 
-    def receive(self) -> tuple[Kind, int, bytes]:
+    def receive(self) -> tuple[Message, int, bytes]:
         kind, number, length = _HEAD.unpack(self._read(_HEAD.size))
-        return Kind(kind), number, self._read(length)
+        return Message(kind), number, self._read(length)

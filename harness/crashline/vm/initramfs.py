@@ -46,7 +46,7 @@ def _settings(layout: Layout) -> bytes:
     # What Python needs to start. Each job brings the whole environment with it.
     names = [n for n in os.environ if n.startswith(("PYTHON", "LC_")) or n in _INHERITED]
     variables = [f"{name}={os.environ[name]}" for name in names]
-    agent = [*_python(_AGENT), layout.mode.value, str(int(layout.has_ledger))]
+    agent = [*_python(_AGENT), layout.mode.value, str(int(layout.has_call_log))]
     devices = sum(namespace.mode is Nvdimm.DEVDAX for namespace in layout.namespaces)
     lines = [
         f"nvdimm={layout.mode.value}",

@@ -44,12 +44,12 @@ class _Nvdimm(image_store.ImageStore):
     is_persistent_memory = True
     scratch = _OURS / "scratch"
 
-    def __init__(self, mode: Nvdimm, ledgers: int) -> None:
+    def __init__(self, mode: Nvdimm, call_logs: int) -> None:
         self.name = mode.label
         self._mode = mode
         self._numbers = itertools.count()
         self._free: queue.LifoQueue[image_store.Place] = queue.LifoQueue()
-        for device in devices()[::-1][ledgers:]:
+        for device in devices()[::-1][call_logs:]:
             self._free.put(device)
 
     @contextmanager
@@ -71,9 +71,9 @@ class _Nvdimm(image_store.ImageStore):
             self._free.put(device)
 
 
-def main(mode: str, ledgers: str) -> None:
+def main(mode: str, call_logs: str) -> None:
     """The guest's first Python code."""
-    image_store.current = _Nvdimm(Nvdimm(mode), int(ledgers))
+    image_store.current = _Nvdimm(Nvdimm(mode), int(call_logs))
     agent.serve()
 
 

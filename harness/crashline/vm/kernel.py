@@ -76,7 +76,7 @@ def _read_module(path: Path) -> bytes:
 
 
 def _copy_modules(source: Path, folder: Path) -> None:
-    """Their names sort in the order of loading."""
+    """The modules get names that sort in the order of loading."""
     files = _module_files(source)
     count = 0
 

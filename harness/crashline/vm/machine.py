@@ -18,7 +18,7 @@ from crashline.util.errors import CrashlineError
 from crashline.util.scratch import scratch_folder
 from crashline.util.terminal import Progress, note
 from crashline.vm import inside
-from crashline.vm.channel import CHUNK_BYTES, HEARTBEAT_SECONDS, Channel, Kind, write_all
+from crashline.vm.channel import CHUNK_BYTES, HEARTBEAT_SECONDS, Channel, Message, write_all
 from crashline.vm.initramfs import compile_agent, write_initramfs
 from crashline.vm.kernel import find_busybox, find_kernel
 from crashline.vm.nvdimm import Layout, backing_files, find_mke2fs
@@ -31,7 +31,7 @@ _MEMORY_BYTES_PER_POOL = 256 << 20
 _SLOWDOWN_ALLOWANCE = 25
 
 
-def _patience_seconds() -> float:
+def _timeout_seconds() -> float:
     text = os.environ.get("CRASHLINE_QEMU_TIMEOUT") or "120"
     with suppress(ValueError):
         if 0 < float(text) < 1e6:
@@ -40,13 +40,13 @@ def _patience_seconds() -> float:
 
 
 class _Boot:
-    """One life of the guest. A thread reads its messages and hands each to the call it is for."""
+    """One boot of the guest. A thread reads its messages and hands each to the call it is for."""
 
     def __init__(self, hardware: Hardware, accelerator: str) -> None:
-        self._patience = _patience_seconds()
+        self._timeout = _timeout_seconds()
         self.qemu = Qemu(hardware, accelerator)
         self.channel = Channel(self.qemu.channel.fileno(), self._await_message)
-        self.inboxes: dict[int, queue.SimpleQueue[tuple[Kind, bytes]]] = {}
+        self.inboxes: dict[int, queue.SimpleQueue[tuple[Message, bytes]]] = {}
         self.is_up = False
         self.failure: CrashlineError | None = None
         self._reader = threading.Thread(target=self._read, daemon=True)
@@ -54,13 +54,13 @@ class _Boot:
 
     def _await_message(self) -> None:
         # Counted in steps, so that the time for which this process is stopped does not count.
-        patience = max(self._patience, 5 * HEARTBEAT_SECONDS * self.is_up)
+        timeout = max(self._timeout, 5 * HEARTBEAT_SECONDS) if self.is_up else self._timeout
         waiting = select.poll()
         waiting.register(self.qemu.channel, select.POLLIN)
-        if not any(waiting.poll(patience * 10) for _ in range(100)):
+        if not any(waiting.poll(timeout * 10) for _ in range(100)):
             cause = "has not answered for" if self.is_up else "did not boot within"
             raise self.qemu.explain(
-                f"the guest {cause} {patience:g} s",
+                f"the guest {cause} {timeout:g} s",
                 "Check the kernel; on a slow machine, raise CRASHLINE_QEMU_TIMEOUT.",
             )
 
@@ -69,7 +69,7 @@ class _Boot:
             while True:
                 kind, number, body = self.channel.receive()
                 self.is_up = True
-                if kind is Kind.OUTPUT:
+                if kind is Message.OUTPUT:
                     self._pass_on(number, body)
                 elif inbox := self.inboxes.get(number):
                     inbox.put((kind, body))
@@ -177,28 +177,28 @@ class Machine:
         boot.check()
         inbox = boot.inboxes[number] = queue.SimpleQueue()
 
-        def send(kind: Kind, body: bytes) -> None:
+        def send(kind: Message, body: bytes) -> None:
             with suppress(ConnectionError):  # the reader will know why
                 boot.channel.send(kind, number, body)
 
-        send(Kind.CALL, pickle.dumps((function, arguments, bool(on_progress))))
+        send(Message.CALL, pickle.dumps((function, arguments, bool(on_progress))))
         wants_input = False
         try:
             while True:
                 on_tick()
                 if wants_input and inbox.empty() and (data := _read_input()) is not None:
                     wants_input = False
-                    send(Kind.INPUT, data)
+                    send(Message.INPUT, data)
                 try:
                     kind, body = inbox.get(timeout=0 if wants_input else _TICK_SECONDS)
                 except queue.Empty:
                     boot.check()
                     continue
-                if kind is Kind.WANTS_INPUT:
+                if kind is Message.WANTS_INPUT:
                     wants_input = True
-                elif kind is Kind.PROGRESS and on_progress:
+                elif kind is Message.PROGRESS and on_progress:
                     on_progress(*pickle.loads(body))
-                elif kind is Kind.RAISED:
+                elif kind is Message.RAISED:
                     raise pickle.loads(body)
                 else:
                     result: _T = pickle.loads(body)

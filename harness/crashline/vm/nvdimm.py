@@ -20,7 +20,7 @@ from crashline.settings import POOL_BYTES_MAX, Guest, Nvdimm
 from crashline.util.errors import CrashlineError
 
 PAGE_BYTES = 4096
-LEDGER_BYTES = 1 << 20
+CALL_LOG_BYTES = 1 << 20
 _HUGE_PAGE_BYTES = 2 << 20
 _FILE_ROOM_BYTES = 256 << 20
 _FILE_SYSTEM_OVERHEAD_BYTES = 32 << 20
@@ -68,16 +68,16 @@ class Layout:
     """The space for one pool."""
     pools: int
     """How many pools are in use at once."""
-    has_ledger: bool = False
-    """Whether there is one more DAX device, on which the guest tells the host its progress."""
+    has_call_log: bool = False
+    """Whether there is one more DAX device, on which the guest logs its calls for the host."""
 
     @property
     def namespaces(self) -> list[Namespace]:
-        ledger = [Namespace(Nvdimm.DEVDAX, LEDGER_BYTES)] * self.has_ledger
+        call_log = [Namespace(Nvdimm.DEVDAX, CALL_LOG_BYTES)] if self.has_call_log else []
         if self.mode is Nvdimm.DEVDAX:
-            return [Namespace(self.mode, self.room_bytes)] * self.pools + ledger
+            return [Namespace(self.mode, self.room_bytes)] * self.pools + call_log
         size = self.room_bytes * self.pools * 65 // 64 + _FILE_SYSTEM_OVERHEAD_BYTES
-        return [Namespace(self.mode, _rounded(size, _HUGE_PAGE_BYTES)), *ledger]
+        return [Namespace(self.mode, _rounded(size, _HUGE_PAGE_BYTES)), *call_log]
 
 
 def _in_words(size: int) -> str:
@@ -97,7 +97,7 @@ def check_fits(pool_bytes: int, room_bytes: int) -> None:
         )
 
 
-def plan_layout(guest: Guest, pool_bytes: int, pools: int, *, has_ledger: bool = False) -> Layout:
+def plan_layout(guest: Guest, pool_bytes: int, pools: int, *, has_call_log: bool = False) -> Layout:
     check_fits(pool_bytes, guest.nvdimm_bytes or POOL_BYTES_MAX)
     room = guest.nvdimm_bytes or pool_bytes
     if guest.nvdimm is Nvdimm.FSDAX and not guest.nvdimm_bytes:
@@ -107,7 +107,7 @@ def plan_layout(guest: Guest, pool_bytes: int, pools: int, *, has_ledger: bool =
             "the pool is missing or empty, and a DAX device must have a size. "
             "Create the pool with --setup, or give --nvdimm-size."
         )
-    return Layout(guest.nvdimm, _rounded(room, PAGE_BYTES), pools, has_ledger)
+    return Layout(guest.nvdimm, _rounded(room, PAGE_BYTES), pools, has_call_log)
 
 
 def find_mke2fs() -> str:

@@ -47,11 +47,13 @@ def _has_kvm() -> bool:
 
 
 def accelerators() -> list[str]:
-    """In the order in which to try them."""
+    """QEMU's accelerators, in the order in which to try them."""
     chosen = os.environ.get("CRASHLINE_QEMU_ACCEL")
     if chosen and chosen not in ("kvm", "tcg"):
         raise CrashlineError(f"CRASHLINE_QEMU_ACCEL is {chosen!r}. Set it to kvm or tcg.")
-    return [chosen] if chosen else ["kvm"] * _has_kvm() + ["tcg"]
+    if chosen:
+        return [chosen]
+    return ["kvm", "tcg"] if _has_kvm() else ["tcg"]
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ class Qemu:
             )
 
     def kill(self) -> None:
-        """With SIGKILL: the guest gets no notice."""
+        """Ends QEMU with SIGKILL, so that the guest gets no notice."""
         self._lifeline.close()
         self._supervisor.wait()
 

@@ -44,9 +44,9 @@ def _on_terminal(command: list[str], environment: dict[str, str], size: tuple[in
 
 
 def _in_guest(
-    words: Sequence[str], original: Path | None, parcel: Path | None, size: tuple[int, int] | None
+    words: Sequence[str], original: Path | None, archive: Path | None, size: tuple[int, int] | None
 ) -> int:
-    with inside.placed_pool(original, parcel) as pool:
+    with inside.placed_pool(original, archive) as pool:
         command = fill_arguments(tuple(words), str(pool))
         environment = os.environ | {"POOL": str(pool)}
         if size:
@@ -79,11 +79,11 @@ def open_shell(guest: Guest, pool: Path | None, command: Sequence[str]) -> int:
     size = pool.stat().st_size if pool else guest.nvdimm_bytes or _DEFAULT_POOL_BYTES
     with (
         machine_for(guest, size, 1, data_bytes(pool) if pool else 0) as machine,
-        machine.shared_file() as parcel,
+        machine.shared_file() as archive,
     ):
         if pool:
-            pools.pack(pool, parcel.on_host)
-        arguments = (words, pool and pool.resolve(), pool and parcel.in_guest)
+            pools.pack(pool, archive.on_host)
+        arguments = (words, pool and pool.resolve(), pool and archive.in_guest)
         if os.isatty(0) and os.isatty(1):
             note("$POOL is on the NVDIMM. Nothing that is written here reaches the host.")
             with _raw_terminal():

@@ -1,4 +1,4 @@
-"""`fs test --preload`, with libsimurghfs as the stranger."""
+"""`fs test --preload`, with libsimurghfs as the user's file system."""
 
 import subprocess
 from pathlib import Path
@@ -22,12 +22,12 @@ def campaign(contract, *workloads, fault=None, library=None, options=("--mkfs", 
     files = [Path(f"{number}.txt") for number in range(len(workloads))]
     for path, text in zip(files, workloads, strict=True):
         path.write_text(text)
-    library = library or installed(f"lib/libsimurghfs-preload{'-steps' * bool(fault)}.so")
+    library = library or installed(f"lib/libsimurghfs-preload{'-steps' if fault else ''}.so")
     pool = Path("my pool").absolute()
     settings = {"SIMURGH_POOL": str(pool), "SIMURGH_AT": "/pmfs", "SIMURGH_FAULT": fault or ""}
-    stranger = ["--preload", library, "--at", "/pmfs", "--pool", pool, "--contract", contract]
+    preloading = ["--preload", library, "--at", "/pmfs", "--pool", pool, "--contract", contract]
     return crashline(
-        "fs", "test", *files, *stranger, *options, "--report", "report.json", env=settings
+        "fs", "test", *files, *preloading, *options, "--report", "report.json", env=settings
     )
 
 

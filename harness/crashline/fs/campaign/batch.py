@@ -50,8 +50,8 @@ class Recorded(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Moment:
-    """One operation of the trace."""
+class CheckedCall:
+    """One call of the trace, with the reference model's states around it."""
 
     workload: int
     number: int
@@ -62,10 +62,10 @@ class Moment:
     judged: bool
 
 
-class Contract(OutputRule):
+class CallContract(OutputRule):
     """Segment 2N + 1 lies within operation N, and the next one after its return."""
 
-    def __init__(self, moments: list[Moment], volume_bytes: int, *, blames: bool) -> None:
+    def __init__(self, moments: list[CheckedCall], volume_bytes: int, *, blames: bool) -> None:
         super().__init__(blames=blames)
         self._moments = moments
         self._volume_bytes = volume_bytes
@@ -81,7 +81,7 @@ class Contract(OutputRule):
             scopes += [Scope.ALL, Scope.ALL] if moment.judged else [Scope.SKIP, Scope.SKIP]
         return tuple(scopes)
 
-    def moment(self, segment: int) -> Moment:
+    def moment(self, segment: int) -> CheckedCall:
         return self._moments[(segment - 1) // 2]
 
     def objection(self, segment: int, output: bytes) -> str | None:
@@ -115,27 +115,27 @@ def _bytes_taken_at_most(call: Call) -> int:
 
 def follow(
     plan: Plan, results: list[int], volume_bytes: int = 0
-) -> tuple[list[Moment], dict[int, tuple[int, Finding]]]:
-    """Takes the model through the calls. Also returns, by workload, the first call whose result
-    the model disputes."""
+) -> tuple[list[CheckedCall], dict[int, tuple[int, Finding]]]:
+    """Takes the reference model through the calls. Also returns, by workload, the first call
+    whose result differs from the reference model's."""
     moments = []
     disputed: dict[int, tuple[int, Finding]] = {}
     state, most_in_root, taken = State(), 0, 0
     seeds = (seed for _, seed in seeded(call for _, _, call in plan))
-    for (workload, number, call), seed, told in zip(plan, seeds, results, strict=False):
+    for (workload, number, call), seed, returned in zip(plan, seeds, results, strict=False):
         taken = _bytes_taken_at_most(call) + (0 if call is RESET else taken)
-        is_credible = taken >= volume_bytes or told in (-errno.EACCES, -errno.EPERM)
-        believed = told if is_credible else None
+        is_credible = taken >= volume_bytes or returned in (-errno.EACCES, -errno.EPERM)
+        believed = returned if is_credible else None
         expected, after = (0, State()) if call is RESET else step(state, call, seed, believed)
         most_in_root = 0 if call is RESET else max(most_in_root, len(after.nodes[0].children))
-        if expected != told and workload not in disputed:
+        if expected != returned and workload not in disputed:
             summary = (
-                f"With no crash, `{call}` returns {describe_result(told)} "
+                f"With no crash, `{call}` returns {describe_result(returned)} "
                 f"where it should return {describe_result(expected)}."
             )
             disputed[workload] = number, _call_finding("wrong-result", call, summary)
         judged = not call.setup and workload not in disputed
-        moments.append(Moment(workload, number, call, state, after, most_in_root, judged))
+        moments.append(CheckedCall(workload, number, call, state, after, most_in_root, judged))
         state = after
     return moments, disputed
 
@@ -169,12 +169,13 @@ def _warnings(workloads: Sequence[Workload], plan: Plan, results: list[int]) -> 
 
 def judge(
     recorded: Recorded,
-    contract_for: Callable[[list[Moment]], Contract],
+    contract_for: Callable[[list[CheckedCall]], CallContract],
     oracle: Oracle,
     search: Search,
     heartbeat: Progress,
 ) -> Checked:
-    """Holds the calls' results to the model, and their crash states to the contract."""
+    """Checks the calls' results against the reference model, and their crash states against the
+    contract."""
     workloads, plan, results, volume_bytes, trace = recorded
     moments, disputed = follow(plan, results, volume_bytes)
     contract = contract_for(moments)
@@ -216,14 +217,14 @@ def check(
     *,
     explains: bool = False,
 ) -> Checked:
-    """All must have volumes of one size. Only if it `explains` do crashes give findings."""
+    """The workloads must have volumes of one size. Crashes give findings only with `explains`."""
     volume_bytes = workloads[0].volume_bytes
     plan = [
         (index, number, call)
         for index, workload in enumerate(workloads)
         for number, call in enumerate((RESET, *workload.calls), -1)
     ]
-    # The oracle is first tried on the final image, and that had better not be at fault.
+    # The oracle is first tried on the final image, so the run ends on an empty volume.
     plan.append((len(workloads) - 1, len(workloads[-1].calls) - 1, RESET))
     with scratch_folder(volume_bytes) as folder:
         target = driver.target((call for _, _, call in plan), volume_bytes, folder)
@@ -239,7 +240,7 @@ def check(
         results = [int(word) for word in (folder / "results").read_text().split()]
         return judge(
             Recorded(workloads, plan, results, volume_bytes, folder / "trace"),
-            partial(Contract, volume_bytes=volume_bytes, blames=explains),
+            partial(CallContract, volume_bytes=volume_bytes, blames=explains),
             driver.oracle(volume_bytes),
             search,
             heartbeat,
@@ -253,7 +254,7 @@ def _without(
     workloads: Sequence[Workload],
     check_others: Callable[[Sequence[Workload]], Checked],
 ) -> Checked:
-    """What becomes of a batch in which one workload killed the driver."""
+    """Checks the rest of a batch in which one workload killed the driver, and adds that finding."""
     if others := [*workloads[:index], *workloads[index + 1 :]]:
         checked = check_others(others)
     else:

@@ -29,7 +29,7 @@ def _cuts(calls: tuple[Call, ...], width: int) -> list[tuple[Call, ...]]:
 
 
 def minimise(workload: Workload, failing: Callable[[Sequence[Workload]], list[int]]) -> Workload:
-    """Until no one call can be left out. `failing` gives the places of those that still fail."""
+    """Leaves calls out until each is needed. `failing` gives the indexes of failing candidates."""
     width = len(workload.calls)
     for _ in range(_ROUNDS_MAX):
         *before, last = workload.calls

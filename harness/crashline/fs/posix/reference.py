@@ -64,7 +64,7 @@ class State:
 
 
 def pattern(seed: int, length: int) -> bytes:
-    """What the driver writes."""
+    """The bytes that the driver writes for this seed."""
     start = seed * 37 % len(_CYCLE)
     return (_CYCLE * (length // len(_CYCLE) + 2))[start : start + length]
 
@@ -75,7 +75,7 @@ def _require(holds: object, code: int) -> None:
 
 
 class _Change:
-    """One call at work on a copy of a state. A call that fails raises OSError."""
+    """Applies one call to a copy of a state. A call that fails raises OSError."""
 
     def __init__(self, state: State, call: Call) -> None:
         self.nodes = dict(state.nodes)
@@ -149,7 +149,9 @@ class _Change:
 
     def _unprivileged(self, node: Node) -> int:
         foreign = self.user not in (0, node.group)
-        return node.mode & ~stat.S_ISUID & ~(stat.S_ISGID * bool(node.mode & 0o010 or foreign))
+        if foreign or node.mode & stat.S_IXGRP:
+            return node.mode & ~(stat.S_ISUID | stat.S_ISGID)
+        return node.mode & ~stat.S_ISUID
 
     def _set_data(self, number: int, data: bytes) -> None:
         if len(data) > FILE_BYTES_MAX:
@@ -201,8 +203,9 @@ class _Change:
 
     def chmod(self) -> int:
         node = self.nodes[number := self._node()]
-        foreign = self.user not in (0, node.group)
-        mode = self.call.numbers[0] & ~(stat.S_ISGID * foreign)
+        mode = self.call.numbers[0]
+        if self.user not in (0, node.group):
+            mode &= ~stat.S_ISGID
         self._edit(number, mode=stat.S_IFMT(node.mode) | mode)
         return 0
 
@@ -270,21 +273,21 @@ class _Change:
         return 0
 
 
-def step(state: State, call: Call, seed: int = 0, told: int | None = None) -> tuple[int, State]:
+def step(state: State, call: Call, seed: int = 0, returned: int | None = None) -> tuple[int, State]:
     """The call's result, a negative errno if it fails, and the state after it.
 
-    The model counts no blocks and checks no permissions. So it takes the library's word, `told`,
-    that a call ran out of space or was forbidden to a user other than root (C9).
+    The model counts no blocks and checks no permissions. So it believes `returned`, the library's
+    result, if the call ran out of space or was forbidden to a user other than root (C9).
     """
     change = _Change(state, call)
-    if (told == -errno.ENOSPC and call.verb in _TAKE_SPACE) or (
-        told in (-errno.EACCES, -errno.EPERM) and change.user
+    if (returned == -errno.ENOSPC and call.verb in _TAKE_SPACE) or (
+        returned in (-errno.EACCES, -errno.EPERM) and change.user
     ):
-        return told, state
+        return returned, state
     try:
         if call.verb in ("write", "append"):
             length = call.numbers[-1]
-            result = change.write(seed, told if told and 0 < told < length else length)
+            result = change.write(seed, returned if returned and 0 < returned < length else length)
         else:
             result = getattr(change, call.verb)()
     except OSError as error:

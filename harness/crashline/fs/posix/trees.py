@@ -82,7 +82,7 @@ def _is_torn(seen: bytes, old: bytes, new: bytes) -> bool:
 
 
 def _is_between(seen: Entry, old: Entry, new: Entry, verb: str) -> bool:
-    """C7: the set-id bits go before all else."""
+    """C7: the set-id bits are cleared before the call changes anything else."""
     if verb in ("write", "punch") and _is_torn(seen.data, old.data, new.data):
         return seen == old or replace(seen, data=new.data) == new
     return seen in (old, new) or (verb != "chmod" and seen == replace(old, mode=new.mode))
@@ -132,9 +132,13 @@ def _describe(path: str, entry: Entry, other: Entry | None) -> str:
         pairs = enumerate(zip(entry.data, other.data if other else b"", strict=False))
         if (at := next((i for i, (a, b) in pairs if a != b), None)) is not None:
             text += f", byte {at} is {entry.data[at]:#04x}"
-    text += f", {entry.links} links" * (entry.links != 1)
-    text += f", same file as {entry.first_name}" * (entry.first_name != path)
-    return text + f", mtime {entry.mtime}" * bool(other and other.mtime != entry.mtime)
+    if entry.links != 1:
+        text += f", {entry.links} links"
+    if entry.first_name != path:
+        text += f", same file as {entry.first_name}"
+    if other and other.mtime != entry.mtime:
+        text += f", mtime {entry.mtime}"
+    return text
 
 
 def difference(tree: Tree, state: State, label: str) -> str:

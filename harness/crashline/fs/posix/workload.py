@@ -65,11 +65,15 @@ class Call:
     """From 1, in a workload of several."""
 
     def __str__(self) -> str:
-        words = ["setup"] * self.setup + [f"{self.process}:"] * bool(self.process) + [self.verb]
+        words = ["setup"] if self.setup else []
+        if self.process:
+            words.append(f"{self.process}:")
+        words.append(self.verb)
         for path in self.paths:
             like_descriptor = path.startswith("@") and SIGNATURES[self.verb].startswith("FILE")
-            words.append(shlex.quote("./" * like_descriptor + path))
-        words += [f"@{self.descriptor}"] * bool(self.descriptor)
+            words.append(shlex.quote(f"./{path}" if like_descriptor else path))
+        if self.descriptor:
+            words.append(f"@{self.descriptor}")
         words += [f"{n:o}" if self.verb == "chmod" else str(n) for n in self.numbers]
         return " ".join(words)
 
@@ -84,8 +88,9 @@ class Workload:
 
     def __str__(self) -> str:
         """As a file that reads back the same."""
-        volume = [f"volume {self.volume_bytes >> 10}K"]
-        lines = volume * (self.volume_bytes != DEFAULT_VOLUME_BYTES) + list(map(str, self.calls))
+        lines = list(map(str, self.calls))
+        if self.volume_bytes != DEFAULT_VOLUME_BYTES:
+            lines.insert(0, f"volume {self.volume_bytes >> 10}K")
         return "".join(f"{line}\n" for line in lines)
 
 
@@ -96,16 +101,18 @@ def _shown(word: str) -> str:
 def _number(kind: str, word: str) -> int:
     if kind == "MODE":
         if not re.fullmatch(r"0?[0-7]{1,4}", word):
-            raise ValueError(f"{_shown(word)} is not a mode. Give one in octal, such as 644")
+            raise ValueError(f"{_shown(word)} is not a mode. Give one in octal, such as 644.")
         return int(word, 8)
     match = re.fullmatch(r"([0-9]{1,12})([KM]?)", word.upper(), re.ASCII)
     if not match:
-        raise ValueError(f"{_shown(word)} is not a number. Give one such as 100 or 8K")
+        raise ValueError(f"{_shown(word)} is not a number. Give one such as 100 or 8K.")
     number = int(match[1]) << 10 * " KM".index(match[2] or " ")
     allowed = _RANGES.get(kind, _VOLUME_BYTES)
     if number not in allowed:
-        step = ", in steps of 4K" * (allowed is _VOLUME_BYTES)
-        raise ValueError(f"{kind} {word} is out of range. Give {allowed[0]} to {allowed[-1]}{step}")
+        step = ", in steps of 4K" if allowed is _VOLUME_BYTES else ""
+        raise ValueError(
+            f"{kind} {word} is out of range. Give {allowed[0]} to {allowed[-1]}{step}."
+        )
     return number
 
 
@@ -113,40 +120,43 @@ def _path(kind: str, word: str) -> str:
     path = word if kind == "TARGET" or word == "." else word.removeprefix("./")
     names = path.split("/")
     if len(os.fsencode(path)) > _PATH_BYTES_MAX or any(len(os.fsencode(n)) > 255 for n in names):
-        raise ValueError(f"a name has at most 255 bytes, and a path {_PATH_BYTES_MAX}. Shorten it")
+        raise ValueError(f"a name has at most 255 bytes, and a path {_PATH_BYTES_MAX}. Shorten it.")
     dots = kind != "TARGET" and path != "." and {".", ".."} & set(names)
     if "" in names or dots or re.search(r"[\x00-\x1f]", path):
         raise ValueError(
-            f"{_shown(word)} is not a plain path. Give one from the volume's root, such as A/foo"
+            f"{_shown(word)} is not a plain path. Give one from the volume's root, such as A/foo."
         )
     return path
 
 
 def _descriptor(word: str) -> int:
     if not re.fullmatch(r"@[0-9]{1,2}", word) or not 1 <= int(word[1:]) <= DESCRIPTORS_MAX:
-        raise ValueError(f"{_shown(word)} is not a descriptor. Give @1 to @{DESCRIPTORS_MAX}")
+        raise ValueError(f"{_shown(word)} is not a descriptor. Give @1 to @{DESCRIPTORS_MAX}.")
     return int(word[1:])
 
 
 def _call(words: list[str]) -> Call:
     setup = words[0].lower() == "setup"
-    words = words[setup:]
+    if setup:
+        words = words[1:]
     process = 0
     if words and (match := re.fullmatch(r"([0-9]{1,3}):", words[0])):
         process, words = int(match[1]), words[1:]
         if setup or not 1 <= process <= PROCESSES_MAX:
-            raise ValueError(f"processes are 1 to {PROCESSES_MAX}, and set-up has none. Correct it")
+            raise ValueError(
+                f"processes are 1 to {PROCESSES_MAX}, and set-up has none. Correct it."
+            )
     if not words:
-        raise ValueError("the call is missing. Add one, such as `create foo`")
+        raise ValueError("the call is missing. Add one, such as `create foo`.")
     verb = words[0].lower()
     if verb not in SIGNATURES:
         near = difflib.get_close_matches(verb[:40], SIGNATURES, 1)
-        advice = f"Did you mean {near[0]}" if near else f"Use one of {', '.join(SIGNATURES)}"
+        advice = f"Did you mean {near[0]}?" if near else f"Use one of {', '.join(SIGNATURES)}."
         raise ValueError(f"there is no call {_shown(words[0])}. {advice}")
     kinds = SIGNATURES[verb].split()
     if len(words) != 1 + len(kinds):
         raise ValueError(
-            f"the arguments do not fit. Write `{verb} {SIGNATURES[verb]}".strip() + "`"
+            f"the arguments do not fit. Write `{verb} {SIGNATURES[verb]}".strip() + "`."
         )
     paths, numbers, descriptor = [], [], 0
     for kind, word in zip(kinds, words[1:], strict=True):
@@ -156,10 +166,11 @@ def _call(words: list[str]) -> Call:
             numbers.append(_number(kind, word))
         else:
             paths.append(_path(kind, word))
-    if "." in paths[verb == "symlink" :] and verb not in ("chmod", "chown", "utimens", "fsync"):
-        raise ValueError(f"{verb} cannot take the root. Name something in it")
+    in_volume = paths[1:] if verb == "symlink" else paths
+    if "." in in_volume and verb not in ("chmod", "chown", "utimens", "fsync"):
+        raise ValueError(f"{verb} cannot take the root. Name something in it.")
     if "OFFSET" in kinds and sum(numbers) > FILE_BYTES_MAX:
-        raise ValueError(f"a file has at most {FILE_BYTES_MAX} bytes. Use a smaller offset")
+        raise ValueError(f"a file has at most {FILE_BYTES_MAX} bytes. Use a smaller offset.")
     return Call(verb, tuple(paths), tuple(numbers), descriptor, setup, process)
 
 
@@ -168,9 +179,9 @@ def _words(line: str) -> list[str]:
     code = re.match(r"""(?:[^\s'"\\]|\\.|'[^']*'|"(?:\\.|[^"\\])*"|\s(?!#))*""", f" {line}")
     assert code
     if line[code.end() - 1 :][:1] in ("'", '"', "\\") and code.end():
-        raise ValueError("a quote or a backslash is left open. Close it")
+        raise ValueError("a quote or a backslash is left open. Close it.")
     if re.search(r"[^\S \t]|[\u2018\u2019\u201c\u201d]", re.sub(r"'[^']*'", "", code[0])):
-        raise ValueError("it has a curly quote or an unusual space. Use plain ones")
+        raise ValueError("it has a curly quote or an unusual space. Use plain ones.")
     return shlex.split(code[0])
 
 
@@ -184,19 +195,18 @@ def parse(text: str, name: str) -> Workload:
     for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         try:
             if len(line) > 4 * _PATH_BYTES_MAX:
-                raise ValueError("the line is too long. Shorten it")
+                raise ValueError("the line is too long. Shorten it.")
             words = _words(line)
             if words and words[0].lower() == "volume":
                 if calls or volume_bytes or len(words) != 2:
-                    raise ValueError("`volume SIZE` comes once, before all calls. Move it there")
+                    raise ValueError("`volume SIZE` comes once, before all calls. Move it there.")
                 volume_bytes = _number("the volume's size", words[1])
             elif words:
                 calls.append(_call(words))
             if len(calls) > _CALLS_MAX:
-                raise ValueError(f"a workload has at most {_CALLS_MAX} calls. Split it")
+                raise ValueError(f"a workload has at most {_CALLS_MAX} calls. Split it.")
         except ValueError as error:
-            end = "?" if "Did you mean" in str(error) else "."
-            raise CrashlineError(f"{name}, line {number}: {error}{end}") from None
+            raise CrashlineError(f"{name}, line {number}: {error}") from None
     if all(call.setup for call in calls):
         raise CrashlineError(f"{name} has no call to crash in. Add one, such as `create foo`.")
     return Workload(tuple(calls), volume_bytes or DEFAULT_VOLUME_BYTES, name)

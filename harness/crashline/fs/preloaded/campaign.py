@@ -12,16 +12,16 @@ from pathlib import Path
 
 from crashline.execute.executor import Context, Executor, Threads
 from crashline.fs.campaign import batch
-from crashline.fs.campaign.batch import Moment
+from crashline.fs.campaign.batch import CheckedCall
 from crashline.fs.campaign.driver import RESET
 from crashline.fs.campaign.explaining import explain
 from crashline.fs.campaign.loop import Batch, Campaign, Checked, batch_result, unshrunk
 from crashline.fs.posix.trees import Recovered, parse_output
 from crashline.fs.posix.workload import Workload
 from crashline.fs.preloaded import synced
-from crashline.fs.preloaded.settings import Contract, Stranger
-from crashline.fs.preloaded.supported_calls import expected_results, missing_verbs, offered
-from crashline.fs.preloaded.volume import Volume, borrowed
+from crashline.fs.preloaded.settings import Contract, PreloadedFileSystem
+from crashline.fs.preloaded.supported_calls import expected_results, missing_verbs, runnable
+from crashline.fs.preloaded.volume import Volume, empty_volume
 from crashline.recording.recorder import record
 from crashline.result.merge import merge
 from crashline.result.report import Finding
@@ -34,10 +34,10 @@ _USUAL_MODES = {stat.S_IFDIR: 0o755, stat.S_IFREG: 0o644, stat.S_IFLNK: 0o777}
 _BATCH_WORKLOADS = 16
 
 
-class _Atomic(batch.Contract):
+class _Atomic(batch.CallContract):
     """Permission bits count only in a workload that sets some."""
 
-    def __init__(self, moments: list[Moment], *, blames: bool) -> None:
+    def __init__(self, moments: list[CheckedCall], *, blames: bool) -> None:
         super().__init__(moments, 0, blames=blames)
         self._set = {
             path
@@ -55,8 +55,8 @@ class _Atomic(batch.Contract):
         return Recovered(tree, 0)
 
 
-class _Synced(batch.Contract):
-    def __init__(self, moments: list[Moment], *, blames: bool) -> None:
+class _Synced(batch.CallContract):
+    def __init__(self, moments: list[CheckedCall], *, blames: bool) -> None:
         super().__init__(moments, 0, blames=blames)
         self._versions = list(synced.histories([(each.call, each.after) for each in moments]))
 
@@ -81,7 +81,7 @@ def _record(volume: Volume, workload: Workload, trace: Path) -> list[int]:
 class PreloadedCampaign(Campaign):
     """The library knows one path for its pool, so a machine checks one batch at a time."""
 
-    file_system: Stranger
+    file_system: PreloadedFileSystem
     adds_syncs: bool
     """Generated workloads have no fsync of their own."""
     batches_at_once = 1
@@ -91,14 +91,14 @@ class PreloadedCampaign(Campaign):
 
     def plan(self, workloads: Sequence[Workload]) -> tuple[list[Batch], Result]:
         needs_syncs = self.file_system.contract is Contract.FSYNC
-        with borrowed(self.file_system) as volume:
-            note("Trying which calls the file system offers...")
+        with empty_volume(self.file_system) as volume:
+            note("Trying which calls the file system supports...")
             missing = missing_verbs(volume)
             if needs_syncs and "fsync" in missing:
                 raise CrashlineError(
                     f"the file system lacks fsync, {missing['fsync']}. Use --contract atomic."
                 )
-            usable, left_out, reasons = offered(workloads, missing, volume)
+            usable, left_out, reasons = runnable(workloads, missing, volume)
         if not usable:
             raise CrashlineError(f"no workload can be run. Write others. {' '.join(reasons)}")
         if needs_syncs and self.adds_syncs:
@@ -118,7 +118,7 @@ class PreloadedCampaign(Campaign):
         folder = os.open(self.file_system.pool.resolve().parent, os.O_RDONLY)
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)
-            with borrowed(self.file_system) as volume:
+            with empty_volume(self.file_system) as volume:
                 yield volume
         finally:
             os.close(folder)

@@ -14,7 +14,7 @@ class Contract(str, Enum):
 
 
 @dataclass(frozen=True)
-class Stranger:
+class PreloadedFileSystem:
     library: Path = option(
         REQUIRED, "Test this file system in place of ours.", "LIB", name="preload"
     )

@@ -1,4 +1,4 @@
-"""Finds out what a file system does not offer, and leaves the workloads that need it out."""
+"""Finds out which calls a file system lacks, and leaves out the workloads that need them."""
 
 import errno
 from collections import Counter
@@ -10,7 +10,7 @@ from crashline.fs.posix.workload import DEFAULT_VOLUME_BYTES, Call, Workload, pa
 from crashline.fs.preloaded.volume import Volume
 from crashline.util.terminal import counted
 
-# Each verb's plainest use, after a file `f` and in place of no other.
+# Each verb's plainest use. It follows `create f`, and replaces no existing name.
 _TRIALS = (
     *("mkdir d", "mkdir d; rmdir d", "unlink f", "rename f g", "link f g", "symlink f s"),
     *("chmod f 600", "stat f", "append f 1", "write f 0 1", "truncate f 1", "read f"),
@@ -19,23 +19,23 @@ _TRIALS = (
 _NOT_JUDGED = ("chown", "utimens", "su", "remount")
 _DECLINED = (errno.ENOSYS, errno.EOPNOTSUPP, errno.ENAMETOOLONG, errno.EXDEV)
 # Also what the kernel says of a path or a descriptor that only the library knows.
-_NOT_OFFERED = (*_DECLINED, errno.EPERM, errno.ENOENT, errno.EBADF, errno.EINVAL, errno.ENODEV)
+_UNSUPPORTED = (*_DECLINED, errno.EPERM, errno.ENOENT, errno.EBADF, errno.EINVAL, errno.ENODEV)
 
 
 def expected_results(calls: Sequence[Call], results: Sequence[int]) -> Iterator[int]:
     state = State()
-    for (call, seed), told in zip(seeded(calls), results, strict=False):
-        expected, state = step(state, call, seed, told)
+    for (call, seed), returned in zip(seeded(calls), results, strict=False):
+        expected, state = step(state, call, seed, returned)
         yield expected
 
 
 def missing_verbs(volume: Volume) -> dict[str, str]:
-    """With the reason. Another error, such as EIO, is left for the campaign to find."""
+    """Each unsupported verb, with the reason. An error such as EIO is left for the campaign."""
     missing = dict.fromkeys(_NOT_JUDGED, "which is not judged through plain calls")
     for trial in _TRIALS:
         calls = [parse_call(text) for text in ("create f", *trial.split("; "))]
         for call, result in zip(calls, volume.run_natively(calls), strict=False):
-            if -result in _NOT_OFFERED:
+            if -result in _UNSUPPORTED:
                 missing.setdefault(calls[-1].verb, f"as `{call}` gives {describe_result(result)}")
                 break
     return missing
@@ -52,20 +52,20 @@ def _obstacle(workload: Workload, missing: dict[str, str], volume: Volume) -> st
         return "`..` in a symbolic link, which might lead to the host's files"
     results = volume.run_natively(workload.calls)
     expected = expected_results(workload.calls, results)
-    for call, told, wanted in zip(workload.calls, results, expected, strict=False):
-        if told == -errno.ENOSPC or (
-            call.verb in ("write", "append") and 0 <= told < call.numbers[-1]
+    for call, returned, wanted in zip(workload.calls, results, expected, strict=False):
+        if returned == -errno.ENOSPC or (
+            call.verb in ("write", "append") and 0 <= returned < call.numbers[-1]
         ):
             return f"a {call.verb} that finds no room"
-        if -told in _DECLINED and wanted >= 0:
-            return f"a form of {call.verb} that gives {describe_result(told)}"
+        if -returned in _DECLINED and wanted >= 0:
+            return f"a form of {call.verb} that gives {describe_result(returned)}"
     return None
 
 
-def offered(
+def runnable(
     workloads: Sequence[Workload], missing: dict[str, str], volume: Volume
 ) -> tuple[list[Workload], list[str], list[str]]:
-    """Those that can be run, the names of the others, and a sentence for each reason."""
+    """The workloads that can run, the names of the others, and a sentence for each reason."""
     obstacles = [_obstacle(workload, missing, volume) for workload in workloads]
     reasons = [
         f"Left out: {counted(count, 'workload')} with {obstacle}."

@@ -52,7 +52,9 @@ def _file_objection(path: str, data: bytes, versions: Sequence[Node]) -> str | N
     if not kept <= len(data) <= max(len(node.data) for node in versions):
         return f"{path} has {len(data)} bytes, and had {len(versions[0].data)} when last synced."
     synced = versions[0].data
-    for at in range(kept) if data[:kept] != synced[:kept] else ():
+    if data[:kept] == synced[:kept]:
+        return None
+    for at in range(kept):
         if data[at] != synced[at] and all(node.data[at] == synced[at] for node in versions):
             return f"Byte {at} of {path} is {data[at]:#04x}, and was synced as {synced[at]:#04x}."
     return None

@@ -1,4 +1,4 @@
-"""Somebody else's file system, and the commands that use it."""
+"""A preloaded file system's volume, and the commands that use it."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from pathlib import Path
 from crashline.fs.campaign.driver import RESET, encode, seeded
 from crashline.fs.posix.trees import Tree, parse_output
 from crashline.fs.posix.workload import Call, parse_call
-from crashline.fs.preloaded.settings import Stranger
+from crashline.fs.preloaded.settings import PreloadedFileSystem
 from crashline.fs.simurgh.preloading import checked_prefix
 from crashline.recording.recorder import ReadyTarget, data_bytes
 from crashline.sandbox.locking import locked
@@ -52,11 +52,11 @@ def _bound_to(library: Path) -> bytes:
 class Volume:
     """There is one pool, at the path that the library knows, so one workload runs at a time."""
 
-    def __init__(self, stranger: Stranger, prefix: str, folder: Path) -> None:
-        self._stranger, self._prefix, self._folder = stranger, prefix, folder
-        self._pool = stranger.pool.absolute()
+    def __init__(self, file_system: PreloadedFileSystem, prefix: str, folder: Path) -> None:
+        self._file_system, self._prefix, self._folder = file_system, prefix, folder
+        self._pool = file_system.pool.absolute()
         self._program = folder / "posix"
-        self._program.write_bytes(_bound_to(stranger.library))
+        self._program.write_bytes(_bound_to(file_system.library))
         self._program.chmod(0o700)
 
     def _run(self, script: str) -> tuple[int, str]:
@@ -67,13 +67,13 @@ class Volume:
             raise CrashlineError(f"`{script}` hangs. Make it end by itself first.") from None
 
     def wipe_volatile(self) -> None:
-        """It would describe the volume as the last workload left it."""
-        for path in self._stranger.volatile:
+        """Removes the --volatile files, which describe the volume as the last workload left it."""
+        for path in self._file_system.volatile:
             Path(path).unlink(missing_ok=True)
 
     def make_empty(self) -> None:
-        if self._stranger.mkfs:
-            status, printed = self._run(self._stranger.mkfs)
+        if self._file_system.mkfs:
+            status, printed = self._run(self._file_system.mkfs)
             if status != 0:
                 raise CrashlineError(f"--mkfs failed. Make it succeed first.{tail(printed)}")
         if not self._pool.is_file():
@@ -99,8 +99,8 @@ class Volume:
 
     def _start(self) -> None:
         """With its volatile files gone, the library may need --recover to make them."""
-        if self._stranger.volatile and self._stranger.recover:
-            status, printed = self._run(self._stranger.recover)
+        if self._file_system.volatile and self._file_system.recover:
+            status, printed = self._run(self._file_system.recover)
             if status != 0:
                 raise CrashlineError(
                     f"--recover failed on the empty volume. Make it succeed first.{tail(printed)}"
@@ -115,10 +115,12 @@ class Volume:
         plan.write_bytes(b"".join(encode(*pair) for pair in seeded([RESET, *calls])))
         results.write_bytes(b"")
         command = (str(self._program), "run", self._prefix, str(plan), str(results))
-        return ReadyTarget(pool=str(self._pool), workload=command, volatile=self._stranger.volatile)
+        return ReadyTarget(
+            pool=str(self._pool), workload=command, volatile=self._file_system.volatile
+        )
 
     def results(self) -> list[int]:
-        """Of the calls that the last target has made, after that of a RESET."""
+        """The result of each call that the last target has made. The first is a RESET's."""
         return [int(word) for word in (self._folder / "results").read_text().split()]
 
     def run_natively(self, calls: Sequence[Call]) -> list[int]:
@@ -129,25 +131,25 @@ class Volume:
         inspect = shlex.join([str(self._program), "inspect", self._prefix]) + " {pool}"
         recover, fsck = (
             script and f"(\n{script}\n) >&2"
-            for script in (self._stranger.recover, self._stranger.fsck)
+            for script in (self._file_system.recover, self._file_system.fsck)
         )
         return Oracle(
             observe=" && ".join(filter(None, (recover, inspect, fsck))),
-            volatile=self._stranger.volatile,
+            volatile=self._file_system.volatile,
         )
 
 
 @contextmanager
-def borrowed(stranger: Stranger) -> Iterator[Volume]:
-    """Afterwards the pool is as it was."""
-    pool = stranger.pool.resolve()
-    with locked([pool]), _borrowed(stranger, pool) as volume:
+def empty_volume(file_system: PreloadedFileSystem) -> Iterator[Volume]:
+    """Moves the user's pool aside for an empty one, and puts it back afterwards."""
+    pool = file_system.pool.resolve()
+    with locked([pool]), _empty_volume(file_system, pool) as volume:
         yield volume
 
 
 @contextmanager
-def _borrowed(stranger: Stranger, pool: Path) -> Iterator[Volume]:
-    prefix = checked_prefix(stranger.at, pool)
+def _empty_volume(file_system: PreloadedFileSystem, pool: Path) -> Iterator[Volume]:
+    prefix = checked_prefix(file_system.at, pool)
     if os.path.lexists(prefix):
         raise CrashlineError(
             f"--at {prefix} exists on the host, so a call that the library passes on would reach "
@@ -161,11 +163,11 @@ def _borrowed(stranger: Stranger, pool: Path) -> Iterator[Volume]:
             f"{aside} is the pool as it was before a campaign that was killed. "
             f"Rename it to {pool.name}."
         )
-    for path in filter(os.path.lexists, stranger.volatile):
+    for path in filter(os.path.lexists, file_system.volatile):
         raise CrashlineError(f"--volatile {path} exists, and may be in use. Remove it first.")
     existed = pool.exists()
     with scratch_folder(data_bytes(pool), executable=True) as folder:
-        volume = Volume(stranger, prefix, folder)
+        volume = Volume(file_system, prefix, folder)
         try:
             if existed:
                 pool.rename(aside)

@@ -125,8 +125,8 @@ class _Session:
     def run_all(self) -> None:
         request = self.request
         check_can_trace(request.command)
-        size = library.parse_size(request.size) * request.compare
-        with scratch_folder(2 * size, executable=True) as scratch:
+        size = library.parse_size(request.size)
+        with scratch_folder(2 * size if request.compare else 0, executable=True) as scratch:
             if request.pool:
                 self.run_on(request.pool, scratch / "log")
                 return

@@ -86,12 +86,12 @@ class _TimeToPullError(Exception):
 def work_and_pull(machine: Machine, chance: random.Random) -> Cut:
     plan = make_plan(chance)
     wanted = chance.randrange(_PLAN_CALLS // 10, _PLAN_CALLS // 2)
-    ledger, start = machine.hardware.backing[-1], machine.layout.namespaces[-1].data_offset
-    os.pwrite(ledger, bytes(4), start)
+    call_log, start = machine.hardware.backing[-1], machine.layout.namespaces[-1].data_offset
+    os.pwrite(call_log, bytes(4), start)
     deadline = time.monotonic() + _PATIENCE_SECONDS * machine.slowdown
 
     def acknowledged() -> int:
-        return int.from_bytes(os.pread(ledger, 4, start), "little")
+        return int.from_bytes(os.pread(call_log, 4, start), "little")
 
     def watch() -> None:
         if acknowledged() >= wanted:
@@ -113,7 +113,7 @@ def work_and_pull(machine: Machine, chance: random.Random) -> Cut:
         )
     machine.pull_plug()
     count = acknowledged()
-    return Cut(plan, struct.unpack(f"<{count}i", os.pread(ledger, 4 * count, start + 4)))
+    return Cut(plan, struct.unpack(f"<{count}i", os.pread(call_log, 4 * count, start + 4)))
 
 
 def recover(machine: Machine, copy: Path) -> Recovery:
@@ -130,13 +130,13 @@ def _finding(kind: str, summary: str, **details: str) -> Finding:
 def judge(cut: Cut, recovery: Recovery) -> Finding | None:
     """Every call that had returned must be there, and the next one whole or not at all."""
     before, most_in_root = State(), 0
-    for (call, seed), told in zip(cycle(cut.plan), cut.results, strict=False):
-        expected, before = step(before, call, seed, told)
+    for (call, seed), returned in zip(cycle(cut.plan), cut.results, strict=False):
+        expected, before = step(before, call, seed, returned)
         most_in_root = max(most_in_root, len(before.nodes[0].children))
-        if expected != told:
+        if expected != returned:
             return _finding(
                 "wrong-result",
-                f"With no crash, `{call}` returns {describe_result(told)} "
+                f"With no crash, `{call}` returns {describe_result(returned)} "
                 f"where it should return {describe_result(expected)}.",
             )
     call, seed = cut.in_flight
@@ -156,10 +156,10 @@ def judge(cut: Cut, recovery: Recovery) -> Finding | None:
     return None
 
 
-def _keep(parcel: Path) -> Path:
-    kept = Path(f"crashline-{hashlib.sha256(parcel.read_bytes()).hexdigest()[:8]}.pool")
+def _keep(archive: Path) -> Path:
+    kept = Path(f"crashline-{hashlib.sha256(archive.read_bytes()).hexdigest()[:8]}.pool")
     with atomic_output(kept) as partial:
-        pools.unpack(parcel, partial)
+        pools.unpack(archive, partial)
     return kept
 
 
@@ -170,7 +170,7 @@ def pull_plugs(guest: Guest, pulls: int, seed: int) -> Result:
     chance = random.Random(seed)
     cuts: list[int] = []
     finding = None
-    with booted(guest, plan_layout(guest, VOLUME_BYTES, 1, has_ledger=True)) as machine:
+    with booted(guest, plan_layout(guest, VOLUME_BYTES, 1, has_call_log=True)) as machine:
         while len(cuts) < pulls and not finding:
             cut = work_and_pull(machine, chance)
             cuts.append(len(cut.results))

@@ -10,9 +10,9 @@ from crashline.vm import inside, pools
 
 def work(plan: Path, volume_bytes: int, prepare: list[str], run: list[str]) -> str:
     """Returns only if the library fails."""
-    volume, ledger = inside.lasting_pool(), inside.devices()[-1].path
+    volume, call_log = inside.lasting_pool(), inside.devices()[-1].path
     pools.blank(volume, volume_bytes)
-    for command in ([*prepare, str(volume)], [*run, *map(str, (volume, plan, ledger))]):
+    for command in ([*prepare, str(volume)], [*run, *map(str, (volume, plan, call_log))]):
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode != 0:
             break
