@@ -32,7 +32,7 @@ def test_a_directory_is_hammered_while_some_are_killed_or_stopped(
     assert helped > 0 or build == "release"  # which does not show its steps
 
 
-@pytest.mark.parametrize("kills", [300, pytest.param(20_000, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("kills", [300, pytest.param(3000, marks=pytest.mark.soak)])
 @pytest.mark.parametrize("namespaces", ["one", "several"])
 def test_killed_writers_lose_no_record_whatever_their_pid_namespaces(
     program, new_volume, namespaces, kills

@@ -51,7 +51,9 @@ class Alone:
             chosen = [workload(self.script)]
         else:
             chosen = faults.Fault("", "", self.script).workloads()[:1]
-        return bool(check(chosen, Driver(fault), SEARCH, explains=True).failing)
+        checked = check(chosen, Driver(fault), SEARCH, explains=True)
+        (folder / "trace").write_bytes(checked.trace)
+        return bool(checked.failing)
 
 
 @dataclass(frozen=True)
