@@ -30,15 +30,6 @@ class Fault:
     def seq(self) -> int:
         return self.generated.count(";") + 1
 
-    @property
-    def campaign(self) -> str:
-        """The options of the campaign that its workloads belong to."""
-        if self.script:
-            return "--crash process"
-        if self.depth > 1:
-            return f"--seq {self.seq} --depth {self.depth}"
-        return f"--seq {self.seq}"
-
     def workloads(self) -> list[Workload]:
         if self.script:
             return [each for each in scenarios() if each.name == self.script]

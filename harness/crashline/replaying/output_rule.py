@@ -1,4 +1,4 @@
-"""Judging an observer's output by a model of the program, in place of reference images."""
+"""Judging an observer's output by a rule of the caller's, in place of reference images."""
 
 from abc import ABC, abstractmethod
 

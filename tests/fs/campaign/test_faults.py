@@ -16,6 +16,7 @@ from crashline.fs import library
 from crashline.fs.campaign.driver import Driver
 from crashline.fs.campaign.explaining import minimise
 from crashline.fs.campaign.power import PowerCampaign
+from crashline.fs.conform.counterexamples import SEEDED_FLAWS
 from crashline.fs.faults import FAULTS, drops, seedable
 from crashline.fs.posix.workload import Call, Workload, parse
 from crashline.fs.process.campaign import ProcessCampaign
@@ -79,25 +80,21 @@ def test_shrinking_keeps_just_the_calls_that_are_needed(needed):
     assert minimise(Workload(calls), failing) == Workload(wanted)
 
 
-def test_the_library_the_list_and_the_page_agree(here):
+def test_the_library_and_the_list_agree(here):
     named = [name for name, place in seedable().items() if not place]
     listed = [line.split()[0] for line in crashline("fs", "faults").out.splitlines()]
     assert sorted(named) == sorted(listed) and len(listed) >= 25
-    page = (ROOT / "docs" / "faults.md").read_text()
-    for fault in FAULTS.values():
-        assert f"| `{fault.name}` | {fault.about} | `{fault.campaign}` |" in page
     assert len(crashline("fs", "faults", "--drops").out.splitlines()) == len(drops())
 
 
 def test_each_flaw_of_the_published_protocol_has_a_fault():
-    page = (ROOT / "docs" / "faults.md").read_text()
     flawed = [
         model.name
         for model in load_catalogue(tla_folder())
         if model.violates and model.name.startswith("published-")
     ]
-    rows = [row for row in page.splitlines() if re.match(r"\| `([\w-]+)` \|", row)]
-    assert [name for name in flawed if not any(f"`{name}`" in row for row in rows)] == []
+    seeded = {fault for name in flawed for fault in SEEDED_FLAWS[name].fault.split(",")}
+    assert flawed and seeded <= FAULTS.keys()
 
 
 @pytest.mark.parametrize(
