@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 __all__ = ["CrashlineError", "Finding", "Report", "record", "replay", "run"]
 
 # Imported on first use: the command line and every pytest run import this package.
-_HOMES = {"CrashlineError": "errors", "Finding": "report", "Report": "report"}
+_HOMES = {"CrashlineError": "util.errors", "Finding": "result.report", "Report": "result.report"}
 
 if not TYPE_CHECKING:
 
