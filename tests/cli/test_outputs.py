@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from crashline.cli import COMMANDS
+from crashline.cli.all_commands import COMMANDS
 from crashline.cli.parser import parser_for
 from crashline.util.errors import CrashlineError
 from support.harness import ROOT, crashline

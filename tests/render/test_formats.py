@@ -11,7 +11,7 @@ import typer
 from junitparser import JUnitXml
 from sarif_pydantic import Sarif
 
-from crashline.cli import COMMANDS
+from crashline.cli.all_commands import COMMANDS
 from crashline.cli.parser import parser_for
 from crashline.render.formats import write_formats
 from crashline.result.loading import read_report

@@ -1,43 +1,52 @@
-"""The `crashline` program: its commands, and how each way of ending becomes an exit status."""
+"""The `crashline` program: how it starts, and how each way of ending becomes an exit status."""
 
+import atexit
+import gc
 import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from crashline.cli.parser import parser_for
-from crashline.commands import fs, vm
-from crashline.commands.demo import Demo
-from crashline.commands.doctor import Doctor
-from crashline.commands.fs_conform import FsConform
-from crashline.commands.fs_test import FsTest
-from crashline.commands.import_log import Import
-from crashline.commands.install_stand_ins import InstallStandIns
-from crashline.commands.lint import Lint
-from crashline.commands.merge import Merge
-from crashline.commands.model import Model
-from crashline.commands.pmemcheck import Pmemcheck
-from crashline.commands.pmreorder import Pmreorder
-from crashline.commands.profile import Profile
-from crashline.commands.record import Record
-from crashline.commands.replay import Replay
-from crashline.commands.report import Convert
-from crashline.commands.repro import Repro
-from crashline.commands.run import Run
-from crashline.commands.show import Show
-from crashline.gate.command import Gate
 from crashline.util.errors import ExitStatus, as_crashline_error
 from crashline.util.processes import exit_on_signals
 from crashline.util.terminal import note
 
-COMMANDS = (
-    *(Run, Record, Replay, Repro, Show, Lint, Model, Gate, Merge, Doctor, Demo),
-    *(Import, Pmemcheck, Pmreorder, InstallStandIns, Profile, Convert),
-    *(fs.Mkfs, fs.Fsck, fs.Faults, fs.Exec, FsTest, FsConform, vm.Shell, vm.PullPlug),
-)
+if TYPE_CHECKING:
+    from crashline.commands.command import Command
+
+
+def _collect_garbage_seldom() -> None:
+    """Imports make many objects and no garbage. Searching them took a fifth of a short command."""
+    gc.set_threshold(50_000, 2, 2)
+    atexit.register(gc.freeze)
+
+
+def _commands_for(arguments: list[str]) -> Iterable[type["Command"]]:
+    """The commands that are run most often start without importing the others."""
+    match arguments:
+        case ["run", *_]:
+            from crashline.commands.run import Run
+
+            return [Run]
+        case ["record", *_]:
+            from crashline.commands.record import Record
+
+            return [Record]
+        case ["replay", *_]:
+            from crashline.commands.replay import Replay
+
+            return [Replay]
+    from crashline.cli.all_commands import COMMANDS
+
+    return COMMANDS
 
 
 def main() -> None:
     exit_on_signals()
+    _collect_garbage_seldom()
     try:
-        parser_for(COMMANDS)(prog_name="crashline")
+        from crashline.cli.parser import parser_for
+
+        parser_for(_commands_for(sys.argv[1:]))(prog_name="crashline")
     except Exception as error:
         note(f"crashline: error: {as_crashline_error(error)}", style="red")
         sys.exit(ExitStatus.ERROR)
