@@ -26,6 +26,7 @@ add_executable(recorder
   stacks.c
   stores.c
   syncs.c
+  thread_slots.c
   translation_cache.c
   unfenced.c
   unsupported.c

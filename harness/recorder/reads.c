@@ -8,6 +8,7 @@
 #include "holes.h"
 #include "mappings.h"
 #include "pools.h"
+#include "thread_slots.h"
 
 #include "pub_tool_hashtable.h"
 
@@ -180,6 +181,7 @@ static void before_madvise(Addr start, Addr stop)
 void reads_before_syscall(UInt number, const UWord *args)
 {
     self.read_bytes = 0;
+    thread_slots_before_syscall(number, args);
     holes_before_syscall(number, args);
     switch (number) {
     case __NR_read:
@@ -259,6 +261,7 @@ static void after_open(Int fd)
 
 void reads_after_syscall(UInt number, const UWord *args, SysRes result)
 {
+    thread_slots_after_syscall();
     escapes_after_syscall(number, args, result);
     if (sr_isError(result))
         return;
