@@ -1,6 +1,6 @@
 # One program for each library that a campaign can test.
 function(add_driver name library)
-  add_executable(${name} calls.c exact.c inspect.c main.c plan.c plug.c)
+  add_executable(${name} calls.c inspect.c main.c plan.c plug.c)
   target_compile_definitions(${name} PRIVATE _GNU_SOURCE)
   target_compile_options(${name} PRIVATE -g)
   target_include_directories(${name} PRIVATE ../crashline/include ../runner

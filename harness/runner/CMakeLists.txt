@@ -12,4 +12,7 @@ add_library(crashline-preload MODULE preload.c redirect.c)
 set_target_properties(crashline-preload PROPERTIES C_VISIBILITY_PRESET hidden)
 target_link_libraries(crashline-preload PRIVATE serving)
 
-install(TARGETS crashline-runner crashline-preload DESTINATION crashline/libexec)
+add_library(crashline-exact MODULE exact.c)
+target_compile_options(crashline-exact PRIVATE -O2 -fno-builtin)
+
+install(TARGETS crashline-runner crashline-preload crashline-exact DESTINATION crashline/libexec)

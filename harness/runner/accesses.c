@@ -79,6 +79,7 @@ enum {
     IPC_CREATORS_MAX = 64,
     THREAD_SLOTS = 251,
     SYNCHRONOUS_WAKE_UP = 1,
+    UNINTERRUPTIBLE_ONCE_RECEIVED = 1 << 5, /* SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, Linux 5.19 */
 };
 #define SET_LISTENER_FLAGS _IOW('!', 4, __u64) /* Linux 6.6 */
 
@@ -132,8 +133,8 @@ struct path_use {
 
 static int log_fd;
 static unsigned long run_number;
-static volatile bool *run_has_accesses; /* see RUN_HAS_ACCESSES_VARIABLE */
-static int appended_files = -1;         /* an inotify instance that reports reads of them */
+static volatile struct access_status *access_status;
+static int appended_files = -1; /* an inotify instance that reports reads of them */
 static bool has_read_appended_file;
 static void *logged;                         /* a tsearch tree of entries */
 static void *this_run;                       /* another, with one for each path */
@@ -195,7 +196,7 @@ static void end_run(void)
     while (appended_files >= 0 && read(appended_files, events, sizeof events) > 0)
         has_read_appended_file = true;
     run_number++;
-    *run_has_accesses = false;
+    access_status->run_has_accesses = false;
     tdestroy(this_run, log_if_new);
     this_run = NULL;
     ipc_creator_count = 0;
@@ -455,6 +456,14 @@ static void note_call(const struct seccomp_notif *paused)
     BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_##name, 0, 4), LOAD(args[flags_position]),             \
         BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, flag, 0, 1), ALLOW, PAUSE
 
+static int set_filter(const struct sock_fprog *program, unsigned flags)
+{
+    long listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, program);
+    if (listener < 0 && errno == EACCES && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0)
+        listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, program);
+    return (int)listener;
+}
+
 /* Returns the descriptor on which paused calls arrive, or -1. */
 static int install_filter(void)
 {
@@ -477,10 +486,8 @@ static int install_filter(void)
     /* TSYNC_ESRCH has no effect here, but kernels that cannot resume a paused call reject it. */
     const unsigned flags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_SPEC_ALLOW |
                            SECCOMP_FILTER_FLAG_TSYNC_ESRCH;
-    long listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
-    if (listener < 0 && errno == EACCES && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0)
-        listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
-    return (int)listener;
+    int listener = set_filter(&program, flags | UNINTERRUPTIBLE_ONCE_RECEIVED);
+    return listener < 0 && errno == EINVAL ? set_filter(&program, flags) : listener;
 }
 
 /* Sends `*fd` over the socket, or receives a descriptor there if it is -1. */
@@ -510,30 +517,37 @@ static void exit_with_child(int signal_number)
 static _Noreturn void log_calls(int listener)
 {
     ioctl(listener, SET_LISTENER_FLAGS, SYNCHRONOUS_WAKE_UP);
-    for (;;) {
+    /* The kernel numbers paused calls in order, so a gap shows those that a signal withdrew. */
+    for (uint64_t next_id = 0;;) {
         struct seccomp_notif paused = {0};
         if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &paused) != 0) {
             if (errno != ENOENT && errno != EINTR) /* ENOENT: a signal interrupted the call */
                 give_up();
             continue;
         }
-        *run_has_accesses = true;
+        if (next_id != 0)
+            access_status->interrupted_calls += paused.id - next_id;
+        next_id = paused.id + 1;
+        access_status->run_has_accesses = true;
         note_call(&paused);
-        ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND,
-              &(struct seccomp_notif_resp){.id = paused.id,
-                                           .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE});
+        struct seccomp_notif_resp resume = {.id = paused.id,
+                                            .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+        if (ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &resume) != 0)
+            access_status->interrupted_calls++;
     }
 }
 
-static void share_run_has_accesses(const char *log_path)
+static void share_access_status(const char *log_path)
 {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s-flag-XXXXXX", log_path);
+    snprintf(path, sizeof path, "%s-status-XXXXXX", log_path);
     int fd = mkostemp(path, O_CLOEXEC);
-    if (fd < 0 || write(fd, "", 1) != 1 || setenv(RUN_HAS_ACCESSES_VARIABLE, path, 1) != 0)
+    const struct access_status blank = {0};
+    if (fd < 0 || write(fd, &blank, sizeof blank) != sizeof blank ||
+        setenv(ACCESS_STATUS_VARIABLE, path, 1) != 0)
         give_up();
-    run_has_accesses = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (run_has_accesses == MAP_FAILED)
+    access_status = mmap(NULL, sizeof blank, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (access_status == MAP_FAILED)
         give_up();
     close(fd);
 }
@@ -545,7 +559,7 @@ void log_accesses(const char *log_path)
     log_fd = open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (log_fd < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         give_up();
-    share_run_has_accesses(log_path);
+    share_access_status(log_path);
     pid_t child = fork();
     if (child < 0)
         give_up();

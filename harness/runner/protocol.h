@@ -20,7 +20,7 @@ enum cl_reply_kind {
     CL_UNSUITABLE,       /* start-up left something that forked runs would share */
     CL_FINISHED,         /* `status` is a wait status */
     CL_FINISHED_IN_LOOP, /* likewise, from a function called without a fork */
-    CL_RETRY,            /* that call proved unsafe without a fork; ask again */
+    CL_RETRY,            /* the run does not count; ask again */
 };
 
 struct cl_reply {

@@ -18,10 +18,17 @@ typedef int (*check_function)(const char *path);
 #define END_OF_RUN_PATH "/proc/crashline-end-of-run"
 
 /* A paused call costs as much as a quick run, so two things spare most runs any pause. An open
- * with this flag, which the kernel ignores, is not logged. And the variable names a file whose
- * first byte is 0 if nothing was logged in this run, so that its end need not be told. */
+ * with this flag, which the kernel ignores, is not logged. And the variable names a file that
+ * holds an access_status, which says whether the end of this run need be told. */
 enum { OPENS_IMAGE_FLAG = 1 << 28 };
-#define RUN_HAS_ACCESSES_VARIABLE "CRASHLINE_RUN_HAS_ACCESSES"
+#define ACCESS_STATUS_VARIABLE "CRASHLINE_ACCESS_STATUS"
+
+struct access_status {
+    bool run_has_accesses;
+    /* Counts the calls that a signal interrupted while they were paused, and that may so have
+     * failed with EINTR. It is up to date once the end of a run has been told. */
+    uint64_t interrupted_calls;
+};
 
 /* Forks, and returns only in the child. The parent logs the files that the child and all its
  * descendants use. */

@@ -22,23 +22,33 @@ char **environment_entry(const char *name)
     return NULL;
 }
 
-static const volatile bool *run_has_accesses;
+static const volatile struct access_status *access_status;
 
-static void map_run_has_accesses(void)
+static void map_access_status(void)
 {
-    char **entry = environment_entry(RUN_HAS_ACCESSES_VARIABLE);
+    char **entry = environment_entry(ACCESS_STATUS_VARIABLE);
     int fd = entry ? open(strchr(*entry, '=') + 1, O_RDONLY | O_CLOEXEC) : -1;
     if (fd < 0)
         return;
-    void *mapped = mmap(NULL, 1, PROT_READ, MAP_SHARED, fd, 0);
-    run_has_accesses = mapped == MAP_FAILED ? NULL : mapped;
+    void *mapped = mmap(NULL, sizeof *access_status, PROT_READ, MAP_SHARED, fd, 0);
+    access_status = mapped == MAP_FAILED ? NULL : mapped;
     close(fd);
+}
+
+static void tell_end_of_run(void)
+{
+    access(END_OF_RUN_PATH, F_OK); /* NOLINT(bugprone-unused-return-value): it always fails */
+}
+
+static uint64_t interrupted_calls(void)
+{
+    return access_status ? access_status->interrupted_calls : 0;
 }
 
 void send_reply(enum cl_reply_kind kind, int status)
 {
-    if (!run_has_accesses || *run_has_accesses)
-        access(END_OF_RUN_PATH, F_OK); /* NOLINT(bugprone-unused-return-value): it always fails */
+    if (!access_status || access_status->run_has_accesses)
+        tell_end_of_run();
     struct cl_reply reply = {kind, status};
     if (write(CL_CONTROL_FD, &reply, sizeof reply) != sizeof reply)
         _exit(0);
@@ -104,17 +114,34 @@ void announce(bool suitable)
 {
     /* The in-process loop puts memory back as it is now, and the variables must survive that. */
     show_request((struct cl_request){0});
-    map_run_has_accesses();
+    map_access_status();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     send_reply(suitable ? CL_READY : CL_UNSUITABLE, 0);
     if (!suitable)
         _exit(0);
 }
 
+/* A failure may be the access log's doing if a signal interrupted a call that the log had paused.
+ * Such a run is repeated, but not for ever. */
+static void reply_for_child(int status, uint64_t interrupted_before)
+{
+    enum { REPEATS_MAX = 16 };
+    static unsigned repeats;
+    if (status != 0)
+        tell_end_of_run();
+    if (status != 0 && interrupted_calls() != interrupted_before && repeats++ < REPEATS_MAX) {
+        send_reply(CL_RETRY, 0);
+        return;
+    }
+    repeats = 0;
+    send_reply(CL_FINISHED, status);
+}
+
 void fork_for_each_request(void)
 {
     for (;;) {
         accept_request();
+        const uint64_t interrupted_before = interrupted_calls();
         crashline_request(CL_REQUEST_BEFORE_FORK, "");
         pid_t child = fork();
         if (child == 0) {
@@ -132,6 +159,6 @@ void fork_for_each_request(void)
             _exit(1);
         }
         end_descendants();
-        send_reply(CL_FINISHED, status);
+        reply_for_child(status, interrupted_before);
     }
 }

@@ -23,6 +23,8 @@ from crashline.util.processes import program_environment, runner
 from crashline.util.shell import PLACEHOLDER, fill_script, placeholder, plain_words
 
 _PRELOAD = "libcrashline-preload.so"
+# The libraries that each kind of runner preloads. See harness/runner/exact.c.
+_PRELOADS = {"native": [_PRELOAD], "valgrind": [_PRELOAD, "libcrashline-exact.so"]}
 _LIFELINE_FD = 4
 _PT_INTERP = 3
 
@@ -148,8 +150,8 @@ class OracleLauncher:
         self._on_disk = on_disk
         self._scratch = scratch
         self._tracks = tracks
-        self._preload = scratch / _PRELOAD
-        self._preload.symlink_to(bundled(f"libexec/{_PRELOAD}"))
+        for library in _PRELOADS["valgrind"]:
+            (scratch / library).symlink_to(bundled(f"libexec/{library}"))
         self.native_names: list[str] = []
         self.side_files = SideFileCheck(info, scratch, oracle.stdin)
         self.stdin = Path(os.devnull)
@@ -205,7 +207,7 @@ class OracleLauncher:
             runners=[
                 RunnerConfig(
                     kind,
-                    [self._supervised(launch, mounts) for launch in launches],
+                    [self._supervised(kind, launch, mounts) for launch in launches],
                     [os.fsencode(f"{name}={value}") for name, value in environment.items()],
                     os.fsencode(session),
                 )
@@ -231,8 +233,9 @@ class OracleLauncher:
             private.check()
         return [*binds, *aliases, *private.options()], volatile
 
-    def _supervised(self, launch: _Launch, mounts: list[str]) -> list[bytes]:
-        preloads = f"{os.environ.get('LD_PRELOAD', '')} {self._preload}".strip()
+    def _supervised(self, kind: str, launch: _Launch, mounts: list[str]) -> list[bytes]:
+        ours = [str(self._scratch / library) for library in _PRELOADS[kind]]
+        preloads = " ".join([os.environ.get("LD_PRELOAD", ""), *ours]).strip()
         command = [runner(), "supervise", str(_LIFELINE_FD), "oracle", *mounts]
         for setting in (f"LD_PRELOAD={preloads}", *launch.settings):
             command += ["env", setting]

@@ -15,7 +15,7 @@ Stack = list[Frame]
 
 _LIBRARY_OBJECT = re.compile(
     r"(libpmem(2|obj|log|blk|pool|set)?|libc|libm|libpthread|libstdc\+\+|libgcc_s|libatomic"
-    r"|ld-linux-x86-64)(-[\d.]+)?\.so[.\d]*|vgpreload_.*|libcrashline-preload\.so"
+    r"|ld-linux-x86-64)(-[\d.]+)?\.so[.\d]*|vgpreload_.*|libcrashline-(preload|exact)\.so"
 )
 _LIBRARY_SOURCE = re.compile(
     r"^/usr/(local/)?(include|lib)/|/include/libpmem|/src/libpmem|/crashline\.h$"

@@ -1,0 +1,121 @@
+/* Checkers for what makes runs cheap. Word 0 is a flag that promises the word in the next line. */
+#include <errno.h>
+#include <sys/time.h>
+
+#include "testing.h"
+
+enum { NAME_OFFSET = 128 };
+
+static int is_broken(word *pool)
+{
+    return pool[0] && !pool[LINE];
+}
+
+static const char *name_in(const char *path)
+{
+    return (const char *)map_pool(path) + NAME_OFFSET;
+}
+
+/* Each fails if the name is "abcdefghi" and then ends, in its second word. */
+
+static int by_memcmp(const char *path)
+{
+    return memcmp(name_in(path),
+                  "abcdefghi\0______________________________________________________", 64) == 0;
+}
+
+static int by_strlen(const char *path)
+{
+    return strlen(name_in(path)) == 9;
+}
+
+static int by_strnlen(const char *path)
+{
+    return strnlen(name_in(path), 64) == 9;
+}
+
+static int by_memchr(const char *path)
+{
+    const char *name = name_in(path);
+    return memchr(name, 0, 64) == name + 9;
+}
+
+static int by_strcmp(const char *path)
+{
+    return strcmp(name_in(path), "abcdefghi") == 0;
+}
+
+static int by_strncmp(const char *path)
+{
+    return strncmp(name_in(path), "abcdefghi", 64) == 0;
+}
+
+static void *wait_for_others(void *barrier)
+{
+    pthread_barrier_wait(barrier);
+    return NULL;
+}
+
+static void use_threads(void)
+{
+    enum { THREADS = 4 };
+    pthread_t threads[THREADS];
+    pthread_barrier_t barrier;
+    pthread_barrier_init(&barrier, NULL, THREADS);
+    for (int i = 0; i < THREADS; i++)
+        MUST(pthread_create(&threads[i], NULL, wait_for_others, &barrier) == 0);
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+}
+
+/* Has threads before and after a fork, on both sides of it. */
+static int threads_and_forks(const char *path)
+{
+    for (int generation = 0; generation < 2; generation++) {
+        int status;
+        pid_t child = fork();
+        use_threads();
+        if (child != 0)
+            return wait(&status) < 0 || status != 0;
+    }
+    return is_broken(map_pool(path));
+}
+
+/* Fails also if it finds what an earlier run left on the heap. */
+static int large_heap(const char *path)
+{
+    int is_used = 0;
+    for (int i = 0; i < 3000; i++) {
+        word *block = calloc(1, PAGE);
+        is_used |= block[100] != 0;
+        block[100] = 1;
+    }
+    const char *tunables = getenv("GLIBC_TUNABLES");
+    log_line(tunables ? tunables : "");
+    return is_used || is_broken(map_pool(path));
+}
+
+static int mapped(const char *path)
+{
+    return is_broken(map_pool(path));
+}
+
+static void do_nothing(int signal_number)
+{
+    (void)signal_number;
+}
+
+/* A few signals arrive among calls on a path, which nothing makes again if they fail. Without
+ * crashline, such a call is never interrupted. */
+static int amid_signals(const char *path)
+{
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = do_nothing}, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 100}, NULL);
+    for (int i = 0; i < 100; i++)
+        if (syscall(SYS_access, "/", F_OK) != 0 && errno == EINTR)
+            return 1;
+    return is_broken(map_pool(path));
+}
+
+MAIN(CASE(by_memcmp), CASE(by_strlen), CASE(by_strnlen), CASE(by_memchr), CASE(by_strcmp),
+     CASE(by_strncmp), CASE(threads_and_forks), CASE(large_heap), CASE(mapped), CASE(amid_signals))
