@@ -5,6 +5,7 @@ find_library(VALGRIND_GCC_SUPPORT gcc-sup-amd64-linux HINTS ${VALGRIND_LIBRARY_D
 add_executable(recorder
   call_control.c
   context.c
+  deaths.c
   decode.c
   escapes.c
   holes.c
@@ -28,6 +29,7 @@ add_executable(recorder
   syncs.c
   thread_slots.c
   translation_cache.c
+  turns.c
   unfenced.c
   unsupported.c
   uring.c

@@ -28,6 +28,7 @@ void context_after_fork(void)
 {
     /* The child's thread is a new one, and an operation that is open stays the parent's. */
     self.id = 0;
+    self.waits_at = 0;
     self.is_unfenced = False;
     live_threads = 1;
     self.op_frame = new_thread.op_frame;

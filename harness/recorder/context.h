@@ -24,6 +24,9 @@ struct thread {
     UInt op_depth;
     UInt text_marker_depth; /* of PMDK's NAME.BEGIN and NAME.END */
     UInt syscall;
+    UInt waits_at;               /* the stack that was last logged as a wait */
+    Bool only_waits_or_wakes;    /* its system call is a futex operation that stores nothing */
+    Bool may_sleep;              /* it is in a system call that may need another process to run */
     Bool has_flushed;            /* it awaits a fence for what it is known to have done */
     Bool has_exposed_store;      /* it has stored to a pool since its last fence or sync */
     Bool is_unfenced;            /* it has made a non-temporal store since its last fence */

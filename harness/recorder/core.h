@@ -23,7 +23,7 @@
 #define GUEST(field) ((Int)offsetof(VexGuestAMD64State, guest_##field))
 
 /* Of the kernel's, which Valgrind's headers lack. */
-enum { MAP_SYNC_FLAG = 0x80000, MADV_REMOVE_ADVICE = 9 };
+enum { MAP_SYNC_FLAG = 0x80000, MADV_REMOVE_ADVICE = 9, FUTEX_OPERATION_MASK = 0x7f };
 
 static inline ULong min_of(ULong a, ULong b)
 {
@@ -33,6 +33,15 @@ static inline ULong min_of(ULong a, ULong b)
 static inline ULong max_of(ULong a, ULong b)
 {
     return a > b ? a : b;
+}
+
+/* SplitMix64. */
+static inline UInt random_below(ULong *state, UInt bound)
+{
+    ULong bits = *state += 0x9e3779b97f4a7c15ULL;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ULL;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebULL;
+    return (UInt)((bits ^ bits >> 31) % bound);
 }
 
 /* A system call of the tool's own. Failure is a negative errno. */
@@ -56,6 +65,10 @@ static inline Bool is_readable(Addr start, SizeT bytes)
 
 /* In Valgrind's core library, but not in the headers that it installs. */
 extern SysRes VG_(am_shared_mmap_file_float_valgrind)(SizeT, UInt prot, Int fd, Off64T);
+enum { STATUS_YIELDING = 4 };
+extern void VG_(release_BigLock)(ThreadId, UInt status, const HChar *who);
+extern void VG_(acquire_BigLock)(ThreadId, const HChar *who);
+extern Bool VG_(is_exiting)(ThreadId);
 extern Int VG_(safe_fd)(Int fd);
 extern UInt VG_(debuginfo_generation)(void);
 extern Bool VG_(get_fnname_raw)(DiEpoch, Addr, const HChar **);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "instrument.h"
 
+#include "deaths.h"
 #include "decode.h"
 #include "holes.h"
 #include "mappings.h"
@@ -123,6 +124,12 @@ static void record_load(struct builder *b, IRExpr *address, UInt bytes, IRExpr *
     helper->mFx = Ifx_Modify;
     helper->mAddr = address;
     helper->mSize = (Int)bytes;
+}
+
+static void watch_load(struct builder *b, IRExpr *address, UInt bytes, IRExpr *guard)
+{
+    CALL(b, may_be_in_pool(b, address, guard), deaths_note_load,
+         mkIRExprVec_2(address, constant(bytes)));
 }
 
 static IRExpr *differs(struct builder *b, IRTemp old, IRExpr *expected)
@@ -306,6 +313,8 @@ static void add_statement(struct builder *b, IRStmt *statement)
         if (statement->tag == Ist_MBE && b->instruction.kind == INSTRUCTION_FENCE && b->records)
             CALL(b, NULL, fence, mkIRExprVec_2(constant(b->instruction.variant), constant(b->ip)));
     }
+    if (watches_oracle())
+        for_load_of(b, statement, watch_load);
     if (overlaps_need_loads)
         for_load_of(b, statement, record_load);
 }

@@ -6,6 +6,7 @@
  * time, so only what lies in the session needs atomics.
  */
 #include "context.h"
+#include "deaths.h"
 #include "escapes.h"
 #include "instrument.h"
 #include "log.h"
@@ -23,6 +24,7 @@
 #include "stores.h"
 #include "syncs.h"
 #include "translation_cache.h"
+#include "turns.h"
 #include "unfenced.h"
 #include "unsupported.h"
 #include "uring.h"
@@ -101,6 +103,7 @@ static void thread_ends(ThreadId tid)
     switch_thread(tid);
     store_finish();
     unfenced_thread_ends();
+    deaths_thread_ends();
     live_threads--;
     if (self.id)
         log_event(CL_THREAD_END, 0, 0, 0, NULL, 0);
@@ -165,17 +168,28 @@ static void record_after_syscall(UInt number, const UWord *args, SysRes result)
     unsupported_after_syscall(number, args, sr_Res(result));
 }
 
+/* Valgrind reports a store to the futex after every operation. */
+static Bool only_waits_or_wakes(UInt number, const UWord *args)
+{
+    UWord operation = args[1] & FUTEX_OPERATION_MASK;
+    return number == __NR_futex &&
+           (operation == VKI_FUTEX_WAIT || operation == VKI_FUTEX_WAKE ||
+            operation == VKI_FUTEX_WAIT_BITSET || operation == VKI_FUTEX_WAKE_BITSET);
+}
+
 static void before_syscall(ThreadId tid, UInt number, UWord *args, UInt count)
 {
     switch_thread(tid);
     self.syscall = number;
+    self.only_waits_or_wakes = only_waits_or_wakes(number, args);
+    deaths_before_syscall(number, args);
     side_files_before_syscall(number, args);
     if (tracking)
         reads_before_syscall(number, args);
     if (session->recording)
         record_before_syscall(number, args);
     if (is_scheduled())
-        schedule_before_syscall(tid, number);
+        schedule_before_syscall(tid, number, args);
 }
 
 static void after_mremap(const UWord *args, Addr moved_to)
@@ -219,7 +233,7 @@ static void after_syscall(ThreadId tid, UInt number, UWord *args, UInt count, Sy
 {
     switch_thread(tid);
     if (is_scheduled())
-        schedule_after_syscall();
+        schedule_after_syscall(result);
     if (number == __NR_mmap)
         placement_after_mmap(args, result);
     if (!sr_isError(result)) {
@@ -235,6 +249,7 @@ static void after_syscall(ThreadId tid, UInt number, UWord *args, UInt count, Sy
         reads_after_syscall(number, args, result);
     if (session->recording)
         record_after_syscall(number, args, result);
+    deaths_after_syscall(number, args);
 }
 
 static void kernel_wrote(CorePart part, ThreadId tid, Addr address, SizeT bytes)
@@ -246,7 +261,7 @@ static void kernel_wrote(CorePart part, ThreadId tid, Addr address, SizeT bytes)
     if (tracking && part == Vg_CoreSysCall &&
         (self.syscall == __NR_read || self.syscall == __NR_pread64))
         reads_store(address, bytes);
-    if (session->recording)
+    if (session->recording && !(part == Vg_CoreSysCall && self.only_waits_or_wakes))
         store_by_kernel(address, bytes);
 }
 
@@ -279,6 +294,8 @@ static void fini(Int status)
 {
     if (tracking)
         escapes_process_ends();
+    if (!process_is_exiting())
+        deaths_process_is_signalled();
     if (mapping_ever_made())
         log_event(CL_DEATH, process_is_exiting() ? CL_EXITED : CL_KILLED, 0, 0, NULL, 0);
 }
@@ -304,7 +321,7 @@ static void pre_clo_init(void)
     VG_(track_post_mem_write)(kernel_wrote);
     VG_(track_pre_mem_read)(kernel_reads);
     VG_(track_pre_mem_read_asciiz)(kernel_reads_string);
-    VG_(atfork)(NULL, NULL, forked);
+    VG_(atfork)(turns_before_fork, NULL, forked);
 
     /* A handler must be able to resume after a faulting store, and helpers read any register. */
     VG_(clo_vex_control).iropt_register_updates_default = VexRegUpdAllregsAtMemAccess;

@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /* One thread has the turn. The others leave generated code at its first instruction, and wait here
  * without Valgrind's lock. The turn moves only when every other thread is waiting or asleep in the
- * kernel, so the choice does not depend on how fast the kernel wakes them.
+ * kernel, so the choice does not depend on how fast the kernel wakes them. No thread has the turn
+ * unless its process has it: see turns.c.
  */
 #include "schedule.h"
 
+#include "deaths.h"
 #include "processes.h"
+#include "turns.h"
 
 enum state { ABSENT, STARTING, READY, RUNNING, IN_KERNEL };
 
@@ -14,15 +17,9 @@ enum {
     SLICE_BLOCKS = 20000,
     WAIT_NANOSECONDS = 20000000,
     POLL_NANOSECONDS = 20000,
-    STATUS_YIELDING = 4,
     FUTEX_WAIT_PRIVATE = 128,
     FUTEX_WAKE_PRIVATE = 129,
 };
-
-/* In Valgrind's core library, but not in the headers that it installs. */
-extern void VG_(release_BigLock)(ThreadId, UInt status, const HChar *who);
-extern void VG_(acquire_BigLock)(ThreadId, const HChar *who);
-extern Bool VG_(is_exiting)(ThreadId);
 
 struct thread_entry {
     enum state state;
@@ -42,15 +39,7 @@ static ULong changes, quiet_at; /* count moves into and out of the kernel */
 /* One in so many points switches threads: while a store is not yet fenced, and at other times. */
 static UInt exposed_odds, other_odds;
 static Bool is_stopping, is_deciding;
-
-/* SplitMix64. */
-static UInt random_below(UInt bound)
-{
-    ULong bits = random_state += 0x9e3779b97f4a7c15ULL;
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ULL;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebULL;
-    return (UInt)((bits ^ bits >> 31) % bound);
-}
+static Bool lets_process_run; /* the thread that is stopping gives up its process's turn too */
 
 /* A bug may need many switches or one long stretch, so schedules differ in how often they switch.
  */
@@ -60,8 +49,9 @@ void schedule_start(void)
     static const UInt other[] = {8, 16, 64, 256};
     entries = VG_(calloc)("crashline.entries", VG_N_THREADS, sizeof *entries);
     random_state = session->schedule_seed;
-    exposed_odds = exposed[random_below(4)];
-    other_odds = other[random_below(4)];
+    exposed_odds = exposed[random_below(&random_state, 4)];
+    other_odds = other[random_below(&random_state, 4)];
+    turns_start();
 }
 
 void schedule_thread_created(ThreadId child)
@@ -71,7 +61,7 @@ void schedule_thread_created(ThreadId child)
     changes++;
     if (live_threads == 1)
         current = child;
-    schedule_blocks_left = random_below(2) == 0 ? 0 : SLICE_BLOCKS;
+    schedule_blocks_left = random_below(&random_state, 2) == 0 ? 0 : SLICE_BLOCKS;
 }
 
 void schedule_after_fork(ThreadId tid)
@@ -80,6 +70,12 @@ void schedule_after_fork(ThreadId tid)
     entries[tid] = (struct thread_entry){.state = IN_KERNEL, .task = VG_(gettid)()};
     is_deciding = False;
     current = tid;
+    turns_after_fork();
+}
+
+Int schedule_task_of(ThreadId tid)
+{
+    return entries[tid].task;
 }
 
 static void wake(ThreadId tid)
@@ -89,12 +85,10 @@ static void wake(ThreadId tid)
 }
 
 /* The thread cannot know whether it will block, so one that is waiting watches it. */
-void schedule_before_syscall(ThreadId tid, UInt number)
+static void enter_kernel(ThreadId tid)
 {
     entries[tid].state = IN_KERNEL;
     changes++;
-    if (number == __NR_sched_yield && live_threads > 1)
-        schedule_blocks_left = 0;
     for (ThreadId other = 1; other < entries_used; other++) {
         if (entries[other].state == READY) {
             wake(other);
@@ -103,15 +97,24 @@ void schedule_before_syscall(ThreadId tid, UInt number)
     }
 }
 
-void schedule_after_syscall(void)
+void schedule_before_syscall(ThreadId tid, UInt number, const UWord *args)
+{
+    if (turns_before_syscall(number, args) || (number == __NR_sched_yield && live_threads > 1))
+        schedule_blocks_left = 0;
+    enter_kernel(tid);
+}
+
+void schedule_after_syscall(SysRes result)
 {
     changes++;
+    turns_after_syscall(result);
 }
 
 /* It stays IN_KERNEL until it is gone, which is after the kernel has woken whoever joins it. */
 void schedule_thread_ends(ThreadId tid)
 {
-    schedule_before_syscall(tid, __NR_exit);
+    turns_thread_is_active();
+    enter_kernel(tid);
 }
 
 void schedule_code_starts(ThreadId tid)
@@ -119,7 +122,8 @@ void schedule_code_starts(ThreadId tid)
     if (!entries[tid].task)
         entries[tid].task = VG_(gettid)();
     changes += entries[tid].state != RUNNING;
-    if (tid == current) {
+    turns_thread_is_active();
+    if (tid == current && turn_is_ours()) {
         entries[tid].state = RUNNING;
     } else {
         current_blocks_left = schedule_blocks_left;
@@ -131,9 +135,18 @@ void schedule_code_starts(ThreadId tid)
 
 UWord schedule_slice_ends(void)
 {
-    is_stopping = live_threads > 1 || self_tid != current;
+    lets_process_run = self_tid == current && turn_is_ours() && turn_is_shared();
+    is_stopping = live_threads > 1 || self_tid != current || lets_process_run || !turn_is_ours() ||
+                  deaths_want_waits();
     schedule_blocks_left = SLICE_BLOCKS;
     return is_stopping;
+}
+
+static Bool thread_should_switch(Bool is_syscall)
+{
+    if (live_threads < 2 || (is_syscall && !self.has_exposed_store))
+        return False;
+    return random_below(&random_state, self.has_exposed_store ? exposed_odds : other_odds) == 0;
 }
 
 UWord schedule_point(UWord is_syscall)
@@ -141,11 +154,13 @@ UWord schedule_point(UWord is_syscall)
     struct thread_entry *entry = &entries[self_tid];
     Bool resumes = entry->resumes;
     entry->resumes = False;
-    if (resumes || live_threads < 2 || (is_syscall && !self.has_exposed_store))
+    /* Counting afresh keeps the size of the environment, say, from moving every later switch. */
+    if (live_threads == 1 && turn_is_shared())
+        schedule_blocks_left = SLICE_BLOCKS;
+    if (resumes)
         return 0;
-    if (random_below(self.has_exposed_store ? exposed_odds : other_odds) != 0)
-        return 0;
-    return is_stopping = entry->resumes = True;
+    lets_process_run = turn_should_move();
+    return is_stopping = entry->resumes = thread_should_switch(is_syscall) || lets_process_run;
 }
 
 static Bool is_asleep_or_gone(Int task)
@@ -189,7 +204,7 @@ static void pass_turn(ThreadId previous)
     UInt count = 0;
     for (ThreadId other = 1; other < entries_used; other++)
         count += entries[other].state == READY && other != previous;
-    UInt skipped = count > 1 ? random_below(count) : 0;
+    UInt skipped = count > 1 ? random_below(&random_state, count) : 0;
     for (ThreadId other = 1; other < entries_used; other++) {
         if (entries[other].state == READY && other != previous && skipped-- == 0) {
             current = other;
@@ -219,15 +234,22 @@ void schedule_code_stops(ThreadId tid)
         return;
     is_stopping = False;
     entries[tid].state = READY;
+    deaths_thread_stops(lets_process_run && !entries[tid].resumes);
+    if (lets_process_run)
+        turn_give_up();
     while (entries[tid].state == READY && !VG_(is_exiting)(tid)) {
         if (entries[current].state == RUNNING || is_deciding) {
             wait_for_turn(tid);
             continue;
         }
         is_deciding = True;
+        if (!turn_is_ours()) {
+            turn_await(tid);
+            changes++; /* another process may have woken any of our threads */
+        }
         wait_until_quiet(tid);
         is_deciding = False;
-        if (entries[current].state != RUNNING)
+        if (entries[current].state != RUNNING && turn_is_ours())
             pass_turn(current);
     }
 }

@@ -5,6 +5,7 @@
  */
 #include "stores.h"
 
+#include "deaths.h"
 #include "log.h"
 #include "mappings.h"
 #include "pools.h"
@@ -90,6 +91,7 @@ void store_before(Addr address, UWord bytes_and_flags, Addr ip)
         return;
     struct open_store *store = &self.store;
     if (!self.store_open) {
+        death_point(CL_BEFORE_STORE, ip);
         *store = (struct open_store){.low = address,
                                      .high = address,
                                      .flags = bytes_and_flags >> STORE_FLAGS_SHIFT,
@@ -193,6 +195,7 @@ void flush_line(Addr address, UWord kind, Addr ip)
                   0);
     if (!m || !m->shared || !session->recording)
         return;
+    death_point(CL_BEFORE_FLUSH, ip);
     unfenced_before_flush();
     log_event(CL_FLUSH, kind, stack_at(ip), VG_ROUNDDN(logged_offset(m, address), 64), NULL, 0);
     self.has_exposed_store = kind != CL_CLFLUSH;
@@ -215,6 +218,8 @@ static Bool is_in_c_library(Addr ip)
  * complete. */
 void fence(UWord kind, Addr ip)
 {
+    if (kind != CL_LOCKED && self.has_flushed)
+        death_point(CL_BEFORE_FENCE, ip);
     Bool completes = self.awaits_fence && session->fence_awaited;
     if (session->recording && (completes || (kind != CL_LOCKED && mapping_ever_made())))
         log_event(CL_FENCE, kind, stack_at(ip), 0, NULL, 0);

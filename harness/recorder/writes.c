@@ -17,7 +17,6 @@ enum {
     RWF_NOAPPEND_FLAG = 0x20,
     FALLOC_ZEROES = 0x02 | 0x10 | 0x80,
     FALLOC_SHIFTS = 0x08 | 0x20,
-    FUTEX_OPERATION_MASK = 0x7f,
     SAFE_READERS_MAX = 4,
 };
 

@@ -5,6 +5,7 @@
  *
  *   env NAME=VALUE     for the command alone
  *   oracle             detach from the terminal; end what the command leaves behind
+ *   end-all            only the second of those
  *   wait-all           wait for what the command leaves behind
  *   scratch FOLDER     run the command there, and remove FOLDER if the lifeline closes first
  *   bind FILE PATH     show FILE at PATH, where the kernel allows a private mount
@@ -141,6 +142,7 @@ int supervise(char **arguments)
 {
     int lifeline = (int)strtol(*arguments++, NULL, 10);
     bool oracle = find_option(arguments, "oracle") != NULL;
+    bool end_all = oracle || find_option(arguments, "end-all") != NULL;
     bool wait_all = find_option(arguments, "wait-all") != NULL;
     char **scratch = find_option(arguments, "scratch");
     fcntl(lifeline, F_SETFD, FD_CLOEXEC);
@@ -181,7 +183,7 @@ int supervise(char **arguments)
         while ((reaped = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
             if (reaped != child)
                 continue;
-            if (write(lifeline, &status, sizeof status) < 0 || oracle)
+            if (write(lifeline, &status, sizeof status) < 0 || end_all)
                 end_descendants();
             if (!wait_all)
                 return 0;

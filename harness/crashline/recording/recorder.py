@@ -8,7 +8,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from crashline import _engine
@@ -53,13 +53,13 @@ def redirected_output() -> list[str]:
     return [str(link.resolve()) for link in links if link.is_file()]
 
 
-def _placeholder_paths(target: Target) -> list[str]:
+def placeholder_paths(target: Target) -> list[str]:
     """What `{pool}`, `{pool2}`... stand for in the set-up and the workload."""
     paths = [str(Path(pool).absolute()) for pool in target.pools]
     return [*target.alias_paths, *paths[len(target.aliases) :]]
 
 
-def _mounts_for(target: Target) -> AbstractContextManager[tuple[Mounts, list[Path]]]:
+def mounts_for(target: Target) -> AbstractContextManager[tuple[Mounts, list[Path]]]:
     return pools_at_aliases([Path(pool).resolve() for pool in target.pools], target.alias_paths)
 
 
@@ -76,9 +76,9 @@ def _refuse_full_disk(target: Target) -> None:
 
 
 def _run_setup(target: Target, script: str) -> None:
-    with _mounts_for(target) as (mounts, _):
+    with mounts_for(target) as (mounts, _):
         status = run_supervised(
-            ["/bin/sh", "-c", fill_script(script, *_placeholder_paths(target))],
+            ["/bin/sh", "-c", fill_script(script, *placeholder_paths(target))],
             options=mounts.options(),
             stdin=subprocess.DEVNULL,
             on_disk=target.on_disk,
@@ -95,7 +95,7 @@ def set_up(target: Target) -> Iterator[ReadyTarget]:
         yield target
         return
     find_valgrind()
-    fill_arguments(target.workload, *_placeholder_paths(target))
+    fill_arguments(target.workload, *placeholder_paths(target))
     for pool in target.pools:
         check_pool(Path(pool).absolute())
     before = real_paths(target)
@@ -107,13 +107,16 @@ def set_up(target: Target) -> Iterator[ReadyTarget]:
             yield ReadyTarget(**vars(target))
 
 
-def _collecting(recording: _engine.Recording) -> Callable[[int, bool], None]:
+def _collecting(
+    recording: _engine.Recording, look: Callable[[], None]
+) -> Callable[[int, bool], None]:
     """A `wait` for run_supervised. It says so if only the workload's children keep us waiting."""
     explain_at = time.monotonic()
 
     def wait(fd: int, ended: bool) -> None:
         nonlocal explain_at
         recording.collect(fd, 0.1)
+        look()
         if not ended:
             explain_at = time.monotonic() + _PATIENCE_SECONDS
         elif time.monotonic() > explain_at:
@@ -168,33 +171,26 @@ def run_recorded(
     *,
     options: Sequence[str] = (),
     on_disk: bool = False,
+    stdin: int | None = None,
+    output: int | None = None,
+    look: Callable[[], None] = lambda: None,
 ) -> int:
-    """Returns the wait status. `command` may begin with more options for Valgrind."""
+    """Returns the wait status. `command` may begin with more options for Valgrind.
+
+    `look` is called often, and may raise to end the command.
+    """
     status = run_supervised(
         [*prefix, *tool_command(scratch / SESSION_NAME, scratch / "log-%p"), *command],
         options=["wait-all", "env", tool_setting(scratch), *options],
         on_disk=on_disk,
-        wait=_collecting(recording),
+        stdin=stdin,
+        stdout=output,
+        stderr=output,
+        wait=_collecting(recording, look),
     )
     if refusal := recording.stop():
         raise CrashlineError(refusal.decode(errors="replace"))
     return status
-
-
-def _run_workload(
-    target: Target, info: TraceInfo, recording: _engine.Recording, scratch: Path, mounts: Mounts
-) -> None:
-    status = run_recorded(
-        info.workload, recording, scratch, options=mounts.options(), on_disk=target.on_disk
-    )
-    mounts.move_out_new_files()
-    if status != 0:
-        _refuse_full_disk(target)
-        when = f" under --schedules 1 --seed {target.seed}" if target.schedules else ""
-        raise CrashlineError(
-            f"the workload {describe_status(status)}{when}, so there is no verdict. "
-            f"Make it succeed by itself first.{valgrind_log(scratch)}"
-        )
 
 
 def _changed_side_files(
@@ -226,7 +222,7 @@ def describe(target: ReadyTarget) -> TraceInfo:
     info = describe_pools(target)
     check_volatile(info)
     refuse_loop_devices(Path(pool.path) for pool in info.pools)
-    info.workload = fill_arguments(target.workload, *_placeholder_paths(target))
+    info.workload = fill_arguments(target.workload, *placeholder_paths(target))
     if not shutil.which(info.workload[0]):
         raise CrashlineError(
             f"the workload {info.workload[0]} is not an executable file. "
@@ -248,19 +244,95 @@ def _followed_paths(target: Target, info: TraceInfo, alias_links: Sequence[Path]
     return [places.get(pool.alias or "", Path(pool.given).absolute()) for pool in info.pools]
 
 
-def capture(
-    target: Target,
+@dataclass(frozen=True)
+class Session:
+    """The steps of recording one run of a workload."""
+
+    target: ReadyTarget
+    info: TraceInfo
+    recording: _engine.Recording
+    scratch: Path
+    mounts: Mounts
+    followed_paths: list[Path]
+    began_ns: int = field(default_factory=time.time_ns)
+
+    def run(
+        self,
+        output: int | None = None,
+        look: Callable[[], None] = lambda: None,
+        stdin: int | None = None,
+        options: Sequence[str] = (),
+    ) -> int:
+        """The arguments and the result are those of `run_recorded`."""
+        status = run_recorded(
+            self.info.workload,
+            self.recording,
+            self.scratch,
+            options=[*self.mounts.options(), *options],
+            on_disk=self.target.on_disk,
+            stdin=stdin,
+            output=output,
+            look=look,
+        )
+        self.mounts.move_out_new_files()
+        return status
+
+    def require_success(self, status: int) -> None:
+        if status == 0:
+            return
+        _refuse_full_disk(self.target)
+        when = f" under --schedules 1 --seed {self.target.seed}" if self.target.schedules else ""
+        raise CrashlineError(
+            f"the workload {describe_status(status)}{when}, so there is no verdict. "
+            f"Make it succeed by itself first.{valgrind_log(self.scratch)}"
+        )
+
+    def note_side_files(self) -> dict[Path, Change]:
+        changes = _changed_side_files(self.target, self.info, self.recording)
+        if self.target.on_changes:
+            self.target.on_changes(changes)
+        return changes
+
+    def stacks(self) -> list[Stack]:
+        return symbolize(self.recording.stacks())
+
+    def checked_stacks(self) -> list[Stack]:
+        """Refuses a run that stored nothing, or whose --op-function was missed."""
+        if self.recording.tally().stores == 0:
+            raise CrashlineError(
+                f"the workload stored nothing to {' or '.join(self.target.pools)}, so there is "
+                "nothing to check. Give --pool the file that it maps with MAP_SHARED, and pass "
+                "that to it as {pool}."
+            )
+        stacks = self.stacks()
+        _check_operations(self.target, self.recording, stacks)
+        return stacks
+
+    def finish(self, stacks: list[Stack], changes: Mapping[Path, Change]) -> None:
+        """Completes the trace."""
+        self.info.set_stacks(stacks)
+        self.info.side_files = SideFiles(
+            changed=[
+                (str(path), int(change))
+                for path, change in sorted(changes.items())
+                if change != Change.CONSUMED
+            ],
+            folder=str(Path.cwd()),
+            # A guest's clock is not the one that the host's files go by.
+            period_ns=None if self.target.on_host else (self.began_ns, time.time_ns()),
+        )
+        self.recording.finish(self.info.encode())
+
+
+@contextmanager
+def recording_session(
+    target: ReadyTarget,
     output: Path | None,
-    on_start: Callable[[_engine.Recording], None] = lambda _: None,
-) -> tuple[list[Stack], _engine.Tally]:
-    """Without `output` there is no trace, and the events go only to `on_start`'s listeners."""
-    with set_up(target) as ready:
-        return _capture(ready, output, on_start)
-
-
-def _capture(
-    target: ReadyTarget, output: Path | None, on_start: Callable[[_engine.Recording], None]
-) -> tuple[list[Stack], _engine.Tally]:
+    *,
+    fatal_point: int | None = None,
+    watches_oracle: bool = False,
+) -> Iterator[Session]:
+    """The trace reaches `output` when the block ends, unless that is by an exception."""
     info = describe(target)
     if output:
         # The set-up may have made a poolset, or the program.
@@ -269,54 +341,44 @@ def _capture(
         )
     with (
         atomic_output(output, streams=False) if output else nullcontext("") as partial,
-        _mounts_for(target) as (mounts, alias_links),
+        mounts_for(target) as (mounts, alias_links),
         scratch_folder(sum(data_bytes(Path(pool.path)) for pool in info.pools)) as scratch,
-        closing(
-            _engine.Recording(
-                pools=[os.fsencode(pool) for pool in _followed_paths(target, info, alias_links)],
-                trace=os.fsencode(partial),
-                trace_label=os.fsencode(output or ""),
-                session=os.fsencode(scratch / SESSION_NAME),
-                image=os.fsencode(scratch / "image"),
-                op_functions=[os.fsencode(name) for name in target.op_functions],
-                annotations=target.annotations,
-                on_disk=target.on_disk,
-                schedule_seed=info.schedule_seed,
-            )
-        ) as recording,
     ):
-        on_start(recording)
-        began_ns = time.time_ns()
-        _run_workload(target, info, recording, scratch, mounts)
-        changes = _changed_side_files(target, info, recording)
-        if target.on_changes:
-            target.on_changes(changes)
-        tally = recording.tally()
+        followed_paths = _followed_paths(target, info, alias_links)
+        recording = _engine.Recording(
+            pools=[os.fsencode(pool) for pool in followed_paths],
+            trace=os.fsencode(partial),
+            trace_label=os.fsencode(output or ""),
+            session=os.fsencode(scratch / SESSION_NAME),
+            image=os.fsencode(scratch / "image"),
+            op_functions=[os.fsencode(name) for name in target.op_functions],
+            annotations=target.annotations,
+            on_disk=target.on_disk,
+            schedule_seed=info.schedule_seed,
+            fatal_point=fatal_point,
+            watches_oracle=watches_oracle,
+        )
+        with closing(recording):
+            yield Session(target, info, recording, scratch, mounts, followed_paths)
+
+
+def capture(
+    target: Target,
+    output: Path | None,
+    on_start: Callable[[_engine.Recording], None] = lambda _: None,
+) -> tuple[list[Stack], _engine.Tally]:
+    """Without `output` there is no trace, and the events go only to `on_start`'s listeners."""
+    with set_up(target) as ready, recording_session(ready, output) as session:
+        on_start(session.recording)
+        session.require_success(session.run())
+        changes = session.note_side_files()
+        tally = session.recording.tally()
         # Only a replay needs the pool to be there at the end.
-        pool_is_left = any(map(Path.exists, _followed_paths(target, info, alias_links)))
-        if output or tally.stores == 0 or pool_is_left:
-            recording.verify()
-        if tally.stores == 0:
-            raise CrashlineError(
-                f"the workload stored nothing to {' or '.join(target.pools)}, so there is nothing "
-                "to check. Give --pool the file that it maps with MAP_SHARED, and pass that "
-                "to it as {pool}."
-            )
-        stacks = symbolize(recording.stacks())
-        _check_operations(target, recording, stacks)
+        if output or tally.stores == 0 or any(map(Path.exists, session.followed_paths)):
+            session.recording.verify()
+        stacks = session.checked_stacks()
         if output:
-            info.set_stacks(stacks)
-            info.side_files = SideFiles(
-                changed=[
-                    (str(path), int(change))
-                    for path, change in sorted(changes.items())
-                    if change != Change.CONSUMED
-                ],
-                folder=str(Path.cwd()),
-                # A guest's clock is not the one that the host's files go by.
-                period_ns=None if target.on_host else (began_ns, time.time_ns()),
-            )
-            recording.finish(info.encode())
+            session.finish(stacks, changes)
     return stacks, tally
 
 

@@ -1,16 +1,16 @@
-"""Starts each schedule of a workload from the files that its set-up left."""
+"""Starts each run of a workload from the files that its set-up left."""
 
 import filecmp
 import os
 import shutil
 import stat
 import subprocess
-from collections.abc import Generator, Mapping
-from contextlib import suppress
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from crashline.recording.recorder import data_bytes, set_up
+from crashline.recording.recorder import ReadyTarget, data_bytes, set_up
 from crashline.sandbox.mounts import lies_in, matching
 from crashline.sandbox.pools import check_volatile, describe_pools
 from crashline.settings import Target
@@ -28,7 +28,7 @@ def _copy(source: Path, destination: Path) -> None:
     # Another program may remove its own file at any time.
     if done.returncode != 0 and os.path.lexists(source):
         raise CrashlineError(
-            f"--schedules cannot keep a copy to start from: "
+            "cannot keep a copy to start each run from: "
             f"{done.stderr.decode(errors='replace').strip()}. Free some space in TMPDIR."
         )
 
@@ -68,7 +68,8 @@ class _Snapshot:
                 _copy(path, self._copy_of(path))
 
     def note_changes(self, changes: Mapping[Path, Change]) -> None:
-        self._changes = dict(changes)
+        for path, change in changes.items():
+            self._changes[path] = self._changes.get(path, change) | change
 
     def has_lost_input(self) -> bool:
         """Whether the workload read from our standard input, and that cannot be rewound."""
@@ -111,38 +112,58 @@ class _Snapshot:
             _copy(copy, path)
 
 
-def each_schedule(target: Target) -> Generator[Target, None, None]:
-    """Runs the set-up once. The pools and volatile files are restored between schedules."""
-    assert target.schedules
+class Restarter:
+    """Gives the target of each run, once the files and the input are as the set-up left them."""
+
+    def __init__(self, target: ReadyTarget, snapshot: _Snapshot) -> None:
+        self.target = replace(target, on_changes=snapshot.note_changes)
+        self._snapshot = snapshot
+        self._has_run = False
+        self._input_position = None
+        with suppress(OSError):
+            self._input_position = os.lseek(0, 0, os.SEEK_CUR)
+
+    def fresh(self, seed: int) -> ReadyTarget:
+        if self._has_run:
+            self._start_over()
+        self._has_run = True
+        return replace(self.target, schedules=1, seed=seed)
+
+    def _start_over(self) -> None:
+        if self._input_position is None and self._snapshot.has_lost_input():
+            raise CrashlineError(
+                "the workload reads standard input, which is a pipe or a terminal, so later "
+                "runs would not get the same. Redirect it from a file."
+            )
+        try:
+            self._snapshot.restore()
+        except OSError as error:
+            raise CrashlineError(
+                f"cannot put back {error.filename} for the next run: {error.strerror}. Keep "
+                "--volatile to the program's own files."
+            ) from error
+        if self._input_position is not None:
+            os.lseek(0, self._input_position, os.SEEK_SET)
+
+
+@contextmanager
+def restarter_of(target: Target, *, runs_once: bool = False) -> Iterator[Restarter]:
+    """Runs the set-up, and holds the pools' lock until the block ends."""
     with set_up(target) as ready:
         info = describe_pools(ready)
-        input_position = None
-        with suppress(OSError):
-            input_position = os.lseek(0, 0, os.SEEK_CUR)
         with scratch_folder(sum(data_bytes(Path(pool.path)) for pool in info.pools)) as scratch:
             check_volatile(info, scratch)
             snapshot = _Snapshot(info, scratch)
-            if target.schedules > 1:
+            if not runs_once:
                 snapshot.take()
-            for done in range(target.schedules):
-                if done:
-                    _start_over(snapshot, input_position)
-                seed = (target.seed + done) % 2**64
-                yield replace(ready, schedules=1, seed=seed, on_changes=snapshot.note_changes)
+            yield Restarter(ready, snapshot)
 
 
-def _start_over(snapshot: _Snapshot, input_position: int | None) -> None:
-    if input_position is None and snapshot.has_lost_input():
-        raise CrashlineError(
-            "the workload reads standard input, which is a pipe or a terminal, so later schedules "
-            "would not get the same. Redirect it from a file."
-        )
-    try:
-        snapshot.restore()
-    except OSError as error:
-        raise CrashlineError(
-            f"--schedules cannot put back {error.filename}: {error.strerror}. Keep --volatile to "
-            "the program's own files."
-        ) from error
-    if input_position is not None:
-        os.lseek(0, input_position, os.SEEK_SET)
+def seeds_of(target: Target) -> Iterator[int]:
+    return ((target.seed + done) % 2**64 for done in range(target.schedules or 1))
+
+
+def each_schedule(target: Target) -> Generator[Target, None, None]:
+    """Runs the set-up once. The pools and volatile files are restored between schedules."""
+    with restarter_of(target, runs_once=target.schedules == 1) as restarter:
+        yield from map(restarter.fresh, seeds_of(target))

@@ -64,6 +64,17 @@ void bind_trace(nb::module_ &module)
                                                           : std::nullopt);
                          return sizes;
                      })
+        .def("boundaries",
+             [](const Trace &trace) {
+                 BoundaryFinder finder;
+                 EventReader reader(trace);
+                 while (const Event *event = reader.next())
+                     finder.add(*event, reader.thread(event->thread));
+                 nb::list boundaries;
+                 for (const Boundary &boundary : finder.take())
+                     boundaries.append(nb::make_tuple(boundary.event, boundary.begins));
+                 return boundaries;
+             })
         .def("write_images",
              [](const Trace &trace, const nb::bytes &id, nb::handle paths, const nb::bytes &label) {
                  Image image(texts(paths), text(label));
@@ -106,14 +117,17 @@ void bind_recording(nb::module_ &module)
             "__init__",
             [](Self *self, nb::handle pools, nb::handle trace, nb::handle trace_label,
                nb::handle session, nb::handle image, nb::handle op_functions, bool annotations,
-               bool on_disk, std::optional<uint64_t> schedule_seed) {
-                const RecordingSettings settings{texts(pools),  text(trace), text(trace_label),
-                                                 text(session), text(image), texts(op_functions),
-                                                 annotations,   on_disk,     schedule_seed};
+               bool on_disk, std::optional<uint64_t> schedule_seed,
+               std::optional<uint64_t> fatal_point, bool watches_oracle) {
+                const RecordingSettings settings{texts(pools),  text(trace),   text(trace_label),
+                                                 text(session), text(image),   texts(op_functions),
+                                                 annotations,   on_disk,       schedule_seed,
+                                                 fatal_point,   watches_oracle};
                 new (self) Self{std::make_unique<Recording>(settings, python_heartbeat())};
             },
             "pools"_a, "trace"_a, "trace_label"_a, "session"_a, "image"_a, "op_functions"_a,
-            "annotations"_a, "on_disk"_a = false, "schedule_seed"_a = nb::none())
+            "annotations"_a, "on_disk"_a = false, "schedule_seed"_a = nb::none(),
+            "fatal_point"_a = nb::none(), "watches_oracle"_a = false)
         .def(
             "collect", [](Self &self, int fd, double seconds) { self->collect(fd, seconds); },
             Unlocked())
@@ -133,6 +147,14 @@ void bind_recording(nb::module_ &module)
                  for (const auto &[path, changes] : self->side_files())
                      files[to_bytes(path)] = changes;
                  return files;
+             })
+        .def("places",
+             [](Self &self) {
+                 nb::list places;
+                 for (const auto &[kind, pid, stack, events, details] : self->places())
+                     places.append(nb::make_tuple(kind, pid, stack, events, details.process,
+                                                  details.which, details.another_is_waiting != 0));
+                 return places;
              })
         .def("tally", [](Self &self) { return self->tally(); })
         .def("close", [](Self &self) { self.native.reset(); });

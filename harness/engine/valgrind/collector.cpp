@@ -139,6 +139,29 @@ Bytes Collector::sync_payload(const cl_record &record, Bytes length)
     return sync_payload_.bytes();
 }
 
+uint32_t Collector::stack_of(const cl_record &record) const
+{
+    return record.stack < stack_numbers_.size() ? stack_numbers_[record.stack] : 0;
+}
+
+void Collector::take_place(const cl_record &record, Bytes payload)
+{
+    const Place place{record.flags, static_cast<uint32_t>(thread_id_ >> 32), stack_of(record),
+                      event_count_, Decoder(payload).fixed<cl_place_details>()};
+    if (record.flags == CL_PLACE_WAIT)
+        waits_[thread_id_] = place;
+    else
+        places_.push_back(place);
+}
+
+std::vector<Place> Collector::places() const
+{
+    std::vector<Place> all = places_;
+    for (const auto &[thread, wait] : waits_)
+        all.push_back(wait);
+    return all;
+}
+
 void Collector::take(const cl_record &record, Bytes payload)
 {
     if (record.kind == CL_THREAD) {
@@ -146,6 +169,9 @@ void Collector::take(const cl_record &record, Bytes payload)
     } else if (record.kind == CL_THREAD_END) {
         thread_numbers_.erase(thread_id_);
         sync_starts_.erase(thread_id_);
+        waits_.erase(thread_id_);
+    } else if (record.kind == CL_PLACE) {
+        take_place(record, payload);
     } else if (record.kind == CL_SYNC_BEGINS) {
         sync_starts_[thread_id_] = event_count_;
     } else if (record.kind == CL_SIDE_FILE) {
@@ -158,14 +184,13 @@ void Collector::take(const cl_record &record, Bytes payload)
             thread_ = thread_numbers_[thread_id_] = ++thread_count_;
         if (record.kind == CL_SYNC)
             payload = sync_payload(record, payload);
-        const Event event{
-            .kind = record.kind,
-            .flags = record.flags,
-            .thread = thread_,
-            .stack = record.stack < stack_numbers_.size() ? stack_numbers_[record.stack] : 0,
-            .offset = record.offset,
-            .index = event_count_++,
-            .payload = payload};
+        const Event event{.kind = record.kind,
+                          .flags = record.flags,
+                          .thread = thread_,
+                          .stack = stack_of(record),
+                          .offset = record.offset,
+                          .index = event_count_++,
+                          .payload = payload};
         sink_(event, {static_cast<uint32_t>(thread_id_ >> 32), static_cast<uint32_t>(thread_id_)});
     }
 }

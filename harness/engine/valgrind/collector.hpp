@@ -14,6 +14,13 @@ namespace crashline
 // The path of each file that the workload changed, with the sum of its CL_CHANGED flags.
 using SideFiles = std::map<std::string, uint32_t>;
 
+// A CL_PLACE record, and how many events came before it.
+struct Place {
+    uint32_t kind, pid, stack;
+    uint64_t events;
+    cl_place_details details;
+};
+
 class Session
 {
 public:
@@ -53,9 +60,13 @@ public:
     // Frees the lock if its holder has died, logging the store that it was making.
     void recover_from_death();
     [[nodiscard]] const SideFiles &side_files() const { return side_files_; }
+    // In order, and then the last wait of each thread that has not ended.
+    [[nodiscard]] std::vector<Place> places() const;
 
 private:
     void take(const cl_record &record, Bytes payload);
+    void take_place(const cl_record &record, Bytes payload);
+    [[nodiscard]] uint32_t stack_of(const cl_record &record) const;
     void switch_thread(uint64_t id);
     Bytes sync_payload(const cl_record &record, Bytes length);
 
@@ -68,6 +79,8 @@ private:
     std::unordered_map<uint64_t, uint64_t> sync_starts_; // by thread id: the count of events then
     Encoder sync_payload_;
     SideFiles side_files_;
+    std::vector<Place> places_;
+    std::map<uint64_t, Place> waits_; // by thread id
     uint64_t thread_id_ = 0;
     uint32_t thread_ = 0;
     uint32_t thread_count_ = 0;

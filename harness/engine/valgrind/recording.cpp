@@ -14,11 +14,14 @@ Session open_session(const RecordingSettings &settings)
                     CL_MODE_RECORD | (settings.annotations ? CL_MODE_ANNOTATIONS : 0) |
                         (settings.pool_paths.empty() ? CL_MODE_REGISTERED : 0) |
                         (settings.on_disk ? CL_MODE_DISK : 0) |
-                        (settings.schedule_seed ? CL_MODE_SCHEDULED : 0));
+                        (settings.schedule_seed ? CL_MODE_SCHEDULED : 0) |
+                        (settings.fatal_point ? CL_MODE_DEATHS : 0) |
+                        (settings.watches_oracle ? CL_MODE_WATCH : 0));
     session.follow(settings.pool_paths);
     if (settings.pool_paths.empty())
         session->pools[0].bytes = UINT64_MAX;
     session->schedule_seed = settings.schedule_seed.value_or(0);
+    session->fatal_point = settings.fatal_point.value_or(0);
     session.restart(true);
     for (const std::string &name : settings.op_functions) {
         if (session->op_function_count == CL_OP_FUNCTIONS_MAX ||

@@ -17,6 +17,9 @@ struct RecordingSettings {
     bool annotations = false;
     bool on_disk = false;
     std::optional<uint64_t> schedule_seed;
+    // These two need a seed.
+    std::optional<uint64_t> fatal_point; // 0 lists the death points, and kills nothing
+    bool watches_oracle = false;
 };
 
 class Recording
@@ -35,6 +38,7 @@ public:
 
     [[nodiscard]] const StackTable &stacks() const { return stacks_; }
     [[nodiscard]] const SideFiles &side_files() const { return collector_.side_files(); }
+    [[nodiscard]] std::vector<Place> places() const { return collector_.places(); }
     [[nodiscard]] std::vector<bool> op_functions_entered() const;
 
     struct Tally {

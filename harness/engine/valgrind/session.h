@@ -23,6 +23,7 @@ enum {
     CL_STORED_LINES_MAX = 1 << 14,
     CL_SPANS_MAX = 16384,
     CL_UNFENCED_THREADS_MAX = 1024,
+    CL_PROCESSES_MAX = 4096,
 };
 
 /* Under CL_MODE_REGISTERED each file, and each process's other memory, has this many offsets. */
@@ -34,8 +35,10 @@ enum {
     CL_MODE_TRACK = 2,
     CL_MODE_ANNOTATIONS = 4,
     CL_MODE_REGISTERED = 8, /* there is no pool: follow the ranges that the program registers */
-    CL_MODE_SCHEDULED = 16, /* `schedule_seed` decides which thread runs */
+    CL_MODE_SCHEDULED = 16, /* `schedule_seed` decides which process and thread runs */
     CL_MODE_DISK = 32,      /* the pools are not made to look like persistent memory */
+    CL_MODE_DEATHS = 256,   /* scheduled, and a process is killed at `fatal_point` */
+    CL_MODE_WATCH = 512, /* scheduled, and tells which pools an oracle reads and where it waits */
 };
 
 /* Records that are for the collector alone, and are not events. */
@@ -44,6 +47,23 @@ enum {
     CL_THREAD_END = 101,  /* the kernel may now reuse the thread's id */
     CL_SYNC_BEGINS = 102, /* the thread enters a call that may sync a pool */
     CL_SIDE_FILE = 106,   /* the path of a file that was changed; the flags say how */
+    CL_PLACE = 110,       /* the flags are a cl_place, and the payload its cl_place_details */
+};
+
+/* What a thread does at the stack of a CL_PLACE. crashline/recording/deaths.py has these too. */
+enum cl_place { CL_PLACE_DEATH_POINT, CL_PLACE_WAIT, CL_PLACE_SIGNAL, CL_PLACE_READ };
+enum cl_death_point {
+    CL_BEFORE_STORE,
+    CL_BEFORE_FLUSH,
+    CL_BEFORE_FENCE,
+    CL_BEFORE_CALL,
+    CL_AFTER_CALL,
+};
+
+struct cl_place_details {
+    uint32_t process; /* from 1, in the order of starting */
+    uint32_t which;   /* a cl_death_point, or the pool that is read */
+    uint32_t another_is_waiting;
 };
 
 /* The flags of CL_SIDE_FILE, as in `side_files` of spec/trace-format.md. */
@@ -99,10 +119,39 @@ struct cl_overlaps {
     struct cl_stored_line lines[CL_STORED_LINES_MAX];
 };
 
+/* For these three see turns.c. */
+union cl_turn {
+    struct {
+        uint32_t changes; /* counts processes that start, or become active or inactive */
+        uint16_t moves;
+        uint16_t holder; /* a slot of `processes` */
+    };
+    uint64_t word;
+};
+
+struct cl_process {
+    volatile int32_t pid; /* 0 in a free slot */
+    uint32_t number;
+    volatile uint32_t is_active; /* some thread is not in a system call that may sleep */
+    uint32_t is_waiting, is_told_to_end;
+    uint32_t wakeups; /* a futex */
+};
+
+struct cl_turns {
+    union cl_turn turn;
+    volatile uint32_t previous; /* the slot that last gave the turn up */
+    volatile uint32_t slots_used;
+    uint32_t started, live;
+    int32_t supervisor_pid;
+    struct cl_process processes[CL_PROCESSES_MAX];
+};
+
 struct cl_session {
     uint32_t mode;
     int32_t engine_pid;
     uint64_t schedule_seed;
+    uint64_t death_points; /* so far */
+    uint64_t fatal_point;  /* from 1, or 0 for none */
     uint32_t pool_count;
     uint32_t op_function_count;
     char op_functions[CL_OP_FUNCTIONS_MAX][CL_OP_FUNCTION_BYTES];
@@ -129,6 +178,7 @@ struct cl_session {
     __attribute__((aligned(64))) uint64_t head;
     __attribute__((aligned(64))) uint64_t tail;
     __attribute__((aligned(64))) uint8_t ring[CL_RING_BYTES];
+    struct cl_turns turns;
     struct cl_overlaps overlaps; /* guarded by the lock too */
     struct {
         uint64_t device, inode;
