@@ -149,7 +149,8 @@ static _Noreturn void run_loop(check_function check, const char *path, volatile 
         if (!close_leaked_descriptors() || mapped_pages() != pages)
             _exit(1);
         copy_regions(&snapshot, true);
-        send_reply(CL_FINISHED_IN_LOOP, exit_status_of(result) << 8);
+        send_reply(
+            (struct cl_reply){.kind = CL_FINISHED_IN_LOOP, .status = exit_status_of(result) << 8});
     }
 }
 
@@ -165,5 +166,5 @@ void serve_in_loop(check_function check, const char *path)
         return;
     waitpid(child, NULL, 0);
     if (*started)
-        send_reply(CL_RETRY, 0);
+        send_reply((struct cl_reply){.kind = CL_RETRY});
 }

@@ -26,6 +26,7 @@ enum cl_reply_kind {
 struct cl_reply {
     uint32_t kind;
     int32_t status;
+    uint32_t page_faults; /* of a run that was forked */
 };
 
 /* A Valgrind client request: the fork server is about to fork. */

@@ -44,7 +44,7 @@ void end_descendants(void);
 /* A shell brings its own getenv and putenv, which do not work before its main. */
 char **environment_entry(const char *name);
 
-void send_reply(enum cl_reply_kind kind, int status);
+void send_reply(struct cl_reply reply);
 
 /* Waits for a request and prepares the environment and standard input for it. */
 void accept_request(void);

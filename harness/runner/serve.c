@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -45,11 +46,10 @@ static uint64_t interrupted_calls(void)
     return access_status ? access_status->interrupted_calls : 0;
 }
 
-void send_reply(enum cl_reply_kind kind, int status)
+void send_reply(struct cl_reply reply)
 {
     if (!access_status || access_status->run_has_accesses)
         tell_end_of_run();
-    struct cl_reply reply = {kind, status};
     if (write(CL_CONTROL_FD, &reply, sizeof reply) != sizeof reply)
         _exit(0);
 }
@@ -116,25 +116,25 @@ void announce(bool suitable)
     show_request((struct cl_request){0});
     map_access_status();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    send_reply(suitable ? CL_READY : CL_UNSUITABLE, 0);
+    send_reply((struct cl_reply){.kind = suitable ? CL_READY : CL_UNSUITABLE});
     if (!suitable)
         _exit(0);
 }
 
 /* A failure may be the access log's doing if a signal interrupted a call that the log had paused.
  * Such a run is repeated, but not for ever. */
-static void reply_for_child(int status, uint64_t interrupted_before)
+static void reply_for_child(int status, const struct rusage *usage, uint64_t interrupted_before)
 {
     enum { REPEATS_MAX = 16 };
     static unsigned repeats;
     if (status != 0)
         tell_end_of_run();
     if (status != 0 && interrupted_calls() != interrupted_before && repeats++ < REPEATS_MAX) {
-        send_reply(CL_RETRY, 0);
+        send_reply((struct cl_reply){.kind = CL_RETRY});
         return;
     }
     repeats = 0;
-    send_reply(CL_FINISHED, status);
+    send_reply((struct cl_reply){CL_FINISHED, status, (uint32_t)usage->ru_minflt});
 }
 
 void fork_for_each_request(void)
@@ -151,14 +151,15 @@ void fork_for_each_request(void)
             return;
         }
         int status = 0;
+        struct rusage usage = {0};
         pid_t reaped = child;
-        while (child > 0 && (reaped = waitpid(child, &status, 0)) < 0 && errno == EINTR)
+        while (child > 0 && (reaped = wait4(child, &status, 0, &usage)) < 0 && errno == EINTR)
             ;
         if (reaped < 0) {
             perror("crashline-runner: cannot fork and wait for the checker");
             _exit(1);
         }
         end_descendants();
-        reply_for_child(status, interrupted_before);
+        reply_for_child(status, &usage, interrupted_before);
     }
 }

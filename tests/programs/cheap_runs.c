@@ -100,6 +100,19 @@ static int mapped(const char *path)
     return is_broken(map_pool(path));
 }
 
+/* Only when the flag is set does it read the payload, and then in a way that is not followed. */
+static int by_late_splice(const char *path)
+{
+    uint64_t copy[LINE + 1] = {0};
+    int ends[2];
+    if (!map_pool(path)[0])
+        return 0;
+    MUST(pipe(ends) == 0);
+    MUST(splice(open_pool(path, O_RDONLY), NULL, ends[1], NULL, sizeof copy, 0) == sizeof copy);
+    MUST(read(ends[0], copy, sizeof copy) == sizeof copy);
+    return is_broken(copy);
+}
+
 static void do_nothing(int signal_number)
 {
     (void)signal_number;
@@ -118,4 +131,5 @@ static int amid_signals(const char *path)
 }
 
 MAIN(CASE(by_memcmp), CASE(by_strlen), CASE(by_strnlen), CASE(by_memchr), CASE(by_strcmp),
-     CASE(by_strncmp), CASE(threads_and_forks), CASE(large_heap), CASE(mapped), CASE(amid_signals))
+     CASE(by_strncmp), CASE(threads_and_forks), CASE(large_heap), CASE(mapped),
+     CASE(by_late_splice), CASE(amid_signals))

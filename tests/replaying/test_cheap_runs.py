@@ -3,7 +3,7 @@
 import pytest
 
 from support import tracefile as tf
-from support.harness import replayed
+from support.harness import logged, replayed
 
 FLAG, PAYLOAD, NAME = 0, 64, 128
 BUGGY = [tf.store(PAYLOAD, 1), tf.store(FLAG, 1)]
@@ -49,3 +49,44 @@ def test_a_run_in_which_the_access_log_let_a_signal_fail_a_call_is_repeated(sear
     report = search(states, "amid_signals", "eager")
     assert (report.verdict, report.exhaustive) == ("pass", True)
     assert search(BUGGY, "amid_signals", "eager").verdict == "fail"
+
+
+def test_a_large_heap_is_put_in_huge_pages_and_is_new_in_each_run(search, monkeypatch):
+    monkeypatch.delenv("GLIBC_TUNABLES", raising=False)
+    assert_told_apart(search, "large_heap")
+    assert "glibc.malloc.hugetlb=1" in logged()
+
+
+def test_the_users_own_tunables_stand(search, monkeypatch):
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.perturb=0")
+    assert search(CORRECT, "large_heap", "eager").verdict == "pass"
+    assert set(logged()) == {"glibc.malloc.perturb=0"}
+
+
+def many_crash_points(stores_before=lambda _: []):
+    """More of them than a line must stay undecided for before it is set aside."""
+    events = []
+    for number in range(600):
+        events += [*stores_before(number), tf.store(NAME, number % 2 + 1), *tf.persist(NAME)]
+    return events
+
+
+@pytest.mark.parametrize("tear", ["word", "line"])
+def test_the_states_of_lines_that_are_set_aside_are_counted_exactly(search, tear):
+    def stores_before(number):
+        stores = [tf.store(256, number % 7), tf.store(320, bytes([number % 3]) * 16)]
+        stores.append(tf.store(384, number // 50, tf.NON_TEMPORAL if number == 550 else 0))
+        stores += tf.persist(256) if number == 570 else []
+        return [*stores, tf.store(1024 + 64 * number, 1)] if number < 20 else stores
+
+    events = many_crash_points(stores_before) + CORRECT
+    listed = search(events, "mapped", "eager", max_states=1, tear=tear)
+    report = search(events, "mapped", tear=tear)
+    assert report.exhaustive and report.states_covered == listed.states_total
+
+
+@pytest.mark.parametrize("case", ["mapped", "by_late_splice"])
+def test_a_line_that_is_set_aside_and_then_read_is_searched_after_all(search, case):
+    early = [tf.store(PAYLOAD, 1), *many_crash_points()]
+    late = [tf.store(FLAG, 1), *tf.persist(FLAG), tf.store(FLAG, 0), *tf.persist(FLAG)]
+    assert_told_apart(search, case, early + late, early + tf.persist(PAYLOAD) + late)

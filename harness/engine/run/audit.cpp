@@ -25,9 +25,10 @@ constexpr size_t SEARCH_LINES_MAX = 1 << 8;
 class Audit
 {
 public:
-    Audit(const WatchedBytes &watched, const CrashPoint &point, const std::vector<Read> &reads,
+    Audit(const WatchedBytes &watched, const CrashPoint &point,
+          const std::unordered_set<uint64_t> &set_aside, const std::vector<Read> &reads,
           AuditPlan plan, const RunAltered &run)
-        : watched_(watched), point_(point), plan_(plan), run_(run)
+        : watched_(watched), point_(point), set_aside_(set_aside), plan_(plan), run_(run)
     {
         for (const Read read : reads) {
             const uint64_t within_line = read.offset() % LINE_BYTES;
@@ -46,6 +47,7 @@ private:
 
     const WatchedBytes &watched_;
     const CrashPoint &point_;
+    const std::unordered_set<uint64_t> &set_aside_;
     AuditPlan plan_;
     const RunAltered &run_;
     std::unordered_map<uint64_t, uint64_t> read_; // like Lines
@@ -64,6 +66,7 @@ Audit::Lines Audit::unread_lines(uint64_t pattern) const
     for (const LineRef &line : point_.lines)
         for (size_t i = 0; i < line->line().durable.lines(); i++)
             add(line->offset() + i * LINE_BYTES);
+    std::ranges::for_each(set_aside_, add);
     const std::vector<WatchedBytes::Entry> &entries = watched_.entries();
     const size_t step = entries.size() / plan_.lines_max + 1;
     for (size_t i = pattern % step; i < entries.size(); i += step)
@@ -149,11 +152,12 @@ AuditPlan AuditPlan::for_search(bool thorough, uint64_t number)
 }
 
 AuditResult audit_reads(const WatchedBytes &watched, const CrashPoint &point,
+                        const std::unordered_set<uint64_t> &set_aside,
                         const std::vector<Read> &reads, AuditPlan plan, const RunAltered &run)
 {
     if (plan.patterns == 0)
         return AuditResult::AGREES;
-    return Audit(watched, point, reads, plan, run).result();
+    return Audit(watched, point, set_aside, reads, plan, run).result();
 }
 
 } // namespace crashline

@@ -6,6 +6,8 @@
 // watched bytes are altered. Those copies are no crash states, and a failure on one is no finding.
 #pragma once
 
+#include <unordered_set>
+
 #include "reads.hpp"
 
 namespace crashline
@@ -37,7 +39,9 @@ enum class AlteredAnswer : uint8_t { SAME, OTHER, NONE };
 using RunAltered = std::function<AlteredAnswer(
     const std::function<std::vector<Patch>(const Image &)> &alter, bool fresh)>;
 
+// `set_aside` has the offsets of the undecided lines that `point` may leave out.
 AuditResult audit_reads(const WatchedBytes &watched, const CrashPoint &point,
+                        const std::unordered_set<uint64_t> &set_aside,
                         const std::vector<Read> &reads, AuditPlan plan, const RunAltered &run);
 
 } // namespace crashline

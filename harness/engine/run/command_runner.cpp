@@ -1,5 +1,6 @@
 #include "command_runner.hpp"
 
+#include <algorithm>
 #include <sys/wait.h>
 
 #include "image_folder.hpp"
@@ -15,13 +16,25 @@ constexpr size_t QUOTED_ERROR_MAX_BYTES = 1000;
 
 } // namespace
 
+// An oracle with a large heap spends most of a run in page faults. The user's own tunables stand.
+std::vector<std::string> CommandRunner::environment() const
+{
+    const std::string prefix = "GLIBC_TUNABLES=";
+    std::vector<std::string> settings = config_.environment;
+    const auto is_tunables = [&](const std::string &each) { return each.starts_with(prefix); };
+    if (shared_.uses_huge_pages && std::ranges::none_of(settings, is_tunables))
+        settings.push_back(prefix + huge_page_tunables());
+    return settings;
+}
+
 void CommandRunner::start(double timeout_seconds)
 {
+    const std::vector<std::string> settings = environment();
     for (;; command_number_++) {
         folder_.begin_start_up();
         auto server = std::make_unique<Server>(
             config_.commands.at(command_number_),
-            Server::Settings{config_.environment, shared_.stdin_path, shared_.cancel});
+            Server::Settings{settings, shared_.stdin_path, shared_.cancel});
         Output output;
         const auto reply = server->await(timeout_seconds + START_SECONDS, output);
         const bool ready = reply && reply->kind == CL_READY;
@@ -58,6 +71,7 @@ std::optional<Run> CommandRunner::request_run(const RunRequest &request,
     if (reply->kind == CL_RETRY)
         return std::nullopt;
     run.status = reply->status & ~WCOREFLAG;
+    run.page_faults = reply->page_faults;
     run.without_fork = reply->kind == CL_FINISHED_IN_LOOP;
     return run;
 }

@@ -21,6 +21,12 @@ public:
     [[nodiscard]] size_t command_number() const override { return command_number_; }
 
 protected:
+    // The value of GLIBC_TUNABLES that puts the oracle's heap in huge pages.
+    [[nodiscard]] virtual std::string huge_page_tunables() const
+    {
+        return "glibc.malloc.hugetlb=1";
+    }
+
     // `meanwhile`, if given, is called every millisecond.
     std::optional<Run> request_run(const RunRequest &request,
                                    const std::function<void()> &meanwhile = {});
@@ -30,6 +36,8 @@ protected:
     [[nodiscard]] const SharedState &shared() const { return shared_; }
 
 private:
+    [[nodiscard]] std::vector<std::string> environment() const;
+
     RunnerConfig config_;
     ImageFolder &folder_;
     const SharedState &shared_;

@@ -18,7 +18,8 @@ struct FolderConfig {
 class ImageFolder
 {
 public:
-    // `before_replacing` is called before the image files are replaced by new ones.
+    // `before_replacing` is called before the image files are replaced by new ones, which
+    // existing mounts would not show.
     ImageFolder(FolderConfig config, const Timeline &timeline,
                 std::function<void()> before_replacing);
 

@@ -14,6 +14,7 @@ namespace
 // Each hang costs a whole timeout, and one bug can hang on thousands of states.
 constexpr unsigned HANGS_MAX = 4;
 constexpr size_t TREE_STEPS_MAX = 1 << 25;
+constexpr uint32_t FAULTS_WORTH_HUGE_PAGES = 2048;
 constexpr double TRACKED_SLOWDOWN_ALLOWANCE = 4;
 constexpr double TRACKED_START_SECONDS = 10;
 
@@ -74,6 +75,11 @@ void Oracle::watch_too(const EventList &events)
         if (events[i].kind == CL_STORE && watched_.add(events[i]))
             tree_ = {};
     watched_.seal();
+}
+
+bool Oracle::presume_unread(uint64_t offset, uint64_t bytes)
+{
+    return tracks_ && !settings_.records_recovery && unread_.presume_unread(offset, bytes);
 }
 
 void Oracle::forget_journal()
@@ -197,7 +203,8 @@ AuditResult Oracle::audit(Worker &worker, const Crash &crash, const Run &tracked
         return !run.output.truncated && outcome_of(run) == expected ? AlteredAnswer::SAME
                                                                     : AlteredAnswer::OTHER;
     };
-    return audit_reads(watched_, *crash.point, tracked.tracking.reads, plan, run_altered);
+    return audit_reads(watched_, *crash.point, unread_.presumed(), tracked.tracking.reads, plan,
+                       run_altered);
 }
 
 // Valgrind is slower than a CPU, knows fewer instructions and system calls, and gives every run the
@@ -241,9 +248,13 @@ Run Oracle::probe(const Crash &crash, bool tracked)
     Run result = run(crash, tracked);
     if (!tracked)
         remember(crash, intern(result));
+    if (result.page_faults >= FAULTS_WORTH_HUGE_PAGES && !tracked &&
+        !std::exchange(shared_.uses_huge_pages, true))
+        workers_[0]->stop_runners();
     if (!tracked || !result.refusal.empty() || intern(result) != images_.find(key(crash)))
         return result;
 
+    unread_.check(result.tracking);
     note_read_pools(result);
     in_parallel(1, [&](Worker &worker) {
         const AuditResult audited =
@@ -287,6 +298,8 @@ void Oracle::learn(const Question &question, Result &result)
     const OutcomeId outcome = intern(result.outcome.value_or(Outcome{}));
     Run &run = result.run;
     TrackedReads &tracked = run.tracking;
+    if (question.track)
+        unread_.check(tracked);
     const bool by_reads = tracked.complete && !tracked.began_by_reading_everything;
     if (!by_reads)
         remember(question.crash, outcome);

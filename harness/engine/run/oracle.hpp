@@ -8,6 +8,7 @@
 #include "answers.hpp"
 #include "audit.hpp"
 #include "stack_table.hpp"
+#include "unread_lines.hpp"
 #include "worker.hpp"
 
 namespace crashline
@@ -90,6 +91,8 @@ public:
     void track_reads(double seconds);
     [[nodiscard]] bool tracks_reads() const { return tracks_; }
     void watch_too(const EventList &events);
+    // See UnreadLines. Once this has returned true, any question may throw SetAsideLineWasRead.
+    bool presume_unread(uint64_t offset, uint64_t bytes);
 
     // Call between windows of crash points, and after the Timeline's image was resized or loaded.
     void forget_journal();
@@ -152,6 +155,7 @@ private:
 
     ImageAnswers images_;
     ReadTree tree_;
+    UnreadLines unread_;
     std::vector<Outcome> outcomes_;
     std::map<Outcome, OutcomeId> outcome_ids_;
     std::mutex outputs_mutex_;

@@ -48,6 +48,7 @@ struct Run {
     int status = 0;
     Output output;
     bool without_fork = false;
+    uint32_t page_faults = 0;
     std::string refusal; // why the runner could not give reads or recovery's events
     TrackedReads tracking;
     std::shared_ptr<const EventList> recovery;
@@ -75,7 +76,8 @@ struct SharedState {
     std::string stdin_path;
     std::vector<uint64_t> largest_pool_bytes;
     bool records_recovery, on_disk;
-    int cancel; // a descriptor
+    int cancel;                   // a descriptor
+    bool uses_huge_pages = false; // for the oracle's heap
 };
 
 class Runner

@@ -40,7 +40,6 @@ Worker::Worker(WorkerConfig config, const SharedState &shared)
     fresh_runner_ = make_runner(fresh, folder_, shared_);
 }
 
-// Their mounts would still show the old image files.
 void Worker::stop_runners()
 {
     for (const auto &runner : runners_)

@@ -31,6 +31,9 @@ public:
     Run run(const Crash &crash, RunKind kind, const RunRequest &request,
             const ImageFolder::Alter &alter = {});
 
+    // The next run starts its runner anew.
+    void stop_runners();
+
     [[nodiscard]] ImageFolder &folder() { return folder_; }
 
     struct Totals {
@@ -42,7 +45,6 @@ public:
     [[nodiscard]] size_t native_command_number() const { return runners_[0]->command_number(); }
 
 private:
-    void stop_runners();
     [[nodiscard]] Runner &runner_for(RunKind kind) const;
     Run run_once(const Crash &crash, Runner &runner, const RunRequest &request,
                  const ImageFolder::Alter &alter);

@@ -16,10 +16,11 @@ constexpr size_t LINES_WITH_OPTIONS_MAX = 1024;
 
 } // namespace
 
-CrashPoints::CrashPoints(const Rules &rules, Memory &memory, Sink sink)
+CrashPoints::CrashPoints(const Rules &rules, Memory &memory, Sink sink,
+                         SetAsideLines::IsUnread is_unread)
     : domain_(make_domain(rules.domain, *this)), line_bytes_(domain_->traits().line_bytes),
       tears_by_line_(rules.tears_by_line || !domain_->traits().stores_tear), memory_(memory),
-      sink_(std::move(sink))
+      sink_(std::move(sink)), set_aside_(std::move(is_unread))
 {
 }
 
@@ -175,6 +176,7 @@ void CrashPoints::settle_selected(const Moment &before, uint64_t events)
                                  line.offset + piece.word * WORD_BYTES};
         }
         line.settle(marks);
+        set_aside_.release(line.offset);
         pieces_ -= marks.size() - line.pieces.size();
         if (line.pieces.empty()) {
             const uint64_t offset = line.offset;
@@ -206,6 +208,7 @@ void CrashPoints::truncate(const Event &resize)
         pieces_ -= std::erase_if(line.pieces, [](const Piece &piece) { return piece.bytes == 0; });
         note_change(at->second);
         undecided_.erase(at->first);
+        set_aside_.release(at->first);
         at = line.pieces.empty() ? pending_.erase(at) : std::next(at);
     }
 }
@@ -220,12 +223,13 @@ void CrashPoints::report(const Moment &before, uint64_t events)
 {
     for (const uint64_t offset : changed_) {
         const auto found = pending_.find(offset);
-        if (found == pending_.end() || !std::exchange(found->second.changed, false))
+        if (found == pending_.end() || !std::exchange(found->second.changed, false) ||
+            set_aside_.follow(found->second.line))
             continue;
         auto line = std::make_shared<const UndecidedLine>(
             found->second.line, undecided_.size() < LINES_WITH_OPTIONS_MAX);
         if (line->count() > 1)
-            undecided_[offset] = std::move(line);
+            undecided_[offset].line = std::move(line);
         else
             undecided_.erase(offset);
     }
@@ -235,8 +239,16 @@ void CrashPoints::report(const Moment &before, uint64_t events)
         .events = events, .before = before, .last_durable = last_durable_, .stores = stores_};
     memory_.locate(point);
     point.lines.reserve(undecided_.size());
-    for (const auto &[offset, line] : undecided_)
-        point.lines.push_back(line);
+    for (auto at = undecided_.begin(); at != undecided_.end();) {
+        Undecided &undecided = at->second;
+        if (set_aside_.take_if_old(*undecided.line, undecided.age++)) {
+            at = undecided_.erase(at);
+        } else {
+            point.lines.push_back(undecided.line);
+            ++at;
+        }
+    }
+    point.set_aside_states = set_aside_.states();
     sink_(std::move(point));
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "domain.hpp"
+#include "set_aside.hpp"
 #include "timeline.hpp"
 
 namespace crashline
@@ -17,7 +18,8 @@ class CrashPoints final : private PendingStores
 public:
     using Sink = std::function<void(CrashPoint &&)>;
 
-    CrashPoints(const Rules &rules, Memory &memory, Sink sink);
+    CrashPoints(const Rules &rules, Memory &memory, Sink sink,
+                SetAsideLines::IsUnread is_unread = {});
 
     // The caller reports the crash point before a resize, and resizes `memory` after it.
     void take(const Event &event);
@@ -29,6 +31,11 @@ private:
         Line line;
         Marks selected;       // the pieces that are about to become durable; otherwise empty
         bool changed = false; // since the last crash point
+    };
+
+    struct Undecided {
+        LineRef line;
+        uint64_t age = 0; // in crash points
     };
 
     void add(const Event &store, Awaits awaits) override;
@@ -53,7 +60,8 @@ private:
     Sink sink_;
     StoreNumbers numbers_;
     std::map<uint64_t, Pending> pending_;
-    std::map<uint64_t, LineRef> undecided_; // as of the last crash point
+    std::map<uint64_t, Undecided> undecided_; // as of the last crash point
+    SetAsideLines set_aside_;
     std::vector<uint64_t> changed_;
     std::vector<Pending *> selected_;
     uint64_t pieces_ = 0;

@@ -21,7 +21,7 @@ mpz_class CrashPoint::state_count() const
     Product product;
     for (const LineRef &line : lines)
         product.times(line->count());
-    return product.value();
+    return product.value() * set_aside_states;
 }
 
 bool CrashPoint::complete() const

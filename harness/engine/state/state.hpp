@@ -38,8 +38,9 @@ struct CrashPoint {
     std::vector<Patch> overlay;
     Hash hash = 0;
 
-    std::vector<LineRef> lines;   // those with a choice, by offset
-    const Crash *outer = nullptr; // for a point within recovery, the crash being recovered from
+    std::vector<LineRef> lines;     // those with a choice, by offset
+    mpz_class set_aside_states = 1; // of the lines that are left out; see SetAsideLines
+    const Crash *outer = nullptr;   // for a point within recovery, the crash being recovered from
 
     // Whether the workload, or the recovery, has run to its end.
     [[nodiscard]] bool is_at_end() const { return before.kind == 0; }

@@ -22,6 +22,11 @@ public:
     std::optional<Run> run(const RunRequest &request) override;
 
 private:
+    // Valgrind has little room for brk, so the heap must come from mmap in large steps.
+    [[nodiscard]] std::string huge_page_tunables() const override
+    {
+        return CommandRunner::huge_page_tunables() + ":glibc.malloc.top_pad=16777216";
+    }
     std::optional<Run> record_run(const RunRequest &request);
 
     std::unique_ptr<Tracker> tracker_;
