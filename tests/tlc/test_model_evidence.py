@@ -156,7 +156,9 @@ def test_each_violated_temporal_property_is_named(check):
     findings = accept_all(check, config)
     assert [each.sources[-1] for each in findings] == ["Deadlock", "Reaches5", "Reaches6"]
     assert findings[1].summary == "M violated: Reaches5"
-    assert findings[1].fingerprint == "dd681957865670e3"
+    # So an entry for one property accepts no other, whichever others there are.
+    alone = "SPECIFICATION Spec CONSTANT Limit = 9 CHECK_DEADLOCK FALSE PROPERTY Reaches5"
+    assert check(STEPS, alone)[0].fingerprint == findings[1].fingerprint
 
 
 @pytest.mark.soak

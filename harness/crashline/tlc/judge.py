@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from crashline.result.report import Behaviour, Finding, Frame, ModelResult, Step
@@ -73,11 +73,10 @@ def run_finding(run: Run) -> Finding | None:
     if as_expected(run):
         return None
     kind = "model-violated" if run.violated else "model-not-violated"
-    as_tlc_said = describe(replace(run, failed_property=None))
     steps = "\n".join(render(run.verdict.counterexample, run.model.display))
     return Finding(
         id=run.model.name,
-        fingerprint=_fingerprint(kind, f"{run.model.name} {as_tlc_said}"),
+        fingerprint=_fingerprint(kind, f"{run.model.name} {describe(run)}"),
         kind=kind,
         summary=f"{run.model.name} {describe(run)}",
         sources=_sources(run),

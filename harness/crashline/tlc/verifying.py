@@ -168,14 +168,9 @@ def _for_this_tlc(model: Model, workspace: Workspace) -> Model:
 def _runs(model: Model, workspace: Workspace, accepted: Collection[str]) -> Iterator[Run]:
     """TLC stops at the first violation. An accepted one must not hide those of other properties."""
     verifier = _Verifier(model, workspace)
-    all_properties = model.config.properties
     left_out: tuple[str, ...] = ()
     while True:
         run = replace(verifier.verify(model), left_out=left_out)
-        if model.config.properties != all_properties:
-            # The fingerprint of a model's first temporal violation is made of all the names, as
-            # baselines have it. Those of the later ones are made of their own name.
-            run = replace(run, verdict=replace(run.verdict, violated=run.violated))
         yield run
         finding = judge.run_finding(run)
         if not (run.violated and finding and finding.fingerprint in accepted):
