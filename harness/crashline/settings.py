@@ -10,7 +10,7 @@ from pathlib import Path
 
 from crashline.util.errors import CrashlineError
 from crashline.util.options import REQUIRED, Option, from_option, group, option
-from crashline.util.shell import PLACEHOLDER
+from crashline.util.shell import PLACEHOLDER, closing_filter
 
 JOBS_MAX = 64
 DEPTH_MAX = 4
@@ -285,6 +285,11 @@ class Oracle:
             self.observe or not (self.ignore_lines or self.unordered),
             "--ignore-lines and --unordered apply to output. Use them with --observe.",
         )
+        if program := closing_filter(self.check or ""):
+            raise CrashlineError(
+                f"--check ends in `| {program}`, whose status hides the checker's. Take that out: "
+                "a finding shows what the checker printed."
+            )
         for pattern in self.ignore_lines:
             try:
                 re.compile(pattern)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from crashline.util.shell import fill_arguments, fill_script, plain_words
+from crashline.util.shell import closing_filter, fill_arguments, fill_script, plain_words
 from support.strategies import seeded
 
 SCRIPTS = [
@@ -44,3 +44,13 @@ def test_other_arguments_are_not_quoted():
 def test_only_plain_commands_skip_the_shell():
     assert plain_words("'my check' --at=\"a b\"") == ["my check", "--at=a b"]
     assert not any(map(plain_words, ["a | b", "a && b", "X=1 a", "a $X", "a >f", "a *", "a 'b"]))
+
+
+def test_a_filter_that_would_hide_a_checkers_status_is_noticed():
+    hiding = ["a | tee log", "a && b 2>&1 | /usr/bin/tail -5 >'l;g' 2>&1", "a |\n cat"]
+    assert list(map(closing_filter, hiding)) == ["tee", "tail", "cat"]
+    harmless = [
+        *("cat f | a", "a || cat log", "a | tee log | grep -q ok", "a '| tee'", "a | head; b"),
+        *("[ $(a | head -1) = 3 ]", "[ `a | head -1` = 3 ]", "set -o pipefail; a | tee log"),
+    ]
+    assert not any(map(closing_filter, harmless))

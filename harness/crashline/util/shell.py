@@ -13,7 +13,9 @@ from crashline.util.errors import CrashlineError
 PLACEHOLDER = re.compile(r"\{pool([1-9][0-9]{0,3})?\}")
 
 _SHELLS = {"sh", "ash", "bash", "dash", "ksh", "zsh"}
+_FILTERS = {"tee", "cat", "head", "tail"}
 _TOKEN = re.compile(r"\{pool(?:[1-9][0-9]{0,3})?\}|\$\(|\\.|.", re.DOTALL)
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _NEEDS_SHELL = re.compile(r"[|&;<>()$`*?\[#~{!\n]|^\s*\w+=")
 
 
@@ -82,10 +84,17 @@ def plain_words(script: str) -> list[str] | None:
         return None
 
 
+def closing_filter(script: str) -> str | None:
+    """The `tee` or the like that ends the script's last pipeline, and so gives it the status 0."""
+    unquoted = _QUOTED.sub("_", script).strip()
+    last = re.search(r"(?<!\|)\|\s*(?:\S*/)?(\w+)(\s(>&|[^|&;)`\n])*)?$", unquoted)
+    return last[1] if last and last[1] in _FILTERS and "pipefail" not in script else None
+
+
 def workload_words(text: str, where: str = "the workload") -> list[str]:
     """No shell reads a workload, so `a && b` would run only `a`."""
     try:
-        unquoted = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", "", text.strip(), flags=re.DOTALL)
+        unquoted = _QUOTED.sub("", text.strip())
         if syntax := re.search(r"[|&;<>$`*\n]", unquoted):
             raise ValueError(f"it has the shell's {syntax[0]!r}, and no shell runs it")
         return shlex.split(text)
