@@ -171,7 +171,8 @@ int simurgh_set_flags(struct simurgh *volume, int file, int flags);
 
 /* Keeps the file's position and its O_APPEND and O_NONBLOCK in `memory`, a memfd, where they are
  * shared with children of fork and with every process that passes the same memfd. An empty memfd
- * grows to SIMURGH_POSITION_BYTES and takes the present values. The caller may then close it. */
+ * grows to SIMURGH_POSITION_BYTES and takes the present values. The caller may then close it.
+ * After a write() to the memfd, reading, writing and seeking the file give EIO. */
 int simurgh_share_position(struct simurgh *volume, int file, int memory);
 
 /* Names a file to another process, for as long as the volume has users. */
@@ -231,7 +232,11 @@ int simurgh_lock(struct simurgh *volume, int file, const struct simurgh_owner *o
                  struct flock *range);
 int simurgh_flock(struct simurgh *volume, int file, const struct simurgh_owner *owner,
                   int operation);
-/* Releases the owner's locks on all files that this process does not have open. */
+/* Before exec: names the descriptors that it will close, in place of any named before. */
+void simurgh_note_closing(struct simurgh *volume, const struct simurgh_owner *owner,
+                          const int *files, size_t count);
+/* After exec: releases the owner's locks on those files, and on all that this process does not have
+ * open. */
 void simurgh_unlock_closed(struct simurgh *volume, const struct simurgh_owner *owner);
 
 /* Forking and running programs */
@@ -239,6 +244,12 @@ void simurgh_unlock_closed(struct simurgh *volume, const struct simurgh_owner *o
 /* fork() calls these by itself. Call them around anything else that copies the address space. */
 void simurgh_before_fork(void);
 void simurgh_after_fork(int is_child);
+
+/* A child of vfork makes its calls as its parent's thread. If that thread is in a call when it
+ * resumes and was in none before, the child was killed. The thread must then abandon the call,
+ * which others finish as they do a dead thread's. */
+int simurgh_is_in_call(struct simurgh *volume);
+void simurgh_abandon_call(struct simurgh *volume);
 
 struct simurgh_legacy {
     int file;       /* or -1 */

@@ -118,7 +118,8 @@ struct vfork_child {
     struct simurgh *volume_before;
     sigset_t mask;
     struct tables_lock lock; /* held until the kernel has copied the descriptors */
-    bool has_started;
+    unsigned lock_depth;
+    bool parent_is_in_call; /* as in a signal handler */
     struct process_state state;
 };
 
@@ -152,6 +153,8 @@ static int vfork_begin(void)
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &child->mask);
     child->lock = tables_lock();
+    child->lock_depth = tables_lock_depth;
+    child->parent_is_in_call = volume && simurgh_is_in_call(volume);
     child->parent = this_process;
     child->volume_before = volume;
     descriptions_share_all();
@@ -165,9 +168,17 @@ static void vfork_start_child(void)
 {
     struct vfork_child *child = current_vfork_child();
     descriptions_drop_unshared();
-    child->has_started = true;
     tables_unlock(child->lock);
     pthread_sigmask(SIG_SETMASK, &child->mask, NULL);
+}
+
+/* Leaves this thread as vfork_begin did, with the tables' lock, wherever the child was killed. */
+static void take_over_from(const struct vfork_child *child)
+{
+    if (volume && !child->parent_is_in_call && simurgh_is_in_call(volume))
+        simurgh_abandon_call(volume);
+    tables_lock();
+    tables_lock_depth = child->lock_depth;
 }
 
 /* The child has run exec or ended. Whatever its next program needs is kept by a handover. */
@@ -175,7 +186,7 @@ static void vfork_resume_parent(void)
 {
     int error = errno;
     struct vfork_child *child = current_vfork_child();
-    struct tables_lock lock = child->has_started ? tables_lock() : child->lock;
+    take_over_from(child);
     if (child->state.lock_owner.id)
         simurgh_drop_owner(volume, &child->state.lock_owner);
     for (int fd = 0; fd < child->state.numbers_end; fd++)
@@ -183,7 +194,7 @@ static void vfork_resume_parent(void)
             description_release(file_of(fd));
     working_directory_left();
     this_process = child->parent;
-    tables_unlock(lock);
+    tables_unlock(child->lock);
     if (child->state.has_changed_settings || volume != child->volume_before)
         process_settings_changed();
     sigset_t mask = child->mask;

@@ -108,6 +108,17 @@ static int make_handover(uint32_t process_owner)
     return handover;
 }
 
+/* The process's POSIX locks on these files end, but only once exec has succeeded. */
+static void note_closing_files(void)
+{
+    static int closing[SIMURGH_OPEN_MAX];
+    size_t count = 0;
+    for (int fd = 0; fd < this_process->numbers_end && count < SIMURGH_OPEN_MAX; fd++)
+        if (file_of(fd) >= 0 && closes_on_exec(fd))
+            closing[count++] = file_of(fd);
+    simurgh_note_closing(volume, &this_process->lock_owner, closing, count);
+}
+
 int handover_begin(bool replaces_us, int *handover)
 {
     *handover = -1;
@@ -116,6 +127,8 @@ int handover_begin(bool replaces_us, int *handover)
         return 0;
     struct tables_lock lock = tables_lock();
     int error = share(false);
+    if (replaces_us && this_process->lock_owner.id)
+        note_closing_files();
     if (!error)
         *handover = make_handover(replaces_us ? this_process->lock_owner.id : 0);
     tables_unlock(lock);

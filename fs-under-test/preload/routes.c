@@ -315,7 +315,10 @@ void route_other_path(struct route *to)
 
 bool route_after_failure(struct route *to)
 {
-    if (to->is_final || errno != (to->in_volume ? EXDEV : ENOENT) || !*to->given_path)
+    /* The host says EACCES of a stand-in that a link leads to. */
+    bool may_cross =
+        to->in_volume ? errno == EXDEV : errno == ENOENT || (errno == EACCES && volume);
+    if (to->is_final || !may_cross || !*to->given_path)
         return false;
     return (to->in_volume || may_meet_link(to)) && route_by_names(to);
 }

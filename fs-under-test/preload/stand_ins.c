@@ -8,6 +8,7 @@
 
 #define BLANK_NAME "simurghfs"
 #define LABEL_START "simurghfs-"
+#define MAX_JOIN_ATTEMPTS 1000
 #define SEALS (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW)
 
 static uint64_t volume_number(void)
@@ -92,13 +93,34 @@ int stand_in_labelled(int file, uint32_t owner)
         close_on_host(stand_in);
         stand_in = -1;
     }
+    /* Keeps a program that bypasses the layer from opening the memfd, as through /dev/stdout. That
+     * would not stop root, whose children may also become users who cannot undo it. */
+    if (stand_in >= 0 && geteuid() != 0)
+        HOST(fchmod)(memory, 0);
     close_on_host(memory);
     return stand_in;
 }
 
+/* Gives the memfd its permissions for a moment. Another process that does the same may take them
+ * away too early. */
+static int open_memory(int fd)
+{
+    char link[FD_LINK_BYTES];
+    fd_link(fd, link);
+    int memory = reopen(fd, O_RDWR);
+    for (int attempt = 0; memory < 0 && errno == EACCES && attempt < MAX_JOIN_ATTEMPTS; attempt++) {
+        if (HOST(chmod)(link, S_IRUSR | S_IWUSR) != 0)
+            break;
+        memory = reopen(fd, O_RDWR);
+        if (memory >= 0)
+            HOST(fchmod)(memory, 0);
+    }
+    return memory;
+}
+
 bool stand_in_join(int fd, int file)
 {
-    int memory = reopen(fd, O_RDWR);
+    int memory = open_memory(fd);
     bool joined = memory >= 0 && simurgh_share_position(volume, file, memory) == 0;
     close_on_host(memory);
     return joined;

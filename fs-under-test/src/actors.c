@@ -145,6 +145,19 @@ void actor_end(struct actor *self)
     in_call = NULL;
 }
 
+int simurgh_is_in_call(struct simurgh *v)
+{
+    ENTRY(v);
+    return in_call || holder_is_this_thread(v);
+}
+
+void simurgh_abandon_call(struct simurgh *v)
+{
+    ENTRY(v);
+    holders_mark_own_dead(v);
+    in_call = NULL;
+}
+
 void reap(struct simurgh *v)
 {
     for (uint32_t i = 0; i < LOAD(v->shared->actor_count); i++)

@@ -180,7 +180,8 @@ static int switch_position(struct simurgh *v, struct file *file, struct shared_p
     if (error)
         return error;
     if (is_new)
-        *shared = (struct shared_position){file->position, file->flags & SETTABLE_FLAGS};
+        *shared =
+            (struct shared_position){POSITION_GUARD, file->flags & SETTABLE_FLAGS, file->position};
     STORE(file->shared, shared);
     if (self)
         edit_end(v, self);

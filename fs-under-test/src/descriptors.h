@@ -9,9 +9,18 @@
 
 /* The content of the memfd of simurgh_share_position. */
 struct shared_position {
-    uint64_t position;
+    uint32_t guard; /* POSITION_GUARD, which a write() to the memfd overwrites first */
     int settable_flags;
+    uint64_t position;
 };
+
+#define POSITION_GUARD 0xf9fbfdf5U /* bytes that no UTF-8 text has */
+
+static inline bool position_is_overwritten(const struct file *file)
+{
+    const struct shared_position *shared = LOAD(file->shared);
+    return shared && LOAD(shared->guard) != POSITION_GUARD;
+}
 
 /* The caller holds the file's lock, shared or not, which keeps the position from being moved to a
  * memfd meanwhile. */

@@ -341,6 +341,29 @@ void advisory_owner_left(struct simurgh *v, uint32_t owner)
     table_leave(v, self, i < table->count && forget_if_dead(v, owner));
 }
 
+static bool is_among(struct simurgh *v, uint64_t inode, const int *descriptors, size_t count)
+{
+    struct advisory found;
+    for (size_t i = 0; i < count; i++)
+        if (identify(v, descriptors[i], &found) >= 0 && found.inode == inode)
+            return true;
+    return false;
+}
+
+void simurgh_note_closing(struct simurgh *v, const struct simurgh_owner *owner,
+                          const int *descriptors, size_t count)
+{
+    ENTRY(v);
+    struct advisory_table *table = &v->shared->advisory;
+    struct actor *self = table_enter(v);
+    if (!self)
+        return;
+    for (uint32_t i = 0; i < table->count; i++)
+        if (table->locks[i].owner == owner->id)
+            table->locks[i].is_closing = is_among(v, table->locks[i].inode, descriptors, count);
+    table_leave(v, self, false);
+}
+
 static bool is_open(struct simurgh *v, uint64_t inode)
 {
     for (uint32_t i = 0; v->process >= 0 && i < LOAD(v->slots_touched); i++)
@@ -358,7 +381,8 @@ void simurgh_unlock_closed(struct simurgh *v, const struct simurgh_owner *owner)
         return;
     for (uint32_t i = 0; i < table->count; i++)
         if (table->locks[i].owner == owner->id &&
-            (table->locks[i].is_awaited || !is_open(v, table->locks[i].inode)))
+            (table->locks[i].is_awaited || table->locks[i].is_closing ||
+             !is_open(v, table->locks[i].inode)))
             STORE(table->locks[i].owner, 0);
     table_leave(v, self, true);
 }

@@ -4,9 +4,10 @@
  * marks if the thread dies. The kernel goes by thread ids, and it also looks at a mutex that the
  * dying thread was only about to lock, or had just unlocked. So a thread of another PID namespace
  * with the same id could mark the mutex of a live holder. Each process therefore locks only thread
- * slots of its own, and other processes only read them. No thread id is ever stored or compared.
+ * slots of its own, and other processes only read them. No thread id is compared between them.
  */
 #include <linux/futex.h>
+#include <sys/syscall.h>
 
 #include "holders.h"
 
@@ -76,5 +77,47 @@ void holders_mark_dead(struct simurgh *v, int process)
         int *word = &v->shared->threads[process * THREAD_SLOTS + index].mutex.__data.__lock;
         if (LOAD(*word))
             STORE(*word, FUTEX_OWNER_DIED);
+    }
+}
+
+/* The lock word of a thread slot that this thread holds, or NULL. */
+static int *own_lock_word(const struct simurgh *v)
+{
+    int process = v->thread_process, thread = gettid();
+    for (uint32_t i = 0; process >= 0 && i < LOAD(v->shared->processes[process].thread_count);
+         i++) {
+        int *word = &v->shared->threads[process * THREAD_SLOTS + i].mutex.__data.__lock;
+        if ((LOAD(*word) & FUTEX_TID_MASK) == thread)
+            return word;
+    }
+    return NULL;
+}
+
+bool holder_is_this_thread(const struct simurgh *v)
+{
+    return own_lock_word(v);
+}
+
+/* Takes the thread slots off the C library's list of the robust mutexes that this thread holds.
+ * pthread_mutex_unlock would not do, since a slot may be only half linked. */
+static void unlink_own_slots(const struct simurgh *v)
+{
+    struct robust_list_head *head;
+    size_t bytes;
+    if (syscall(SYS_get_robust_list, 0, &head, &bytes) != 0 || !head)
+        return;
+    while ((uintptr_t)head->list.next - (uintptr_t)v->shared->threads < sizeof v->shared->threads)
+        head->list.next = head->list.next->next;
+    /* The link back lies just before each entry, whose lowest address bit is a flag. */
+    struct robust_list **first = (struct robust_list **)((uintptr_t)head->list.next & ~1UL);
+    first[-1] = &head->list;
+    head->list_op_pending = NULL;
+}
+
+void holders_mark_own_dead(struct simurgh *v)
+{
+    for (int *word; (word = own_lock_word(v));) {
+        unlink_own_slots(v);
+        STORE(*word, FUTEX_OWNER_DIED);
     }
 }

@@ -25,5 +25,9 @@ MODELLED bool holder_is_dead(const struct simurgh *v, uint64_t holder);
 /* Marks the threads of a dead process that the kernel could not mark. The caller has the kernel's
  * lock on that process's slot. */
 void holders_mark_dead(struct simurgh *v, int process);
+bool holder_is_this_thread(const struct simurgh *v);
+/* Does what the kernel would if this thread died. A child of vfork holds thread slots under its
+ * parent's thread id, so the kernel does not mark them when that child dies. */
+void holders_mark_own_dead(struct simurgh *v);
 
 #endif

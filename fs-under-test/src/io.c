@@ -100,8 +100,9 @@ static ssize_t transfer(struct simurgh *v, int descriptor, bool writes, void *bu
     struct file *file = file_get(v, descriptor);
     if (!file)
         return -EBADF;
-    ssize_t result = writes ? write_file(v, file, buffer, size, offset)
-                            : read_file(v, file, buffer, size, offset);
+    ssize_t result = position_is_overwritten(file) ? -EIO
+                     : writes                      ? write_file(v, file, buffer, size, offset)
+                                                   : read_file(v, file, buffer, size, offset);
     if (result == -ENOSPC) {
         reap(v);
         result = write_file(v, file, buffer, size, offset);
@@ -169,6 +170,8 @@ static off_t seek_target(const struct simurgh *v, const struct inode *inode, uin
 /* Takes a reader's lock, since a write holds the position from its start to its end. */
 static off_t seek(struct simurgh *v, struct file *file, off_t offset, int whence)
 {
+    if (position_is_overwritten(file))
+        return -EIO;
     if (whence == SEEK_CUR && offset == 0)
         return (off_t)LOAD(*file_position(file));
     struct actor *self = actor_begin(v);

@@ -173,6 +173,17 @@ static int find_pool(struct simurgh *v, const char *pool, const struct pool_id *
     return v->path ? 0 : refuse_errno(cause, "open it");
 }
 
+/* Which files have unsynced stores through mappings was forgotten with the last shared DRAM, so a
+ * later fsync would not flush them. On a DAX mount the kernel still knows the pages. On a disk
+ * recovery syncs the whole pool, and a DAX device has no mappings. */
+static int sync_earlier_mappings(int fd, struct simurgh_cause *cause)
+{
+    struct statx status;
+    bool is_dax = statx(fd, "", AT_EMPTY_PATH, STATX_TYPE, &status) == 0 &&
+                  S_ISREG(status.stx_mode) && status.stx_attributes & STATX_ATTR_DAX;
+    return is_dax && fdatasync(fd) != 0 ? refuse_errno(cause, "sync it") : 0;
+}
+
 /* Returns -EAGAIN if the pool has users but their shared DRAM cannot be attached. */
 static int try_to_mount(struct simurgh *v, const struct pool_id *expected,
                         struct simurgh_cause *cause)
@@ -191,6 +202,8 @@ static int try_to_mount(struct simurgh *v, const struct pool_id *expected,
         error = protection_apply(v, v->pool.base, v->pool.file_bytes, cause);
     if (!error)
         error = pool_identify(&v->pool, cause);
+    if (!error && id < 0)
+        error = sync_earlier_mappings(fd, cause);
     if (!error) {
         id = id < 0 ? create_shared(v, &pool, cause) : join(v, id, &pool, cause);
         error = MIN(id, 0);

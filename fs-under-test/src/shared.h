@@ -108,6 +108,7 @@ struct advisory {
     uint8_t type;
     bool is_flock;
     bool is_awaited; /* the owner does not have this lock, but waits for it */
+    bool is_closing; /* the owner's exec closes a descriptor of the file */
 };
 
 struct advisory_table {

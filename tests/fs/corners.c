@@ -121,6 +121,32 @@ static void killed_clone(void)
     }
 }
 
+static void *truncate_and_reopen(void *fd)
+{
+    return (void *)(long)(ftruncate((int)(long)fd, 0) + close(open("f", O_RDONLY)));
+}
+
+/* A child of vfork dies with the file's lock, or with the layer's. Its parent's threads go on. */
+static void killed_vfork(void)
+{
+    long fd = made("f", 0), failures = 0;
+    for (int round = 0; round < 20; round++) {
+        if (vfork() == 0) {
+            ualarm(2000, 0);
+            if (round % 2)
+                write_for_ever((void *)fd);
+            for (;;)
+                close(dup((int)fd));
+        }
+        pthread_t other;
+        void *result;
+        pthread_create(&other, NULL, truncate_and_reopen, (void *)fd);
+        pthread_join(other, &result);
+        failures += (child_status() != SIGALRM) + (result != NULL) + (write((int)fd, "x", 1) != 1);
+    }
+    SHOW(failures);
+}
+
 static void *map_and_sync(void *fd)
 {
     for (int round = 0; round < 300; round++) {
@@ -302,14 +328,29 @@ static void refusals(void)
     SHOW(sendmsg(ends[0], &message, 0));
 }
 
-/* Leaves a store in a mapping, syncs in one way or another, and shows whether the pool is clean. */
+/* Whether the kernel counts a page of the mapping that starts there as dirty. */
+static int is_dirty(const volatile void *map)
+{
+    char line[PAGE];
+    unsigned long start = 0, first, end, kilobytes, dirty = 0;
+    FILE *mappings = fopen("/proc/self/smaps", "r");
+    while (fgets(line, sizeof line, mappings)) {
+        if (sscanf(line, "%lx-%lx ", &first, &end) == 2)
+            start = first;
+        else if (start == (unsigned long)map &&
+                 sscanf(line, "%*[A-Za-z]_Dirty: %lu", &kilobytes) == 1)
+            dirty += kilobytes;
+    }
+    fclose(mappings);
+    return dirty != 0;
+}
+
+/* Leaves a store in a mapping, syncs in one way or another, and shows whether its page is clean. */
 static void syncing(void)
 {
-    enum { CALL_CACHESTAT = 451, DIRTY = 1, WRITEBACK = 2 };
     int fd = made("f", 10), other = made("g", 0), pool = open(getenv("SIMURGH_POOL"), O_RDONLY);
     volatile char *map = mmap(NULL, 10, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     for (int way = 0; way < 4; way++) {
-        unsigned long whole[2] = {0}, pages[5] = {0};
         struct aiocb request = {.aio_fildes = fd, .aio_sigevent.sigev_notify = SIGEV_NONE};
         fsync(pool);
         ++*map;
@@ -317,8 +358,7 @@ static void syncing(void)
                       : way == 1 ? syncfs(other)
                       : way == 2 ? syscall(SYS_fdatasync, fd)
                                  : aio_fsync(O_SYNC, &request);
-        result |= syscall(CALL_CACHESTAT, pool, whole, pages, 0);
-        puts(result ? "failed" : pages[DIRTY] + pages[WRITEBACK] ? "dirty" : "clean");
+        puts(result ? "failed" : is_dirty(map) ? "dirty" : "clean");
     }
 }
 
@@ -333,7 +373,7 @@ int main(int count, char **words)
         void (*play)(void);
     } scenes[] = {SCENE(racing),    SCENE(borrowing),  SCENE(killed_clone), SCENE(threads),
                   SCENE(addresses), SCENE(size_limit), SCENE(mappings),     SCENE(waiting),
-                  SCENE(deadlock),  SCENE(refusals),   SCENE(syncing)};
+                  SCENE(deadlock),  SCENE(refusals),   SCENE(syncing),      SCENE(killed_vfork)};
     alarm(100);
     if (count != 3 || chdir(words[2]) != 0)
         return 1;

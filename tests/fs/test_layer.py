@@ -196,6 +196,23 @@ def test_locks_follow_their_owners_through_close_fork_exec_and_death(pool, env):
     assert printed[0] == printed[4] == "EAGAIN" and printed[-3:-1] == ["True", "-1 EINTR"]
 
 
+def test_a_lock_ends_if_exec_closes_any_descriptor_of_its_file(pool):
+    script = """
+    names = ["one_closes", "none_closes", "failed_exec"]
+    kept = [os.open(name, os.O_CREAT | os.O_RDWR) for name in names]
+    ready, telling = os.pipe()
+    if (child := os.fork()) == 0:
+        for fd in kept: os.set_inheritable(fd, True); fcntl.lockf(fd, fcntl.LOCK_EX)
+        os.dup(kept[0]); spared = os.dup(kept[2]); os.dup2(telling, 1)
+        outcome(os.execv, "/dev/null", ["null"]); os.set_inheritable(spared, True)
+        os.execlp("sh", "sh", "-c", "echo; exec sleep 600")
+    os.read(ready, 1)
+    print(*(outcome(fcntl.lockf, fd, fcntl.LOCK_EX | fcntl.LOCK_NB) for fd in kept))
+    os.kill(child, signal.SIGKILL); os.wait()
+    """
+    assert python_alike(pool, script) == "None EAGAIN EAGAIN"
+
+
 def test_a_lock_keeps_a_counter_right(pool):
     script = """
     open("n", "w").write("0")

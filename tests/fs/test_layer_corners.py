@@ -28,6 +28,7 @@ def pool_on_disk(tmp_path):
         ("racing", "size_of(fd) = 320000"),
         ("borrowing", "size_of(fd) = 18"),
         ("killed_clone", "ftruncate(fd, 0) = 9"),
+        ("killed_vfork", "failures = 0"),
         ("threads", "SEEK_CUR) = 100"),
         ("addresses", 'rename("f", low) = -1 EFAULT'),
         ("size_limit", "signal 25\nwrite(appending, text, 1) = -1 EFBIG"),
@@ -54,6 +55,39 @@ def test_links_on_the_host_lead_to_descriptors_and_links_in_proc_to_paths(pool, 
     (memory / "third").symlink_to("/dev/fd/3")
     script = f"echo text >f; cat {memory}/third 3<f; mkdir d; cd d; readlink /proc/self/cwd"
     assert alike(pool, "sh", "-ec", script).split() == ["text", "ROOT/d"]
+
+
+REOPENS_INPUT = """
+#include <fcntl.h>
+#include <unistd.h>
+int main(void) { return write(open("/dev/stdin", O_RDWR), "a short line", 12) < 0; }
+"""
+
+
+@pytest.fixture(scope="module")
+def outsider(tmp_path_factory):
+    """A program that bypasses the layer, opens its standard input again, and writes to it."""
+    program = tmp_path_factory.mktemp("outsider") / "outsider"
+    build = ["cc", "-static", "-xc", "-", "-o", program]
+    subprocess.run(build, input=REOPENS_INPUT, text=True, check=True)
+    return program
+
+
+def test_a_program_outside_the_layer_cannot_reopen_a_descriptor(pool, memory, outsider):
+    (memory / "third").symlink_to("/dev/fd/3")
+    output(run(pool, "chmod", "777", AT))
+    script = f"""
+    {{ echo one; {outsider} <&1 2>/dev/null || echo refused; /bin/echo two; }} >{AT}/f
+    cat {memory}/third 3<{AT}/f
+    """
+    printed = output(run(pool, "unshare", "--map-user=1000", "sh", "-ec", script))
+    assert printed.split() == ["one", "refused", "two"]
+
+
+def test_a_position_that_root_overwrites_from_outside_the_layer_is_never_used(pool, outsider):
+    script = f"{{ echo one; {outsider} <&1; /bin/echo two; }} >{AT}/f || cat {AT}/f"
+    done = run(pool, "unshare", "--map-root-user", "sh", "-c", script)
+    assert done.stdout == "one\n" and "Input/output error" in done.stderr
 
 
 EARLY_AND_LATE = """

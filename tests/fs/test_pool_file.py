@@ -58,6 +58,31 @@ def test_a_volume_in_memory_is_synced_when_it_is_recorded_as_a_disk(pool, here):
     assert events_of(here / "trace", tracefile.SYNC)
 
 
+SHOWS_DAX = """
+#include <sys/stat.h>
+int statx(int dir, const char *path, int flags, unsigned mask, struct statx *status)
+{
+    *status = (struct statx){.stx_mode = S_IFREG, .stx_attributes = STATX_ATTR_DAX};
+    return 0;
+}
+"""
+
+
+def test_the_first_mount_on_dax_syncs_what_earlier_mappings_left(pool, here):
+    build = ["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-xc", "-", "-o", "dax.so"]
+    subprocess.run(build, input=SHOWS_DAX, text=True, check=True)
+    settings = preloading.environment(pool, AT)
+
+    def syncs(preloaded):
+        layer = settings | {"LD_PRELOAD": f"{settings['LD_PRELOAD']} {preloaded}"}
+        calls = traced("fdatasync", "env", *map("=".join, layer.items()), "test", "-d", AT)
+        return re.findall(r"fdatasync\(\d+<(.*)>\) += 0", calls)
+
+    assert (syncs(here / "dax.so"), syncs("")) == ([str(pool)], [])
+    with library.mounted(pool):
+        assert not syncs(here / "dax.so")
+
+
 def test_descendants_get_no_setting_of_another_library(pool, here):
     names = {line.partition("=")[0] for line in shell(pool, "env").out.splitlines()}
     added = names - set(os.environ) - {"LD_PRELOAD", "PWD", "SHLVL", "_"}
@@ -89,6 +114,11 @@ def test_no_child_mounts_the_file_that_replaced_a_volume(pool, here):
     assert "was replaced while the program used it" in result.err
     assert clean(pool).directories == 1
     assert shell(pool, f"mkdir {AT}/later").status == 0
+
+
+def test_writes_after_a_move_to_another_file_system_are_reported_as_lost(pool, here):
+    result = shell(pool, f"exec 3>{AT}/f; mv {pool} {here}/moved; echo lost >&3")
+    assert result.status == 2 and "moved to another file system" in result.err
 
 
 def test_without_fs_exec_the_first_user_passes_the_file_on(pool):

@@ -49,8 +49,9 @@ def name_held(pool: Path) -> Iterator[None]:
                     "file that had this name. Try again when that has finished."
                 )
         yield
-        if file is not None and os.fstat(file).st_nlink == 0 and path.exists():
+        if file is not None and os.fstat(file).st_nlink == 0:
+            fate = "replaced" if path.exists() else "removed or moved to another file system"
             raise CrashlineError(
-                f"{pool} was replaced while the program used it, so the file of that name lacks "
-                "what the program wrote since. Replace a pool only while nobody uses it."
+                f"{pool} was {fate} while the program used it, so what the program wrote since "
+                "is lost. Do that only while nobody uses the pool."
             )
