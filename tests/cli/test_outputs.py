@@ -21,7 +21,7 @@ RECORDED = "set part setup app"
 CASES = {
     "run": (f"{TARGET} --check 'sh check' --oracle-stdin input ./app", f"{RECORDED} check input"),
     "record": (f"{TARGET} ./app", RECORDED),
-    "replay": ("trace --check-lib ./check:f", "trace check part set app"),
+    "replay": ("trace --check-lib ./check:f", "trace check part set app input"),
     "repro": ("single-trace id", "single-trace pool"),
     "lint": (f"{TARGET} --suppressions input ./app", f"{RECORDED} input"),
     "model": ("M.tla", "M.tla M.cfg"),
@@ -81,7 +81,7 @@ def files(tmp_path_factory):
         '[checks.c]\nkind = "model"\nmodels = "M.tla"\n'
     )
     for trace, pool, part in (("trace", "set", "part"), ("single-trace", "pool", "pool")):
-        workload = ["./app", "-c", f"printf x 1<>{part}"]
+        workload = ["./app", "-c", f"printf x 1<>{part}", "input"]
         assert (
             crashline("record", "--pool", pool, "-o", trace, "--", *workload, cwd=folder).status
             == 0

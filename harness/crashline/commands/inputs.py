@@ -27,4 +27,4 @@ def of_trace(trace: Path) -> Iterator[Path]:
     yield trace
     yield from (Path(pool.path) for pool in info.pools)
     yield from (Path(poolset.path) for poolset in info.poolsets)
-    yield from files_named(*info.workload[:1], *{frame.object for frame in info.frames})
+    yield from files_named(*info.workload, *{frame.object for frame in info.frames})
