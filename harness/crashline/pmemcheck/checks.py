@@ -1,7 +1,7 @@
 """The engine's linear pass, and which of its notes the program's author can act on."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
@@ -159,6 +159,16 @@ class Checks:
     @property
     def totals(self) -> Totals:
         return Totals(*self._native.totals())
+
+    def stacks_at_fault(self, faults: Container[Fault]) -> set[int]:
+        """The numbers of the only stacks that `notes` needs for these faults."""
+        summed, _ = self._native.notes([])
+        return {
+            number
+            for fault, first, earlier, *_ in summed
+            if Fault(fault) in faults
+            for number in (first, earlier)
+        }
 
     def _place(self, stack: Stack) -> object:
         """Neighbouring stores from one place count as one."""

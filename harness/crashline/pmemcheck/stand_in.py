@@ -73,6 +73,11 @@ class _Run:
         self._recording = recording
         self._log = log
         self._printed: dict[tuple[Frame, ...], list[str]] = {}
+        self._wanted = {fault for fault in Fault if not fault.costs_only_time}
+        if flags.flush_check:
+            self._wanted |= {Fault.REDUNDANT_FLUSH, Fault.NEEDLESS_FLUSH}
+        if flags.mult_stores:
+            self._wanted.add(Fault.OVERWRITTEN_STORE)
         self.checks = Checks(
             transactions_only=flags.tx_only,
             as_pmemcheck=True,
@@ -95,8 +100,16 @@ class _Run:
         self._log.write("".join(f"=={os.getpid()}== {inert(line)}\n" for line in lines).encode())
         self._log.flush()
 
-    def stacks(self) -> list[Stack]:
-        raw_stacks = self._recording.stacks()
+    def stacks(self, *, everywhere: bool = False) -> list[Stack]:
+        """Looking up lines is slow, so by default a stack that no report shows is left empty."""
+        if everywhere:
+            raw_stacks = self._recording.stacks()
+        else:
+            needed = self.checks.stacks_at_fault(self._wanted)
+            raw_stacks = [
+                self._recording.stack(number) if number in needed else []
+                for number in range(1, max(needed, default=0) + 1)
+            ]
         distinct = list({raw for stack in raw_stacks for raw in stack})
         frames = dict(zip(distinct, symbolize([[raw] for raw in distinct]), strict=True))
         texts = {raw: self._texts_at(raw[0], frames[raw]) for raw in distinct}
@@ -117,11 +130,7 @@ class _Run:
         return self._printed.get(tuple(stack), [])[:depth]
 
     def notes(self, stacks: list[Stack]) -> tuple[list[Note], list[Note]]:
-        wanted = {fault for fault in Fault if not fault.costs_only_time}
-        if self._flags.flush_check:
-            wanted |= {Fault.REDUNDANT_FLUSH, Fault.NEEDLESS_FLUSH}
-        if self._flags.mult_stores:
-            wanted.add(Fault.OVERWRITTEN_STORE)
+        wanted = self._wanted
         summed, listed = self.checks.notes(stacks)
         return [n for n in summed if n.fault in wanted], [n for n in listed if n.fault in wanted]
 
@@ -181,7 +190,7 @@ def _run_ours(call: Invocation) -> tuple[int, list[Note], int]:
         status = run_recorded(command, recording, scratch, users_environment())
         if os.WIFSIGNALED(status):
             note(f"The program {describe_status(status)}.{valgrind_log(scratch)}")
-        stacks = run.stacks()
+        stacks = run.stacks(everywhere=flags.log_stores and flags.log_stores_stacktraces)
         if writer:
             run.print_store_log(writer, stacks)
         if not call.quiet:

@@ -15,7 +15,7 @@ __attribute__((noinline)) static void small_memset(void)
 
 __attribute__((noinline)) static void fill(int bytes)
 {
-    for (int i = 0; i < bytes; i++)
+    for (volatile int i = 0; i < bytes; i++) /* never unrolled */
         pool[i] = 1;
 }
 
