@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from fs.scenes import PRELUDE, alike
-from fs.volumes import output, recovered, run
+from fs.simurgh.scenes import PRELUDE, alike
+from fs.simurgh.volumes import output, recovered, run
 from support.harness import crashline
 
 # Each way to spell a path into the volume, with each call that makes or changes something.

@@ -2,7 +2,7 @@
  *
  *     waiters POOL woken|holder-dies|waker-dies|sleeper-dies|spin-ends|decisions|monitors
  */
-#include "../../fs-under-test/src/volume.h"
+#include "../../../fs-under-test/src/volume.h"
 #include "common.h"
 
 #define FOR_EVER_NS (3600 * 1000000000UL)

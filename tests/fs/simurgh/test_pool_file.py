@@ -12,7 +12,7 @@ import pytest
 
 from crashline.fs import library
 from crashline.fs.simurgh import preloading
-from fs.volumes import AT, clean, output, run
+from fs.simurgh.volumes import AT, clean, output, run
 from support import tracefile
 from support.harness import CRASHLINE, crashline, events_of
 

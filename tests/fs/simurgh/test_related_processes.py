@@ -6,8 +6,8 @@ from difflib import unified_diff
 import pytest
 
 from crashline.fs import library
-from fs.scenes import LIST
-from fs.volumes import AT, output, recovered, run
+from fs.simurgh.scenes import LIST
+from fs.simurgh.volumes import AT, output, recovered, run
 
 STEPS = 1500
 # Where docs/preload.md says that the volume refuses what Linux does.

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from crashline.fs import library
-from fs.scenes import alike
-from fs.volumes import AT, output, recovered, run
+from fs.simurgh.scenes import alike
+from fs.simurgh.volumes import AT, output, recovered, run
 
 
 @pytest.fixture(scope="module")

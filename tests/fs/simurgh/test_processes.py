@@ -12,7 +12,7 @@ import pytest
 from crashline.fs import library
 from crashline.fs.simurgh import preloading
 from crashline.util.errors import CrashlineError
-from fs.volumes import AT, AT_FDCWD, BLOCK, Volume, clean, output, python, recovered, run
+from fs.simurgh.volumes import AT, AT_FDCWD, BLOCK, Volume, clean, output, python, recovered, run
 
 
 def counts(pool, *command):

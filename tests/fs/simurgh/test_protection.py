@@ -11,7 +11,7 @@ import pytest
 
 from crashline.fs import library
 from crashline.fs.simurgh import preloading
-from fs.volumes import AT, HERE, SOURCES, clean
+from fs.simurgh.volumes import AT, HERE, SOURCES, clean
 from support.harness import CRASHLINE, compile_program, crashline
 
 PLACES = (

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from fs.scenes import alike, python_alike
-from fs.volumes import SOURCES
+from fs.simurgh.scenes import alike, python_alike
+from fs.simurgh.volumes import SOURCES
 
 
 @pytest.fixture

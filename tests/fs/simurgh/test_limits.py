@@ -2,7 +2,7 @@
 
 import pytest
 
-from fs.volumes import python, recovered
+from fs.simurgh.volumes import python, recovered
 
 FAILS = """
     def fails(code, call, *arguments):

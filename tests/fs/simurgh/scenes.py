@@ -5,7 +5,7 @@ import sys
 from difflib import unified_diff
 
 from crashline.fs import library
-from fs.volumes import clean, output, run
+from fs.simurgh.volumes import clean, output, run
 
 PRELUDE = """
 import errno, fcntl, mmap, os, signal, struct, subprocess, sys, time

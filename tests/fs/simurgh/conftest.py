@@ -9,9 +9,9 @@ import pytest
 
 from crashline.fs import library
 
-pytest.register_assert_rewrite("fs.volumes", "fs.layout")
+pytest.register_assert_rewrite("fs.simurgh.volumes", "fs.simurgh.layout")
 
-from fs.volumes import HERE, SOURCES  # noqa: E402
+from fs.simurgh.volumes import HERE, SOURCES  # noqa: E402
 
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 FLAGS = ["-O1", "-g", "-pthread", "-D_GNU_SOURCE", "-fno-strict-aliasing", "-Wall", "-Werror"]

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from crashline.fs.simurgh import preloading
-from fs.volumes import AT, clean, output, run
+from fs.simurgh.volumes import AT, clean, output, run
 from support.harness import crashline
 
 

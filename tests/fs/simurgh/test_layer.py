@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from crashline.fs.simurgh import preloading
-from fs.scenes import PRELUDE, alike, python_alike
-from fs.volumes import AT, HERE, output, recovered, run
+from fs.simurgh.scenes import PRELUDE, alike, python_alike
+from fs.simurgh.volumes import AT, HERE, output, recovered, run
 from support.harness import crashline
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from crashline.fs import library
 from crashline.util.errors import CrashlineError
-from fs.layout import Image
-from fs.volumes import HERE, clean, output, python, recovered, run
+from fs.simurgh.layout import Image
+from fs.simurgh.volumes import HERE, clean, output, python, recovered, run
 
 # What version-1.pool.gz holds.
 CONTENTS = """

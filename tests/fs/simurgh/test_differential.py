@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from fs.volumes import HERE, clean, output, run
+from fs.simurgh.volumes import HERE, clean, output, run
 
 CHANGES = "create mkdir rmdir unlink rename link symlink write pwrite ftruncate fallocate punch"
 ERRORS = "EBADF EEXIST EINVAL EISDIR ENAMETOOLONG ENOENT ENOTDIR ENOTEMPTY EACCES EPERM"
