@@ -163,9 +163,13 @@ class Summary(TypedDict):
     unended_operations: list[tuple[bytes, int]]
     """The name and first event of each that its program went on without. Refuse a pass."""
     stopped_while_formatting: bool
-    formatting_took_whole_run: bool
-    """The new pool first recovered with the workload's last change. Refuse a pass."""
+    formatting_may_include_use: bool
+    """The workload may have used the new pool before that first recovered. Refuse a pass."""
+    transient_pools: int
+    """Those that were created or removed after the first store."""
+    opened_pools: int
     read_pools: int
+    """Those of which some run read a changed byte, or may have."""
     bounded_segments: set[int]
     failing_segments: set[int]
 
@@ -179,6 +183,7 @@ class Replay:
         /,
     ) -> None: ...
     def probe(self, tracked: bool) -> Run: ...
+    def samples_at_random(self, seconds: float, /) -> bool: ...
     def track_reads(self, seconds: float, /) -> None: ...
     def search(
         self,

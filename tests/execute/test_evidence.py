@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -75,6 +76,10 @@ def test_an_observer_must_show_what_changes(here, traces):
     assert crashline(*replay, f'{BOTH_POOLS}; echo "$a"').status == 0
 
 
+def test_a_checker_whose_status_a_pipe_hides_is_refused(here, traces):
+    crashline("replay", traces / "changes", "--check", "false {pool} | tee log").refused("| tee")
+
+
 def test_a_campaign_whose_calls_all_fail_is_no_pass(here):
     Path("fails").write_text("setup create a\nunlink b\n")
     crashline("fs", "test", "fails").refused("no call of any workload changed the volume")
@@ -113,6 +118,16 @@ def test_shards_of_a_checker_that_a_script_finds_on_path_must_agree(here, traces
     shard_with_build(1, "-DFIXED"), shard_with_build(2, "-DFIXED")
     assert crashline("merge", "1.json", "2.json").status != 2
     shard_with_build(2, "-DSECOND")
+    crashline("merge", "1.json", "2.json").refused("different runs")
+
+
+def test_so_must_the_modules_that_a_python_checker_imports(here, traces):
+    Path("check.py").write_text("import sys, rules\nfor path in sys.argv[1:]: open(path).read()\n")
+    arguments = [traces / "changes", "--search=eager", "--check", f"{sys.executable} -S check.py"]
+    Path("rules.py").write_text("STRICT = False\n")
+    assert merged(*arguments).status == 0
+    Path("rules.py").write_text("STRICT = True\n")
+    shard(2, *arguments)
     crashline("merge", "1.json", "2.json").refused("different runs")
 
 

@@ -95,16 +95,39 @@ def test_a_second_bug_beside_an_accepted_one(gate):
 
 
 def test_an_entry_of_release_0_1_0_accepts_its_finding_and_no_other(gate):
-    two_fields = {"two-fields": publishing({KNOWN: False, "count:11 put:20 main:30": False})}
-    known = second_bugs(has_bug=False) | two_fields
+    def programs(*, has_bug):
+        neighbour = "count:11 put:20 main:30"
+        return second_bugs(has_bug=has_bug) | {
+            "same-function": publishing({KNOWN: False, neighbour: not has_bug}),
+            "in-its-place": publishing({KNOWN: has_bug, neighbour: not has_bug}),
+        }
+
+    known = programs(has_bug=False) | {"moved": publishing({KNOWN: False})}
+    moved = Program()
+    moved.publish({"count:15 put:25 main:35": False}, "commit:95 main:104")
     gate(known, "--update-baseline", "--reason", "Known.")
     exact = tomlkit.parse(BASELINE.read_text()).unwrap()["accepted"]
     forget_places()
-    assert gate(second_bugs(has_bug=True) | two_fields).red == set(second_bugs(has_bug=True))
+    assert gate(programs(has_bug=True) | {"moved": moved}).red == set(programs(has_bug=True))
 
     assert "0 findings accepted, 0 stale" in gate(known, "--update-baseline").out
     updated = tomlkit.parse(BASELINE.read_text()).unwrap()["accepted"]
     assert sorted(map(str, updated)) == sorted(map(str, exact))
+
+
+def test_an_accepted_finding_is_no_substitute_for_evidence(here):
+    def configure(check):
+        table = {"kind": "replay", "trace": "t", "check": check, "search": "eager"}
+        Path("crashline.toml").write_text(tomlkit.dumps({"checks": {"a": table}}))
+
+    target = ["--pool", "p", "--pool", "q", "--setup", "printf -- - >p; printf -- - >q"]
+    script = "printf x 1<>p; sync p; printf y 1<>p; printf y 1<>q; sync p q"
+    assert crashline("record", *target, "-o", "t", "--", "sh", "-c", script).status == 0
+    first_pool = 'read a <{pool}; [ "$a" != x ]'
+    configure(f"read b <{{pool2}}; {first_pool}")
+    assert crashline("gate", "--update-baseline").status == 0
+    configure(first_pool)
+    crashline("gate").refused("no verdict", "never read what the workload changes in q")
 
 
 def test_an_entry_outlives_moved_lines_or_moved_data(gate):

@@ -76,6 +76,28 @@ static int random_before_main(const char *path)
     return spot_check(path, early_seed);
 }
 
+/* Reads every word, and then judges a few of the words in the second page, or all of them. */
+static int check_copy(const char *path, unsigned samples)
+{
+    uint64_t copy[2 * PAGE / 8];
+    MUST(read(open_pool(path, O_RDONLY), copy, sizeof copy) == sizeof copy);
+    srand(early_seed);
+    for (unsigned i = 0; i < samples; i++)
+        if (copy[0] && !copy[PAGE / 8 + (samples < PAGE / 8 ? (unsigned)rand() % (PAGE / 8) : i)])
+            return 1;
+    return 0;
+}
+
+static int sampling_a_copy(const char *path)
+{
+    return check_copy(path, 2);
+}
+
+static int checking_a_copy(const char *path)
+{
+    return check_copy(path, PAGE / 8);
+}
+
 /* Does all that a random checker does, but checks every record. */
 static int in_random_order(const char *path)
 {
@@ -168,4 +190,5 @@ static int holes_are_the_zeros(const char *path)
 MAIN(CASE(opening), CASE(helper), CASE(asking_valgrind), CASE(sensing_valgrind),
      CASE(random_by_pid), CASE(random_by_time), CASE(random_before_main), CASE(in_random_order),
      CASE(by_seek_data), CASE(by_seek_hole), CASE(by_mincore), CASE(by_fiemap), CASE(by_stat),
-     CASE(copying_stat), CASE(by_statx), CASE(holes_are_the_zeros))
+     CASE(copying_stat), CASE(by_statx), CASE(holes_are_the_zeros), CASE(sampling_a_copy),
+     CASE(checking_a_copy))

@@ -67,8 +67,13 @@ static inline void in_thread(void *(*function)(void *), const volatile void *arg
     pthread_join(thread, NULL);
 }
 
+/* An audit's images are no crash states, so its runs log nothing. Only they have a shifted clock.
+ */
 static inline void log_line(const char *text)
 {
+    const char *shift = getenv("CRASHLINE_CLOCK_SHIFT");
+    if (shift && strcmp(shift, "0") != 0)
+        return;
     int fd = open_pool("log", O_WRONLY | O_APPEND | O_CREAT);
     struct iovec parts[] = {{(void *)text, strlen(text)}, {(void *)"\n", 1}};
     MUST(writev(fd, parts, 2) > 0);

@@ -82,3 +82,44 @@ def test_the_first_consistent_state_may_be_left_again_before_any_fence(judged):
     program.persist(MAGIC)
     program.publish({"put:9": True})
     assert judged(program).verdict == "fail"
+
+
+def closed_at_the_end(program, closing_word, value):
+    """Only the closed pool recovers, and a time stamp is stored after that."""
+    program.store(closing_word, value, at="close:20")
+    program.persist(closing_word)
+    program.publish({"stamp:30": True})
+    return program
+
+
+@pytest.mark.parametrize("recovers", [False, True])
+def test_a_recovery_that_refuses_every_pool_that_is_marked_open(judged, recovers):
+    program = Program(creates_pool=True)
+    program.store(is_open := program.new_word(), at="open:10")
+    program.persist(is_open)
+    format_pool(program)
+    if not recovers:
+        program.rules.append(f"{is_open}:equals:{program.new_word()}")
+    closed_at_the_end(program, is_open, 0)
+    if recovers:
+        assert judged(program).verdict == "pass"
+    else:
+        with pytest.raises(CrashlineError, match="cannot be told"):
+            judged(program)
+
+
+@pytest.mark.parametrize("recovers", [False, True])
+def test_a_recovery_that_refuses_every_pool_that_is_not_marked_closed(judged, recovers):
+    program = Program(creates_pool=True)
+    format_pool(program)
+    for _ in range(2):
+        program.publish({"put:3": True})
+    is_closed = program.new_word()
+    if not recovers:
+        program.rules.append(f"{is_closed}:is-set:{is_closed}")
+    closed_at_the_end(program, is_closed, 1)
+    if recovers:
+        assert judged(program).verdict == "pass"
+    else:
+        with pytest.raises(CrashlineError, match="cannot be told"):
+            judged(program)

@@ -149,7 +149,7 @@ def test_a_checker_with_two_answers_is_reported_as_such(here, search):
     checker = "head -c 65 {pool}; echo >>log; [ $(( $(wc -l <log) % 2 )) = 1 ]"
     report = replayed(trace_of(here, CORRECT), checker, search)
     assert [finding.kind for finding in report.findings] == ["flaky-checker"]
-    assert len(logged()) == report.states_checked
+    assert len(logged()) >= report.states_checked
 
 
 @pytest.mark.parametrize("search", ["lazy", "eager"])

@@ -82,6 +82,16 @@ def test_a_checker_that_picks_its_reads_at_random_is_flaky(search, checker, how)
     assert [finding.kind for finding in report.findings] == ["flaky-checker"]
 
 
+@pytest.mark.parametrize("kind", ["lazy", "eager"])
+def test_so_is_one_that_copies_the_image_and_judges_a_random_part(here, checker, kind):
+    """The flag is set from the start, so that no damaged copy lacks it."""
+    events = [tf.store(PAGE, b"\2" * PAGE)]
+    trace = tf.write(here / "t.trace", b"\1" * (3 * PAGE), events)
+    report = replayed(trace, f"{checker} sampling_a_copy", kind, max_states=4)
+    assert [finding.kind for finding in report.findings] == ["flaky-checker"]
+    assert replayed(trace, f"{checker} checking_a_copy", kind, max_states=4).verdict == "pass"
+
+
 def test_a_checker_that_only_orders_its_reads_at_random_stays_lazy(search, checker):
     noise = [tf.store(2 * PAGE + 64 * line, 1) for line in range(10)]
     start = THREE_RECORDS + noise

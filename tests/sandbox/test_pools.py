@@ -70,6 +70,22 @@ def test_a_pool_is_absent_before_it_is_made_and_after_it_is_removed(here, build,
         assert [path.name for path in Path("crash").iterdir()] == ["test.pool"]
 
 
+@pytest.mark.parametrize(
+    ("case", "verdict"), [("journal_in_time", "pass"), ("journal_late", "fail")]
+)
+def test_a_checker_may_only_test_whether_a_pool_is_there(here, build, case, verdict):
+    check = "[ -e {pool2} ] || cmp -n 1 {pool} /dev/zero"
+    assert replayed(both(build, case, exists=False), check, search="lazy").verdict == verdict
+
+
+def test_some_changed_byte_must_be_read_but_not_one_of_each_pool(here, build):
+    trace, program = both(build, "two_fenced"), build("foreign")
+    overwrite = "printf x 1<>{pool2}"
+    assert replayed(trace, f"{overwrite}; {program} check_first {{pool}}", "lazy").exhaustive
+    with pytest.raises(CrashlineError, match="uses only other bytes"):
+        replayed(trace, f"{overwrite}; : <{{pool}}", "lazy")
+
+
 def test_a_recovery_is_crashed_in_both_pools(here, build):
     trace = both(build, "two_fenced")
     for case, verdict in (("recover_fenced", "pass"), ("recover_unfenced", "fail")):

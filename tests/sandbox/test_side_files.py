@@ -1,6 +1,7 @@
 """State outside the pools, which must hide nothing."""
 
 import ctypes
+import os
 import secrets
 import shutil
 import sys
@@ -157,6 +158,15 @@ def test_the_workloads_redirected_output(here, redirection):
     shell = ["sh", "-c", f'"$@" {redirection}', "sh"]
     crashline("record", "--pool", new_pool(), "-o", "t", "--", "sh", "-c", script, prefix=shell)
     refused(Path("t"), f"{READ}; cat out", f"{here}/out")
+
+
+def test_an_input_that_another_program_links_meanwhile_has_not_changed(here):
+    Path("input").write_text("1")
+    os.utime("input", (0, 0))
+    script = f"{STORE}; echo done; until [ -e backup ]; do :; done"
+    shell = ["sh", "-c", '"$@" | (read line; ln input backup)', "sh"]
+    crashline("record", "--pool", new_pool(), "-o", "t", "--", "sh", "-c", script, prefix=shell)
+    assert replayed(Path("t"), f"{READ}; cat input").verdict == "pass"
 
 
 def test_a_replay_in_a_copy_of_the_folder(here, monkeypatch):

@@ -17,6 +17,7 @@ from crashline.render.summaries import approximate
 from crashline.render.terminal import report_text
 from crashline.replaying.keeping import set_repro
 from crashline.result import report as schema
+from crashline.result.decide import Decision
 from crashline.result.report import Report, Subject
 from crashline.result.result import Result, failures_of
 from crashline.result.variants import variants_of
@@ -39,11 +40,14 @@ def _build(config: Config, script: str) -> None:
         )
 
 
+def _no_verdict(config: Config, check: Check, cause: object) -> CrashlineError:
+    return CrashlineError(f"{config.path}: the check {check.name} has no verdict: {cause}")
+
+
 def _run_check(
     config: Config, check: Check, baseline: Baseline, traces: Path
-) -> tuple[Report, str]:
+) -> tuple[Decision, str]:
     """Also returns what the check printed while it ran."""
-    where = f"{config.path}: the check {check.name}"
     accepted = tuple(entry for entry in baseline.accepted if entry.check == check.name)
     deadline = time.monotonic() + check.budget
 
@@ -52,7 +56,7 @@ def _run_check(
             raise TimeoutError
 
     try:
-        decision, printed = call_in_child(
+        return call_in_child(
             partial(decision_of, COMMANDS[check.kind], check.given, accepted),
             folder=config.path.parent,
             environment={**check.environment, "CRASHLINE_TRACES": str(traces.absolute())},
@@ -60,12 +64,11 @@ def _run_check(
         )
     except TimeoutError:
         raise CrashlineError(
-            f"{where} did not end within its budget of {check.budget:g} s. "
-            "Raise `budget`, or bound the search."
+            f"{config.path}: the check {check.name} did not end within its budget of "
+            f"{check.budget:g} s. Raise `budget`, or bound the search."
         ) from None
     except CrashlineError as error:
-        raise CrashlineError(f"{where} has no verdict: {error}") from None
-    return decision.report, printed
+        raise _no_verdict(config, check, error) from None
 
 
 def _covered(report: Report) -> str:
@@ -114,12 +117,15 @@ def _judge_all(
     for check in checks:
         folder = traces / check.name
         _discard_traces(folder)
-        report, printed = _run_check(config, check, baseline, folder)
+        decision, printed = _run_check(config, check, baseline, folder)
+        report = decision.report
         for finding in variants_of(report.findings):
             # The check ran in the configuration's folder, which need not be the user's.
             if finding.trace and config.path.parent.resolve() != Path.cwd():
                 set_repro([finding], Path(finding.trace))
         judgements.append(judge(check, report, baseline))
+        if judgements[-1].accepted and not judgements[-1].problems and decision.missing_evidence:
+            raise _no_verdict(config, check, decision.missing_evidence)
         _print(judgements[-1], printed, width)
         if not (judgements[-1].problems or judgements[-1].accepted):
             _discard_traces(folder)
@@ -158,8 +164,8 @@ def _warnings(
         if baseline.failing_workloads.get(each.check.name, 0) > (each.report.failing_workloads or 0)
     ]
     texts += [
-        f"{config.baseline} does not say which stores {each.check.name} accepts, only in which "
-        "functions: run --update-baseline."
+        f"{config.baseline} has entries for {each.check.name} without callers. Each accepts one "
+        "store, so the other stores of its finding count as new: run --update-baseline."
         for each in judgements
         if any(it.entry and it.variant.culprit and not it.entry.callers for it in each.matches)
     ]

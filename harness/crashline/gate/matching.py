@@ -1,11 +1,14 @@
 """Which entry of the baseline accepts which variant of a check's findings."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from crashline.result.report import Finding
 from crashline.result.variants import identity, variants_of
 from crashline.settings import Accepted
+
+_SOURCE_LINE = re.compile(r"(\S+):(\d+)\b")
 
 
 @dataclass
@@ -59,32 +62,45 @@ def _has_same_summary(entry: Accepted, variant: Finding) -> bool:
     return _names_no_place(entry, variant) and entry.summary == variant.summary
 
 
+def _layout(summary: str) -> list[tuple[str, int]]:
+    """Each line that a summary names, counted from the first that it names in the same file."""
+    first: dict[str, int] = {}
+    places = [(file, int(line)) for file, line in _SOURCE_LINE.findall(summary)]
+    return [(file, line - first.setdefault(file, line)) for file, line in places]
+
+
+def _has_moved_whole(entry: Accepted, variant: Finding) -> bool:
+    """Only its summary says which store an entry of release 0.1.0 means. If those lines have
+    moved apart or together, this may be another store of the same function."""
+    named = _layout(entry.summary)
+    return _names_no_place(entry, variant) and named in ([], _layout(variant.summary))
+
+
 _TESTS: tuple[Callable[[Accepted, Finding], bool], ...] = (
     _has_same_place,
     _has_same_offset,
     _has_same_lines,
     _has_same_summary,
-    _names_no_place,
+    _has_moved_whole,
 )
 """An entry goes to the variant that passes the earliest of these."""
 
 
 def _is_covered(other: Match, named: Match, *, any_caller: bool) -> bool:
-    """An entry without callers was written for a whole finding, which may have had several stores.
-    It covers those that its fingerprint cannot tell from the one that it names."""
+    """What an entry without callers covers, beside the store that it names."""
     ours, theirs = named.variant.culprit, other.variant.culprit
     if not (ours and theirs):
         return False
     if any_caller and other.variant.fingerprint == named.variant.fingerprint:
-        return True
+        return ours.lines[:1] == theirs.lines[:1]
     ends_its_stretch = ours.role in ("survived", "durable") and theirs.role == "pending"
-    return other.finding is named.finding and (ours.callers == theirs.callers or ends_its_stretch)
+    return other.finding is named.finding and ends_its_stretch
 
 
 def match(
     findings: Sequence[Finding], entries: Sequence[Accepted], *, any_caller: bool
 ) -> list[Match]:
-    """With `any_caller`, an entry that names no callers covers all with its fingerprint."""
+    """With `any_caller`, an entry that names no callers covers its store through any."""
     matches = [Match(finding, each) for finding in findings for each in variants_of([finding])]
     waiting: dict[str, list[Match]] = {}
     for each in matches:

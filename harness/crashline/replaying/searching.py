@@ -77,6 +77,11 @@ class _Prober:
         ):
             raise _TwoAnswersError(run, again)
 
+    def reject_sampling(self) -> None:
+        """For a checker. An observer that picks at random shows it in what it prints."""
+        if self._first.status == 0 and self._engine.samples_at_random(self._first.seconds):
+            raise _TwoAnswersError(self._first, self._first)
+
     def obstacle_to_tracking(self) -> str | None:
         """Turns read tracking on, or says why that cannot be."""
         if self._first.status == _engine.HUNG:
@@ -110,6 +115,8 @@ def _search(
         obstacle = prober.obstacle_to_tracking()
     if obstacle and search.depth > 1:
         raise CrashlineError(f"--depth cannot record this checker: {obstacle}. Use --depth 1.")
+    if outputs is None:
+        prober.reject_sampling()
 
     def accepts(segment: int, number: int) -> bool:
         assert rule is not None and outputs is not None
@@ -222,6 +229,7 @@ def _replay_once(
             recovery_stacks = engine.recovery_stacks() if causes else []
         lifetime.close()  # moves the files that the oracle made to their real folders
         launcher.side_files.refuse_dependence_on_workload()
+        tested_pools = launcher.side_files.tested_pools()
         # A finding that the checker is flaky already says that its runs are not independent.
         if not failures and all(cause.verdict is not _engine.Verdict.FLAKY for cause in causes):
             launcher.side_files.refuse_dependence_between_runs()
@@ -232,7 +240,9 @@ def _replay_once(
     failures += builder.failures(causes)
     if obstacle:
         search = replace(search, kind=SearchKind.EAGER)
-    result = result_of(summary, failures, trace.info, search, None if rule else outputs)
+    result = result_of(
+        summary, failures, trace.info, search, None if rule else outputs, tested_pools
+    )
     if obstacle:
         result.warnings.append(
             f"The checker's reads cannot be tracked, so the search was eager: {obstacle}."

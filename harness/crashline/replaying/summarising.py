@@ -16,16 +16,20 @@ def _pool_names(info: TraceInfo, bits: int) -> list[str]:
     return [pool.given for number, pool in enumerate(info.pools) if bits >> number & 1]
 
 
-def _evidence(summary: "_engine.Summary", info: TraceInfo, outputs: Outputs | None) -> Evidence:
+def _evidence(
+    summary: "_engine.Summary", info: TraceInfo, outputs: Outputs | None, tested_pools: int
+) -> Evidence:
+    looked_for = summary["transient_pools"] & (summary["opened_pools"] | tested_pools)
     distinct_outputs = None
     if outputs is not None:
         distinct_outputs = 0 if len(outputs) == 1 and not outputs.lines(0) else len(outputs)
     return Evidence(
         changed_pools=_pool_names(info, summary["changed_pools"]),
-        read_pools=_pool_names(info, summary["read_pools"]),
+        read_pools=_pool_names(info, summary["opened_pools"] | looked_for),
+        saw_change=bool(summary["read_pools"] or looked_for),
         distinct_outputs=distinct_outputs,
         formatted=not summary["stopped_while_formatting"],
-        formatting_took_whole_run=summary["formatting_took_whole_run"],
+        formatting_may_include_use=summary["formatting_may_include_use"],
         unended_operations=[
             f"{name.decode(errors='replace')}, begun at event {event}"
             for name, event in summary["unended_operations"]
@@ -106,15 +110,17 @@ def result_of(
     info: TraceInfo,
     search: Search,
     outputs: Outputs | None,
+    tested_pools: int,
 ) -> Result:
-    """`outputs` is given if reference images judged them."""
+    """`outputs` is given if reference images judged them. `tested_pools` has a bit for each pool
+    whose existence some run tested."""
     assert search.domain
     was_searched = summary["crash_points"] > 0 or not failures
     return Result(
         Subject.TRACE,
         failures=failures,
         exhaustive=was_searched and summary["bounded_points"] == summary["undecided"] == 0,
-        evidence=_evidence(summary, info, outputs),
+        evidence=_evidence(summary, info, outputs, tested_pools),
         counts=_counts(summary, info, search),
         conditions=Conditions(
             search=search.kind.value,

@@ -14,6 +14,8 @@ from crashline.util.terminal import counted
 class Decision:
     report: Report
     status: ExitStatus
+    missing_evidence: str | None = None
+    """Why work that has findings would be no pass even if a baseline accepted them all."""
 
 
 def _missing_evidence(result: Result, evidence: Evidence) -> str | None:
@@ -38,10 +40,11 @@ def _missing_evidence(result: Result, evidence: Evidence) -> str | None:
         return "--time-limit ran out before the crash states were judged. Raise it."
     if not counts.states_covered:
         return "no crash state was judged. Give a workload that has crash points."
-    if evidence.formatting_took_whole_run:
+    if evidence.formatting_may_include_use:
         return (
-            "the new pool first recovers after the workload's last store, so every crash was put "
-            "down to formatting. Create the pool with --setup."
+            "no crash of the new pool recovers until the workload seems to have used it, so "
+            "formatting cannot be told from a recovery that always fails. "
+            "Create the pool with --setup."
         )
     if not evidence.formatted:
         return (
@@ -63,6 +66,11 @@ def _missing_evidence(result: Result, evidence: Evidence) -> str | None:
         return (
             f"the checker never read what the workload changes in {unread[0]}. Have it read each "
             "of {pool}, {pool2} and so on, or declare that file --volatile instead."
+        )
+    if not evidence.saw_change:
+        return (
+            "the checker never read what the workload changes: it opens the crash image, but uses "
+            "only other bytes. Have it check what the workload stores."
         )
     if evidence.distinct_outputs == 1:
         return (
@@ -162,7 +170,7 @@ def decide(result: Result, *, require_exhaustive: bool = False) -> Decision:
         raise CrashlineError(refusal)
     report = _report(result, failed)
     if failed:
-        return Decision(report, ExitStatus.FINDINGS)
+        return Decision(report, ExitStatus.FINDINGS, _refusal(result, failed=False))
     if require_exhaustive and not report.exhaustive:
         return Decision(report, ExitStatus.NOT_EXHAUSTIVE)
     return Decision(report, ExitStatus.PASS)

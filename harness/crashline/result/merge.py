@@ -54,10 +54,11 @@ def _evidence(parts: Sequence[Evidence]) -> Evidence:
     return Evidence(
         changed_pools=_union(part.changed_pools for part in parts),
         read_pools=_union(part.read_pools for part in parts),
+        saw_change=any(part.saw_change for part in parts),
         unended_operations=_union(part.unended_operations for part in parts),
         distinct_outputs=max(outputs, default=None),
         formatted=all(part.formatted for part in parts),
-        formatting_took_whole_run=any(part.formatting_took_whole_run for part in parts),
+        formatting_may_include_use=any(part.formatting_may_include_use for part in parts),
         undecided_states=sum(part.undecided_states for part in parts),
     )
 

@@ -140,13 +140,16 @@ class Evidence(BaseModel):
     changed_pools: list[str] = []
     """Those in which a store changed a byte."""
     read_pools: list[str] = []
-    """Those that some run of the oracle read."""
+    """Those that some run of the oracle opened, or looked for if they come or go."""
+    saw_change: bool = False
+    """Whether some run read a changed byte, or looked for a pool that comes or goes."""
     unended_operations: list[str] = []
     distinct_outputs: int | None = None
     """How many different outputs --observe gave. It is 0 if the only one was empty."""
     formatted: bool = True
     """False if the workload created a pool that was never seen to recover."""
-    formatting_took_whole_run: bool = False
+    formatting_may_include_use: bool = False
+    """Whether the workload may have used a new pool before that first recovered."""
     undecided_states: int = 0
     """States whose output could be called neither right nor wrong."""
 

@@ -49,6 +49,7 @@ def _migrate(report: Report, shard: Shard, pools: set[str]) -> None:
     shard.evidence = Evidence(
         changed_pools=sorted(pools),
         read_pools=sorted(pools - _unread_pools(report)),
+        saw_change=_ANY_POOL not in _unread_pools(report),
         distinct_outputs=1 if same_output else 2,
     )
     report.subject = Subject.TRACE if report.workloads is None else Subject.CAMPAIGN

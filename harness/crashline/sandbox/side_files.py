@@ -129,6 +129,15 @@ class SideFileCheck:
                     "--setup made."
                 )
 
+    def tested_pools(self) -> int:
+        """A bit for each pool whose existence some run tested."""
+        tested = 0
+        for log in self.logs:
+            for uses, text in log.entries():
+                if uses & Use.TESTED and Path(text) in log.images:
+                    tested |= 1 << log.images.index(Path(text))
+        return tested
+
     def _accesses(self) -> Iterator[_Access]:
         if self._stdin:
             yield self._access(Use.READ, 0, self._stdin.absolute())
@@ -271,7 +280,9 @@ class SideFileCheck:
         if not (status and stat.S_ISREG(status.st_mode) and recorded and recorded.period_ns):
             return False
         began, ended = recorded.period_ns
-        return began <= status.st_ctime_ns <= ended
+        # A rename shows only in the time of the last change, but so does a new hard link.
+        changed = status.st_ctime_ns if status.st_nlink == 1 else status.st_mtime_ns
+        return began <= changed <= ended
 
     def _why_listing_depends(self, access: _Access, *, runs_python: bool) -> str | None:
         folder = access.target

@@ -49,11 +49,21 @@ def code_of(path: Path) -> bytes:
     return hashlib.sha256(data).digest()
 
 
+def _imported_by(script: Path, text: str) -> list[Path]:
+    """The modules and packages beside a Python script that its import statements name."""
+    statements = re.findall(r"(?m)^\s*(?:from|import)\s([^#\n]*)", text)
+    beside = [script.resolve().parent / name for name in re.findall(r"\w+", " ".join(statements))]
+    modules = [path.with_suffix(".py") for path in beside]
+    return [*filter(Path.is_file, modules), *(it for path in beside for it in path.rglob("*.py"))]
+
+
 def _used_by(program: Path) -> list[Path]:
-    """The files that a script names, or the libraries of a binary that are not the system's."""
+    """The files that a script names or imports, or a binary's libraries but for the system's."""
     if str(program).startswith(_SYSTEM_FOLDERS):
         return []
     data = program.read_bytes()
+    if program.suffix == ".py" or re.match(rb"#!.*python", data):
+        return _imported_by(program, os.fsdecode(data))
     if not data.startswith(_ELF):
         is_shell_script = program.suffix == ".sh" or re.match(rb"#!.*sh\b", data)
         return files_named(re.sub(r"(?m)^\s*#.*", "", os.fsdecode(data))) if is_shell_script else []

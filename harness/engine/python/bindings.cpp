@@ -291,7 +291,9 @@ nb::dict summary_of(Replay &replay)
         unended.append(nb::make_tuple(to_bytes(begin.name), begin.event));
     summary["unended_operations"] = unended;
     summary["stopped_while_formatting"] = replay.stopped_while_formatting();
-    summary["formatting_took_whole_run"] = replay.formatting().took_whole_run();
+    summary["formatting_may_include_use"] = replay.formatting().may_include_use();
+    summary["transient_pools"] = replay.survey().transient_pools;
+    summary["opened_pools"] = oracle.totals().opened;
     summary["read_pools"] = oracle.read_pools();
     summary["bounded_segments"] = coverage.bounded_segments;
     summary["failing_segments"] = coverage.failing_segments;
@@ -332,6 +334,9 @@ void bind_replay(nb::module_ &module)
         .def(
             "probe", [](Self &self, bool tracked) { return self->probe(tracked); }, "tracked"_a,
             Unlocked())
+        .def(
+            "samples_at_random",
+            [](Self &self, double seconds) { return self->samples_at_random(seconds); }, Unlocked())
         .def("track_reads", [](Self &self, double seconds) { self->oracle().track_reads(seconds); })
         .def(
             "search",

@@ -22,6 +22,9 @@ constexpr uint64_t LATER_RUNS_PER_AUDIT = 8;
 constexpr size_t PROBE_LINES_MAX = 1 << 14;
 constexpr size_t SEARCH_LINES_MAX = 1 << 8;
 
+constexpr uint64_t DAMAGED_COPIES = 12;
+constexpr unsigned RUNS_PER_DAMAGED_COPY = 3;
+
 class Audit
 {
 public:
@@ -133,7 +136,48 @@ AuditResult Audit::result() const
     return AuditResult::AGREES;
 }
 
+// Zeroes one in so many of the watched words, as lost stores would often leave them.
+std::vector<Patch> damage(const Image &image, const WatchedBytes &watched, uint64_t copy,
+                          uint64_t one_in)
+{
+    std::map<uint64_t, Content> lines;
+    const std::vector<WatchedBytes::Entry> &entries = watched.entries();
+    const size_t step = entries.size() / PROBE_LINES_MAX + 1;
+    for (size_t i = copy % step; i < entries.size(); i += step) {
+        const uint64_t line = entries[i].line;
+        for (size_t word = 0; word < LINE_WORDS; word++) {
+            const auto bits = static_cast<uint8_t>(entries[i].bytes >> word * WORD_BYTES);
+            const uint64_t offset = line + word * WORD_BYTES;
+            if (bits != 0 && hash_of(offset, {copy}) % one_in == 0)
+                lines.try_emplace(line, image.line(line)).first->second[word] &= ~byte_mask(bits);
+        }
+    }
+    std::vector<Patch> patches;
+    patches.reserve(lines.size());
+    for (const auto &[line, content] : lines)
+        patches.emplace_back(line, content);
+    return patches;
+}
+
 } // namespace
+
+// The damage shrinks after a copy that fails and grows after one that passes, since a sample is
+// likeliest to give both answers in between.
+bool judges_damage_at_random(const WatchedBytes &watched, const RunAltered &run)
+{
+    uint64_t one_in = 2;
+    for (uint64_t copy = 0; copy < std::min(DAMAGED_COPIES, 2 * watched.count()); copy++) {
+        const auto alter = [&](const Image &image) { return damage(image, watched, copy, one_in); };
+        const AlteredAnswer first = run(alter, true);
+        if (first == AlteredAnswer::NONE)
+            return false;
+        for (unsigned repeat = 1; repeat < RUNS_PER_DAMAGED_COPY; repeat++)
+            if (const AlteredAnswer again = run(alter, false); again != first)
+                return again != AlteredAnswer::NONE;
+        one_in = first == AlteredAnswer::OTHER ? one_in * 4 : std::max<uint64_t>(2, one_in / 2);
+    }
+    return false;
+}
 
 AuditPlan AuditPlan::for_probe(bool thorough)
 {

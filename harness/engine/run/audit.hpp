@@ -44,4 +44,8 @@ AuditResult audit_reads(const WatchedBytes &watched, const CrashPoint &point,
                         const std::unordered_set<uint64_t> &set_aside,
                         const std::vector<Read> &reads, AuditPlan plan, const RunAltered &run);
 
+// Finds a checker that reads all of an image, or is not tracked, and judges a random part. On a
+// copy in which some watched words are zeroed, it passes one time and fails another.
+bool judges_damage_at_random(const WatchedBytes &watched, const RunAltered &run);
+
 } // namespace crashline

@@ -17,6 +17,8 @@ constexpr size_t TREE_STEPS_MAX = 1 << 25;
 constexpr uint32_t FAULTS_WORTH_HUGE_PAGES = 2048;
 constexpr double TRACKED_SLOWDOWN_ALLOWANCE = 4;
 constexpr double TRACKED_START_SECONDS = 10;
+// Damage may send a correct checker round a cycle, which is not worth a long wait.
+constexpr double DAMAGED_TIMEOUT_SECONDS = 1;
 
 constexpr const char *MISSED_READS =
     "natively it reads parts of the image that it does not read under Valgrind";
@@ -265,6 +267,25 @@ Run Oracle::probe(const Crash &crash, bool tracked)
             result.status = TWO_ANSWERS;
     });
     return result;
+}
+
+bool Oracle::samples_at_random(const Crash &crash, double seconds)
+{
+    bool varies = false;
+    RunRequest request{operations_done(crash),
+                       std::min(settings_.timeout_seconds, DAMAGED_TIMEOUT_SECONDS + 2 * seconds)};
+    in_parallel(1, [&](Worker &worker) {
+        varies = judges_damage_at_random(watched_, [&](const ImageFolder::Alter &alter,
+                                                       bool fresh) {
+            request.clock_shift_seconds++;
+            const int status =
+                worker.run(crash, fresh ? RunKind::FRESH : RunKind::NATIVE, request, alter).status;
+            if (status == HUNG)
+                return AlteredAnswer::NONE;
+            return status == 0 ? AlteredAnswer::SAME : AlteredAnswer::OTHER;
+        });
+    });
+    return varies;
 }
 
 void Oracle::note_read_pools(const Run &tracked)

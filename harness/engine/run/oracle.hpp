@@ -80,6 +80,9 @@ public:
     // A first run, before the search relies on the oracle. A tracked run follows a native one, and
     // is audited: it has a refusal if it missed reads, and TWO_ANSWERS if the oracle is random.
     Run probe(const Crash &crash, bool tracked);
+    // Whether a checker that accepts this image judges only a random part of it. `seconds` is what
+    // that run took.
+    bool samples_at_random(const Crash &crash, double seconds);
     // What recovery does to this image.
     std::shared_ptr<const EventList> recovery_of(const Crash &crash);
 

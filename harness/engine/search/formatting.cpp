@@ -28,6 +28,15 @@ std::optional<int> death_of(const Outcome &outcome)
     return std::nullopt;
 }
 
+// Whether the stores up to this one, with which the pool first recovers, can only be formatting.
+// That leaves changes to be checked, repeats no durable step, and ends by filling in a blank, as
+// with a magic number. A store that overwrites data may instead be marking the pool as closed.
+bool is_only_formatting(const Survey &survey, uint64_t last_store)
+{
+    return last_store < survey.last_changing_store && last_store < survey.first_repeating_store &&
+           !survey.overwrites.at(last_store);
+}
+
 } // namespace
 
 bool Excuse::covers(const Crash &crash, const Outcome &outcome) const
@@ -41,7 +50,7 @@ bool Excuse::covers(const Crash &crash, const Outcome &outcome) const
 }
 
 Formatting::Formatting(const Survey &survey, Oracle &oracle, const StateJudge &judge)
-    : oracle_(oracle), judge_(judge), last_changing_store_(survey.last_changing_store),
+    : survey_(survey), oracle_(oracle), judge_(judge),
       stage_(survey.pools_new_from ? Stage::NO_STATE_PASSES : Stage::OVER),
       excuse_{.no_state_passes_yet = true}
 {
@@ -82,7 +91,8 @@ Excuse Formatting::follow(const CrashPoint &point, const std::optional<Crash> &p
         excuse_.no_state_passes_yet = false;
         excuse_.last_formatting_store =
             last_store_needed(passes(everything) ? everything : *passing);
-        took_whole_run_ = excuse_.last_formatting_store >= last_changing_store_;
+        if (const auto last = excuse_.last_formatting_store)
+            may_include_use_ = !is_only_formatting(survey_, *last);
     }
     // An operation that has returned is owed a pool that recovers, and so is the end of the run.
     const bool is_in_use =

@@ -30,8 +30,9 @@ public:
 
     // Whether no later crash point has an excuse.
     [[nodiscard]] bool is_over() const { return stage_ == Stage::OVER; }
-    // Whether no state passed before the workload's last change, so that a pass would show nothing.
-    [[nodiscard]] bool took_whole_run() const { return took_whole_run_; }
+    // Whether the workload may have used the pool before any state passed. A recovery that fails
+    // on every open pool looks like that, so there is no pass.
+    [[nodiscard]] bool may_include_use() const { return may_include_use_; }
 
 private:
     enum class Stage : uint8_t {
@@ -43,13 +44,13 @@ private:
     [[nodiscard]] bool passes(const Crash &crash) const;
     [[nodiscard]] std::optional<uint64_t> last_store_needed(const Crash &passing) const;
 
+    const Survey &survey_;
     Oracle &oracle_;
     const StateJudge &judge_;
-    uint64_t last_changing_store_;
     Stage stage_;
     Excuse excuse_;
     uint64_t stores_when_formatted_ = 0;
-    bool took_whole_run_ = false;
+    bool may_include_use_ = false;
 };
 
 } // namespace crashline

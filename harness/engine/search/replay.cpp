@@ -24,6 +24,11 @@ Run Replay::probe(bool tracked)
     return oracle_.probe({.point = &final_}, tracked);
 }
 
+bool Replay::samples_at_random(double seconds)
+{
+    return oracle_.samples_at_random({.point = &final_}, seconds);
+}
+
 std::string Replay::final_id() const
 {
     return id_of({.point = &final_}, trace_, {});

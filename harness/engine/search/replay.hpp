@@ -15,6 +15,7 @@ public:
 
     // Runs the oracle on the final image.
     Run probe(bool tracked);
+    bool samples_at_random(double seconds);
     // The id of the final image.
     [[nodiscard]] std::string final_id() const;
     void search(const SearchSettings &settings);

@@ -1,6 +1,7 @@
 #include "survey.hpp"
 
 #include <algorithm>
+#include <map>
 
 namespace crashline
 {
@@ -8,18 +9,25 @@ namespace crashline
 namespace
 {
 
-bool changes_a_byte(const Event &store, const Timeline &timeline)
+enum class Change : uint8_t { NOTHING, ONLY_ZEROS, DATA };
+
+// What a store is about to change.
+Change change_by(const Event &store, const Timeline &timeline)
 {
-    bool changes = false;
+    Change change = Change::NOTHING;
     each_line(store, [&](uint64_t offset) {
-        if (changes)
+        if (change == Change::DATA)
             return;
         const Content before = timeline.line(offset);
         Content after = before;
         overlay_store(store, offset, after);
-        changes = after != before;
+        for (size_t word = 0; word < LINE_WORDS; word++)
+            for (uint64_t byte = 0xff; byte != 0 && before[word] != after[word]; byte <<= 8)
+                if ((before[word] ^ after[word]) & byte)
+                    change =
+                        std::max(change, before[word] & byte ? Change::DATA : Change::ONLY_ZEROS);
     });
-    return changes;
+    return change;
 }
 
 bool has_contents(const PoolImage &pool, const Heartbeat &heartbeat)
@@ -54,6 +62,7 @@ public:
             heartbeat_();
             timeline_.forget({});
         }
+        fences_ += event.kind == CL_FENCE || event.kind == CL_SYNC;
         if (event.kind == CL_STORE)
             add_store(event);
         else if (event.kind == CL_RESIZE)
@@ -70,12 +79,27 @@ private:
         survey_.stores += !event.continues_store();
         survey_.storing_threads.insert(event.thread);
         survey_.stored_pools |= pool;
-        if (changes_a_byte(event, timeline_)) {
+        if (const Change change = change_by(event, timeline_); change != Change::NOTHING) {
             survey_.changed_pools |= pool;
             survey_.last_changing_store = std::max(survey_.last_changing_store, store);
+            if (survey_.pools_new_from)
+                note_signs_of_use(event, store, change);
         }
         survey_.watched.add_changes(event, timeline_);
         timeline_.store(event);
+    }
+
+    void note_signs_of_use(const Event &event, uint64_t store, Change change)
+    {
+        survey_.overwrites.resize(survey_.last_changing_store + 1);
+        if (change == Change::DATA)
+            survey_.overwrites[store] = true;
+        if (store >= survey_.first_repeating_store)
+            return;
+        const auto first = fences_at_first_change_.try_emplace(
+            std::pair(event.stack, pool_of(event.offset)), fences_);
+        if (first.first->second != fences_)
+            survey_.first_repeating_store = store;
     }
 
     void add_resize(const Event &event)
@@ -83,6 +107,8 @@ private:
         const size_t pool = pool_of(event.offset);
         const uint64_t bytes = within_pool(event.offset);
         survey_.largest_pool_bytes[pool] = std::max(survey_.largest_pool_bytes[pool], bytes);
+        if (survey_.stores > 0 && event.flags != CL_RESIZED)
+            survey_.transient_pools |= pool_bit(pool);
         if (survey_.stores == 0 && (event.flags != CL_RESIZED || bytes == 0)) {
             if (has_contents(timeline_.own().image.pools()[pool], heartbeat_))
                 destroyed_contents_ = true;
@@ -100,6 +126,8 @@ private:
     uint32_t thread_ = 1;
     PoolSet old_pools_ = 0; // had a size before the workload, and have not been emptied
     bool destroyed_contents_ = false;
+    uint64_t fences_ = 0;                                                    // and syncs
+    std::map<std::pair<uint32_t, size_t>, uint64_t> fences_at_first_change_; // by stack and pool
 };
 
 } // namespace

@@ -80,6 +80,7 @@ def batch_result(subject: Subject, replayed: Result | None, *, changed: bool) ->
         assert result.evidence
         if set(seen.changed_pools) <= set(seen.read_pools):
             result.evidence.read_pools = [_VOLUME]
+        result.evidence.saw_change = seen.saw_change
         result.evidence.unended_operations = seen.unended_operations
         counts, conditions = replayed.counts, replayed.conditions
         result.failures, result.warnings = unshrunk(replayed.findings), replayed.warnings
