@@ -75,7 +75,8 @@ class ReplayOptions(_SearchOptions, total=False):
 
 
 class RunOptions(RecordOptions, _SearchOptions, total=False):
-    pass
+    crash: Literal["power", "process", "both"]
+    death: int | None
 
 
 def _words(command: Command) -> list[str]:

@@ -41,6 +41,12 @@ class Level(str, Enum):
         return list(Level).index(self)
 
 
+class Crash(str, Enum):
+    POWER = "power"
+    PROCESS = "process"
+    BOTH = "both"
+
+
 class Domain(str, Enum):
     """A domain's name in harness/engine/domain/domain.cpp, and whether it is a disk's."""
 
@@ -192,7 +198,7 @@ class Target:
     )
     """Other paths for the first pools."""
     volatile: Words = from_option(VOLATILE, (), _distinct)
-    schedules: int | None = option(None, "Record this many seeded interleavings of threads.", "N")
+    schedules: int | None = option(None, "Record this many seeded interleavings.", "N")
     seed: int = from_option(_SEED, 0, None)
     """Of the first schedule."""
     on_disk: bool = from_option(DOMAIN, False, lambda domain: bool(domain and domain.on_disk))
@@ -360,6 +366,23 @@ class Search:
     def states_per_point(self, kind: SearchKind) -> int:
         """The lazy search reaches its bound at few crash points, so it can afford a higher one."""
         return self.max_states or (4096 if kind is SearchKind.LAZY else 1024)
+
+
+@dataclass(frozen=True)
+class Crashes:
+    """What fails while the workload runs."""
+
+    kind: Crash = option(
+        Crash.POWER,
+        "process kills one process while the others go on; both then fails the power too.",
+        name="crash",
+    )
+    death: int | None = option(None, "Try only this death, to see a finding again.", "N")
+
+    def __post_init__(self) -> None:
+        if self.death is not None:
+            require(self.kind is not Crash.POWER, "--death needs --crash process or both. Add it.")
+            require(self.death > 0, f"--death {self.death} is out of range. Give 1 or more.")
 
 
 @dataclass(frozen=True)

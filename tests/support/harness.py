@@ -17,7 +17,12 @@ from support import tracefile
 
 ROOT = Path(__file__).parents[2]
 CRASHLINE = str(Path(sys.executable).with_name("crashline"))
-_SOURCE_FOLDERS = ("tests/programs", "tests/bench/workloads", "docs/examples")
+_SOURCE_FOLDERS = (
+    "tests/programs",
+    "tests/bench/workloads",
+    "docs/examples",
+    "docs/examples/queue",
+)
 
 
 def source_of(name):

@@ -1,24 +1,33 @@
 """`crashline run`."""
 
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crashline.commands import inputs
 from crashline.commands.command import SearchingCommand
+from crashline.commands.requests import keys_of
 from crashline.settings import (
     GUEST_OPTIONS,
+    Crash,
+    Crashes,
+    Level,
     Oracle,
     Placement,
     Search,
     Target,
+    require,
 )
 from crashline.util.options import group, option
 from crashline.util.shell import files_named
 
 if TYPE_CHECKING:
     from crashline.result.result import Result
+
+_NOT_FOR_ONE_DEATH = ("seed", "death", "schedules", "level", "time-limit", "require-exhaustive")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +38,7 @@ class Run(SearchingCommand):
     target: Target = group()
     oracle: Oracle = group()
     search: Search = group()
+    crashes: Crashes = group(default=Crashes())
     output: Path | None = option(
         None,
         "Keep the trace here.  [default: in this folder, if there are findings]",
@@ -38,6 +48,36 @@ class Run(SearchingCommand):
     )
     placement: Placement = group(only=GUEST_OPTIONS)
 
+    def __post_init__(self) -> None:
+        if self.crashes.kind is Crash.POWER:
+            return
+        flag = f"--crash {self.crashes.kind.value}"
+        require(
+            not self.oracle.observe,
+            f"{flag} has no output to compare with, since survivors go on from what the victim "
+            "left. Use --check, which decides by itself what is consistent.",
+        )
+        level = self.search.level or Level.POINTS
+        require(
+            level.rank <= Level.POINTS.rank and not self.require_exhaustive,
+            f"{flag} is never exhaustive, as it kills one process in a run. Ask for --level points.",
+        )
+        require(not self.placement.guest, f"{flag} runs only on the host. Leave out --on.")
+        require(not self.output, f"{flag} records a trace for each death. Leave out --output.")
+
+    def _rerun_command(self, seed: int, death: int | None) -> str:
+        """This command, narrowed to one schedule and to one of its deaths."""
+        given = {name: it for name, it in self.given.items() if name not in _NOT_FOR_ONE_DEATH}
+        given |= {"seed": seed, "death": death}
+        words = ["crashline", self.words]
+        for name, key in keys_of(Run).items():
+            if given.get(name) is None or given[name] is False or key.is_operand:
+                continue
+            for value in given[name] if key.repeats else [given[name]]:
+                text = value.value if isinstance(value, Enum) else str(value)
+                words += [f"--{name}"] if value is True else [f"--{name}", text]
+        return shlex.join([*words, "--", *self.target.workload])
+
     def inputs(self) -> Iterable[Path]:
         return (*inputs.of_target(self.target), *files_named(self.oracle.command))
 
@@ -45,6 +85,11 @@ class Run(SearchingCommand):
         from crashline.pipeline.running import record_and_replay
 
         search = replace(self.search, accepted=self.accepted)
+        if self.crashes.kind is not Crash.POWER:
+            from crashline.pipeline.killing import kill_and_check
+
+            rerun = self._rerun_command
+            return kill_and_check(self.target, self.oracle, search, self.crashes, rerun)
         if guest := self.placement.guest:
             from crashline.vm import api
 

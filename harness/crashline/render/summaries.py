@@ -112,6 +112,24 @@ def _trace(report: Report) -> Iterator[Line]:
         yield Line(f"{step} --max-states covers more.", "dim")
 
 
+def _deaths(report: Report) -> Iterator[Line]:
+    deaths, points = report.deaths or 0, report.death_points or 0
+    passed = "after every death that was tried, the other processes end and the checker passes."
+    yield _verdict(report, passed, bounded=True)
+    yield Line(
+        f"Killed at {deaths:,} of {counted(points, 'death point')}, in "
+        f"{counted(report.schedules or 0, 'schedule')} of "
+        f"{counted(report.processes or 0, 'process')} on the pool."
+    )
+    scope = "one death in each run; --schedules tries other interleavings"
+    if report.search:
+        runs = counted((report.states_checked or 0) - deaths, "run")
+        crash_points = counted((report.crash_points or 0) - points, "crash point")
+        yield Line(f"Power failures: {runs} of the checker at {crash_points}.")
+        scope += f"; {report.search} search, {_power_failures(report)}"
+    yield _scope(report, scope)
+
+
 def _failed_workloads(report: Report) -> str:
     failing = f"{report.failing_workloads or 0:,} of {counted(report.workloads or 0, 'workload')}"
     return f"{counted(len(report.findings), 'finding')}; {failing} failed."
@@ -243,6 +261,7 @@ def _pulled_plug(report: Report) -> Iterator[Line]:
 
 _SUMMARIES: dict[Subject | None, Callable[[Report], Iterator[Line]]] = {
     Subject.TRACE: _trace,
+    Subject.DEATHS: _deaths,
     Subject.CAMPAIGN: _campaign,
     Subject.PROCESS_CAMPAIGN: _process_campaign,
     Subject.CONFORMANCE: _conformance,

@@ -25,6 +25,9 @@ def covered(report: Report) -> list[str]:
             f"{counted(report.crash_points, 'crash point')}, in "
             f"{counted(report.states_checked or 0, 'oracle run')}."
         )
+    if report.deaths is not None:
+        points = counted(report.death_points or 0, "death point")
+        facts.append(f"A process was killed at {report.deaths:,} of {points}.")
     if report.recovery_crash_points:
         facts.append(f"{counted(report.recovery_crash_points, 'crash point')} within recovery.")
     if report.workloads is not None:
@@ -65,6 +68,8 @@ def not_covered(report: Report) -> list[str]:
             report.left_out_workloads,
             f"{counted(len(report.left_out_workloads or []), 'workload')} that were left out.",
         ),
+        (report.deaths, "Several deaths in one run, and other interleavings of the processes."),
+        (report.deaths and not report.search, "Power failures; --crash both covers them."),
         (report.shard, "The work of the other shards; crashline merge adds them up."),
         (report.crash_points == 0 and not report.coverage, "The crash states were not searched."),
         (searched and report.depth == 1, "Crashes during recovery; --depth 2 covers them."),

@@ -22,7 +22,7 @@ def _missing_evidence(result: Result, evidence: Evidence) -> str | None:
     """Why a search that has no finding is no pass either."""
     stopped_by, counts = result.conditions.stopped_by, result.counts
     if not evidence.changed_pools:
-        if result.subject is not Subject.TRACE:
+        if result.subject not in (Subject.TRACE, Subject.DEATHS):
             return (
                 "no call of any workload changed the volume, so there was nothing to crash. "
                 "Give a workload whose calls succeed and write."
@@ -31,6 +31,10 @@ def _missing_evidence(result: Result, evidence: Evidence) -> str | None:
             "no store changed a byte of the pool, so there is nothing to check. Have --setup make "
             "the pool anew, so that it does not hold what the workload stores."
         )
+    if evidence.deaths == 0:
+        cause = "--time-limit ran out" if stopped_by else "no run reached its death point"
+        step = "Raise it" if stopped_by else "Make the workload do the same in each run"
+        return f"{cause}, so no process was killed. {step}."
     if stopped_by == "hangs":
         return (
             "the checker hung so often before the pool was formatted that the search stopped. "

@@ -51,7 +51,9 @@ def _conditions(parts: Sequence[Conditions]) -> Conditions:
 
 def _evidence(parts: Sequence[Evidence]) -> Evidence:
     outputs = [part.distinct_outputs for part in parts if part.distinct_outputs is not None]
+    deaths = [part.deaths for part in parts if part.deaths is not None]
     return Evidence(
+        deaths=sum(deaths) if deaths else None,
         changed_pools=_union(part.changed_pools for part in parts),
         read_pools=_union(part.read_pools for part in parts),
         saw_change=any(part.saw_change for part in parts),

@@ -25,7 +25,7 @@ class Frame(BaseModel):
 class Step(BaseModel):
     """One line of a finding's story. The stack is the user's part, innermost call first."""
 
-    role: Literal["lost", "survived", "crash", "here", "earlier"]
+    role: Literal["lost", "survived", "crash", "here", "earlier", "death", "waits"]
     text: str
     stack: list[Frame]
     in_recovery: bool = False
@@ -152,6 +152,8 @@ class Evidence(BaseModel):
     """Whether the workload may have used a new pool before that first recovered."""
     undecided_states: int = 0
     """States whose output could be called neither right nor wrong."""
+    deaths: int | None = None
+    """How many processes were killed, if any were to be."""
 
 
 class Shard(BaseModel):
@@ -169,6 +171,7 @@ class Subject(str, Enum):
     """What a report is about."""
 
     TRACE = "trace"
+    DEATHS = "deaths"
     CAMPAIGN = "campaign"
     PROCESS_CAMPAIGN = "process-campaign"
     CONFORMANCE = "conformance"
@@ -214,6 +217,9 @@ class Report(BaseModel):
     depth: int | None = None
     seed: int | None = None
     threads: int | None = None
+    processes: int | None = None
+    deaths: int | None = None
+    death_points: int | None = None
     switches: int | None = None
     schedules: int | None = None
     schedule_seed: int | None = None

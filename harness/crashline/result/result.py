@@ -21,6 +21,8 @@ class Counts:
     unexplained_states: int | None = None
     formatting_states: int | None = None
     schedules: int | None = None
+    deaths: int | None = None
+    death_points: int | None = None
     switches: int | None = None
     workloads: int | None = None
     failing_workloads: int | None = None
@@ -41,6 +43,7 @@ class Conditions:
     seed: int | None = None
     schedule_seed: int | None = None
     threads: int | None = None
+    processes: int | None = None
     operations: int | None = None
     runner: str | None = None
     recorded_on: str | None = None

@@ -88,7 +88,7 @@ def users_part(stack: Stack) -> Stack:
     return with_source or outside or stack
 
 
-def culprit_at(role: Role, stack: Stack, offset: int) -> Culprit:
+def culprit_at(role: Role, stack: Stack, offset: int | None) -> Culprit:
     """Unlike `users_part`, it keeps the frames of other libraries that have no source lines."""
     outside = [
         frame

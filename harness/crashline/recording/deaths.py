@@ -1,0 +1,260 @@
+"""Runs the workload with one process killed, and then the oracle with the power still on."""
+
+import os
+import select
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from crashline import _engine
+from crashline.recording.recorder import (
+    ReadyTarget,
+    Session,
+    mounts_for,
+    placeholder_paths,
+    recording_session,
+    redirected_output,
+)
+from crashline.sandbox.mounts import lies_in
+from crashline.sandbox.pools import describe_pools
+from crashline.settings import Oracle
+from crashline.trace.reading import Change, Trace
+from crashline.trace.symbols import Stack
+from crashline.util.errors import CrashlineError
+from crashline.util.paths import bundled
+from crashline.util.processes import run_supervised, runner
+from crashline.util.shell import PLACEHOLDER, fill_arguments, placeholder
+from crashline.util.watchdog import HungError, Watchdog
+
+_OUTPUT_BYTES_MAX = 1 << 20
+# An oracle is slower under the recorder. One that is known to hang needs only to get there.
+_WATCH_SLOWDOWN = 20
+_WATCH_HANG_SECONDS = 3.0
+
+
+class PlaceKind(IntEnum):
+    """This and the next are in harness/engine/valgrind/session.h too."""
+
+    DEATH_POINT = 0
+    WAIT = 1
+    SIGNAL = 2
+    READ = 3
+
+
+class Moment(IntEnum):
+    BEFORE_STORE = 0
+    BEFORE_FLUSH = 1
+    BEFORE_FENCE = 2
+    BEFORE_CALL = 3
+    AFTER_CALL = 4
+
+
+class Place(NamedTuple):
+    """Something that the recorder saw a process do."""
+
+    kind: int
+    pid: int
+    stack: Stack
+    events: int
+    """How many of the trace's came before it."""
+    process: int
+    """From 1, in the order in which the processes started."""
+    which: int
+    """The `Moment` of a death point, or the number of the pool that is read."""
+    another_is_waiting: bool
+
+
+@dataclass(frozen=True)
+class WorkloadRun:
+    points: list[Place]
+    """The death points that it reached. If a process was killed, that was at the last."""
+    signalled: list[Place]
+    """The processes that died of a signal which none of the others had sent."""
+    waiting: list[Place] | None
+    """Where it hung, if it did. It then has no trace."""
+    stored_pools: int
+    seconds: float
+    """By a `Watchdog`."""
+    output: bytes
+
+
+@dataclass(frozen=True)
+class OracleRun:
+    status: int
+    output: bytes
+
+
+def _places(session: Session, stacks: list[Stack]) -> list[Place]:
+    return [
+        Place(kind, pid, stacks[stack - 1] if stack else [], events, process, which, waits)
+        for kind, pid, stack, events, process, which, waits in session.recording.places()
+    ]
+
+
+def _of_kind(places: Iterable[Place], kind: PlaceKind) -> list[Place]:
+    return [place for place in places if place.kind == kind]
+
+
+def _waiting(places: Iterable[Place], hang: HungError) -> list[Place]:
+    return [it for it in _of_kind(places, PlaceKind.WAIT) if it.stack and it.pid in hang.pids]
+
+
+def _printed(file: IO[bytes]) -> bytes:
+    file.seek(0)
+    return file.read(_OUTPUT_BYTES_MAX)
+
+
+def _refuse_lasting_changes(session: Session, changes: Mapping[Path, Change]) -> None:
+    """Only the pools and the volatile files are put back, and each run must start alike."""
+    kept = [*session.info.volatile, *(it.path for it in session.info.pools), *redirected_output()]
+    for path in changes:
+        is_file = path.is_symlink() or path.is_file() or path.is_dir()
+        is_ours = lies_in(path, Path("/proc")) or lies_in(path, session.scratch)
+        if is_file and not is_ours and not any(lies_in(path, Path(it)) for it in kept):
+            raise CrashlineError(
+                f"the workload changes {path}, so each death would start from what the last one "
+                "left there. Name it with --volatile or --pool, to have it put back."
+            )
+
+
+def run_workload(
+    target: ReadyTarget, trace: Path, fatal_point: int = 0, limit_seconds: float = float("inf")
+) -> WorkloadRun:
+    """Without `fatal_point` nothing is killed, and the workload must succeed."""
+    watchdog, hang = Watchdog(limit_seconds), None
+    with (
+        tempfile.TemporaryFile() as output,
+        suppress(HungError),  # it passes through the session, so that no trace is left
+        recording_session(target, trace, fatal_point=fatal_point) as session,
+    ):
+        try:
+            status = session.run(output.fileno() if fatal_point else None, watchdog.look)
+        except HungError as error:
+            hang = error
+        if not fatal_point:
+            session.require_success(status)
+        changes = session.note_side_files()
+        _refuse_lasting_changes(session, changes)
+        if hang:
+            stacks = session.stacks()
+        else:
+            session.recording.verify()
+            stacks = session.stacks() if fatal_point else session.checked_stacks()
+            session.finish(stacks, changes)
+        places = _places(session, stacks)
+        run = WorkloadRun(
+            points=_of_kind(places, PlaceKind.DEATH_POINT),
+            signalled=_of_kind(places, PlaceKind.SIGNAL),
+            waiting=_waiting(places, hang) if hang else None,
+            stored_pools=session.recording.tally().stored_pools,
+            seconds=watchdog.seconds,
+            output=_printed(output),
+        )
+        if hang:
+            raise hang
+    return run
+
+
+class LiveOracle:
+    """Runs the oracle on the pools and side files themselves, as the workload left them."""
+
+    def __init__(self, target: ReadyTarget, oracle: Oracle, timeout: float, scratch: Path) -> None:
+        self._target = target
+        self._timeout = timeout
+        self._words = self._command(oracle, len(target.pools))
+        self._stdin = Path(os.devnull)
+        if oracle.stdin:
+            self._stdin = scratch / "stdin"
+            with oracle.stdin.open("rb") as source, self._stdin.open("wb") as copy:
+                shutil.copyfileobj(source, copy)
+        # The preloaded library grants MAP_SYNC on each file that it takes for an image.
+        preload = scratch / "preload.so"
+        preload.symlink_to(bundled("libexec/libcrashline-preload.so"))
+        self._settings = [
+            f"LD_PRELOAD={os.environ.get('LD_PRELOAD', '')} {preload}",
+            f"ASAN_OPTIONS=verify_asan_link_order=0:{os.environ.get('ASAN_OPTIONS', '')}",
+            *(["CRASHLINE_ON_DISK=1"] if target.on_disk else []),
+        ]
+        for number, pool in enumerate(describe_pools(target).pools, 1):
+            suffix = f"_{number}" if number > 1 else ""
+            names = ("IMAGE", "POOL", "POOL_AS_GIVEN")
+            self._settings += [f"CRASHLINE_{name}{suffix}={pool.path}" for name in names]
+
+    @staticmethod
+    def _command(oracle: Oracle, pools: int) -> list[str]:
+        if oracle.check_lib:
+            library, _, function = oracle.check_lib.rpartition(":")
+            library = str(Path(library).absolute()) if Path(library).exists() else library
+            return [runner(), "call", library, function, placeholder(0)]
+        script = oracle.command.strip()
+        if not PLACEHOLDER.search(script):
+            script = " ".join([script, *map(placeholder, range(pools))])
+        return ["/bin/sh", "-c", script]
+
+    def _operations_setting(self, trace: Path) -> str:
+        done = sum(not begins for _, begins in Trace(trace).native.boundaries())
+        return f"CRASHLINE_OPS_DONE={done}"
+
+    def run(self, trace: Path) -> OracleRun:
+        """`trace` is that of the workload's run."""
+        watchdog = Watchdog(self._timeout)
+
+        def wait(fd: int, _ended: bool) -> None:
+            if not select.select([fd], [], [], 0.1)[0]:
+                watchdog.look()
+
+        settings = [*self._settings, self._operations_setting(trace)]
+        with (
+            tempfile.TemporaryFile() as output,
+            self._stdin.open("rb") as stdin,
+            mounts_for(self._target) as (mounts, _),
+        ):
+            try:
+                status = run_supervised(
+                    fill_arguments(self._words, *placeholder_paths(self._target)),
+                    options=["end-all", *mounts.options(), *_env_options(settings)],
+                    stdin=stdin.fileno(),
+                    stdout=output.fileno(),
+                    stderr=output.fileno(),
+                    on_disk=self._target.on_disk,
+                    wait=wait,
+                )
+            except HungError:
+                status = _engine.HUNG
+            return OracleRun(status, _printed(output))
+
+    def _watch(self, trace: Path, limit_seconds: float) -> tuple[list[Place], list[Place]]:
+        """Runs it under the recorder. Returns all places, and those at which it hung."""
+        watched = replace(self._target, workload=tuple(self._words), op_functions=(), schedules=1)
+        options = ["end-all", *_env_options([self._operations_setting(trace)])]
+        hang = HungError(set())
+        with (
+            Path(os.devnull).open("wb") as output,
+            self._stdin.open("rb") as stdin,
+            recording_session(watched, None, watches_oracle=True) as session,
+        ):
+            try:
+                session.run(output.fileno(), Watchdog(limit_seconds).look, stdin.fileno(), options)
+            except HungError as error:
+                hang = error
+            except CrashlineError:
+                pass  # what it did before the recorder gave up still counts
+            session.note_side_files()
+            places = _places(session, session.stacks())
+        return places, _waiting(places, hang)
+
+    def pools_read(self, trace: Path) -> set[int]:
+        places, _ = self._watch(trace, self._timeout * _WATCH_SLOWDOWN)
+        return {place.which for place in _of_kind(places, PlaceKind.READ)}
+
+    def where_it_hangs(self, trace: Path) -> list[Place]:
+        return self._watch(trace, _WATCH_HANG_SECONDS)[1]
+
+
+def _env_options(settings: Iterable[str]) -> list[str]:
+    return [word for setting in settings for word in ("env", setting)]

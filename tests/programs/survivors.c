@@ -1,0 +1,140 @@
+/* Two processes each move one unit between two counters in a pool, under a lock.
+ *
+ *   survivors POOL create LOCK     LOCK is plain, robust, spin, trusting, or beside
+ *   survivors POOL work [alone]
+ *   survivors POOL check           takes the lock too
+ *   survivors POOL crowd           threads, processes and programs that pause, for schedules
+ *
+ * `trusting` is a robust mutex whose next holder follows a pointer of the dead one's. `beside` is a
+ * robust mutex in the file `lock`.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { TOTAL = 10, PAGE = 4096 };
+
+static struct pool {
+    pthread_mutex_t mutex;
+    char kind[16];
+    volatile int spin;
+    volatile long from, to;
+    long *volatile undo;
+    volatile long log_length, log[200];
+} *pool;
+static pthread_mutex_t *mutex;
+
+static void *map(const char *path, int flags)
+{
+    int fd = open(path, O_RDWR | flags, 0600);
+    if (fd < 0 || (flags && ftruncate(fd, PAGE) != 0))
+        exit(9);
+    return mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+}
+
+static int is(const char *kind)
+{
+    return strcmp(pool->kind, kind) == 0;
+}
+
+static void lock(void)
+{
+    if (is("spin")) {
+        while (pool->spin || __sync_lock_test_and_set(&pool->spin, 1)) { /* spins */
+        }
+    } else if (pthread_mutex_lock(mutex) == EOWNERDEAD) { /* locks */
+        if (is("trusting"))
+            pool->from = *pool->undo; /* follows */
+        pool->to = TOTAL - pool->from;
+        pthread_mutex_consistent(mutex);
+    }
+}
+
+static void unlock(void)
+{
+    if (is("spin"))
+        pool->spin = 0;
+    else
+        pthread_mutex_unlock(mutex);
+}
+
+static int move(void)
+{
+    lock();
+    pool->from--; /* takes */
+    pool->to++;
+    unlock();
+    return 0;
+}
+
+static void *append(void *name)
+{
+    for (int i = 0; i < 10; i++) {
+        lock();
+        pool->log[pool->log_length++] = (long)name;
+        __builtin_ia32_sfence();
+        unlock();
+        if (i == 5 && (long)name == 1)
+            usleep(500);
+    }
+    return NULL;
+}
+
+static int crowd(char **argv)
+{
+    pid_t child;
+    pthread_t thread;
+    if (posix_spawn(&child, argv[0], NULL, NULL, (char *[]){argv[0], argv[1], "one", NULL},
+                    environ))
+        return 1;
+    long name = fork() == 0 ? 2 : 4;
+    pthread_create(&thread, NULL, append, (void *)(name + 1));
+    append((void *)name);
+    pthread_join(thread, NULL);
+    while (wait(NULL) > 0)
+        continue;
+    return 0;
+}
+
+static int create(void)
+{
+    pthread_mutexattr_t attributes;
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    if (!is("plain"))
+        pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+    pool->from = TOTAL;
+    return pthread_mutex_init(mutex, &attributes);
+}
+
+int main(int argc, char **argv)
+{
+    int creation = strcmp(argv[2], "create") == 0 ? O_CREAT | O_TRUNC : 0;
+    pool = map(argv[1], creation);
+    if (creation)
+        strcpy(pool->kind, argv[3]);
+    mutex = is("beside") ? map("lock", creation) : &pool->mutex;
+    if (creation)
+        return create();
+    if (strcmp(argv[2], "crowd") == 0)
+        return crowd(argv);
+    if (strcmp(argv[2], "one") == 0)
+        return append((void *)1) != NULL;
+    if (strcmp(argv[2], "check") == 0) {
+        lock();
+        int is_broken = pool->from + pool->to != TOTAL;
+        unlock();
+        return is_broken;
+    }
+    if (argc > 3 || fork() == 0 || fork() == 0)
+        return move();
+    while (wait(NULL) > 0)
+        continue;
+    return 0;
+}
