@@ -31,6 +31,8 @@ soak: tools
 bench: tools
 	$(BIN)/python tests/bench/harness_bench.py $(if $(PMREORDER),--pmreorder '$(PMREORDER)') \
 		$(if $(PMEMCHECK),--pmemcheck '$(PMEMCHECK)')
+	$(BIN)/python tests/bench/search_bench.py $(if $(OLD),--old '$(OLD)') \
+		$(if $(PMDK),--pmdk '$(PMDK)')
 	$(BIN)/python tests/bench/cluster_bench.py
 	$(BIN)/python tests/bench/fs_bench.py
 	$(BIN)/python tests/bench/app_bench.py

@@ -97,7 +97,7 @@ class StoreNote:
     size: int
     partly: bool
 
-class Level:
+class CrashLevel:
     before: Moment
     lost: list[StoreNote]
 
@@ -105,7 +105,7 @@ class Cause:
     id: str
     verdict: Verdict
     shape: Shape
-    levels: list[Level]
+    levels: list[CrashLevel]
     survivor: StoreNote | None
     last_durable: Moment
     status: int
@@ -124,6 +124,14 @@ class Cause:
     failing_states: int
 
 class MissedReadsError(Exception): ...
+class SlowRunError(Exception): ...
+
+class Level(enum.Enum):
+    NONE = ...
+    SITES = ...
+    POINTS = ...
+    CHECKSUMS = ...
+    EXHAUSTIVE = ...
 
 class Scope(enum.Enum):
     SKIP = ...
@@ -168,6 +176,9 @@ class Summary(TypedDict):
     transient_pools: int
     """Those that were created or removed after the first store."""
     opened_pools: int
+    level: Level
+    checksums: list[tuple[set[int], int, int, int]]
+    """For each that was trusted: its stores' stacks, an offset, bytes, and how many ranges."""
     read_pools: int
     """Those of which some run read a changed byte, or may have."""
     bounded_segments: set[int]
@@ -179,7 +190,7 @@ class Replay:
         trace: Trace,
         image: bytes,
         settings: EngineSettings,
-        progress: Callable[[int, float], None],
+        progress: Callable[[int, Level, int, int, int], None],
         /,
     ) -> None: ...
     def probe(self, tracked: bool) -> Run: ...
@@ -198,6 +209,8 @@ class Replay:
         part: int,
         parts: int,
         past_findings: bool,
+        level: Level,
+        presumes_hangs: bool,
     ) -> None: ...
     def final_id(self) -> str: ...
     def summary(self) -> Summary: ...

@@ -64,6 +64,7 @@ class _SearchOptions(_Anywhere, total=False):
     jobs: int | None
     timeout: float
     max_states: int | None
+    level: Literal["sites", "points", "checksums", "exhaustive"] | None
     time_limit: float | None
     depth: int
     tear: Literal["word", "line"]

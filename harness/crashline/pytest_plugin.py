@@ -79,10 +79,13 @@ def _passed(report: Report, printed: str, require_exhaustive: bool) -> Report:
     __tracebackhide__ = True
     from crashline.render.summaries import summary_lines
     from crashline.render.terminal import as_text, report_text
+    from crashline.result.decide import shortfall_of
 
     printed += report_text(report)
     if report.findings:
         raise CrashFailure(printed, report)
+    if shortfall := shortfall_of(report):
+        raise CrashFailure(f"{printed}\n{shortfall}", report)
     if not report.exhaustive:
         if require_exhaustive:
             raise CrashFailure(printed + "\nrequire_exhaustive was not met.", report)

@@ -326,6 +326,9 @@ class Search:
     max_states: int | None = option(
         None, "At one crash point.  [default: 4096 lazy, 1024 eager, 128 in a campaign]", "N"
     )
+    level: Level | None = option(
+        None, "Stop at this level, and exit with 3 short of it.  [default: go as far as it can]"
+    )
     time_limit: float | None = option(None, "For the whole search.", "SECONDS")
     seed: int = from_option(_SEED, 0, None)
     depth: int = option(1, "2 also crashes during recovery.", "N")
@@ -349,6 +352,10 @@ class Search:
                 count is None or low <= count <= high,
                 f"{flag} {count} is out of range. Give a number from {low} to {high}.",
             )
+        require(
+            self.level is not Level.NONE,
+            "--level none would check nothing. Give sites, points, checksums or exhaustive.",
+        )
         for flag, seconds in (("--timeout", self.timeout), ("--time-limit", self.time_limit)):
             require(
                 seconds is None or 0 < seconds < math.inf,

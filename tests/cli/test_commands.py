@@ -80,7 +80,7 @@ def test_a_time_limit_bounds_the_search(here):
     result = crashline("replay", trace, *options, "3")
     assert (result.status, result.report["exhaustive"]) == (0, False)
     assert result.report["crash_points"] == 5000 and "--time-limit ran out" in result.out
-    crashline("replay", trace, *options, "0.001").refused("--time-limit")
+    assert crashline("replay", trace, *options, "0.001").status == 3
 
 
 @pytest.mark.parametrize("name", AWKWARD_NAMES)

@@ -3,7 +3,6 @@
 import pytest
 
 from crashline.settings import Oracle
-from crashline.util.errors import CrashlineError
 from support.harness import recorded, replayed
 
 
@@ -36,8 +35,8 @@ def test_an_observer_that_hangs_on_reference_images(program):
 
 def test_references_that_never_ran_raise_no_alarm(program):
     trace = recorded(program, "count_under_lock")
-    with pytest.raises(CrashlineError, match="--time-limit ran out"):
-        replayed(trace, Oracle(observe=f"{program} print_slowly"), time_limit=0.5)
+    report = replayed(trace, Oracle(observe=f"{program} print_slowly"), time_limit=0.5)
+    assert (report.level, report.findings) == ("none", [])
 
 
 def test_a_failing_final_image_counts_though_time_ran_out(program):

@@ -54,7 +54,7 @@ def _program(
     """Find out whether persistent-memory software recovers from every crash.
 
     Exit status: 0 no finding, 1 findings, 2 bad input or the tool's own failure,
-    3 no finding but --require-exhaustive was not met.
+    3 no finding but the search fell short of `sites`, --level or --require-exhaustive.
     """
 
 

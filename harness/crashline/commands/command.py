@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from crashline.render.formats import FORMATS, write_formats
 from crashline.settings import Accepted, require
-from crashline.util.errors import ExitStatus
 from crashline.util.options import Option, build, by_name, named_files, option
 from crashline.util.scratch import check_outputs, check_writable
 from crashline.util.terminal import say
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from crashline.result.result import Result
 
 _Command = TypeVar("_Command", bound="Command")
-_NOT_EXHAUSTIVE = "--require-exhaustive was not met."
 
 
 def report_option(name: str, form: str) -> Option:
@@ -101,8 +99,8 @@ class ReportingCommand(Command):
         decision = self.decision()
         try:
             print_report(decision.report)
-            if decision.status is ExitStatus.NOT_EXHAUSTIVE:
-                say(_NOT_EXHAUSTIVE, style="bold yellow")
+            if decision.shortfall:
+                say(decision.shortfall, style="bold yellow")
         finally:
             self.write_reports(decision)
         return decision.status
@@ -113,8 +111,8 @@ class ReportingCommand(Command):
         report, formats = decision.report, dict(self.reports)
         if json_path := formats.pop("report", None):
             report.write(json_path)
-        if decision.status is ExitStatus.NOT_EXHAUSTIVE:
-            warnings = [_NOT_EXHAUSTIVE, *(report.warnings or [])]
+        if decision.shortfall:
+            warnings = [decision.shortfall, *(report.warnings or [])]
             report = report.model_copy(update={"verdict": "fail", "warnings": warnings})
         write_formats([(f"crashline {self.words}", report)], formats)
 

@@ -41,7 +41,7 @@ class FsTest(SearchingCommand):
     crash: Crash | None = option(
         None, "Fail the power, or kill and stop processes.  [default: power]"
     )
-    search: Search = group(without=["time-limit"])
+    search: Search = group(without=["time-limit", "level"])
     placement: Placement = group(without=["upload"])
     preloaded: PreloadedFileSystem | None = group(when="preload")
 

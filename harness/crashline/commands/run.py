@@ -60,7 +60,7 @@ class Run(SearchingCommand):
         level = self.search.level or Level.POINTS
         require(
             level.rank <= Level.POINTS.rank and not self.require_exhaustive,
-            f"{flag} is never exhaustive, as it kills one process in a run. Ask for --level points.",
+            f"{flag} is never exhaustive, as a run kills one process. Ask for --level points.",
         )
         require(not self.placement.guest, f"{flag} runs only on the host. Leave out --on.")
         require(not self.output, f"{flag} records a trace for each death. Leave out --output.")

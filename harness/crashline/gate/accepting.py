@@ -16,12 +16,15 @@ def _tables(config: Config, baseline: Baseline, judgements: Sequence[Judgement])
     tables = Baseline(
         exhaustive={name: but for name, but in baseline.exhaustive.items() if name in others},
         failing_workloads={k: n for k, n in baseline.failing_workloads.items() if k in others},
+        levels={name: level for name, level in baseline.levels.items() if name in others},
     )
     for each in judgements:
         if each.check.expect is Expect.PASS and each.report.failing_workloads:
             tables.failing_workloads[each.check.name] = each.report.failing_workloads
         if each.exhaustive_but is not None:
             tables.exhaustive[each.check.name] = each.exhaustive_but
+        elif each.level_to_hold:
+            tables.levels[each.check.name] = each.level_to_hold
     return tables
 
 

@@ -1,4 +1,4 @@
-"""The committed file of accepted findings, and of the checks that were exhaustive."""
+"""The committed file of accepted findings, and of the level that each check has reached."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,13 +7,14 @@ from typing import Any
 
 import tomlkit
 
-from crashline.settings import Accepted
+from crashline.settings import Accepted, Level
 from crashline.util.errors import CrashlineError
 from crashline.util.options import parse_value
 from crashline.util.scratch import atomic_output
 from crashline.util.toml_file import read_text, read_toml, refuse_unknown_keys
 
 VERSION = 1
+_TABLES = ("exhaustive", "failing_workloads", "levels")
 _HEADING = f"""\
 # What `crashline gate` accepts and what it holds each check to. Commit this file.
 version = {VERSION}
@@ -27,6 +28,8 @@ class Baseline:
     """For each check that was exhaustive, the workloads of a campaign that were not."""
     failing_workloads: dict[str, int] = field(default_factory=dict)
     """For each campaign with accepted findings, how many of its workloads fail."""
+    levels: dict[str, Level] = field(default_factory=dict)
+    """For each check that was not exhaustive, the level that it reached."""
 
 
 def _values(value: object, scalar: type, where: str) -> list[Any]:
@@ -65,6 +68,13 @@ def _exceptions(value: object, where: str) -> list[str]:
     return _values(value.get("except", []), str, f"{where}.except")
 
 
+def _level(value: object, where: str) -> Level:
+    names = [level.value for level in Level]
+    if value not in names:
+        raise CrashlineError(f"{where} is not a level. Give one of {', '.join(names[1:])}.")
+    return Level(value)
+
+
 def load_baseline(path: Path) -> Baseline:
     document = read_toml(path) if path.exists() else {}
     version = document.get("version", VERSION)
@@ -74,12 +84,11 @@ def load_baseline(path: Path) -> Baseline:
         )
     refuse_unknown_keys(document, ["version", *Baseline.__annotations__], f"{path}: ")
     entries = document.get("accepted", [])
-    exhaustive, failing = (document.get(key, {}) for key in ("exhaustive", "failing_workloads"))
-    if not (
-        isinstance(entries, list) and isinstance(exhaustive, dict) and isinstance(failing, dict)
-    ):
+    exhaustive, failing, levels = tables = [document.get(key, {}) for key in _TABLES]
+    if not (isinstance(entries, list) and all(isinstance(table, dict) for table in tables)):
         raise CrashlineError(
-            f"{path} has a wrong heading. Write [[accepted]], [exhaustive] and [failing_workloads]."
+            f"{path} has a wrong heading. Write [[accepted]], [exhaustive], [levels] and "
+            "[failing_workloads]."
         )
     for name, count in failing.items():
         parse_value(count, int, f"{path}: failing_workloads.{name}")
@@ -87,6 +96,7 @@ def load_baseline(path: Path) -> Baseline:
         [_accepted(entry, f"{path}: accepted entry {n}: ") for n, entry in enumerate(entries, 1)],
         {name: _exceptions(v, f"{path}: exhaustive.{name}") for name, v in exhaustive.items()},
         failing,
+        {name: _level(value, f"{path}: levels.{name}") for name, value in levels.items()},
     )
 
 
@@ -94,7 +104,9 @@ def _writable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _written(value: int | list[str]) -> object:
+def _written(value: int | Level | list[str]) -> object:
+    if isinstance(value, Level):
+        return value.value
     if isinstance(value, int):
         return value
     listing = tomlkit.inline_table()
@@ -119,12 +131,12 @@ def update_baseline(
     """Edits the file that `old` was read from, so that its comments stay.
 
     `edits` gives entries of `old`, by their index, a new place in the code; None removes one. `new`
-    has the entries to add, and the two tables as they are to be.
+    has the entries to add, and the tables as they are to be.
     """
     text = read_text(path) if path.exists() else _HEADING
     document: Any = tomlkit.parse(text.replace("\r\n", "\n"))
     document.setdefault("version", VERSION)
-    for key in ("exhaustive", "failing_workloads"):
+    for key in _TABLES:
         before, after = getattr(old, key), getattr(new, key)
         for name in before.keys() - after.keys():
             del document[key][name]

@@ -81,6 +81,8 @@ def _covered(report: Report) -> str:
         return f"exhaustive for {whole:,} of {counted(report.workloads or 0, 'workload')}"
     if report.states_covered is not None:
         extent = "exhaustive" if report.exhaustive else "bounded"
+        if report.level and not report.exhaustive:
+            extent += f" at level {report.level.value}"
         return f"{extent}, {approximate(report.states_covered)} states"
     if report.stores is not None:
         return counted(report.stores, "store")

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from crashline.gate.baseline import Baseline
 from crashline.gate.config import Check, Expect
 from crashline.gate.matching import Match, match
+from crashline.result.decide import shortfall_of
 from crashline.result.fingerprints import FLAKY, fingerprint
 from crashline.result.report import Finding, Report, Subject
 from crashline.result.variants import joined, variants_of
-from crashline.settings import Accepted
+from crashline.settings import Accepted, Level
 from crashline.util.terminal import counted
 
 _NAMES_MAX = 3
@@ -49,6 +50,14 @@ class Judgement:
         partly = 0 < len(bounded) < (report.workloads or 0)
         is_held = self.check.expect is Expect.PASS and (report.exhaustive or partly)
         return [*bounded, *left_out] if is_held else None
+
+    @property
+    def level_to_hold(self) -> Level | None:
+        """How far a search gets within a time limit varies, so only `sites` is held then."""
+        level = self.report.level
+        if self.check.expect is not Expect.PASS or level in (None, Level.NONE):
+            return None
+        return Level.SITES if self.check.given.get("time-limit") else level
 
 
 def _regrouped(matches: list[Match]) -> list[Finding]:
@@ -140,6 +149,12 @@ def judge(check: Check, report: Report, baseline: Baseline) -> Judgement:
     if check.expect is Expect.FAIL:
         result.unmet += filter(None, [_escape(check, report)])
         return result
+
+    if report.stopped_by != "hangs":
+        result.unmet += filter(None, [shortfall_of(report)])
+    held = baseline.levels.get(check.name)
+    if held and report.level and report.level.rank < held.rank:
+        result.worse.append(f"this check reached level {held.value}, and now {report.level.value}")
 
     acceptable = []
     for finding in report.findings:

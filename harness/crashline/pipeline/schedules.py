@@ -13,7 +13,7 @@ from crashline.result.merge import merge_schedules
 from crashline.result.report import Subject
 from crashline.result.result import Conditions, Result
 from crashline.sandbox.pools import check_folder
-from crashline.settings import Search, Target
+from crashline.settings import Level, Search, Target
 from crashline.util.scratch import atomic_output, scratch_folder
 from crashline.util.terminal import counted
 
@@ -54,8 +54,16 @@ def check_each(checks: Iterable[Callable[[Search], Result]], search: Search) -> 
             if search.time_limit - elapsed <= last_seconds:
                 warning = "--time-limit ran out before the last schedule."
                 stopped = Conditions(stopped_by="time-limit")
+                # Schedules are a sample in any case, so fewer of them are still a pass.
                 parts.append(
-                    Result(Subject.TRACE, [], False, conditions=stopped, warnings=[warning])
+                    Result(
+                        Subject.TRACE,
+                        [],
+                        False,
+                        Level.SITES,
+                        conditions=stopped,
+                        warnings=[warning],
+                    )
                 )
                 break
             parts.append(check(replace(search, time_limit=search.time_limit - elapsed)))

@@ -22,7 +22,7 @@ from crashline.replaying.keeping import attach_trace
 from crashline.replaying.searching import replay
 from crashline.result.merge import merge
 from crashline.result.result import Result
-from crashline.settings import Oracle, Scope, Search
+from crashline.settings import Level, Oracle, Scope, Search
 from crashline.util.errors import CrashlineError
 from crashline.util.scratch import check_outputs, scratch_folder
 
@@ -105,7 +105,7 @@ def _check_file(
     warnings += [f"The log has no marker {name}." for name in engines if name not in names]
     barriers = [*(barrier for _, barrier in markers), True]
     if any(scope != Scope.ALL and barrier for scope, barrier in zip(scopes, barriers, strict=True)):
-        result.exhaustive = False
+        result.leave_out_states(Level.SITES)
         warnings.append("The NoReorder engines left crash states out, as they were asked to.")
     result.warnings += warnings
     result.conditions.operations = None

@@ -17,6 +17,7 @@ from crashline.render.text import covered, not_covered
 from crashline.replaying.timeline import LINE_BYTES
 from crashline.result import profiles as profiling
 from crashline.result.report import Behaviour, Check, Event, Finding, Report
+from crashline.settings import Level
 from crashline.trace.reading import offset_text
 from crashline.trace.symbols import place, place_and_function
 from crashline.util.terminal import counted, inert
@@ -61,6 +62,8 @@ def _figures(report: Report) -> list[tuple[str, str]]:
             continue
         if isinstance(value, bool):
             text = "yes" if value else "no"
+        elif isinstance(value, Level):
+            text = value.value
         elif isinstance(value, str):
             text = approximate(value) if name.startswith("states_") else value
         else:

@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterator
 from decimal import MAX_EMAX, Context, Decimal, localcontext
 from typing import NamedTuple
 
+from crashline.render.levels import checksum_text, level_text
 from crashline.result.report import Report, Subject
+from crashline.settings import Level
 from crashline.util.terminal import counted
 
 _NAMES_MAX = 10
+_CHECKSUMS_MAX = 5
 _BOUNDED_PASS = "every crash state that was checked recovers."
 
 
@@ -22,6 +25,8 @@ def approximate(digits: str) -> str:
 
 
 def _verdict(report: Report, passed: str, failed: str = "", *, bounded: bool = False) -> Line:
+    if report.level is Level.NONE and not report.findings:
+        return Line("NO VERDICT: too little was searched.", "bold yellow")
     if report.verdict == "fail":
         return Line(f"FAIL: {failed or counted(len(report.findings), 'finding') + '.'}", "bold red")
     if bounded:
@@ -75,6 +80,16 @@ def _trace_coverage(report: Report) -> str:
     )
 
 
+def _level(report: Report) -> Iterator[Line]:
+    if not report.exhaustive and (text := level_text(report)):
+        yield Line(text)
+    checksums = report.checksums or []
+    for checksum in checksums[:_CHECKSUMS_MAX]:
+        yield Line(f"  on trust: {checksum_text(checksum)}")
+    if len(checksums) > _CHECKSUMS_MAX:
+        yield Line(f"  and {len(checksums) - _CHECKSUMS_MAX:,} more, which --report lists")
+
+
 def _schedules(report: Report) -> Iterator[Line]:
     yield Line(
         f"{counted(report.schedules or 0, 'schedule')} of {counted(report.threads or 0, 'thread')} "
@@ -97,6 +112,7 @@ def _trace(report: Report) -> Iterator[Line]:
     else:
         yield _verdict(report, _BOUNDED_PASS, bounded=True)
     yield Line(_trace_coverage(report))
+    yield from _level(report)
     scope = f"{report.search} search, domain {report.domain}, tearing by {report.tear}, "
     scope += (
         counted(report.operations, "operation") if report.operations else "no operations marked"
@@ -107,7 +123,8 @@ def _trace(report: Report) -> Iterator[Line]:
         scope += f", the one recorded interleaving of {report.threads} threads"
         scope += f" with {counted(report.switches or 0, 'switch')}; --schedules tries others"
     yield _scope(report, f"{scope}; runner: {report.runner}")
-    if report.bounded_crash_points and not (report.findings or report.stopped_by):
+    is_far_enough = report.level in (Level.CHECKSUMS, report.level_wanted or Level.EXHAUSTIVE)
+    if report.bounded_crash_points and not (is_far_enough or report.findings or report.stopped_by):
         step = "--search lazy or a higher" if report.search == "eager" else "A higher"
         yield Line(f"{step} --max-states covers more.", "dim")
 

@@ -1,5 +1,6 @@
 """The words that the formats share: a finding's story, and what a result covers."""
 
+from crashline.render.levels import checksum_text, level_text
 from crashline.render.summaries import approximate
 from crashline.render.terminal import as_text, finding_lines
 from crashline.result.report import Finding, Report
@@ -28,6 +29,8 @@ def covered(report: Report) -> list[str]:
     if report.deaths is not None:
         points = counted(report.death_points or 0, "death point")
         facts.append(f"A process was killed at {report.deaths:,} of {points}.")
+    if level := level_text(report):
+        facts.append(level)
     if report.recovery_crash_points:
         facts.append(f"{counted(report.recovery_crash_points, 'crash point')} within recovery.")
     if report.workloads is not None:
@@ -59,6 +62,7 @@ def not_covered(report: Report) -> list[str]:
             f"Some states at {counted(report.bounded_crash_points or 0, 'crash point')}, where "
             "the search reached its bound.",
         ),
+        *((True, f"Taken on trust: {checksum_text(each)}.") for each in report.checksums or []),
         (bounded, f"Some states of {counted(len(bounded), 'workload')}, for want of budget."),
         (
             "schedules" in (report.coverage or {}),

@@ -166,6 +166,12 @@ class FindingBuilder:
         drawn = dict(zip((cause.id for cause in shown), timelines(self._trace, shown), strict=True))
         return [self._failure(group, drawn) for group in groups]
 
+    def summaries(self, causes: list[_engine.Cause]) -> dict[str, str]:
+        """The summary of each bug by its fingerprint, without the cost of its timeline."""
+        groups = self._bugs([self._locate(cause) for cause in causes])
+        findings = (self._finding(group[0], None) for group in groups)
+        return {finding.fingerprint: finding.summary for finding in findings}
+
     @staticmethod
     def _bugs(causes: list[_Located]) -> list[list[_Located]]:
         """The causes of each bug: the clearest first, and last those that continue another."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from contextlib import ExitStack, closing, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,16 +19,17 @@ from crashline.replaying.findings import (
 from crashline.replaying.oracle import EngineSettings, OracleLauncher
 from crashline.replaying.output_rule import OutputRule
 from crashline.replaying.outputs import Outputs
+from crashline.replaying.progress import SearchProgress
 from crashline.replaying.summarising import result_of
 from crashline.result.report import Failure
 from crashline.result.result import Result
 from crashline.sandbox.side_files import SideFileCheck
-from crashline.settings import Domain, Oracle, Search, SearchKind, Tear
+from crashline.settings import Domain, Level, Oracle, Search, SearchKind, Tear
 from crashline.trace.reading import Trace
 from crashline.trace.symbols import symbolize
 from crashline.util.errors import CrashlineError
 from crashline.util.scratch import scratch_folder
-from crashline.util.terminal import Progress, counted, progress, unwatched
+from crashline.util.terminal import Progress, progress, unwatched
 
 _CANNOT_START = (126 << 8, 127 << 8)
 
@@ -38,6 +39,15 @@ class _TwoAnswersError(Exception):
 
     def __init__(self, first: _engine.Run, second: _engine.Run) -> None:
         self.runs = (first, second)
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """A replay begins again if a shortcut proves wrong for this oracle."""
+
+    obstacle: str | None = None
+    """Why the oracle's reads cannot be tracked, if that is known already."""
+    presumes_hangs: bool = True
 
 
 class _Prober:
@@ -106,9 +116,10 @@ def _search(
     search: Search,
     rule: OutputRule | None,
     side_files: SideFileCheck,
-    obstacle: str | None,
+    attempt: _Attempt,
 ) -> str | None:
     """Returns why reads could not be tracked, if they were to be."""
+    obstacle = attempt.obstacle
     prober = _Prober(engine, outputs, search)
     side_files.refuse_dependence_on_workload()  # now, rather than after a long search
     if _needs_valgrind(search) and not obstacle:
@@ -135,6 +146,8 @@ def _search(
         part=number - 1,
         parts=count,
         past_findings=bool(search.accepted),
+        level=_engine.Level[(search.level or Level.EXHAUSTIVE).name],
+        presumes_hangs=attempt.presumes_hangs and rule is None,
     )
     return obstacle
 
@@ -165,16 +178,27 @@ def replay(
         if quiet or on_progress
         else progress("Checking crash states") as show
     ):
-        return replay_segments(path, oracle, search, None, show).result
+        return replay_segments(path, oracle, search, None, show, announces=not quiet).result
 
 
 def replay_segments(
-    path: Path, oracle: Oracle, search: Search, rule: OutputRule | None, show: Progress
+    path: Path,
+    oracle: Oracle,
+    search: Search,
+    rule: OutputRule | None,
+    show: Progress,
+    *,
+    announces: bool = False,
 ) -> Replayed:
-    try:
-        return _replay_once(path, oracle, search, rule, show, obstacle=None)
-    except _engine.MissedReadsError as error:
-        return _replay_once(path, oracle, search, rule, show, obstacle=str(error))
+    """With `announces`, each finding gets a line on standard error as soon as it is found."""
+    attempt = _Attempt()
+    while True:
+        try:
+            return _replay_once(path, oracle, search, rule, show, attempt, announces=announces)
+        except _engine.MissedReadsError as error:
+            attempt = replace(attempt, obstacle=str(error))
+        except _engine.SlowRunError:
+            attempt = replace(attempt, presumes_hangs=False)
 
 
 def _replay_once(
@@ -183,16 +207,22 @@ def _replay_once(
     search: Search,
     rule: OutputRule | None,
     show: Progress,
+    attempt: _Attempt,
     *,
-    obstacle: str | None,
+    announces: bool,
 ) -> Replayed:
-    """`obstacle` says why the oracle's reads cannot be tracked, if that is known already."""
     trace = Trace(path)
     trace.info.volatile = list(dict.fromkeys([*trace.info.volatile, *oracle.volatile_paths]))
     recorded_for = Domain.recorded_for(trace.info.on_disk)
     search = replace(search, domain=search.domain or recorded_for)
     on_disk = search.on_disk
     outputs = Outputs(oracle) if oracle.observe else None
+    obstacle = attempt.obstacle
+
+    def builder(recovery_stacks: list[_engine.RawStack]) -> FindingBuilder:
+        stacks = symbolize(recovery_stacks)
+        return FindingBuilder(trace, stacks, outputs, search.timeout, rule, on_disk)
+
     with (
         scratch_folder((search.workers + 1) * trace.native.content_bytes) as scratch,
         ExitStack() as lifetime,
@@ -210,17 +240,17 @@ def _replay_once(
             audits_thoroughly=rule is None,
             number_output=None if outputs is None else outputs.number_and_sum,
         )
-        engine = _engine.Replay(
-            trace.native,
-            os.fsencode(scratch / "image"),
-            settings,
-            lambda runs, fraction: show(counted(runs, "run"), fraction),
-        )
+        heartbeat = SearchProgress(show)
+        engine = _engine.Replay(trace.native, os.fsencode(scratch / "image"), settings, heartbeat)
+        if announces:
+            heartbeat.summaries = lambda: builder(engine.recovery_stacks()).summaries(
+                engine.causes()
+            )
         with closing(engine):
             search_began = time.monotonic()
             failures: list[Failure] = []
             try:
-                obstacle = _search(engine, outputs, search, rule, launcher.side_files, obstacle)
+                obstacle = _search(engine, outputs, search, rule, launcher.side_files, attempt)
             except _TwoAnswersError as error:
                 finding = flaky_finding(engine.final_id(), error.runs, outputs)
                 failures.append(Failure(keys=[finding.kind], findings=[finding]))
@@ -234,15 +264,10 @@ def _replay_once(
         if not failures and all(cause.verdict is not _engine.Verdict.FLAKY for cause in causes):
             launcher.side_files.refuse_dependence_between_runs()
 
-    builder = FindingBuilder(
-        trace, symbolize(recovery_stacks), outputs, search.timeout, rule, on_disk
-    )
-    failures += builder.failures(causes)
+    failures += builder(recovery_stacks).failures(causes)
     if obstacle:
         search = replace(search, kind=SearchKind.EAGER)
-    result = result_of(
-        summary, failures, trace.info, search, None if rule else outputs, tested_pools
-    )
+    result = result_of(summary, failures, trace, search, None if rule else outputs, tested_pools)
     if obstacle:
         result.warnings.append(
             f"The checker's reads cannot be tracked, so the search was eager: {obstacle}."

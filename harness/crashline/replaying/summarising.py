@@ -4,10 +4,12 @@ from decimal import Decimal
 
 from crashline import _engine
 from crashline.replaying.outputs import Outputs
-from crashline.result.report import Evidence, Failure, Stop, Subject
+from crashline.result.merge import merged_checksums
+from crashline.result.report import Checksum, Evidence, Failure, Stop, Subject
 from crashline.result.result import Conditions, Counts, Result
-from crashline.settings import Search
-from crashline.trace.reading import TraceInfo
+from crashline.settings import Level, Search
+from crashline.trace.reading import Trace, TraceInfo
+from crashline.trace.symbols import place, users_part
 from crashline.util import image_store
 from crashline.util.terminal import counted
 
@@ -42,10 +44,10 @@ def _warnings(
     summary: "_engine.Summary", info: TraceInfo, search: Search, failed: bool
 ) -> list[str]:
     candidates = (
-        (summary["out_of_time"], "--time-limit ran out, so later crash points were not searched."),
+        (summary["out_of_time"], "--time-limit ran out, so the search stopped early."),
         (
             summary["too_many_hangs"],
-            "The search stopped after several hangs, since each costs a whole --timeout.",
+            "The search stopped after several hangs that it could not avoid.",
         ),
         (
             summary["undecided"],
@@ -98,6 +100,17 @@ def _counts(summary: "_engine.Summary", info: TraceInfo, search: Search) -> Coun
     return counts
 
 
+def _checksums(summary: "_engine.Summary", trace: Trace) -> list[Checksum]:
+    def sources(stacks: set[int]) -> list[str]:
+        frames = (frame for stack in stacks for frame in users_part(trace.stack(stack))[:1])
+        return sorted({place(frame) for frame in frames})
+
+    return merged_checksums(
+        Checksum(sources=sources(stacks), ranges=ranges, offset=offset, bytes=size)
+        for stacks, offset, size, ranges in summary["checksums"]
+    )
+
+
 def _stopped_by(summary: "_engine.Summary") -> Stop | None:
     if summary["too_many_hangs"]:
         return "hangs"
@@ -107,7 +120,7 @@ def _stopped_by(summary: "_engine.Summary") -> Stop | None:
 def result_of(
     summary: "_engine.Summary",
     failures: list[Failure],
-    info: TraceInfo,
+    trace: Trace,
     search: Search,
     outputs: Outputs | None,
     tested_pools: int,
@@ -115,12 +128,15 @@ def result_of(
     """`outputs` is given if reference images judged them. `tested_pools` has a bit for each pool
     whose existence some run tested."""
     assert search.domain
+    info, level = trace.info, Level[summary["level"].name]
     was_searched = summary["crash_points"] > 0 or not failures
     return Result(
         Subject.TRACE,
         failures=failures,
         exhaustive=was_searched and summary["bounded_points"] == summary["undecided"] == 0,
         evidence=_evidence(summary, info, outputs, tested_pools),
+        level=level,
+        checksums=[] if level is Level.EXHAUSTIVE else _checksums(summary, trace),
         counts=_counts(summary, info, search),
         conditions=Conditions(
             search=search.kind.value,
@@ -134,6 +150,7 @@ def result_of(
             recorded_on=info.recorded_on or "host",
             checked_on=image_store.current.name or "host",
             stopped_by=_stopped_by(summary),
+            level_wanted=search.level,
         ),
         warnings=_warnings(summary, info, search, bool(failures)),
     )

@@ -6,6 +6,7 @@ from decimal import Decimal
 from crashline.result.report import Evidence, Finding, Report, Shard, Subject
 from crashline.result.result import Result
 from crashline.result.variants import joined, variants_of
+from crashline.settings import Level
 from crashline.util.errors import CrashlineError, ExitStatus
 from crashline.util.terminal import counted
 
@@ -16,6 +17,8 @@ class Decision:
     status: ExitStatus
     missing_evidence: str | None = None
     """Why work that has findings would be no pass even if a baseline accepted them all."""
+    shortfall: str | None = None
+    """Why the status is 3."""
 
 
 def _missing_evidence(result: Result, evidence: Evidence) -> str | None:
@@ -40,6 +43,8 @@ def _missing_evidence(result: Result, evidence: Evidence) -> str | None:
             "the checker hung so often before the pool was formatted that the search stopped. "
             "Create the pool with --setup."
         )
+    if result.level is Level.NONE:
+        return None  # it is no pass anyway, and the search stopped before it could gather the rest
     if stopped_by and (evidence.undecided_states or not counts.states_covered):
         return "--time-limit ran out before the crash states were judged. Raise it."
     if not counts.states_covered:
@@ -145,9 +150,11 @@ def _report(result: Result, failed: bool) -> Report:
     return Report(
         **figures,
         **vars(result.conditions),
-        verdict="fail" if failed else "pass",
+        verdict="fail" if failed or result.level is Level.NONE else "pass",
         subject=result.subject,
         exhaustive=False if shard else result.exhaustive,
+        level=result.level,
+        checksums=result.checksums or None,
         shard=shard,
         seconds=round(result.seconds, 3),
         findings=_reported_findings(result),
@@ -163,6 +170,16 @@ def _report(result: Result, failed: bool) -> Report:
     )
 
 
+def shortfall_of(report: Report) -> str | None:
+    """How a search fell short of the level that it had to reach, if it did."""
+    level, wanted = report.level, report.level_wanted
+    if level is Level.NONE:
+        return "The search did not reach level sites, the least for a pass. Raise --time-limit."
+    if level and wanted and level.rank < wanted.rank:
+        return f"--level {wanted.value} was not met: the search reached {level.value}."
+    return None
+
+
 def decide(result: Result, *, require_exhaustive: bool = False) -> Decision:
     """A pass needs evidence. Without it there is no verdict, and this raises CrashlineError."""
     failed = bool(
@@ -175,6 +192,10 @@ def decide(result: Result, *, require_exhaustive: bool = False) -> Decision:
     report = _report(result, failed)
     if failed:
         return Decision(report, ExitStatus.FINDINGS, _refusal(result, failed=False))
+    if shortfall := shortfall_of(report):
+        return Decision(report, ExitStatus.NOT_EXHAUSTIVE, shortfall=shortfall)
     if require_exhaustive and not report.exhaustive:
-        return Decision(report, ExitStatus.NOT_EXHAUSTIVE)
+        return Decision(
+            report, ExitStatus.NOT_EXHAUSTIVE, shortfall="--require-exhaustive was not met."
+        )
     return Decision(report, ExitStatus.PASS)

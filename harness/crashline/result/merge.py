@@ -5,9 +5,10 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import fields
 from typing import TypeVar
 
-from crashline.result.report import Evidence, Failure, Finding, Subject
-from crashline.result.result import Conditions, Counts, Result
+from crashline.result.report import Checksum, Evidence, Failure, Finding, Subject
+from crashline.result.result import Conditions, Counts, Result, lowest
 from crashline.result.variants import identity, joined, variants_of
+from crashline.settings import Level
 from crashline.util.grouping import group_by_keys
 
 EXPLAINED_MAX = 3
@@ -63,6 +64,23 @@ def _evidence(parts: Sequence[Evidence]) -> Evidence:
         formatting_may_include_use=any(part.formatting_may_include_use for part in parts),
         undecided_states=sum(part.undecided_states for part in parts),
     )
+
+
+def _level(parts: Sequence[Result]) -> Level | None:
+    level = lowest(part.level for part in parts)
+    # A part that has no level of its own, such as a sample of schedules, may still be bounded.
+    if level is Level.EXHAUSTIVE and any(part.exhaustive is False for part in parts):
+        return Level.POINTS
+    return level
+
+
+def merged_checksums(checksums: Iterable[Checksum]) -> list[Checksum]:
+    """One for each set of source lines."""
+    by_sources: dict[tuple[str, ...], Checksum] = {}
+    for each in checksums:
+        first = by_sources.setdefault(tuple(each.sources), each.model_copy(update={"ranges": 0}))
+        first.ranges += each.ranges
+    return list(by_sources.values())
 
 
 def _one_bug(group: Sequence[Failure]) -> Failure:
@@ -142,6 +160,8 @@ def merge(parts: Sequence[Result]) -> Result:
         subject,
         failures=failures,
         exhaustive=all(searched) if searched else None,
+        level=_level(parts),
+        checksums=merged_checksums(each for part in parts for each in part.checksums),
         evidence=_evidence(evidence) if evidence else None,
         counts=_counts([part.counts for part in parts]),
         conditions=_conditions([part.conditions for part in failing_last]),

@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from crashline.result.profiles import Profile
+from crashline.settings import Level
 from crashline.util.scratch import atomic_output
 
 
@@ -134,6 +135,17 @@ class Failure(BaseModel):
     findings: list[Finding]
 
 
+class Checksum(BaseModel):
+    """A checksum that was trusted to reject the torn contents that were not tried."""
+
+    sources: list[str]
+    """The lines that store what it covers."""
+    ranges: int
+    offset: int
+    """This and `bytes` are of the words in flight in the first range."""
+    bytes: int
+
+
 class Evidence(BaseModel):
     """What shows that a search without findings has really tested something."""
 
@@ -204,6 +216,9 @@ class Report(BaseModel):
     verdict: Literal["pass", "fail"]
     subject: Subject | None = None
     exhaustive: bool | None = None
+    level: Level | None = None
+    level_wanted: Level | None = None
+    checksums: list[Checksum] | None = None
     stopped_by: Stop | None = None
     crash_points: int | None = None
     bounded_crash_points: int | None = None

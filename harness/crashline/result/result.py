@@ -4,7 +4,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from crashline.result.profiles import Profile
-from crashline.result.report import Check, Evidence, Failure, Finding, ModelResult, Stop, Subject
+from crashline.result.report import (
+    Check,
+    Checksum,
+    Evidence,
+    Failure,
+    Finding,
+    ModelResult,
+    Stop,
+    Subject,
+)
+from crashline.settings import Level
 
 
 @dataclass
@@ -50,6 +60,7 @@ class Conditions:
     checked_on: str | None = None
     trace: str | None = None
     stopped_by: Stop | None = None
+    level_wanted: Level | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,9 @@ class Result:
     subject: Subject
     failures: list[Failure] = field(default_factory=list)
     exhaustive: bool | None = None
+    level: Level | None = None
+    """The last that the search finished."""
+    checksums: list[Checksum] = field(default_factory=list)
     evidence: Evidence | None = None
     """Only work that searches crash states has any."""
     counts: Counts = field(default_factory=Counts)
@@ -84,9 +98,18 @@ class Result:
     checks: list[Check] | None = None
     profiles: list[Profile] | None = None
 
+    def leave_out_states(self, at_most: Level) -> None:
+        """For work that the search was never given."""
+        self.exhaustive = False
+        self.level = lowest([self.level, at_most]) if self.level else None
+
     @property
     def findings(self) -> list[Finding]:
         return [finding for failure in self.failures for finding in failure.findings]
+
+
+def lowest(levels: Iterable[Level | None]) -> Level | None:
+    return min(filter(None, levels), key=lambda level: level.rank, default=None)
 
 
 def failures_of(findings: Iterable[Finding]) -> list[Failure]:

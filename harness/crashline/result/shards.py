@@ -10,6 +10,7 @@ from pathlib import Path
 from crashline.result.loading import read_report
 from crashline.result.report import Evidence, Report, Shard, Subject
 from crashline.result.result import Conditions, Counts, Result
+from crashline.settings import Level
 from crashline.util.errors import CrashlineError
 
 _NUMBERS_SHOWN_MAX = 20
@@ -25,7 +26,8 @@ def _read_shard(path: Path) -> tuple[Report, Shard]:
     shard = report.shard
     if not shard or not 1 <= shard.number <= shard.count:
         raise CrashlineError(f"{path} is not the report of a shard. Write it with --shard I/N.")
-    if any(each.findings for each in shard.explained) != (report.verdict == "fail"):
+    is_no_pass = any(each.findings for each in shard.explained) or report.level is Level.NONE
+    if is_no_pass != (report.verdict == "fail"):
         raise CrashlineError(f"{path} contradicts itself. Run that shard again.")
     return report, shard
 
@@ -68,6 +70,8 @@ def _result_of(report: Report, shard: Shard) -> Result:
         report.subject,
         failures=shard.explained,
         exhaustive=shard.exhaustive,
+        level=report.level,
+        checksums=report.checksums or [],
         evidence=shard.evidence,
         counts=Counts(**counts),
         conditions=Conditions(**{it.name: getattr(report, it.name) for it in fields(Conditions)}),

@@ -183,7 +183,7 @@ void bind_causes(nb::module_ &module)
         .def_ro("offset", &StoreNote::offset)
         .def_ro("size", &StoreNote::bytes)
         .def_ro("partly", &StoreNote::partly);
-    nb::class_<Cause::Level>(module, "Level")
+    nb::class_<Cause::Level>(module, "CrashLevel")
         .def_ro("before", &Cause::Level::before)
         .def_ro("lost", &Cause::Level::lost);
     nb::class_<Cause>(module, "Cause")
@@ -291,9 +291,14 @@ nb::dict summary_of(Replay &replay)
         unended.append(nb::make_tuple(to_bytes(begin.name), begin.event));
     summary["unended_operations"] = unended;
     summary["stopped_while_formatting"] = replay.stopped_while_formatting();
-    summary["formatting_may_include_use"] = replay.formatting().may_include_use();
+    summary["formatting_may_include_use"] = replay.formatting_may_include_use();
     summary["transient_pools"] = replay.survey().transient_pools;
     summary["opened_pools"] = oracle.totals().opened;
+    summary["level"] = replay.level();
+    nb::list checksums;
+    for (const auto &[stacks, trusted] : replay.checksums().trusted())
+        checksums.append(nb::make_tuple(stacks, trusted.offset, trusted.bytes, trusted.ranges));
+    summary["checksums"] = checksums;
     summary["read_pools"] = oracle.read_pools();
     summary["bounded_segments"] = coverage.bounded_segments;
     summary["failing_segments"] = coverage.failing_segments;
@@ -307,6 +312,12 @@ void bind_replay(nb::module_ &module)
         .value("SKIP", Scope::SKIP)
         .value("NOTHING_LOST", Scope::NOTHING_LOST)
         .value("ALL", Scope::ALL);
+    nb::enum_<Level>(module, "Level")
+        .value("NONE", Level::NONE)
+        .value("SITES", Level::SITES)
+        .value("POINTS", Level::POINTS)
+        .value("CHECKSUMS", Level::CHECKSUMS)
+        .value("EXHAUSTIVE", Level::EXHAUSTIVE);
     nb::class_<Run>(module, "Run")
         .def_ro("status", &Run::status)
         .def_prop_ro("stdout", [](const Run &run) { return to_bytes(run.output.out); })
@@ -323,8 +334,11 @@ void bind_replay(nb::module_ &module)
                 // `self` has no Replay while that is being constructed.
                 const auto started = std::make_shared<Replay *>(nullptr);
                 const Heartbeat heartbeat = python_heartbeat([started, progress] {
-                    if (Replay *replay = *started)
-                        progress(replay->oracle().runs(), replay->fraction_done());
+                    if (Replay *replay = *started) {
+                        const auto [level, points, points_left] = replay->progress();
+                        progress(replay->oracle().runs(), level, points, points_left,
+                                 replay->blame().causes_ever_found());
+                    }
                 });
                 new (self) Self{std::make_unique<Replay>(trace, text(image),
                                                          oracle_settings(settings), heartbeat)};
@@ -343,18 +357,28 @@ void bind_replay(nb::module_ &module)
             [](Self &self, const std::string &domain, bool tears_by_line, uint64_t max_states,
                uint64_t seed, unsigned depth, const std::vector<Scope> &scopes,
                const nb::object &accepts, bool blames, uint64_t part, uint64_t parts,
-               bool past_findings) {
-                const SearchSettings settings{
-                    {domain, tears_by_line}, max_states, seed,          depth, scopes,
-                    output_rule_of(accepts), blames,     past_findings, part,  parts};
+               bool past_findings, Level level, bool presumes_hangs) {
+                const SearchSettings settings{{domain, tears_by_line},
+                                              max_states,
+                                              seed,
+                                              depth,
+                                              scopes,
+                                              output_rule_of(accepts),
+                                              blames,
+                                              past_findings,
+                                              part,
+                                              parts,
+                                              level,
+                                              presumes_hangs};
                 const nb::gil_scoped_release unlocked;
                 self->search(settings);
             },
             "domain"_a, "tears_by_line"_a, "max_states"_a, "seed"_a, "depth"_a, "scopes"_a,
-            "accepts"_a.none(), "blames"_a, "part"_a, "parts"_a, "past_findings"_a)
+            "accepts"_a.none(), "blames"_a, "part"_a, "parts"_a, "past_findings"_a, "level"_a,
+            "presumes_hangs"_a)
         .def("final_id", [](Self &self) { return self->final_id(); })
         .def("summary", [](Self &self) { return summary_of(*self.operator->()); })
-        .def("causes", [](Self &self) { return self->blame().causes(); })
+        .def("causes", [](Self &self) { return self->blame().causes_of_all_passes(); })
         .def("recovery_stacks",
              [](Self &self) { return stacks_of(self->oracle().recovery_stacks()); })
         .def("close", [](Self &self) { self.native.reset(); });
@@ -374,6 +398,7 @@ NB_MODULE(_engine, module)
         }
     });
     const nb::exception<MissedReads> missed_reads(module, "MissedReadsError");
+    const nb::exception<SlowRun> slow_run(module, "SlowRunError");
     module.attr("VALGRIND_VERSION") = BUILT_FOR_VALGRIND;
     module.attr("HUNG") = HUNG;
     module.attr("TWO_ANSWERS") = TWO_ANSWERS;

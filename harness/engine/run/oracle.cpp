@@ -184,9 +184,21 @@ OutcomeId Oracle::intern(const Run &run)
 Run Oracle::run_on(Worker &worker, const Crash &crash, bool tracked)
 {
     runs_++;
-    return worker.run(
-        crash, tracked ? RunKind::TRACKED : RunKind::NATIVE,
-        {operations_done(crash), tracked ? tracked_timeout_ : settings_.timeout_seconds});
+    const double timeout = tracked ? tracked_timeout_ : settings_.timeout_seconds;
+    const RunRequest request{.operations_done = operations_done(crash),
+                             .timeout_seconds = patience_.seconds_for(worker, tracked, timeout),
+                             .start_seconds = timeout};
+    Run run = worker.run(crash, tracked ? RunKind::TRACKED : RunKind::NATIVE, request);
+    patience_.note(worker, crash, tracked, run, request.timeout_seconds < timeout);
+    return run;
+}
+
+Run Oracle::run_patiently(const Crash &crash)
+{
+    const bool was_allowed = patience_.allow_presuming(false);
+    Run result = run(crash, false);
+    patience_.allow_presuming(was_allowed);
+    return result;
 }
 
 AuditResult Oracle::audit(Worker &worker, const Crash &crash, const Run &tracked, AuditPlan plan)

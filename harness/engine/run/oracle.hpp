@@ -7,6 +7,7 @@
 
 #include "answers.hpp"
 #include "audit.hpp"
+#include "patience.hpp"
 #include "stack_table.hpp"
 #include "unread_lines.hpp"
 #include "worker.hpp"
@@ -77,6 +78,8 @@ public:
     OutcomeId answer_now(const Crash &crash);
     // A fresh run, whatever is known.
     Run run(const Crash &crash, bool tracked);
+    // A fresh native run that is given the whole timeout.
+    Run run_patiently(const Crash &crash);
     // A first run, before the search relies on the oracle. A tracked run follows a native one, and
     // is audited: it has a refusal if it missed reads, and TWO_ANSWERS if the oracle is random.
     Run probe(const Crash &crash, bool tracked);
@@ -101,6 +104,7 @@ public:
     void forget_journal();
     void restore_workers();
 
+    [[nodiscard]] Patience &patience() { return patience_; }
     Stop stop();
     // Lets the search go on after the reference images have used up the hangs.
     void forgive_hangs();
@@ -152,6 +156,7 @@ private:
     PoolSet read_pools_ = 0;
     uint64_t tracked_questions_ = 0;
     Stop stop_ = Stop::NOT_STOPPED;
+    Patience patience_;
     unsigned hangs_ = 0;
     std::atomic<uint64_t> runs_ = 0;
     uint64_t unfollowed_runs_ = 0;

@@ -32,6 +32,7 @@ struct RunRequest {
     int64_t clock_shift_seconds = 0; // added to what time() returns in the oracle
     // For a runner that gives reads: what stat gives for an image, in place of the true count.
     std::optional<int64_t> false_block_count;
+    double start_seconds = 0; // for the runner to start, if that is more than the timeout
 };
 
 // What a runner that gives reads saw of one run.

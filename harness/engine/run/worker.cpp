@@ -103,7 +103,7 @@ Run Worker::run_once(const Crash &crash, Runner &runner, const RunRequest &reque
 {
     for (unsigned runs_that_opened_a_pool = 0;;) {
         if (!runner.is_ready())
-            runner.start(request.timeout_seconds);
+            runner.start(std::max(request.timeout_seconds, request.start_seconds));
         folder_.begin_run(crash, alter);
         const double began = seconds_now();
         std::optional<Run> run = runner.run(request);

@@ -12,7 +12,7 @@ namespace
 
 constexpr unsigned ANALYSES_MAX = 1000;
 constexpr unsigned ANALYSES_PER_POINT_MAX = 32;
-// Each costs a whole timeout.
+// Each is waited for, if only briefly.
 constexpr unsigned HANGS_WHILE_SHRINKING_MAX = 6;
 constexpr unsigned CONFIRMING_RUNS = 2;
 
@@ -52,6 +52,45 @@ Hash Blame::culprit_key(const CrashPoint &point, Verdict verdict, const StoreNot
     return context_key(point, verdict) + salt('c', lost.stack) + salt('d', returned);
 }
 
+void Blame::begin_pass()
+{
+    earlier_causes_ = causes_of_all_passes();
+    unanalysed_earlier_ = unanalysed();
+    causes_.clear();
+    explained_.clear();
+    failing_points_.clear();
+    flaky_.reset();
+    analyses_ = hangs_ = 0;
+    unanalysed_ = 0;
+}
+
+// A pass that skips crash points may meet an image that went bad at one of those.
+bool Blame::is_superseded(const Cause &earlier) const
+{
+    if (earlier.verdict == Verdict::FLAKY)
+        return flaky_.has_value();
+    const auto point = failing_points_.find(earlier.events);
+    return explained_.contains(earlier.key) ||
+           (point != failing_points_.end() &&
+            (point->second || earlier.shape == Shape::ALREADY_BAD));
+}
+
+std::vector<Cause> Blame::causes_of_all_passes() const
+{
+    std::vector<Cause> all = causes_;
+    std::map<size_t, size_t> new_numbers;
+    for (size_t i = 0; i < earlier_causes_.size(); i++) {
+        const Cause &cause = earlier_causes_[i];
+        if (cause.continues ? !new_numbers.contains(*cause.continues) : is_superseded(cause))
+            continue;
+        new_numbers[i] = all.size();
+        all.push_back(cause);
+        if (cause.continues)
+            all.back().continues = new_numbers[*cause.continues];
+    }
+    return all;
+}
+
 // A state is put down to a known cause if it loses a store from the same place as that cause does,
 // or if it loses and keeps stores from the same places as a state already analysed. Another bug
 // that it shows as well will show in some state without that loss.
@@ -60,6 +99,8 @@ size_t Blame::consider(const Crash &crash, OutcomeId outcome, Context &context)
     const CrashPoint &point = *crash.point;
     const Verdict verdict = judge_(point, outcome);
     const std::vector<StoreNote> lost = stores_in(crash, false);
+    if (!point.outer)
+        failing_points_[point.events] = context.is_exhaustive;
     auto known = explained_.end();
     for (auto note = lost.begin(); note != lost.end() && known == explained_.end(); ++note)
         known = explained_.find(culprit_key(point, verdict, *note));
@@ -157,28 +198,51 @@ size_t Blame::analyse(const Crash &crash, OutcomeId outcome, const Context &cont
                salt('s', shrunk.survivor ? shrunk.survivor->stack : point.last_durable.stack);
     if (loss_is_cause)
         key = culprit_key(point, verdict, shrunk.lost.front());
+    const Hash own_key = key;
     if (continues)
         key += salt('p', *continues);
     if (const auto known = explained_.find(key); known != explained_.end())
         return known->second;
 
+    const Run run = confirming_run(shrunk.crash, verdict, own_key);
+    if (judge_(point, oracle_.intern(run)) != verdict)
+        return flaky(shrunk.crash, run);
+    Cause cause = describe(shrunk, verdict, run);
+    cause.continues = continues;
+    return explained_[key] = add_cause(std::move(cause), key);
+}
+
+// The last of a few fresh runs, or the first that does not give this verdict.
+Run Blame::confirming_run(const Crash &crash, Verdict verdict, Hash key)
+{
+    const bool hangs = oracle_.outcome(oracle_.answer_now(crash)).status == HUNG;
+    if (!hangs)
+        key = crash.hash() + salt('g', crash.point->segment);
+    if (const auto known = confirmed_.find(key); known != confirmed_.end())
+        return known->second;
     Run run;
     for (unsigned i = 0; i < CONFIRMING_RUNS && run.status != HUNG; i++) {
-        run = oracle_.run(shrunk.crash, false);
-        if (judge_(point, oracle_.intern(run)) != verdict)
-            return flaky(shrunk.crash, run);
+        run = oracle_.run_patiently(crash);
+        if (run.status != HUNG && oracle_.patience().presumed_to_hang(crash))
+            throw SlowRun();
+        if (judge_(*crash.point, oracle_.intern(run)) != verdict)
+            return run;
     }
-    causes_.push_back(describe(shrunk, verdict, run));
-    causes_.back().continues = continues;
-    return explained_[key] = causes_.size() - 1;
+    return confirmed_[key] = run;
+}
+
+size_t Blame::add_cause(Cause cause, Hash key)
+{
+    cause.key = key;
+    causes_.push_back(std::move(cause));
+    causes_ever_found_++;
+    return causes_.size() - 1;
 }
 
 size_t Blame::flaky(const Crash &crash, const Run &run)
 {
-    if (!flaky_) {
-        flaky_ = causes_.size();
-        causes_.push_back(describe({.crash = crash}, Verdict::FLAKY, run));
-    }
+    if (!flaky_)
+        flaky_ = add_cause(describe({.crash = crash}, Verdict::FLAKY, run), 0);
     return flaky_.value();
 }
 
@@ -195,7 +259,8 @@ Cause Blame::describe(const Shrunk &shrunk, Verdict verdict, const Run &run)
         .last_durable = point.last_durable,
         .status = run.status,
         .output = run.output,
-        .segment = point.segment};
+        .segment = point.segment,
+        .events = point.events};
     for (const Crash *outer = point.outer; outer; outer = outer->point->outer)
         cause.levels.insert(cause.levels.begin(), {outer->point->before, stores_in(*outer, false)});
     if (verdict != Verdict::WRONG_OUTPUT)

@@ -33,6 +33,8 @@ struct Cause {
     // one.
     std::optional<size_t> continues;
     bool fails_without_crash = false; // one of its states is the final image, with nothing lost
+    Hash key = 0;                     // the same in each pass that finds it
+    uint64_t events = 0;              // of its crash point
 
     // The first store whose loss makes the state fail, if the loss of any does.
     [[nodiscard]] const StoreNote *lost_culprit() const;
@@ -53,11 +55,18 @@ public:
         // The cause of a failure at the previous crash point, which may just have carried over.
         std::optional<size_t> previous;
         Excuse excuse;
-        unsigned analyses = 0; // at this crash point
+        unsigned analyses = 0;      // at this crash point
+        bool is_exhaustive = false; // all of its failing states will be considered
     };
     // Counts the state towards a cause, old or new, and returns that cause.
     size_t consider(const Crash &crash, OutcomeId outcome, Context &context);
 
+    // Each pass over the trace explains its failures afresh, since it sees more of them in order.
+    void begin_pass();
+    // Those of this pass, and those of earlier passes that this one has not explained better.
+    [[nodiscard]] std::vector<Cause> causes_of_all_passes() const;
+    [[nodiscard]] uint64_t causes_ever_found() const { return causes_ever_found_; }
+    // Of this pass.
     [[nodiscard]] const std::vector<Cause> &causes() const { return causes_; }
     // Among the stores in flight at this point, those whose loss is known to make states fail.
     [[nodiscard]] const StackSet &culprits(const CrashPoint &point) const
@@ -72,7 +81,7 @@ public:
     // Whether `hang_culprits` has grown since the last call. If so, shrinking may hang anew.
     bool take_new_hang_culprits();
     // Failing states that were counted towards another's cause for want of budget.
-    [[nodiscard]] uint64_t unanalysed() const { return unanalysed_; }
+    [[nodiscard]] uint64_t unanalysed() const { return std::max(unanalysed_, unanalysed_earlier_); }
 
 private:
     [[nodiscard]] Hash culprit_key(const CrashPoint &point, Verdict verdict,
@@ -82,6 +91,9 @@ private:
                                                         const Context &context) const;
     size_t analyse(const Crash &crash, OutcomeId outcome, const Context &context);
     Shrunk shrink_within_budget(const Crash &crash, Verdict verdict, const Excuse &excuse);
+    Run confirming_run(const Crash &crash, Verdict verdict, Hash key);
+    [[nodiscard]] bool is_superseded(const Cause &earlier) const;
+    size_t add_cause(Cause cause, Hash key);
     Cause describe(const Shrunk &shrunk, Verdict verdict, const Run &run);
     size_t flaky(const Crash &crash, const Run &run);
 
@@ -89,14 +101,17 @@ private:
     Timeline &timeline_;
     Oracle &oracle_;
     const StateJudge &judge_;
-    std::vector<Cause> causes_;
+    std::vector<Cause> causes_, earlier_causes_;
+    uint64_t causes_ever_found_ = 0;
+    std::map<uint64_t, bool> failing_points_; // in this pass, by events: Context::is_exhaustive
+    std::unordered_map<Hash, Run, HashHasher> confirmed_; // by state, or for a hang by cause
     std::unordered_map<Hash, size_t, HashHasher> explained_;
     std::array<StackSet, 2> culprits_, hang_culprits_; // of the workload, then of recovery
     bool has_new_hang_culprits_ = false;
     std::optional<size_t> flaky_;
     unsigned analyses_ = 0;
     unsigned hangs_ = 0;
-    uint64_t unanalysed_ = 0;
+    uint64_t unanalysed_ = 0, unanalysed_earlier_ = 0;
 };
 
 } // namespace crashline

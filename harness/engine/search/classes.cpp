@@ -27,6 +27,16 @@ Crash Classes::member(const Set *set) const
     return crash;
 }
 
+std::vector<uint32_t> Classes::options_of(const Set *set, size_t line) const
+{
+    for (; set; set = set->parent)
+        if (set->line == line)
+            return set->options;
+    std::vector<uint32_t> all(point_.lines[line]->count());
+    std::iota(all.begin(), all.end(), 0);
+    return all;
+}
+
 // Opens a set for each other value of those bytes, and returns the set that keeps the member.
 const Classes::Set *Classes::split(const Set *set, size_t line, Read read, Narrowed &lines)
 {
@@ -59,34 +69,62 @@ const Classes::Set *Classes::split(const Set *set, size_t line, Read read, Narro
     return lines[line] = &sets_.emplace_back(set, line, std::move(parts[0]));
 }
 
+const Classes::Set *Classes::split(const Set *set, const std::vector<Read> &reads, Narrowed &lines)
+{
+    for (const Read read : reads)
+        if (const size_t line = point_.find_line(read.offset()); line < point_.lines.size())
+            set = split(set, line, read, lines);
+    return set;
+}
+
 void Classes::settle(const Set *set, const std::vector<Read> *reads)
 {
     Narrowed lines = narrowed(set);
     if (reads) {
-        for (const Read read : *reads)
-            if (const size_t line = point_.find_line(read.offset()); line < point_.lines.size())
-                set = split(set, line, read, lines);
+        split(set, *reads, lines);
     } else {
         for (size_t line = 0; line < point_.lines.size(); line++)
             for (uint64_t word = 0; word < point_.lines[line]->line().durable.words(); word++)
                 set = split(set, line, {word, 0xff}, lines);
     }
+    covered_ += states_in(lines);
+}
 
+void Classes::trust(const Set *set, const std::vector<Read> &reads,
+                    const std::vector<Subset> &subsets)
+{
+    Narrowed lines = narrowed(set);
+    set = split(set, reads, lines);
+    if (dropped_)
+        return;
+    trusted_ += states_in(lines);
+    for (const Subset &subset : subsets) {
+        const Set *narrowest = set;
+        for (const auto &[line, options] : subset)
+            narrowest = &sets_.emplace_back(narrowest, line, options);
+        trusted_ -= states_in(narrowed(narrowest));
+        open.push_back(narrowest);
+        opened_++;
+    }
+}
+
+mpz_class Classes::states_in(const Narrowed &lines) const
+{
     Product all;
     Product ours;
     for (const auto &[line, narrowest] : lines) {
         all.times(point_.lines[line]->count());
         ours.times(narrowest ? narrowest->options.size() : 1);
     }
-    covered_ += total_ / all.value() * ours.value();
+    return total_ / all.value() * ours.value();
 }
 
 bool Classes::finish() const
 {
     const bool settled = open.empty() && !dropped_;
-    if (settled ? covered_ != total_ : covered_ > total_)
+    if (settled ? covered_ + trusted_ != total_ : covered_ + trusted_ > total_)
         throw std::logic_error("the classes of a crash point do not add up to its states");
-    return covered_ == total_ && point_.complete();
+    return covered_ + trusted_ == total_ && point_.complete();
 }
 
 } // namespace crashline

@@ -9,6 +9,7 @@ namespace
 {
 
 constexpr size_t CHOICES_AT_ONCE = 1 << 18;
+constexpr uint64_t TELLING_STATES_MAX = 34;
 
 // States of several crash points, gathered so that all cores have work.
 class StateBatch
@@ -59,13 +60,15 @@ private:
 class Eager final : public Strategy
 {
 public:
-    Eager(uint64_t max_states, uint64_t seed) : max_states_(max_states), seed_(seed) {}
+    using Limit = std::function<uint64_t(const CrashPoint &)>;
+
+    Eager(Limit limit, uint64_t seed) : limit_(std::move(limit)), seed_(seed) {}
 
     void search(PointResults results, Oracle &oracle, OutcomeSink &sink) const override
     {
         StateBatch batch(results, oracle, sink);
         for (size_t i = 0; i < results.size() && oracle.stop() == Stop::NOT_STOPPED; i++)
-            select_states(results[i]->point, max_states_, seed_,
+            select_states(results[i]->point, limit_(results[i]->point), seed_,
                           [&](Crash &&crash) { return batch.add(i, std::move(crash)); });
         batch.ask();
 
@@ -79,14 +82,24 @@ public:
     }
 
 private:
-    uint64_t max_states_, seed_;
+    Limit limit_;
+    uint64_t seed_;
 };
 
 } // namespace
 
 std::unique_ptr<Strategy> eager_strategy(uint64_t max_states, uint64_t seed)
 {
-    return std::make_unique<Eager>(max_states, seed);
+    return std::make_unique<Eager>([=](const CrashPoint &) { return max_states; }, seed);
+}
+
+std::unique_ptr<Strategy> telling_strategy(uint64_t max_states, uint64_t seed)
+{
+    const uint64_t most = std::clamp(max_states, EXTREME_STATES, TELLING_STATES_MAX);
+    const auto limit = [=](const CrashPoint &point) {
+        return std::min(most, EXTREME_STATES + 2 * newest_store_by_stack(point).size());
+    };
+    return std::make_unique<Eager>(limit, seed);
 }
 
 } // namespace crashline

@@ -28,6 +28,9 @@ public:
     // Takes the workload's crash points in order, each with a state that passed there, if any did.
     Excuse follow(const CrashPoint &point, const std::optional<Crash> &passing);
 
+    // An operation has returned, in an earlier shard.
+    void end() { stage_ = Stage::OVER; }
+
     // Whether no later crash point has an excuse.
     [[nodiscard]] bool is_over() const { return stage_ == Stage::OVER; }
     // Whether the workload may have used the pool before any state passed. A recovery that fails

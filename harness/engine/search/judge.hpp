@@ -27,13 +27,17 @@ inline bool is_failure(Verdict verdict)
 // What a crash within one segment may print.
 struct Expectation {
     std::set<OutcomeId> allowed;
-    bool complete = true;   // whether any other output is known to be wrong
-    bool by_prefix = false; // no operation has begun, so any in-order prefix will do
+    bool complete = true;        // whether any other output is known to be wrong
+    bool by_prefix = false;      // no operation has begun, so any in-order prefix will do
+    bool lacks_prefixes = false; // only some of the prefixes have been run so far
     OutcomeId before = NO_OUTCOME, after = NO_OUTCOME;
     size_t in_flight = 0;
     uint64_t quiet_at = 0; // stores before this event belong to no operation in flight
     std::string operation; // the one in flight, or else the last that returned
 };
+
+// An output is that of no prefix that has been run, so the others are needed to judge it.
+struct UnlistedOutput : std::exception {};
 
 // Whether a crash in this segment may print the output of this number.
 using OutputRule = std::function<bool(size_t segment, uint32_t output)>;
@@ -77,6 +81,8 @@ public:
                                                                            : Verdict::WRONG_OUTPUT;
         if (!oracle_.observes() || expectation(point).allowed.contains(id))
             return Verdict::PASS;
+        if (expectation(point).complete && expectation(point).lacks_prefixes)
+            throw UnlistedOutput();
         return expectation(point).complete ? Verdict::WRONG_OUTPUT : Verdict::UNDECIDED;
     }
 
@@ -86,10 +92,20 @@ private:
     std::vector<Expectation> expectations_;
 };
 
+struct WantedReferences {
+    std::vector<bool> segments; // the expectations of the others will mean nothing
+    // Before the first operation: the prefixes that end before these events, or all.
+    std::set<uint64_t> prefixes;
+    bool all_prefixes = false;
+
+    bool operator==(const WantedReferences &) const = default;
+};
+
 // Runs the oracle on the reference images. The Timeline must hold the initial image, and is left
 // with the final one.
 std::vector<Expectation> find_expectations(const Trace &trace,
                                            const std::vector<Boundary> &boundaries,
-                                           Timeline &timeline, Oracle &oracle);
+                                           const WantedReferences &wanted, Timeline &timeline,
+                                           Oracle &oracle);
 
 } // namespace crashline

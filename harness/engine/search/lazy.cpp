@@ -1,8 +1,7 @@
 // The lazy strategy: one oracle run for each class of states that agree in all that it reads.
 #include <unordered_set>
 
-#include "classes.hpp"
-#include "strategy.hpp"
+#include "checksums.hpp"
 
 namespace crashline
 {
@@ -11,7 +10,8 @@ namespace
 {
 
 constexpr size_t RUNS_PER_POINT_AT_ONCE = 64;
-constexpr uint64_t SETS_PER_RUN = 16;
+// After so many sets in which no checksum was found, a crash point is searched without looking.
+constexpr unsigned VAIN_EXAMINATIONS_MAX = 8;
 
 // The search of one crash point, and what is left of its budget.
 struct PointSearch {
@@ -19,13 +19,53 @@ struct PointSearch {
     Classes classes;
     uint64_t runs_left;
     uint64_t failures_left;
+
+    Checksums *checksums;
+    std::optional<Checksums::Example> example;
+    unsigned vain_examinations = 0;
+    // States that failed while a checksum was looked for. The classes may never come to them.
+    std::map<Hash, std::pair<Crash, OutcomeId>> failed_probes;
 };
 
 // The runs that several crash points wait for, without repeats.
 struct Questions {
     std::vector<Oracle::Question> list;
     std::unordered_set<Hash, HashHasher> asked;
+    bool awaits_turn = false; // an examination needs another round, though perhaps no run
 };
+
+void ask(PointSearch &search, Questions &questions, Crash crash, const Oracle::Knowledge &known)
+{
+    if (search.runs_left > 0 && questions.asked.insert(known.question).second) {
+        search.runs_left--;
+        questions.list.push_back({std::move(crash), known.track});
+    }
+}
+
+Checksums::Result look_for_checksum(PointSearch &search, const Classes::Set *set,
+                                    const Response &member, Questions &questions, Oracle &oracle,
+                                    const OutcomeSink &sink)
+{
+    if (!member.passes || search.runs_left == 0 ||
+        search.vain_examinations >= VAIN_EXAMINATIONS_MAX)
+        return Checksums::Result::NO_CHECKSUM;
+    const auto respond = [&](const Crash &crash) -> std::optional<Response> {
+        std::vector<Read> reads;
+        const Oracle::Knowledge known = oracle.look_up(crash, &reads);
+        if (known.outcome == NO_OUTCOME) {
+            ask(search, questions, crash, known);
+            return std::nullopt;
+        }
+        const bool passes = sink.passes(search.result, known.outcome);
+        if (!passes && search.failed_probes.size() < FAILURES_PER_LARGE_POINT)
+            search.failed_probes.try_emplace(crash.hash(), crash, known.outcome);
+        return Response{known.outcome, passes && known.by_reads, std::move(reads)};
+    };
+    const Checksums::Result result =
+        search.checksums->examine(search.classes, set, member, search.example, respond);
+    search.vain_examinations += result == Checksums::Result::NO_CHECKSUM;
+    return result;
+}
 
 // Settles the open sets whose answer is known, and adds questions for some of the others.
 void advance(PointSearch &search, Questions &questions, Oracle &oracle, OutcomeSink &sink)
@@ -41,11 +81,20 @@ void advance(PointSearch &search, Questions &questions, Oracle &oracle, OutcomeS
         const Oracle::Knowledge known = oracle.look_up(crash, &*reads);
         if (known.outcome == NO_OUTCOME) {
             waiting.push_back(set);
-            if (search.runs_left > 0 && questions.asked.insert(known.question).second) {
-                search.runs_left--;
-                questions.list.push_back({std::move(crash), known.track});
-            }
+            ask(search, questions, std::move(crash), known);
             continue;
+        }
+        if (search.checksums && known.by_reads) {
+            const Response member{known.outcome, sink.passes(search.result, known.outcome), *reads};
+            const auto result = look_for_checksum(search, set, member, questions, oracle, sink);
+            if (result == Checksums::Result::TRUSTED)
+                continue;
+            if (result == Checksums::Result::WAITING) {
+                // What it shows may spare the other sets their probes.
+                waiting.push_back(set);
+                questions.awaits_turn = true;
+                break;
+            }
         }
 
         if (!known.by_reads)
@@ -62,8 +111,9 @@ void advance(PointSearch &search, Questions &questions, Oracle &oracle, OutcomeS
 class Lazy final : public Strategy
 {
 public:
-    Lazy(uint64_t max_states, uint64_t seed)
-        : max_states_(max_states), reserve_(max_states / 4), eager_(eager_strategy(reserve_, seed))
+    Lazy(uint64_t max_states, uint64_t seed, Checksums *checksums)
+        : max_states_(max_states), reserve_(max_states / 4), checksums_(checksums),
+          eager_(eager_strategy(std::max(reserve_, EXTREME_STATES), seed))
     {
     }
 
@@ -72,16 +122,19 @@ public:
         std::deque<PointSearch> searches;
         for (PointResult *result : results) {
             const bool is_large = result->point.state_count() > max_states_;
-            searches.push_back({*result, Classes(result->point, SETS_PER_RUN * max_states_),
+            searches.push_back({*result, Classes(result->point, classes_per_point_max(max_states_)),
                                 is_large ? max_states_ - reserve_ : UINT64_MAX,
-                                is_large ? result->failures_wanted : UINT64_MAX});
+                                is_large ? result->failures_wanted : UINT64_MAX, checksums_});
         }
         for (;;) {
             Questions questions;
+            if (checksums_)
+                checksums_->begin_round();
             for (PointSearch &search : searches)
                 if (questions.list.size() < STATES_AT_ONCE)
                     advance(search, questions, oracle, sink);
-            if (questions.list.empty() || oracle.stop() != Stop::NOT_STOPPED)
+            const bool is_done = questions.list.empty() && !questions.awaits_turn;
+            if (is_done || oracle.stop() != Stop::NOT_STOPPED)
                 break;
             oracle.ask(questions.list);
         }
@@ -91,9 +144,13 @@ public:
             PointResult &result = search.result;
             if (result.covered < search.classes.covered())
                 result.covered = search.classes.covered();
-            if (search.classes.finish())
+            result.complete_on_trust = search.classes.finish();
+            if (result.complete_on_trust && search.classes.covered() == search.classes.total())
                 result.exhaustive = true;
-            if (!result.exhaustive && search.failures_left > 0 && reserve_ > 0)
+            if (!result.exhaustive)
+                for (const auto &[hash, probe] : search.failed_probes)
+                    sink.add_state(result, probe.first, probe.second);
+            if (!result.exhaustive && !result.complete_on_trust && search.failures_left > 0)
                 unfinished.push_back(&result);
         }
         eager_->search(unfinished, oracle, sink);
@@ -101,14 +158,15 @@ public:
 
 private:
     uint64_t max_states_, reserve_;
+    Checksums *checksums_;
     std::unique_ptr<Strategy> eager_;
 };
 
 } // namespace
 
-std::unique_ptr<Strategy> lazy_strategy(uint64_t max_states, uint64_t seed)
+std::unique_ptr<Strategy> lazy_strategy(uint64_t max_states, uint64_t seed, Checksums *checksums)
 {
-    return std::make_unique<Lazy>(max_states, seed);
+    return std::make_unique<Lazy>(max_states, seed, checksums);
 }
 
 } // namespace crashline

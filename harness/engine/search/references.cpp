@@ -30,6 +30,7 @@ struct Group {
         Subset done, in_flight;
     };
 
+    bool is_wanted = false;
     size_t first_reference = 0;
     CrashPoint first;
     size_t operations = 0;
@@ -47,11 +48,13 @@ struct Group {
 class References
 {
 public:
-    References(const std::vector<Boundary> &boundaries, Timeline &timeline, Oracle &oracle)
-        : boundaries_(boundaries), timeline_(timeline), oracle_(oracle),
+    References(const std::vector<Boundary> &boundaries, const WantedReferences &wanted,
+               Timeline &timeline, Oracle &oracle)
+        : boundaries_(boundaries), wanted_(wanted), timeline_(timeline), oracle_(oracle),
           segments_(boundaries.size() + 1)
     {
         segments_[0].expected.by_prefix = true;
+        segments_[0].expected.lacks_prefixes = !wanted.all_prefixes;
     }
 
     void add(const Event &event);
@@ -70,8 +73,10 @@ private:
         size_t group, both, one, other, neither;
     };
 
-    size_t refer(CrashPoint point);
-    size_t refer_to_present();
+    size_t refer(CrashPoint point, bool is_wanted);
+    size_t refer_to_present(bool is_wanted);
+    [[nodiscard]] bool wants_next_group() const;
+    [[nodiscard]] bool wants_prefix(const Event &event) const;
     void resolve();
     void cross(const Boundary &boundary);
     void begin_group(const Boundary &boundary);
@@ -85,6 +90,7 @@ private:
     [[nodiscard]] std::set<size_t> dependent_groups() const;
 
     const std::vector<Boundary> &boundaries_;
+    const WantedReferences &wanted_;
     Timeline &timeline_;
     Oracle &oracle_;
     std::vector<Segment> segments_;
@@ -95,19 +101,44 @@ private:
     std::vector<OutcomeId> outcomes_; // by reference
 };
 
-size_t References::refer(CrashPoint point)
+size_t References::refer(CrashPoint point, bool is_wanted)
 {
-    if (timeline_.own().image.existing() != 0)
+    if (is_wanted && timeline_.own().image.existing() != 0)
         waiting_.emplace_back(outcomes_.size(), std::move(point));
     outcomes_.push_back(NO_OUTCOME);
     return outcomes_.size() - 1;
 }
 
-size_t References::refer_to_present()
+size_t References::refer_to_present(bool is_wanted)
 {
     CrashPoint point;
     timeline_.locate(point);
-    return refer(std::move(point));
+    return refer(std::move(point), is_wanted);
+}
+
+// Whether any segment is wanted of the group that begins at the next boundary.
+bool References::wants_next_group() const
+{
+    size_t in_flight = 0;
+    for (size_t next = segment_; next < boundaries_.size(); next++) {
+        in_flight += boundaries_[next].begins ? 1 : -1;
+        if (in_flight == 0)
+            return false;
+        if (wanted_.segments[next + 1])
+            return true;
+    }
+    return false;
+}
+
+// Whether the prefix that ends before this event is wanted.
+bool References::wants_prefix(const Event &event) const
+{
+    if (segment_ != 0 || !wanted_.segments[0] || event.continues_store())
+        return false;
+    const bool changes = event.kind == CL_RESIZE || event.kind == CL_STORE;
+    if (wanted_.all_prefixes || segments_[0].allowed.empty())
+        return changes;
+    return wanted_.prefixes.contains(event.index);
 }
 
 void References::resolve()
@@ -125,9 +156,8 @@ void References::resolve()
 
 void References::add(const Event &event)
 {
-    const bool changes = event.kind == CL_RESIZE || event.kind == CL_STORE;
-    if (segment_ == 0 && changes && !event.continues_store())
-        segments_[0].allowed.push_back(refer_to_present());
+    if (wants_prefix(event))
+        segments_[0].allowed.push_back(refer_to_present(true));
     if (segment_ < boundaries_.size() && boundaries_[segment_].event == event.index)
         cross(boundaries_[segment_]);
 
@@ -161,8 +191,10 @@ void References::begin_group(const Boundary &boundary)
     Group &group = group_.emplace();
     timeline_.locate(group.first);
     group.first.events = boundary.event;
-    group.first_reference = refer(group.first);
-    group.separable = segment_ + 1 < boundaries_.size() && boundaries_[segment_ + 1].begins;
+    group.is_wanted = wants_next_group();
+    group.first_reference = refer(group.first, group.is_wanted || wanted_.segments[segment_]);
+    group.separable =
+        group.is_wanted && segment_ + 1 < boundaries_.size() && boundaries_[segment_ + 1].begins;
     end_quiet_segment(group.first_reference);
 }
 
@@ -242,7 +274,7 @@ std::optional<size_t> References::refer_to(const Subset &subset)
     timeline_.seek(timeline_.own(), present);
     CrashPoint point;
     branch.locate(point);
-    return refer(std::move(point));
+    return refer(std::move(point), true);
 }
 
 void References::allow_subsets(const Group::Stage &stage, std::map<Subset, size_t> &built)
@@ -298,7 +330,7 @@ std::set<size_t> References::dependent_groups() const
 void References::end_group()
 {
     const Group &group = group_.value();
-    const size_t last_reference = refer_to_present();
+    const size_t last_reference = refer_to_present(group.is_wanted || wanted_.segments[segment_]);
     std::map<Subset, size_t> built;
     for (const Group::Stage &stage : group.stages) {
         Segment &segment = segments_[stage.segment];
@@ -326,7 +358,7 @@ std::vector<Expectation> References::finish()
     if (group_)
         end_group();
     else
-        end_quiet_segment(refer_to_present());
+        end_quiet_segment(refer_to_present(true));
     resolve();
 
     std::vector<Expectation> expectations;
@@ -358,9 +390,10 @@ std::vector<Expectation> References::finish()
 
 std::vector<Expectation> find_expectations(const Trace &trace,
                                            const std::vector<Boundary> &boundaries,
-                                           Timeline &timeline, Oracle &oracle)
+                                           const WantedReferences &wanted, Timeline &timeline,
+                                           Oracle &oracle)
 {
-    References references(boundaries, timeline, oracle);
+    References references(boundaries, wanted, timeline, oracle);
     EventReader reader(trace);
     while (const Event *event = reader.next())
         references.add(*event);

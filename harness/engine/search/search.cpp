@@ -14,8 +14,9 @@ namespace
 constexpr size_t POINTS_AT_ONCE = 256;
 constexpr size_t EARLIER_POINTS_AT_ONCE = 32;
 constexpr size_t LINES_AT_ONCE = 1 << 16;
-// Each costs several timeouts.
+// Each costs several hangs.
 constexpr unsigned RESUMPTIONS_MAX = 16;
+constexpr unsigned RESUMPTIONS_WITHOUT_CULPRIT_MAX = 6;
 
 } // namespace
 
@@ -34,12 +35,12 @@ void Search::Footprint::add(const Reads &more)
     }
 }
 
-bool Search::add(CrashPoint &&point)
+bool Search::add(CrashPoint &&point, PointCoverage *coverage)
 {
     batch_lines_ += point.overlay.size();
     for (const LineRef &line : point.lines)
         batch_lines_ += 1 + (line.use_count() <= 2 ? line->count() / 16 : 0);
-    batch_.push_back({.result = {.point = std::move(point)}});
+    batch_.push_back({.result = {.point = std::move(point)}, .coverage = coverage});
     return batch_.size() >= POINTS_AT_ONCE || batch_lines_ >= LINES_AT_ONCE;
 }
 
@@ -50,9 +51,19 @@ bool Search::add_earlier(CrashPoint &&point)
     return earlier_points_.size() >= EARLIER_POINTS_AT_ONCE;
 }
 
-void Search::examine()
+bool Search::add_earlier_end()
 {
     follow_earlier_points();
+    formatting_->end();
+    return false;
+}
+
+bool Search::examine()
+{
+    follow_earlier_points();
+    if (formatting_)
+        context_.oracle.patience().allow_presuming(context_.settings.presumes_hangs &&
+                                                   formatting_->is_over());
     search_batch();
     for (Entry &entry : batch_) {
         const PointResult &result = entry.result;
@@ -61,13 +72,17 @@ void Search::examine()
         entry.blame.previous = previous_cause_;
         previous_cause_ = explain(entry, result);
     }
-    if (context_.settings.past_findings)
+    if (context_.settings.past_findings || context_.settings.presumes_hangs)
         for (bool tried = true; tried;)
             tried = retry_with_culprits_kept();
-    for (const Entry &entry : batch_)
-        count(entry.result);
+    bool is_exhaustive = true;
+    for (const Entry &entry : batch_) {
+        count(entry);
+        is_exhaustive = is_exhaustive && entry.result.exhaustive;
+    }
     batch_.clear();
     batch_lines_ = 0;
+    return is_exhaustive;
 }
 
 // The state with nothing lost is enough: if it fails where another passes, the point's own shard
@@ -92,7 +107,7 @@ void Search::search_batch()
     for (Entry &entry : batch_) {
         const CrashPoint &point = entry.result.point;
         // Losing those stores again would only spend more timeouts.
-        entry.awaits_retry = context_.settings.past_findings &&
+        entry.awaits_retry = (context_.settings.past_findings || context_.resumptions > 0) &&
                              pieces_from(point, context_.blame.hang_culprits(point)) > 0;
         if (!entry.awaits_retry)
             results.push_back(&entry.result);
@@ -116,8 +131,11 @@ std::optional<size_t> Search::explain(Entry &entry, const PointResult &tried)
         context_.coverage.failing_segments.insert(point.segment);
         if (!context_.settings.blames)
             continue;
-        entry.awaits_retry = !tried.exhaustive;
+        entry.awaits_retry = context_.settings.past_findings && !tried.exhaustive;
+        entry.blame.is_exhaustive = entry.result.exhaustive;
         const size_t cause = context_.blame.consider(state, outcome, entry.blame);
+        if (context_.oracle.outcome(outcome).status == HUNG && !causes[cause].lost_culprit())
+            entry.always_hangs = !context_.settings.past_findings;
         // A failure that needs no lost store is the one that outlasts this crash point.
         if (!lasting || causes[*lasting].lost_culprit() || !causes[cause].lost_culprit())
             lasting = cause;
@@ -125,11 +143,15 @@ std::optional<size_t> Search::explain(Entry &entry, const PointResult &tried)
     return lasting;
 }
 
-// Lets the oracle go on if its hangs were traced to stores that can be kept from now on.
+// Lets the oracle go on if its hangs were traced to stores that can be kept from now on, or if the
+// crash points that hang can be left.
 bool Search::resume_after_hangs()
 {
-    if (context_.oracle.stop() != Stop::HANGS || context_.resumptions >= RESUMPTIONS_MAX ||
-        !context_.blame.take_new_hang_culprits())
+    if (context_.oracle.stop() != Stop::HANGS || context_.resumptions >= RESUMPTIONS_MAX)
+        return false;
+    const bool can_leave_points = context_.resumptions < RESUMPTIONS_WITHOUT_CULPRIT_MAX &&
+                                  std::ranges::any_of(batch_, &Entry::always_hangs);
+    if (!context_.blame.take_new_hang_culprits() && !can_leave_points)
         return false;
     context_.resumptions++;
     context_.oracle.forgive_hangs();
@@ -146,9 +168,11 @@ bool Search::retry_with_culprits_kept()
     std::deque<PointResult> retries;
     std::vector<PointResult *> results;
     for (Entry &entry : batch_) {
-        if (entry.result.exhaustive || !(entry.awaits_retry || was_cut_short))
+        if (entry.result.exhaustive || entry.always_hangs || !(entry.awaits_retry || was_cut_short))
             continue;
-        const StackSet &culprits = context_.blame.culprits(entry.result.point);
+        const StackSet &culprits = context_.settings.past_findings
+                                       ? context_.blame.culprits(entry.result.point)
+                                       : context_.blame.hang_culprits(entry.result.point);
         const size_t pieces = pieces_from(entry.result.point, culprits);
         // With no further store to keep, this retry is the last, and no failure may end it early.
         const bool is_last = std::exchange(entry.pieces_kept, pieces) == pieces && !was_cut_short;
@@ -169,22 +193,33 @@ bool Search::retry_with_culprits_kept()
         if (result.covered < retries[i].covered)
             result.covered = retries[i].covered;
         result.exhaustive = retries[i].exhaustive && entries[i]->pieces_kept == 0;
+        result.complete_on_trust = retries[i].complete_on_trust && entries[i]->pieces_kept == 0;
     }
     return !entries.empty();
 }
 
-void Search::count(const PointResult &result)
+void Search::count(const Entry &entry)
 {
-    Coverage &coverage = context_.coverage;
-    coverage.points++;
-    coverage.recovery_points += result.point.outer != nullptr;
-    coverage.total += result.point.state_count();
-    coverage.covered += result.covered;
-    coverage.total_is_exact = coverage.total_is_exact && result.point.complete();
-    if (!result.exhaustive) {
-        coverage.bounded_points++;
-        coverage.bounded_segments.insert(result.point.segment);
+    const PointResult &result = entry.result;
+    const bool is_exhaustive = result.exhaustive && !result.has_unsearched_recovery;
+    if (!entry.coverage) {
+        context_.coverage.count_point(result.point);
+        context_.coverage.count_covered(result.point.segment, result.covered, is_exhaustive);
+        return;
     }
+    Level level = context_.oracle.stop() == Stop::NOT_STOPPED ? level_ : Level::NONE;
+    if (context_.settings.completes_points && result.complete_on_trust)
+        level = Level::CHECKSUMS;
+    if (context_.settings.completes_points && is_exhaustive)
+        level = Level::EXHAUSTIVE;
+    entry.coverage->level = std::max(entry.coverage->level, level);
+    if (entry.coverage->covered < result.covered)
+        entry.coverage->covered = result.covered;
+}
+
+bool Search::passes(const PointResult &result, OutcomeId outcome) const
+{
+    return context_.judge(result.point, outcome) == Verdict::PASS;
 }
 
 bool Search::judge(PointResult &result, const Crash &crash, OutcomeId outcome)
@@ -203,8 +238,12 @@ void Search::add_state(PointResult &result, const Crash &crash, OutcomeId outcom
     if (footprint_)
         footprint_->add(std::nullopt);
     Oracle &oracle = context_.oracle;
-    if (!judge(result, crash, outcome) || depth_ == 1 || oracle.stop() != Stop::NOT_STOPPED)
+    if (!judge(result, crash, outcome) || depth_ == 1)
         return;
+    if (oracle.stop() != Stop::NOT_STOPPED) {
+        result.has_unsearched_recovery = true;
+        return;
+    }
     const Hash key = crash.hash() + salt('g', crash.point->segment) + salt('d', depth_);
     if (context_.recoveries_searched.insert(key).second)
         search_recovery(crash, oracle.look_up(crash).recovery, nullptr);
@@ -213,8 +252,8 @@ void Search::add_state(PointResult &result, const Crash &crash, OutcomeId outcom
 bool Search::add_class(PointResult &result, const Crash &crash, const Oracle::Knowledge &known,
                        Reads &reads)
 {
-    const bool passes = judge(result, crash, known.outcome);
-    if (passes && depth_ > 1) {
+    const bool has_passed = judge(result, crash, known.outcome);
+    if (has_passed && depth_ > 1) {
         // A second recovery may read what the first did not, and that splits the class too.
         Footprint deeper;
         deeper.add(reads);
@@ -223,7 +262,7 @@ bool Search::add_class(PointResult &result, const Crash &crash, const Oracle::Kn
     }
     if (footprint_)
         footprint_->add(reads);
-    return passes;
+    return has_passed;
 }
 
 void Search::search_recovery(const Crash &crash, std::shared_ptr<const EventList> events,

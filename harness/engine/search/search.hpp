@@ -6,8 +6,8 @@
 #include <unordered_set>
 
 #include "blame.hpp"
+#include "coverage.hpp"
 #include "crash_points.hpp"
-#include "strategy.hpp"
 
 namespace crashline
 {
@@ -29,16 +29,11 @@ struct SearchSettings {
     bool past_findings = false;
     // The events are cut into equal stretches, and only the crash points of one are searched.
     uint64_t part = 0, parts = 1;
-};
-
-struct Coverage {
-    uint64_t points = 0, bounded_points = 0;
-    uint64_t recovery_points = 0; // those of `points` that lie within a recovery
-    mpz_class total, covered;
-    bool total_is_exact = true;
-    uint64_t undecided = 0;           // states that the outputs could not judge
-    uint64_t formatting_failures = 0; // states that failed, and that Formatting excused
-    std::set<size_t> bounded_segments, failing_segments;
+    Level level = Level::EXHAUSTIVE; // the search ends there
+    // Waits less for further hangs once one is known, and searches on past them. See Patience.
+    bool presumes_hangs = false;
+    // False in a pass that leaves out the crashes during recovery that were asked for.
+    bool completes_points = true;
 };
 
 // What the searches at all depths share.
@@ -50,8 +45,8 @@ struct SearchContext {
     const StateJudge &judge;
     Blame &blame;
     Coverage &coverage;
+    unsigned &resumptions; // after the oracle had stopped for hangs, in all passes
     std::unordered_set<Hash, HashHasher> recoveries_searched;
-    unsigned resumptions = 0; // after the oracle had stopped for hangs
 };
 
 // The search of one sequence of crash points: the workload's, or one recovery's.
@@ -65,9 +60,9 @@ public:
         void add(const Reads &more);
     };
 
-    // Of the workload.
-    Search(SearchContext &context, Formatting &formatting)
-        : context_(context), depth_(context.settings.depth), formatting_(&formatting)
+    // Of the workload. A crash point that the strategy gets through has at least that level.
+    Search(SearchContext &context, Formatting &formatting, Level level)
+        : context_(context), depth_(context.settings.depth), formatting_(&formatting), level_(level)
     {
     }
     // Of a recovery. `footprint`, if there is one, receives all that the search's runs read.
@@ -77,19 +72,27 @@ public:
     }
 
     // Points are gathered so that all cores have work. Returns whether it is time to `examine`.
-    bool add(CrashPoint &&point);
+    // `coverage` is for a point of the workload.
+    bool add(CrashPoint &&point, PointCoverage *coverage = nullptr);
     // The same for a point of an earlier shard, which only helps to find where formatting ends.
     bool add_earlier(CrashPoint &&point);
-    void examine();
+    // For such a point after an operation has returned, which needs no run.
+    bool add_earlier_end();
+    [[nodiscard]] size_t waiting() const { return batch_.size(); }
+    // Returns whether it searched each waiting point exhaustively.
+    bool examine();
 
 private:
     struct Entry {
         PointResult result;
+        PointCoverage *coverage = nullptr;
         Blame::Context blame;
+        bool always_hangs = false; // whichever stores are kept
         bool awaits_retry = false; // see SearchSettings::past_findings
         size_t pieces_kept = 0;    // in the last retry
     };
 
+    [[nodiscard]] bool passes(const PointResult &result, OutcomeId outcome) const override;
     void add_state(PointResult &result, const Crash &crash, OutcomeId outcome) override;
     bool add_class(PointResult &result, const Crash &crash, const Oracle::Knowledge &known,
                    Reads &reads) override;
@@ -104,11 +107,12 @@ private:
     std::optional<size_t> explain(Entry &entry, const PointResult &tried);
     bool resume_after_hangs();
     bool retry_with_culprits_kept();
-    void count(const PointResult &result);
+    void count(const Entry &entry);
 
     SearchContext &context_;
     unsigned depth_;
     Formatting *formatting_ = nullptr;
+    Level level_ = Level::NONE;
     Footprint *footprint_ = nullptr;
     std::deque<CrashPoint> earlier_points_;
     std::deque<Entry> batch_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 #include <ranges>
+#include <set>
 #include <unordered_set>
 
 namespace crashline
@@ -94,6 +95,18 @@ std::map<uint64_t, std::vector<size_t>> lines_by_store(const CrashPoint &point)
     return found;
 }
 
+std::map<uint32_t, uint64_t> newest_store_by_stack(const CrashPoint &point)
+{
+    std::map<uint32_t, uint64_t> newest;
+    for (const LineRef &line : point.lines) {
+        for (const Piece &piece : line->line().pieces) {
+            uint64_t &store = newest[piece.stack];
+            store = std::max(store, piece.store);
+        }
+    }
+    return newest;
+}
+
 void select_states(const CrashPoint &point, uint64_t limit, uint64_t seed, const Visit &visit)
 {
     if (point.complete() && point.state_count() <= limit) {
@@ -109,9 +122,17 @@ void select_states(const CrashPoint &point, uint64_t limit, uint64_t seed, const
         return;
     // The newest stores first: older ones had their turn at earlier crash points.
     const auto stores = lines_by_store(point);
+    const auto offer_around = [&](uint64_t store) {
+        return offer(around_store(point, store, stores.at(store), true)) &&
+               offer(around_store(point, store, stores.at(store), false));
+    };
+    std::set<uint64_t, std::greater<>> newest;
+    for (const auto &[stack, store] : newest_store_by_stack(point))
+        newest.insert(store);
+    if (!std::ranges::all_of(newest, offer_around))
+        return;
     for (const auto &[store, lines] : stores | std::views::reverse)
-        if (!offer(around_store(point, store, lines, true)) ||
-            !offer(around_store(point, store, lines, false)))
+        if (!newest.contains(store) && !offer_around(store))
             return;
     std::mt19937_64 random(static_cast<uint64_t>(salt('s', seed) + salt('p', point.events)));
     for (uint64_t draws = 0; draws / DRAWS_PER_STATE < limit; draws++)

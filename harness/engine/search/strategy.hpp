@@ -7,6 +7,13 @@
 namespace crashline
 {
 
+class Checksums;
+
+// Each includes those before it. docs/search.md says what they mean.
+enum class Level : uint8_t { NONE, SITES, POINTS, CHECKSUMS, EXHAUSTIVE };
+
+// With nothing persisted that is not durable, and with everything.
+constexpr uint64_t EXTREME_STATES = 2;
 // At a crash point with more states than the bound, further failures would tell nothing new.
 constexpr uint64_t FAILURES_PER_LARGE_POINT = 32;
 // How many states a strategy hands the oracle at once. It does not depend on the number of workers,
@@ -19,13 +26,15 @@ struct PointResult {
     // If the point is too large to finish, a strategy may leave it after this many failures.
     uint64_t failures_wanted = FAILURES_PER_LARGE_POINT;
 
-    // The OutcomeSink fills in these two.
+    // The OutcomeSink fills in these three.
     std::vector<std::pair<Crash, OutcomeId>> failures;
     std::optional<Crash> passing; // the first state that passed
+    bool has_unsearched_recovery = false;
 
-    // The strategy fills in these two. It never lowers what an earlier one has reached.
+    // The strategy fills in these three. It never lowers what an earlier one has reached.
     mpz_class covered;
     bool exhaustive = false;
+    bool complete_on_trust = false; // all states are covered, or are torn contents of a checksum
 };
 
 // The bytes that an outcome depends on, or nothing if it may depend on any.
@@ -40,6 +49,8 @@ public:
     OutcomeSink &operator=(const OutcomeSink &) = delete;
     virtual ~OutcomeSink() = default;
 
+    // Only asks, and takes nothing.
+    [[nodiscard]] virtual bool passes(const PointResult &result, OutcomeId outcome) const = 0;
     // The outcome is that of this one state.
     virtual void add_state(PointResult &result, const Crash &crash, OutcomeId outcome) = 0;
     // The outcome is that of every state that agrees with this one in `reads`. Returns whether they
@@ -66,7 +77,15 @@ public:
 
 // Tries each distinct image, or `max_states` of them at a point that has more.
 std::unique_ptr<Strategy> eager_strategy(uint64_t max_states, uint64_t seed);
+// Tries the extreme states, and for each stack in flight its newest store alone and missing.
+std::unique_ptr<Strategy> telling_strategy(uint64_t max_states, uint64_t seed);
 // Tries one image for each class that the oracle's reads tell apart, up to `max_states` at a point.
-std::unique_ptr<Strategy> lazy_strategy(uint64_t max_states, uint64_t seed);
+// With `checksums`, the torn contents that one rejects are a single class.
+std::unique_ptr<Strategy> lazy_strategy(uint64_t max_states, uint64_t seed, Checksums *checksums);
+// The lazy strategy cannot finish a crash point that has more classes than this.
+constexpr uint64_t classes_per_point_max(uint64_t max_states)
+{
+    return 16 * max_states;
+}
 
 } // namespace crashline

@@ -50,6 +50,7 @@ public:
         }
         if (old_pools_ == 0)
             survey_.pools_new_from = 0;
+        survey_.returning_values = ReturningValues(trace.event_count());
     }
 
     void add(const Event &event)
@@ -63,6 +64,8 @@ public:
             timeline_.forget({});
         }
         fences_ += event.kind == CL_FENCE || event.kind == CL_SYNC;
+        if (event.kind == CL_STORE || event.kind == CL_RESIZE)
+            survey_.initial_lines.add(event, timeline_);
         if (event.kind == CL_STORE)
             add_store(event);
         else if (event.kind == CL_RESIZE)
@@ -86,6 +89,7 @@ private:
                 note_signs_of_use(event, store, change);
         }
         survey_.watched.add_changes(event, timeline_);
+        survey_.returning_values.add(event, timeline_);
         timeline_.store(event);
     }
 

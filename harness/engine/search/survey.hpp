@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "history.hpp"
 #include "operations.hpp"
 #include "reads.hpp"
 #include "trace.hpp"
@@ -16,6 +17,8 @@ struct Survey {
     std::set<uint32_t> storing_threads;
     std::vector<uint64_t> largest_pool_bytes;
     WatchedBytes watched;
+    InitialLines initial_lines;
+    ReturningValues returning_values;
 
     PoolSet stored_pools = 0;
     PoolSet changed_pools = 0;        // those in which some store changed a byte

@@ -84,6 +84,7 @@ def batch_result(subject: Subject, replayed: Result | None, *, changed: bool) ->
         result.evidence.unended_operations = seen.unended_operations
         counts, conditions = replayed.counts, replayed.conditions
         result.failures, result.warnings = unshrunk(replayed.findings), replayed.warnings
+        result.level = replayed.level
         result.counts = Counts(
             crash_points=counts.crash_points,
             states_checked=counts.states_checked,

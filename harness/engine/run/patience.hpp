@@ -1,0 +1,68 @@
+// How long to wait for a run. One bug can hang on thousands of states, so once a run has used up
+// the whole timeout, those that take far longer than any that finished are presumed to hang too.
+// A finding rests only on a run that was given the whole timeout.
+#pragma once
+
+#include <mutex>
+#include <set>
+
+#include "hash.hpp"
+#include "runner.hpp"
+
+namespace crashline
+{
+
+class Worker;
+
+// A run that was presumed to hang was only slow. The search must begin again, presuming nothing.
+struct SlowRun : std::runtime_error {
+    SlowRun() : std::runtime_error("a slow run was taken for a hang") {}
+};
+
+class Patience
+{
+public:
+    // Only between runs. Returns whether it was allowed before.
+    bool allow_presuming(bool allowed) { return std::exchange(may_presume_, allowed); }
+
+    [[nodiscard]] double seconds_for(const Worker &worker, bool tracked, double timeout) const
+    {
+        const std::scoped_lock lock(mutex_);
+        if (!may_presume_ || !(has_hung_ || after_tracked_hang_.contains(&worker)))
+            return timeout;
+        return std::clamp(SLOWEST_TIMES * slowest_.at(tracked), timeout / SHARE_OF_TIMEOUT,
+                          timeout);
+    }
+
+    void note(const Worker &worker, const Crash &crash, bool tracked, const Run &run, bool presumed)
+    {
+        const std::scoped_lock lock(mutex_);
+        after_tracked_hang_.erase(&worker);
+        if (run.status != HUNG)
+            slowest_.at(tracked) = std::max(slowest_.at(tracked), run.seconds);
+        else if (tracked)
+            after_tracked_hang_.insert(&worker);
+        else if (presumed)
+            presumed_.insert(crash.hash());
+        has_hung_ = has_hung_ || (may_presume_ && !tracked && run.status == HUNG);
+    }
+
+    // Only between runs.
+    [[nodiscard]] bool presumed_to_hang(const Crash &crash) const
+    {
+        return presumed_.contains(crash.hash());
+    }
+
+private:
+    static constexpr double SLOWEST_TIMES = 4;
+    static constexpr double SHARE_OF_TIMEOUT = 100;
+
+    mutable std::mutex mutex_;
+    bool may_presume_ = false;
+    bool has_hung_ = false;
+    std::set<const Worker *> after_tracked_hang_;
+    std::array<double, 2> slowest_{}; // native, then tracked
+    std::set<Hash> presumed_;
+};
+
+} // namespace crashline
