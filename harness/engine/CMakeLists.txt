@@ -26,6 +26,7 @@ add_engine_folder(run state)
 add_engine_folder(search run)
 add_engine_folder(valgrind run)
 add_engine_folder(lint trace domain)
+add_engine_folder(pmemcheck trace)
 
 target_compile_options(engine-base PUBLIC -Wno-missing-field-initializers)
 target_link_libraries(engine-base PUBLIC PkgConfig::LIBRARIES Threads::Threads)

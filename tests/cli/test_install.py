@@ -34,7 +34,7 @@ print(crashline.run(workload, pool="p", setup="printf - >{pool}", check="grep -q
     [
         ("wheel", sys.executable),
         pytest.param("url", "python3.10", marks=pytest.mark.soak),
-        pytest.param("url", "python3.14", marks=pytest.mark.soak),
+        pytest.param("url", "python3.15", marks=pytest.mark.soak),
     ],
     ids=["this Python", "the oldest Python", "the newest Python"],
 )

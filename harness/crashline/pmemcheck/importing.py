@@ -28,7 +28,7 @@ LIMITS = (
 
 
 class Imported(NamedTuple):
-    """See LogImporter::Findings in harness/engine/lint/store_log.hpp."""
+    """See LogImporter::Findings in harness/engine/pmemcheck/log_importer.hpp."""
 
     stores: int
     flushes: int

@@ -3,7 +3,8 @@
 
 #include "bindings.hpp"
 #include "lint.hpp"
-#include "store_log.hpp"
+#include "log_importer.hpp"
+#include "log_writer.hpp"
 
 namespace crashline
 {

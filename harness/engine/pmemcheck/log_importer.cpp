@@ -1,8 +1,6 @@
-#include "store_log.hpp"
+#include "log_importer.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <charconv>
 #include <fcntl.h>
 
 namespace crashline
@@ -15,7 +13,6 @@ constexpr size_t RECORD_MAX_BYTES = 1 << 20;
 constexpr size_t LOG_STACKS_MAX_BYTES = 128 << 20;
 constexpr size_t REGISTRATIONS_MAX = 1 << 16;
 constexpr size_t LOG_MARKERS_MAX = 1 << 22;
-constexpr size_t LOG_BLOCK_BYTES = 1 << 20;
 constexpr uint64_t SHORT_FLUSH_BYTES = 64 * LINE_BYTES;
 
 // The value of each hexadecimal digit, and 16 for other letters. from_chars is much slower.
@@ -70,21 +67,19 @@ LogImporter::LogImporter(ImportSettings settings, const Heartbeat &heartbeat)
         return;
     if (settings_.image_paths.size() > CL_POOLS_MAX)
         throw Error("there are more than 64 pools, which is the limit. Use fewer files.");
-    std::vector<File> images;
     std::vector<PoolInfo> infos;
     for (const std::string &path : settings_.image_paths) {
         const uint64_t bytes =
-            images.emplace_back(path, O_RDONLY, "the initial image " + path).size();
+            File(path, O_RDONLY, "the initial image " + path).size();
         if (bytes > POOL_MAX_BYTES)
             throw Error("the pool is larger than 1 TiB, which is the limit. Use a smaller one.");
         pools_.push_back({bytes, Mapping(nullptr, bytes / LINE_BYTES / 8 + PAGE_BYTES)});
         infos.push_back({true, bytes});
     }
-    TraceWriter &writer = writer_.emplace(settings_.trace_path, settings_.trace_label, infos);
-    for (size_t pool = 0; pool < pools_.size(); pool++)
-        each_data_page(
-            images[pool], pools_[pool].bytes, heartbeat,
-            [&](uint64_t offset, Bytes page) { writer.add_data(pool_start(pool) + offset, page); });
+    builder_.emplace(TraceBuilderSettings{.pool_paths = settings_.image_paths, .pools = infos,
+                                          .trace_path = settings_.trace_path,
+                                          .trace_label = settings_.trace_label},
+                     heartbeat);
 }
 
 void LogImporter::feed(std::string_view text, uint64_t position)
@@ -154,7 +149,7 @@ void LogImporter::note_first_store(Registration &registration)
         files.push_back(registration.path);
         found_.mappings.push_back(registration.mapping);
     }
-    if (writer_ && settings_.files.empty() && files.size() > 1)
+    if (builder_ && settings_.files.empty() && files.size() > 1)
         throw Error(settings_.log_label + " has stores to " + files[0] + " and to " + files[1] +
                     ". Give a --pool and a --file for each.");
 }
@@ -182,7 +177,7 @@ bool LogImporter::store(std::string_view fields)
         return true;
     const uint64_t offset = address - registration.base;
     found_.stores++;
-    if (!writer_)
+    if (!builder_)
         return true;
     const Pool &pool = pools_[*registration.pool];
     if (offset >= pool.bytes || bytes > pool.bytes - offset)
@@ -265,7 +260,7 @@ void LogImporter::flush(std::string_view fields)
     found_.ambiguous_flushes +=
         is_instruction && address % LINE_BYTES != 0 && is_dirty(address + LINE_BYTES - 1);
     uint64_t at = address;
-    while (const Ranges::Range *range = writer_ ? mapped_.within(at, end) : nullptr) {
+    while (const Ranges::Range *range = builder_ ? mapped_.within(at, end) : nullptr) {
         const Registration &registration = registrations_[range->stack];
         const bool is_another = settings_.files.empty() && !found_.files.empty() &&
                                 found_.files[0] != registration.path;
@@ -278,7 +273,7 @@ void LogImporter::flush(std::string_view fields)
 
 bool LogImporter::is_dirty(uint64_t address) const
 {
-    const Ranges::Range *range = writer_ ? mapped_.within(address, address + 1) : nullptr;
+    const Ranges::Range *range = builder_ ? mapped_.within(address, address + 1) : nullptr;
     if (!range)
         return false;
     const Registration &registration = registrations_[range->stack];
@@ -329,119 +324,8 @@ void LogImporter::marker(std::string_view text)
 void LogImporter::emit(Event &&event)
 {
     event.thread = 1;
-    if (writer_)
-        writer_->add_event(event, {});
-}
-
-StoreLogWriter::StoreLogWriter(const std::string &scratch_path, bool with_stacks,
-                               bool ignores_instructions, bool clflush_needs_fence,
-                               bool aligns_claims)
-    : file_(scratch_path, O_RDWR | O_CREAT | O_TRUNC, "a scratch copy of the store log"),
-      with_stacks_(with_stacks), ignores_instructions_(ignores_instructions),
-      clflush_needs_fence_(clflush_needs_fence), aligns_claims_(aligns_claims)
-{
-}
-
-void StoreLogWriter::take(const Event &event, ThreadInfo)
-{
-    const uint64_t address = event.offset + base_;
-    const bool is_claim = event.kind == CL_ANNOTATION;
-    if (event.kind == CL_BASE) {
-        base_ = event.offset;
-    } else if (event.kind == CL_STORE) {
-        put_store(event);
-    } else if (event.kind == CL_FLUSH && !ignores_instructions_) {
-        put_flush(address, LINE_BYTES);
-        if (event.flags == CL_CLFLUSH && !clflush_needs_fence_)
-            block_ += "|FENCE";
-    } else if (event.kind == CL_SYNC && event.flags == CL_MSYNC) {
-        put_flush(address, event.payload_word(0));
-        block_ += "|FENCE";
-    } else if (is_claim && event.flags == CL_CLAIMED_FLUSH) {
-        put_claimed_flush(address, event.payload_word(0));
-    } else if ((event.kind == CL_FENCE && !ignores_instructions_) ||
-               (is_claim && event.flags == CL_CLAIMED_FENCE)) {
-        block_ += "|FENCE";
-    } else if (event.kind == CL_LOG_RECORD ||
-               (event.kind == CL_MARKER && event.flags == CL_MARK_TEXT)) {
-        block_.append("|").append(text_of(event.payload));
-    }
-    if (block_.size() >= LOG_BLOCK_BYTES)
-        spill();
-}
-
-void StoreLogWriter::put_number(uint64_t value)
-{
-    std::array<char, 16> digits{};
-    block_.append(";0x").append(digits.begin(),
-                                std::to_chars(digits.begin(), digits.end(), value, 16).ptr);
-}
-
-void StoreLogWriter::put_store(const Event &event)
-{
-    const uint64_t address = event.offset + base_;
-    for (size_t done = 0, bytes = 0; done < event.payload.size(); done += bytes) {
-        // pmreorder never tears a record, so none may cross a cache line.
-        bytes = std::bit_floor(std::min(
-            {event.payload.size() - done, WORD_BYTES, LINE_BYTES - (address + done) % LINE_BYTES}));
-        uint64_t value = 0;
-        std::memcpy(&value, &event.payload[done], bytes);
-        block_ += "|STORE";
-        put_number(address + done);
-        put_number(value);
-        put_number(bytes);
-        if (with_stacks_)
-            block_.append(1, '\0').append(reinterpret_cast<const char *>(&event.stack), 4);
-    }
-    if ((event.flags & CL_STORE_NON_TEMPORAL) && !ignores_instructions_)
-        put_flush(address, event.payload.size());
-}
-
-void StoreLogWriter::put_claimed_flush(uint64_t address, uint64_t bytes)
-{
-    if (aligns_claims_)
-        put_flush(line_of(address), line_of(address + bytes + LINE_BYTES - 1) - line_of(address));
-    else
-        put_flush(address, bytes);
-}
-
-void StoreLogWriter::put_flush(uint64_t address, uint64_t bytes)
-{
-    // With a line's size it would be read as an instruction, which covers one line.
-    const uint64_t head = bytes == LINE_BYTES ? -address % LINE_BYTES : 0;
-    for (const auto &[start, length] : {std::pair(address, head), {address + head, bytes - head}}) {
-        if (length == 0)
-            continue;
-        block_ += "|FLUSH";
-        put_number(start);
-        put_number(length);
-    }
-}
-
-void StoreLogWriter::spill()
-{
-    file_.write_at(spilled_bytes_, bytes_of(block_));
-    spilled_bytes_ += block_.size();
-    block_sizes_.push_back(block_.size());
-    block_.clear();
-}
-
-void StoreLogWriter::replay(const std::vector<std::string> &frames,
-                            const std::function<void(std::string_view)> &write)
-{
-    spill();
-    uint64_t position = 0;
-    for (const size_t size : block_sizes_) {
-        std::vector<uint8_t> block(size);
-        position += file_.read_at(position, block);
-        std::string_view rest = text_of(block);
-        std::string text;
-        for (size_t at = 0; (at = rest.find('\0')) != rest.npos; rest.remove_prefix(at + 5)) {
-            const auto stack = Decoder(bytes_of(rest.substr(at + 1))).fixed<uint32_t>();
-            text.append(rest.substr(0, at)).append(stack == 0 ? "" : frames.at(stack - 1));
-        }
-        write(text.append(rest));
-    }
+    if (builder_)
+        builder_->add(event, {});
 }
 
 } // namespace crashline

@@ -1,11 +1,11 @@
-// pmemcheck's store log: reading one into a trace, and writing one for pmreorder.
+// The source that reads pmemcheck's store log into a trace.
 #pragma once
 
 #include <optional>
 #include <unordered_map>
 
 #include "ranges.hpp"
-#include "trace.hpp"
+#include "trace_builder.hpp"
 
 namespace crashline
 {
@@ -30,8 +30,8 @@ public:
     void check_whole() const;
     void finish(std::string_view info)
     {
-        if (writer_)
-            writer_->finish(info);
+        if (builder_)
+            builder_->finish(info);
     }
 
     struct Marker {
@@ -81,7 +81,7 @@ private:
     void emit(Event &&event);
 
     ImportSettings settings_;
-    std::optional<TraceWriter> writer_;
+    std::optional<TraceBuilder> builder_;
     std::vector<Pool> pools_;
     Findings found_;
     Ranges mapped_; // each with the number of its registration for a stack
@@ -94,33 +94,6 @@ private:
     bool has_flushed_ = false, had_barrier_ = false;
     // pmemcheck logs each cpuid of a program's start-up as a fence, unless under --isa-rec=no.
     bool logs_instructions_ = false;
-};
-
-// Stacks are known only after the run, so the records wait in a scratch file until then.
-class StoreLogWriter final : public Listener
-{
-public:
-    StoreLogWriter(const std::string &scratch_path, bool with_stacks, bool ignores_instructions,
-                   bool clflush_needs_fence, bool aligns_claims);
-
-    void take(const Event &event, ThreadInfo thread) override;
-    // Hands over the records in blocks, with `frames[stack - 1]` after each store.
-    void replay(const std::vector<std::string> &frames,
-                const std::function<void(std::string_view)> &write);
-
-private:
-    void put_store(const Event &event);
-    void put_claimed_flush(uint64_t address, uint64_t bytes);
-    void put_flush(uint64_t address, uint64_t bytes);
-    void put_number(uint64_t value);
-    void spill();
-
-    File file_;
-    bool with_stacks_, ignores_instructions_, clflush_needs_fence_, aligns_claims_;
-    std::string block_;
-    std::vector<size_t> block_sizes_;
-    uint64_t spilled_bytes_ = 0;
-    uint64_t base_ = 0;
 };
 
 } // namespace crashline
