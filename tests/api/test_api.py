@@ -64,13 +64,13 @@ def test_every_option_of_a_command_has_its_type(command, typed):
     assert keys - apart == keys_of(command).keys() - apart
 
 
-def test_the_fixture_says_when_a_pass_is_bounded(crashline, programs):
-    fixed = programs[1]
-    options = {"setup": ZEROS, "check": [fixed, "check"], "search": "eager", "max_states": 1}
+def test_the_fixture_says_when_a_pass_is_bounded(crashline):
+    fill = ["sh", "-c", "yes | head -c 256 1<>{pool}"]
+    options = {"setup": ZEROS, "check": "cksum", "search": "eager", "max_states": 1}
     with pytest.warns(BoundedPass, match="not fully searched"):
-        crashline.run([fixed, "write", "{pool}"], **options)
+        crashline.run(fill, **options)
     with pytest.raises(CrashFailure, match="require_exhaustive"):
-        crashline.run([fixed, "write", "{pool}"], require_exhaustive=True, **options)
+        crashline.run(fill, require_exhaustive=True, **options)
 
 
 def example(variant, *options):

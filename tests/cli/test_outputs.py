@@ -43,7 +43,7 @@ CASES = {
 # Every other option that takes a file is an output, so a new one is tested until it is listed here.
 INPUT_FLAGS = {
     *("--pool", "--as", "--volatile", "--oracle-stdin", "--kernel", "--upload", "--suppressions"),
-    *("--config", "--file", "--valgrind", "--logfile", "--from", "--beside", "--root"),
+    *("--config", "--file", "--valgrind", "--logfile", "--from", "--beside", "--root", "--library"),
     *("fs test --weights", "gate --traces"),
 }
 FILE_WORDS = {"FILE", "PATH", "TRACE", "IMAGE", "LOG", "FOLDER", "DIR"}

@@ -388,6 +388,8 @@ void bind_replay(nb::module_ &module)
 
 NB_MODULE(_engine, module)
 {
+    // The command skips the garbage collection at exit, so objects in cycles outlive the module.
+    nb::set_leak_warnings(false);
     nb::register_exception_translator([](const std::exception_ptr &thrown, void *) {
         try {
             std::rethrow_exception(thrown);
