@@ -1,4 +1,4 @@
-// What a search has covered, and the level that this amounts to. docs/search.md defines the levels.
+// How many crash points and states there are, and how many of them a search has covered.
 #pragma once
 
 #include <set>
@@ -7,16 +7,6 @@
 
 namespace crashline
 {
-
-// What all passes so far have covered of one of the workload's crash points.
-struct PointCoverage {
-    mpz_class covered;
-    uint64_t events = 0;
-    size_t segment = 0;
-    Level level = Level::NONE;
-    bool is_site = false; // it is the first at its place in the code
-    bool may_be_formatting = false;
-};
 
 struct Coverage {
     uint64_t points = 0, bounded_points = 0;
@@ -27,7 +17,6 @@ struct Coverage {
     uint64_t formatting_failures = 0; // states that failed, and that Formatting excused
     std::set<size_t> bounded_segments, failing_segments;
 
-    // Each crash point is counted once by each of these two.
     void count_point(const CrashPoint &point)
     {
         points++;
@@ -35,13 +24,10 @@ struct Coverage {
         total += point.state_count();
         total_is_exact = total_is_exact && point.complete();
     }
-    void count_covered(size_t segment, const mpz_class &states, bool exhaustive)
+    void count_bounded(size_t segment)
     {
-        covered += states;
-        if (!exhaustive) {
-            bounded_points++;
-            bounded_segments.insert(segment);
-        }
+        bounded_points++;
+        bounded_segments.insert(segment);
     }
 };
 

@@ -4,7 +4,7 @@
 
 #include <unordered_set>
 
-#include "coverage.hpp"
+#include "strategy.hpp"
 
 namespace crashline
 {
@@ -12,13 +12,11 @@ namespace crashline
 struct Pass {
     Level level;       // what it works towards
     size_t stride = 1; // at the level POINTS, it takes one crash point in so many
+    // It goes through what was taken on trust, and ends at the first point that proves too large.
+    bool enumerates_checksums = false;
 
-    // `number` counts the workload's crash points from 0.
-    [[nodiscard]] bool takes(size_t number, const PointCoverage &point) const
-    {
-        return level == Level::SITES ? point.is_site : number % stride == stride / 2;
-    }
-    [[nodiscard]] bool takes_all() const { return level != Level::SITES && stride == 1; }
+    // How many crash points may wait before they are examined.
+    [[nodiscard]] size_t points_at_once() const;
 };
 
 // The passes that lead to `wanted`. `seeks_checksums` is for a strategy that can recognise them.

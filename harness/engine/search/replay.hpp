@@ -2,8 +2,7 @@
 #pragma once
 
 #include "checksums.hpp"
-#include "passes.hpp"
-#include "search.hpp"
+#include "walk.hpp"
 
 namespace crashline
 {
@@ -22,12 +21,7 @@ public:
     [[nodiscard]] std::string final_id() const;
     void search(const SearchSettings &settings);
 
-    struct Progress {
-        Level level = Level::NONE; // that the search is working towards
-        uint64_t points = 0, points_left = 0;
-    };
-    [[nodiscard]] Progress progress() const;
-
+    [[nodiscard]] PointList::Progress progress() const { return points_.progress(sought_); }
     [[nodiscard]] Oracle &oracle() { return oracle_; }
     [[nodiscard]] const Coverage &coverage() const { return coverage_; }
     [[nodiscard]] Level level() const { return level_; }
@@ -39,23 +33,13 @@ public:
     [[nodiscard]] const Survey &survey() const { return survey_; }
 
 private:
-    // What a walk over the trace does with its crash points.
-    struct Visitor {
-        // Returns whether it is time to examine. A point that is not `ours` is an earlier shard's.
-        std::function<bool(CrashPoint &&point, bool ours)> add;
-        // Finishes with the points so far, and returns whether to go on.
-        std::function<bool()> examine;
-    };
-
-    void rewind();
-    void walk(const SearchSettings &settings, const Visitor &visitor);
-    PointCoverage &list_point(const CrashPoint &point);
-    void list_points(const SearchSettings &settings);
+    [[nodiscard]] bool is_stopped() { return oracle_.stop() != Stop::NOT_STOPPED; }
     [[nodiscard]] bool may_be_formatting(const CrashPoint &point) const;
+    void list_point(const CrashPoint &point, bool is_site);
+    void list_points(const SearchSettings &settings);
 
     void search_in_levels(const SearchSettings &settings);
-    [[nodiscard]] bool is_worth_making(const Pass &pass, const SearchSettings &settings) const;
-    [[nodiscard]] bool all_points_reach(Level level) const;
+    [[nodiscard]] bool can_become_exhaustive(const SearchSettings &settings) const;
     [[nodiscard]] std::unique_ptr<Strategy> strategy_for(const Pass &pass,
                                                          const SearchSettings &settings);
     void make_pass(const Pass &pass, const SearchSettings &settings);
@@ -70,20 +54,18 @@ private:
     Survey survey_;
     CrashPoint final_;
     Oracle oracle_;
+    TraceWalk walk_;
     StateJudge judge_;
     Blame blame_;
     Checksums checksums_;
 
-    std::deque<PointCoverage> points_; // of the workload, in this shard
-    bool points_are_listed_ = false;
-    std::vector<std::pair<size_t, uint64_t>>
-        earlier_points_;                         // that may be formatting: segment, events
+    PointList points_;
     std::optional<WantedReferences> references_; // those that the judge has
     bool needs_all_prefixes_ = false;
     unsigned resumptions_ = 0;
 
-    Pass pass_{Level::NONE};
-    Level level_ = Level::NONE;
+    Level sought_ = Level::NONE; // by the pass in hand
+    Level level_ = Level::NONE;  // that was reached
     Coverage coverage_;
     bool formatting_is_over_ = false;
     bool stopped_while_formatting_ = false;

@@ -35,12 +35,12 @@ void Search::Footprint::add(const Reads &more)
     }
 }
 
-bool Search::add(CrashPoint &&point, PointCoverage *coverage)
+bool Search::add(CrashPoint &&point, std::optional<size_t> number)
 {
     batch_lines_ += point.overlay.size();
     for (const LineRef &line : point.lines)
         batch_lines_ += 1 + (line.use_count() <= 2 ? line->count() / 16 : 0);
-    batch_.push_back({.result = {.point = std::move(point)}, .coverage = coverage});
+    batch_.push_back({.result = {.point = std::move(point)}, .number = number});
     return batch_.size() >= POINTS_AT_ONCE || batch_lines_ >= LINES_AT_ONCE;
 }
 
@@ -202,9 +202,11 @@ void Search::count(const Entry &entry)
 {
     const PointResult &result = entry.result;
     const bool is_exhaustive = result.exhaustive && !result.has_unsearched_recovery;
-    if (!entry.coverage) {
+    if (!entry.number) {
         context_.coverage.count_point(result.point);
-        context_.coverage.count_covered(result.point.segment, result.covered, is_exhaustive);
+        context_.coverage.covered += result.covered;
+        if (!is_exhaustive)
+            context_.coverage.count_bounded(result.point.segment);
         return;
     }
     Level level = context_.oracle.stop() == Stop::NOT_STOPPED ? level_ : Level::NONE;
@@ -212,9 +214,7 @@ void Search::count(const Entry &entry)
         level = Level::CHECKSUMS;
     if (context_.settings.completes_points && is_exhaustive)
         level = Level::EXHAUSTIVE;
-    entry.coverage->level = std::max(entry.coverage->level, level);
-    if (entry.coverage->covered < result.covered)
-        entry.coverage->covered = result.covered;
+    context_.points.raise(*entry.number, level, result.covered);
 }
 
 bool Search::passes(const PointResult &result, OutcomeId outcome) const

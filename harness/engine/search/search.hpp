@@ -6,8 +6,8 @@
 #include <unordered_set>
 
 #include "blame.hpp"
-#include "coverage.hpp"
 #include "crash_points.hpp"
+#include "point_list.hpp"
 
 namespace crashline
 {
@@ -34,6 +34,9 @@ struct SearchSettings {
     bool presumes_hangs = false;
     // False in a pass that leaves out the crashes during recovery that were asked for.
     bool completes_points = true;
+
+    // A campaign's traces are short and have no time limit, so one pass goes straight to the end.
+    [[nodiscard]] bool searches_in_levels() const { return !output_rule; }
 };
 
 // What the searches at all depths share.
@@ -45,6 +48,7 @@ struct SearchContext {
     const StateJudge &judge;
     Blame &blame;
     Coverage &coverage;
+    PointList &points;
     unsigned &resumptions; // after the oracle had stopped for hangs, in all passes
     std::unordered_set<Hash, HashHasher> recoveries_searched;
 };
@@ -72,8 +76,8 @@ public:
     }
 
     // Points are gathered so that all cores have work. Returns whether it is time to `examine`.
-    // `coverage` is for a point of the workload.
-    bool add(CrashPoint &&point, PointCoverage *coverage = nullptr);
+    // A point of the workload has a `number` in the PointList.
+    bool add(CrashPoint &&point, std::optional<size_t> number = std::nullopt);
     // The same for a point of an earlier shard, which only helps to find where formatting ends.
     bool add_earlier(CrashPoint &&point);
     // For such a point after an operation has returned, which needs no run.
@@ -85,7 +89,7 @@ public:
 private:
     struct Entry {
         PointResult result;
-        PointCoverage *coverage = nullptr;
+        std::optional<size_t> number;
         Blame::Context blame;
         bool always_hangs = false; // whichever stores are kept
         bool awaits_retry = false; // see SearchSettings::past_findings

@@ -80,6 +80,7 @@ private:
         const uint64_t store = numbers_.of(event);
         const PoolSet pool = pool_bit(pool_of(event.offset));
         survey_.stores += !event.continues_store();
+        survey_.has_stacks = survey_.has_stacks || event.stack != 0;
         survey_.storing_threads.insert(event.thread);
         survey_.stored_pools |= pool;
         if (const Change change = change_by(event, timeline_); change != Change::NOTHING) {

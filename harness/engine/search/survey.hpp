@@ -13,7 +13,8 @@ namespace crashline
 
 struct Survey {
     uint64_t stores = 0;
-    uint64_t switches = 0; // from one thread's event to another's
+    uint64_t switches = 0;   // from one thread's event to another's
+    bool has_stacks = false; // of stores
     std::set<uint32_t> storing_threads;
     std::vector<uint64_t> largest_pool_bytes;
     WatchedBytes watched;

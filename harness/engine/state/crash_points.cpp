@@ -249,6 +249,7 @@ void CrashPoints::report(const Moment &before, uint64_t events)
         }
     }
     point.set_aside_states = set_aside_.states();
+    point.set_aside_stacks = set_aside_.stacks();
     sink_(std::move(point));
 }
 

@@ -61,8 +61,12 @@ void SetAsideLines::add_contents(Counted &counted, const UndecidedLine &line)
     const size_t before = counted.contents.size();
     for (const Option &option : line.options())
         counted.contents.insert(option.content.hash_at(line.offset()));
+    for (const Piece &piece : line.line().pieces)
+        stacks_.insert(piece.stack);
     counted.pieces += line.line().pieces.size();
     counted.newest = line.everything().content;
+    if (counted.contents.size() == before)
+        return;
     if (before > 0)
         states_ /= before;
     states_ *= counted.contents.size();

@@ -29,6 +29,8 @@ public:
 
     // The product of the numbers of contents of the lines.
     [[nodiscard]] const mpz_class &states() const { return states_; }
+    // How many stacks have stored to any line that is or was set aside.
+    [[nodiscard]] size_t stacks() const { return stacks_.size(); }
 
 private:
     struct Counted {
@@ -41,6 +43,7 @@ private:
 
     IsUnread is_unread_;
     std::unordered_map<uint64_t, Counted> lines_;
+    std::unordered_set<uint32_t> stacks_;
     mpz_class states_ = 1;
 };
 

@@ -40,6 +40,7 @@ struct CrashPoint {
 
     std::vector<LineRef> lines;     // those with a choice, by offset
     mpz_class set_aside_states = 1; // of the lines that are left out; see SetAsideLines
+    size_t set_aside_stacks = 0;    // how many have stored to such lines so far
     const Crash *outer = nullptr;   // for a point within recovery, the crash being recovered from
 
     // Whether the workload, or the recovery, has run to its end.
