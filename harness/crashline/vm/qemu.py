@@ -23,7 +23,8 @@ _KERNEL_ARGUMENTS = (
     "audit=0 lsm=capability cryptomgr.notests transparent_hugepage=madvise rcupdate.rcu_expedited=1"
 )
 # Emulated, `rep movsb` goes a byte at a time, and five-level paging lengthens every TLB miss.
-_EMULATED_CPU = "max,-erms,-la57,-smap"
+# Linux 6.1 hangs on a processor that has `fsrm` without `erms`, so both are switched off.
+_EMULATED_CPU = "max,-erms,-fsrm,-la57,-smap"
 
 
 def find_qemu() -> str:
