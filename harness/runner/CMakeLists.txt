@@ -8,7 +8,7 @@ target_link_options(serving PUBLIC LINKER:-z,now)
 add_executable(crashline-runner accesses.c loop.c main.c supervise.c)
 target_link_libraries(crashline-runner PRIVATE serving)
 
-add_library(crashline-preload MODULE preload.c redirect.c)
+add_library(crashline-preload MODULE imports.c preload.c redirect.c)
 set_target_properties(crashline-preload PROPERTIES C_VISIBILITY_PRESET hidden)
 target_link_libraries(crashline-preload PRIVATE serving)
 

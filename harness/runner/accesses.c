@@ -38,17 +38,16 @@ enum use {
     TESTED = 1 << 0, /* its existence or status */
     READ = 1 << 1,
     LISTED = 1 << 2,
-    LISTED_AFTER_STAT = 1 << 3, /* as Python's `import` does it */
-    XATTRS_READ = 1 << 4,
-    REMOVED = 1 << 5,
-    CREATED_IF_ABSENT = 1 << 6, /* opened with O_CREAT, which hides whether it existed */
-    WRITTEN = 1 << 7,           /* opened for writing */
-    APPENDED = 1 << 8,          /* opened with O_RDWR and O_APPEND, as some logs are */
-    REPLACED = 1 << 9,          /* created, truncated or removed: from now on it is the run's own */
-    READ_BACK = 1 << 10,        /* read after it was replaced */
-    REPEATED = 1 << 11,         /* read back by two runs in a row, so its name is a fixed one */
-    SHARED_IPC = 1 << 12,       /* the entry names a kind of object instead of a path */
-    UNWATCHED = 1 << 13,        /* the entry says why some uses cannot be seen */
+    XATTRS_READ = 1 << 3,
+    REMOVED = 1 << 4,
+    CREATED_IF_ABSENT = 1 << 5, /* opened with O_CREAT, which hides whether it existed */
+    WRITTEN = 1 << 6,           /* opened for writing */
+    APPENDED = 1 << 7,          /* opened with O_RDWR and O_APPEND, as some logs are */
+    REPLACED = 1 << 8,          /* created, truncated or removed: from now on it is the run's own */
+    READ_BACK = 1 << 9,         /* read after it was replaced */
+    REPEATED = 1 << 10,         /* read back by two runs in a row, so its name is a fixed one */
+    SHARED_IPC = 1 << 11,       /* the entry names a kind of object instead of a path */
+    UNWATCHED = 1 << 12,        /* the entry says why some uses cannot be seen */
 };
 
 enum action {
@@ -317,20 +316,17 @@ static void note_open(const char *path, uint64_t flags)
     }
 }
 
-/* Whether this thread's listing began with a stat and an open of one absolute path. */
-static bool follows_stat(enum action action, pid_t thread, const char *path)
+/* Whether Python's `import` opened what this thread opened last. See imports.c. */
+static bool is_importing(enum action action, pid_t thread, const char *path)
 {
-    static struct last_call {
-        char *tested_path; /* NULL unless the call was a stat */
-        bool follows_stat;
+    static struct importer {
+        bool has_announced, has_opened;
     } threads[THREAD_SLOTS];
-    struct last_call *last = &threads[thread % THREAD_SLOTS];
+    struct importer *self = &threads[thread % THREAD_SLOTS];
     if (action == OPEN)
-        last->follows_stat = last->tested_path && strcmp(last->tested_path, path) == 0 &&
-                             path[strlen(path) - 1] != '.';
-    free(last->tested_path);
-    last->tested_path = action == TEST ? strdup(path) : NULL;
-    return last->follows_stat;
+        self->has_opened = self->has_announced;
+    self->has_announced = action == TEST && strcmp(path, IMPORT_PATH) == 0;
+    return self->has_opened;
 }
 
 static void note_call_on_path(const struct call *call, const struct seccomp_notif *paused)
@@ -339,7 +335,7 @@ static void note_call_on_path(const struct call *call, const struct seccomp_noti
     if (!read_path(paused, call->folder, call->path, path))
         return;
     uint64_t flags = paused->data.args[call->path + 1];
-    bool is_after_stat = follows_stat(call->action, (pid_t)paused->pid, path);
+    bool is_for_import = is_importing(call->action, (pid_t)paused->pid, path);
     switch (call->action) {
     case OPEN_HOW: /* the flags are the first field of its open_how */
         if (read_memory((pid_t)paused->pid, flags, &flags, sizeof flags))
@@ -358,7 +354,8 @@ static void note_call_on_path(const struct call *call, const struct seccomp_noti
             note(path, TESTED);
         break;
     case LIST:
-        note(path, is_after_stat ? LISTED_AFTER_STAT : LISTED);
+        if (!is_for_import)
+            note(path, LISTED);
         break;
     case READ_XATTRS:
         note(path, XATTRS_READ);

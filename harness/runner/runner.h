@@ -16,6 +16,8 @@ typedef int (*check_function)(const char *path);
 
 /* A server looks for this file to tell the access log that a run has ended. */
 #define END_OF_RUN_PATH "/proc/crashline-end-of-run"
+/* A thread looks for this file to say that the next folder it opens is listed for `import`. */
+#define IMPORT_PATH "/proc/crashline-import"
 
 /* A paused call costs as much as a quick run, so two things spare most runs any pause. An open
  * with this flag, which the kernel ignores, is not logged. And the variable names a file that

@@ -7,13 +7,16 @@
  *   oracle             detach from the terminal; end what the command leaves behind
  *   end-all            only the second of those
  *   wait-all           wait for what the command leaves behind
+ *   like-env           as `env` does, let the command dump core and leave processes behind
  *   scratch FOLDER     run the command there, and remove FOLDER if the lifeline closes first
  *   bind FILE PATH     show FILE at PATH, where the kernel allows a private mount
  *   mount SOURCE PATH  the same for a file or a folder, which may be /; or else fail
  *   carry SOURCE PATH  like mount, but SOURCE may have gone
  *   log-accesses FILE  see accesses.c; it comes after the mounts
  *
- * The command's wait status goes to the lifeline.
+ * The command's wait status goes to the lifeline. LEFT_PROCESSES follows if it has left some behind
+ * and no option says what becomes of them: they run until the lifeline closes. A byte that comes
+ * from the lifeline is a signal for the command.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -113,7 +116,6 @@ static _Noreturn void start(char **arguments, const sigset_t *signals)
             arguments += 2;
         }
     }
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     sigprocmask(SIG_SETMASK, signals, NULL);
     execvp(arguments[1], arguments + 1);
     fprintf(stderr, "%s: %s\n", arguments[1], strerror(errno));
@@ -138,16 +140,32 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return 0;
 }
 
+enum { LEFT_PROCESSES = -1 };
+
+/* Returns false if the lifeline has closed. */
+static bool pass_signal_on(int lifeline, pid_t child)
+{
+    unsigned char number;
+    if (read(lifeline, &number, 1) != 1)
+        return false;
+    if (child > 0)
+        kill(child, number);
+    return true;
+}
+
 int supervise(char **arguments)
 {
     int lifeline = (int)strtol(*arguments++, NULL, 10);
     bool oracle = find_option(arguments, "oracle") != NULL;
     bool end_all = oracle || find_option(arguments, "end-all") != NULL;
     bool wait_all = find_option(arguments, "wait-all") != NULL;
+    bool like_env = find_option(arguments, "like-env") != NULL;
     char **scratch = find_option(arguments, "scratch");
     fcntl(lifeline, F_SETFD, FD_CLOEXEC);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     signal(SIGCHLD, SIG_DFL);
+    if (!like_env)
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
 
     /* Ctrl-C reaches us with the rest of the foreground, and we must outlive them. */
     sigset_t all;
@@ -174,7 +192,12 @@ int supervise(char **arguments)
         close(CL_CONTROL_FD);
 
     struct pollfd waits[] = {{lifeline, POLLIN, 0}, {deaths, POLLIN, 0}};
-    while (poll(waits, 2, -1) >= 0 && !waits[0].revents) {
+    while (poll(waits, 2, -1) >= 0) {
+        if (waits[0].revents) {
+            if (pass_signal_on(lifeline, child))
+                continue;
+            break;
+        }
         struct signalfd_siginfo death;
         if (read(deaths, &death, sizeof death) < 0)
             break;
@@ -183,13 +206,19 @@ int supervise(char **arguments)
         while ((reaped = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
             if (reaped != child)
                 continue;
+            child = 0;
             if (write(lifeline, &status, sizeof status) < 0 || end_all)
                 end_descendants();
-            if (!wait_all)
+            if (end_all || like_env)
                 return 0;
         }
         if (reaped < 0)
             return 0;
+        if (child == 0 && !wait_all) {
+            wait_all = true;
+            if (write(lifeline, &(int){LEFT_PROCESSES}, sizeof(int)) < 0)
+                break;
+        }
     }
     end_descendants();
     if (scratch)

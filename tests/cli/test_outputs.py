@@ -21,7 +21,7 @@ RECORDED = "set part setup app"
 CASES = {
     "run": (f"{TARGET} --check 'sh check' --oracle-stdin input ./app", f"{RECORDED} check input"),
     "record": (f"{TARGET} ./app", RECORDED),
-    "replay": ("trace --check-lib ./check:f", "trace check part set app input"),
+    "replay": ("trace --check-lib ./check:f", "trace check helper part set app input"),
     "repro": ("single-trace id", "single-trace pool"),
     "lint": (f"{TARGET} --suppressions input ./app", f"{RECORDED} input"),
     "model": ("M.tla", "M.tla M.cfg"),
@@ -29,7 +29,7 @@ CASES = {
     "merge": ("input", "input"),
     "import": ("log --pool pool", "log pool"),
     "pmemcheck": ("-- ./app pool", "app pool"),
-    "pmreorder": ("-l log -p './check -v' -r ReorderFull", "log check pool"),
+    "pmreorder": ("-l log -p './check -v' -r ReorderFull", "log check helper pool"),
     "profile": ("--setup ./setup --pool pool ./app", "setup pool app"),
     "report": ("input", "input"),
     "fs fsck": ("pool", "pool"),
@@ -64,8 +64,8 @@ def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("inputs")
     for name in ("pool", "part", "input"):
         (folder / name).write_bytes(bytes(4096))
-    for name in ("setup", "check"):
-        (folder / name).write_text("#!/bin/sh\n")
+    for name, text in {"setup": "", "check": "./helper", "helper": ""}.items():
+        (folder / name).write_text(f"#!/bin/sh\n{text}\n")
         (folder / name).chmod(0o700)
     shutil.copy("/bin/sh", folder / "app")
     (folder / "set").write_text(f"PMEMPOOLSET\n4K {folder}/part\n")
@@ -127,6 +127,14 @@ def test_the_gate_removes_no_trace_that_a_check_replays(here):
     Path("crashline.toml").write_text(f'[checks.a]\nkind = "lint"\ntrace = "{kept}"\n')
     crashline("gate").refused("would replace")
     assert kept.exists()
+
+
+def test_a_report_on_standard_output_erases_no_redirected_file(here):
+    Path("log").write_text("earlier\n")
+    prefix = ["sh", "-c", '"$@" >>log', "sh"]
+    crashline("lint", ROOT / "traces/undo-v1.trace", "--junit", "/dev/stdout", prefix=prefix)
+    lines = Path("log").read_text().splitlines()
+    assert lines[0] == "earlier" and lines[-1].endswith("</testsuites>")
 
 
 def test_a_log_file_of_the_stand_in_is_an_output(here):

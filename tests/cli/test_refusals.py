@@ -167,6 +167,25 @@ def test_even_sigkill_leaves_no_process(here, tmp_path_factory, stage):
     assert not (here / "t").exists()
 
 
+def test_what_a_set_up_leaves_running_serves_the_workload_and_ends_with_the_command(here):
+    setup = f"mkfifo ask; sh -c 'echo x >ask; sleep 1000; :' {here}/server >/dev/null 2>&1 &"
+    target = ["--pool", "pool", "--setup", setup, "-o", "t"]
+    assert crashline("record", *target, "--", "sh", "-c", "head -n 1 ask >pool").status == 0
+    assert not processes_mentioning(f"{here}/server")
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 7)])
+def test_a_program_on_a_volume_ends_with_the_command(here, number, status):
+    crashline("fs", "mkfs", "volume", "--size", "1M")
+    script = "trap 'kill $!; exit 7' TERM; sh -c ': >started; exec sleep 1000' & wait"
+    command = [CRASHLINE, "fs", "exec", "volume", "--", "sh", "-c", script, here / "program"]
+    with subprocess.Popen(command) as process:
+        wait_until((here / "started").exists)
+        process.send_signal(number)
+    assert process.returncode == status
+    wait_until(lambda: not processes_mentioning(f"{here}/program"))
+
+
 def test_a_stopped_process_beside_crashline_is_left_alone(here):
     script = f"""
         sleep 1000 & kill -STOP $!

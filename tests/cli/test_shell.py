@@ -49,8 +49,12 @@ def test_only_plain_commands_skip_the_shell():
 def test_a_filter_that_would_hide_a_checkers_status_is_noticed():
     hiding = ["a | tee log", "a && b 2>&1 | /usr/bin/tail -5 >'l;g' 2>&1", "a |\n cat"]
     assert list(map(closing_filter, hiding)) == ["tee", "tail", "cat"]
+    hiding = ["a | sed s/^/a:/", "(a |& sort);", "env X=1 sh -c 'a | awk {print}'", "{ a | wc; }"]
+    assert list(map(closing_filter, hiding)) == ["sed", "sort", "awk", "wc"]
     harmless = [
         *("cat f | a", "a || cat log", "a | tee log | grep -q ok", "a '| tee'", "a | head; b"),
         *("[ $(a | head -1) = 3 ]", "[ `a | head -1` = 3 ]", "set -o pipefail; a | tee log"),
+        *("a | awk '{ exit $1 }'", "a | sort -c", "a | sed /bad/q1", "b $(a | wc)"),
+        *("sh -c 'a | wc' | grep 3", "bash -o pipefail -c 'a | tee log'", "a -c 'b | wc'"),
     ]
     assert not any(map(closing_filter, harmless))

@@ -100,6 +100,7 @@ def test_each_way_to_change_a_file_and_each_way_to_notice(here):
         "test -e linked": "linked",
         "test -w mode": "mode",
         "mkdir made": "made",
+        "test -e made/absent; test -d made": "made",
         "echo spool/*": "spool",
         "test -e {pool}.wal": "test.pool.wal",
         f'{tag}os.listdir("spool")\'': "spool",
@@ -188,6 +189,8 @@ def test_a_python_program_with_a_local_import_passes_on_its_first_run(here, monk
     record(Target(new_pool(), (sys.executable, "-S", "app.py", "work", "{pool}")), Path("t"))
     assert Path("__pycache__").is_dir()
     assert replayed(Path("t"), f"{sys.executable} -S app.py check").verdict == "pass"
+    Path("lister.py").write_text("import os, app\nos.stat(os.getcwd()), os.listdir(os.getcwd())\n")
+    refused(Path("t"), f"{sys.executable} -S lister.py check", f"lists {here}")
 
 
 def test_a_static_checker_that_cannot_see_a_pool_come_and_go(here, build, monkeypatch):

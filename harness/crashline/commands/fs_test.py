@@ -14,7 +14,7 @@ from crashline.settings import (
     require,
 )
 from crashline.util.options import group, option
-from crashline.util.shell import files_named
+from crashline.util.programs import files_used
 
 if TYPE_CHECKING:
     from crashline.result.result import Result
@@ -60,7 +60,7 @@ class FsTest(SearchingCommand):
 
     def inputs(self) -> Iterable[Path]:
         other = self.preloaded
-        return files_named(other.mkfs, other.recover, other.fsck) if other else ()
+        return files_used(other.mkfs, other.recover, other.fsck) if other else ()
 
     def result(self) -> "Result":
         from crashline.fs import faults

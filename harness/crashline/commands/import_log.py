@@ -35,6 +35,7 @@ class Import(Command):
     def run(self) -> None:
         from crashline.pmemcheck import importing
         from crashline.recording.recorder import describe_tally
+        from crashline.replaying.summarising import STORE_LOG_LIMITS
 
         images, files = self.images, self.files
         require(
@@ -49,6 +50,6 @@ class Import(Command):
             note(f"warning: Left out: the stores to {', '.join(left_out[:8])}.", style="yellow")
         tally = describe_tally(found.stores, found.flushes, found.fences)
         note(f"Imported {tally} into {self.output}.")
-        note(importing.LIMITS)
+        note(STORE_LOG_LIMITS)
         for warning in found.warnings:
             note(f"warning: {warning}", style="yellow")

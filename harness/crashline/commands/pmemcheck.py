@@ -12,7 +12,7 @@ from crashline.commands.command import ReportingCommand
 from crashline.pmemcheck.flags import Invocation, parse_command_line
 from crashline.util.errors import ExitStatus
 from crashline.util.options import option
-from crashline.util.shell import files_named
+from crashline.util.programs import files_used
 from crashline.util.terminal import say
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class Pmemcheck(ReportingCommand):
         return parse_command_line([*ours, *self.arguments])
 
     def inputs(self) -> Iterable[Path]:
-        return files_named(self._call.flags.valgrind, *self._call.program)
+        return files_used(self._call.flags.valgrind, *self._call.program)
 
     def outputs(self) -> list[Path]:
         log = self._call.log_path(os.getpid())

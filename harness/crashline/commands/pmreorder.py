@@ -13,7 +13,7 @@ from crashline.settings import (
     require,
 )
 from crashline.util.options import REQUIRED, group, option
-from crashline.util.shell import files_named
+from crashline.util.programs import files_used
 from crashline.util.terminal import inert
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class Pmreorder(SearchingCommand):
 
     def inputs(self) -> Iterable[Path]:
         """The pools are known only once the log is read, so `check_log` protects those."""
-        return files_named(self._oracle.command, self.extended_macros)
+        return files_used(self._oracle.command, self.extended_macros)
 
     def result(self) -> "Result":
         from crashline.pmemcheck.engines import parse_marker_engines, scope_of

@@ -10,7 +10,7 @@ from crashline.settings import (
     require,
 )
 from crashline.util.options import option
-from crashline.util.shell import files_named
+from crashline.util.programs import files_used
 from crashline.util.terminal import counted, say
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Profile(ReportingCommand):
         from crashline.profiling.strace_log import log_files
 
         yield from (*log_files(list(self.logs)), *log_files(list(self.beside)))
-        yield from files_named(self.setup, *self.command)
+        yield from files_used(self.setup, *self.command)
 
     def result(self) -> "Result":
         from crashline.fs.profiles.profiling import Request, run_request

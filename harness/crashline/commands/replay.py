@@ -13,7 +13,7 @@ from crashline.settings import (
     Search,
 )
 from crashline.util.options import REQUIRED, group, option
-from crashline.util.shell import files_named
+from crashline.util.programs import files_used
 
 if TYPE_CHECKING:
     from crashline.result.result import Result
@@ -33,7 +33,7 @@ class Replay(SearchingCommand):
         from crashline.pipeline.schedules import traces_in
 
         first, *others = traces_in(self.trace)
-        yield from (*inputs.of_trace(first), *others, *files_named(self.oracle.command))
+        yield from (*inputs.of_trace(first), *others, *files_used(self.oracle.command))
 
     def result(self) -> "Result":
         from crashline.pipeline.dividing import replay_placed

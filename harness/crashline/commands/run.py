@@ -22,7 +22,7 @@ from crashline.settings import (
     require,
 )
 from crashline.util.options import group, option
-from crashline.util.shell import files_named
+from crashline.util.programs import files_used
 
 if TYPE_CHECKING:
     from crashline.result.result import Result
@@ -79,7 +79,7 @@ class Run(SearchingCommand):
         return shlex.join([*words, "--", *self.target.workload])
 
     def inputs(self) -> Iterable[Path]:
-        return (*inputs.of_target(self.target), *files_named(self.oracle.command))
+        return (*inputs.of_target(self.target), *files_used(self.oracle.command))
 
     def result(self) -> "Result":
         from crashline.pipeline.running import record_and_replay

@@ -13,8 +13,8 @@ from crashline.settings import require
 from crashline.util.errors import CrashlineError, ExitStatus
 from crashline.util.options import option
 from crashline.util.paths import bundled, working_folder
+from crashline.util.programs import files_used
 from crashline.util.scratch import atomic_output
-from crashline.util.shell import files_named
 from crashline.util.terminal import say
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _NO_REASON = "Accepted with --update-baseline, with no reason given."
 
 def _files_used(config: Config) -> list[Path]:
     """Runs in the configuration's folder."""
-    files = files_named(config.build)
+    files = files_used(config.build)
     for check in config.checks:
         # The build may yet make a check's trace or model.
         with suppress(CrashlineError):

@@ -19,13 +19,6 @@ from crashline.util.terminal import counted
 _FRAME_START = re.compile(r"(?:^|;|(?<=\)))(?=0x[0-9A-F]+: )")
 _COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 
-LIMITS = (
-    "A store log does not show threads, non-temporal stores, which records were one wide store, "
-    "or what system calls wrote, and it hides a missing drain unless it was made with "
-    "--expect-fence-after-clflush=yes. Some crash states are missing for that; "
-    "`crashline record` sees them all."
-)
-
 
 class Imported(NamedTuple):
     """See LogImporter::Findings in harness/engine/pmemcheck/log_importer.hpp."""

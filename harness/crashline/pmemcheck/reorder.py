@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from crashline.pmemcheck.engines import names_of, scopes_between
 from crashline.pmemcheck.importing import (
-    LIMITS,
     Imported,
     frame_texts,
     import_log,
@@ -90,7 +89,7 @@ def _check_file(
         scopes = scopes_between(markers, default, engines)
         if set(scopes) == {Scope.SKIP}:
             return None
-        warnings = [LIMITS, *found.warnings]
+        warnings = found.warnings
         joined: str | None = "|".join(text for text, _ in markers)
         if len(os.fsencode(joined or "")) > _MARKERS_MAX_BYTES:
             joined = None

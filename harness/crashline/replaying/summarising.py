@@ -13,6 +13,13 @@ from crashline.trace.symbols import place, users_part
 from crashline.util import image_store
 from crashline.util.terminal import counted
 
+STORE_LOG_LIMITS = (
+    "A store log does not show threads, non-temporal stores, which records were one wide store, "
+    "or what system calls wrote, and it hides a missing drain unless it was made with "
+    "--expect-fence-after-clflush=yes. Some crash states are missing for that; "
+    "`crashline record` sees them all."
+)
+
 
 def _pool_names(info: TraceInfo, bits: int) -> list[str]:
     return [pool.given for number, pool in enumerate(info.pools) if bits >> number & 1]
@@ -44,6 +51,7 @@ def _warnings(
     summary: "_engine.Summary", info: TraceInfo, search: Search, failed: bool
 ) -> list[str]:
     candidates = (
+        (info.imported_from, STORE_LOG_LIMITS),
         (summary["out_of_time"], "--time-limit ran out, so the search stopped early."),
         (
             summary["too_many_hangs"],

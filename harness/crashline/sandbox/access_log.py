@@ -14,17 +14,16 @@ class Use(IntFlag):
     TESTED = 1 << 0
     READ = 1 << 1
     LISTED = 1 << 2
-    LISTED_AFTER_STAT = 1 << 3
-    XATTRS_READ = 1 << 4
-    REMOVED = 1 << 5
-    CREATED_IF_ABSENT = 1 << 6
-    WRITTEN = 1 << 7
-    APPENDED = 1 << 8
-    REPLACED = 1 << 9
-    READ_BACK = 1 << 10
-    REPEATED = 1 << 11
-    SHARED_IPC = 1 << 12
-    UNWATCHED = 1 << 13
+    XATTRS_READ = 1 << 3
+    REMOVED = 1 << 4
+    CREATED_IF_ABSENT = 1 << 5
+    WRITTEN = 1 << 6
+    APPENDED = 1 << 7
+    REPLACED = 1 << 8
+    READ_BACK = 1 << 9
+    REPEATED = 1 << 10
+    SHARED_IPC = 1 << 11
+    UNWATCHED = 1 << 12
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,6 @@ _RUNTIME_CACHE = re.compile(
     r"|\.(pyc(\.\d+)?|gcda|profraw)$|/\.coverage(\.[^/]*)?$|^/dev/shm/lttng-ust-"
 )
 _KERNEL_FILE = re.compile(r"/(proc|sys|dev/fd)/|/dev/std(in|out|err)$")
-_PYTHON = re.compile(r"/(lib)?python\d[^/]*$")
 _SCRATCH = re.compile(r"/crashline-[0-9a-f]{12}/")
 # File times come from a clock that lags by up to one tick.
 _CLOCK_TICK_NS = 10_000_000
@@ -95,10 +94,10 @@ class SideFileCheck:
         self._refuse_unseen_uses()
         self._refuse_misleading_pool_paths(accesses)
         # A folder that holds a pool, or a file that the oracle uses, is judged by those files.
-        passed_through = _folders_above([*self._pools, *(access.target for access in accesses)])
-        runs_python = any(_PYTHON.search(str(access.target)) for access in accesses)
+        used = (access.target for access in accesses if self._finds_or_makes_file(access))
+        passed_through = _folders_above([*self._pools, *used])
         for access in accesses:
-            reason = self._why_listing_depends(access, runs_python=runs_python)
+            reason = self._why_listing_depends(access)
             if not reason and access.target not in passed_through:
                 reason = self._why_use_depends(access)
             if reason:
@@ -167,6 +166,10 @@ class SideFileCheck:
         if path.name == "..":
             entries.insert(0, target)
         return _Access(uses, worker, tuple(entries), target)
+
+    def _finds_or_makes_file(self, access: _Access) -> bool:
+        path = access.target
+        return bool(access.uses & _CHANGING or self._is_exempt(path) or _status(path))
 
     def _is_exempt(self, path: Path) -> bool:
         return (
@@ -284,18 +287,11 @@ class SideFileCheck:
         changed = status.st_ctime_ns if status.st_nlink == 1 else status.st_mtime_ns
         return began <= changed <= ended
 
-    def _why_listing_depends(self, access: _Access, *, runs_python: bool) -> str | None:
-        folder = access.target
-        entry = self._changed_entries.get(folder)
-        if not entry or not access.uses & (Use.LISTED | Use.LISTED_AFTER_STAT):
+    def _why_listing_depends(self, access: _Access) -> str | None:
+        entry = self._changed_entries.get(access.target)
+        if not entry or not access.uses & Use.LISTED:
             return None
-        if runs_python and not access.uses & Use.LISTED and self._may_hold_modules(folder):
-            return None  # it is `import` that lists the folder
-        return f"lists {folder}, where the workload creates or removes {entry.name}"
-
-    def _may_hold_modules(self, folder: Path) -> bool:
-        search_path = [".", *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
-        return folder in map(self._real_path, search_path) or any(folder.glob("*.py"))
+        return f"lists {access.target}, where the workload creates or removes {entry.name}"
 
     def _is_left_for_later_runs(self, path: Path, uses: list[Use]) -> bool:
         status = _status(path)

@@ -1,5 +1,6 @@
 """Running a user's command so that none of its processes can outlive ours."""
 
+import atexit
 import os
 import select
 import signal
@@ -8,9 +9,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from crashline.util import image_store
 from crashline.util.paths import bundled
@@ -21,6 +23,7 @@ _PMDK_DEFAULTS = {"PMEM_IS_PMEM_FORCE": "1", "PMEM2_FORCE_GRANULARITY": "CACHE_L
 _DISK_DEFAULTS = {"PMEM2_FORCE_GRANULARITY": "PAGE"}
 # PMDK 2 refuses to create a pool where it cannot read a device's count of unsafe shutdowns.
 _NO_SHUTDOWN_STATE = "sds.at_create=0"
+_LEFT_PROCESSES = b"\xff" * 4
 
 
 def program_environment(on_disk: bool = False) -> dict[str, str]:
@@ -69,6 +72,28 @@ def _wait(fd: int, _ended: bool) -> None:
     select.select([fd], [], [])
 
 
+@contextmanager
+def supervised(
+    command: Sequence[str], options: Sequence[str], *, inherits_fds: bool = False, **popen: Any
+) -> Iterator[socket.socket]:
+    """Starts the command, and yields the lifeline of harness/runner/supervise.c."""
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            theirs.set_inheritable(inherits_fds)
+            supervisor = subprocess.Popen(
+                [runner(), "supervise", str(theirs.fileno()), *options, "--", *command],
+                close_fds=not inherits_fds,
+                pass_fds=[] if inherits_fds else [theirs.fileno()],
+                **popen,
+            )
+        try:
+            yield ours
+        finally:
+            ours.close()
+            supervisor.wait()
+
+
 def run_supervised(
     command: Sequence[str],
     *,
@@ -83,33 +108,27 @@ def run_supervised(
     """Returns the command's wait status. For `options` see harness/runner/supervise.c.
 
     `wait` is called over and over with a descriptor, and should return once that is readable. It
-    is also told whether the command itself has ended, leaving only its children.
+    is also told whether the command itself has ended, leaving only its children. By default
+    those run on until this process ends, as a server that a set-up has started must.
     """
-    ours, theirs = socket.socketpair()
-    with ours:
-        with theirs:
-            supervisor = subprocess.Popen(
-                [runner(), "supervise", str(theirs.fileno()), *options, "--", *command],
-                stdin=stdin,
-                stdout=stdout,
-                stderr=stderr,
-                env=program_environment(on_disk) if environment is None else environment,
-                pass_fds=[theirs.fileno()],
-            )
-        try:
-            status = None
-            while True:
-                wait(ours.fileno(), status is not None)
-                try:
-                    message = ours.recv(4, socket.MSG_DONTWAIT)
-                except BlockingIOError:
-                    continue
-                if not message:
-                    return int(signal.SIGKILL) if status is None else status
-                status = int.from_bytes(message, sys.byteorder)
-        finally:
-            ours.close()
-            supervisor.wait()
+    if environment is None:
+        environment = program_environment(on_disk)
+    with ExitStack() as ending:
+        lifeline = ending.enter_context(
+            supervised(command, options, env=environment, stdin=stdin, stdout=stdout, stderr=stderr)
+        )
+        status = None
+        while True:
+            wait(lifeline.fileno(), status is not None)
+            try:
+                message = lifeline.recv(4, socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                continue
+            if message == _LEFT_PROCESSES:
+                atexit.register(ending.pop_all().close)
+            if message in (b"", _LEFT_PROCESSES):
+                return int(signal.SIGKILL) if status is None else status
+            status = int.from_bytes(message, sys.byteorder)
 
 
 def run_captured(

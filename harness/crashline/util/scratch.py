@@ -6,9 +6,10 @@ import re
 import secrets
 import shutil
 import signal
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from crashline.util import image_store
@@ -18,6 +19,7 @@ _MEMORY = Path("/dev/shm")
 _HEADROOM_BYTES = 256 << 20
 # Scratch paths go into LD_PRELOAD and Valgrind options, which have no way to quote.
 _PLAIN_PATH = re.compile(r"[\w./+@=,-]+", re.ASCII)
+_STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 
 
 @contextmanager
@@ -95,8 +97,24 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
         taken[identity] = output
 
 
+def _descriptor(path: Path) -> int | None:
+    """The open descriptor that a path such as /dev/stdout stands for."""
+    numbered = re.fullmatch(r"/(?:dev|proc/self)/fd/([0-9]{1,9})", str(path))
+    return int(numbered[1]) if numbered else _STANDARD_STREAMS.get(str(path))
+
+
 def _is_special(path: Path) -> bool:
-    return path.exists() and not path.is_file()
+    return path.exists() and (not path.is_file() or _descriptor(path) is not None)
+
+
+@contextmanager
+def _sent_to(descriptor: int) -> Iterator[Path]:
+    """Opening the descriptor's path anew would erase a file that output is redirected to."""
+    with scratch_folder() as scratch:
+        yield scratch / "output"
+        sys.stdout.flush()
+        with (scratch / "output").open("rb") as text, open(descriptor, "wb", closefd=False) as out:
+            shutil.copyfileobj(text, out)
 
 
 @contextmanager
@@ -111,7 +129,9 @@ def atomic_output(path: Path, *, streams: bool = True) -> Iterator[Path]:
         if _is_special(path):
             if not streams:
                 raise CrashlineError(f"cannot write {path}: it is not a regular file. Name one.")
-            yield path
+            descriptor = _descriptor(path)
+            with nullcontext(path) if descriptor is None else _sent_to(descriptor) as stream:
+                yield stream
             return
         target = path.resolve()
         partial = target.with_name(f".crashline-{secrets.token_hex(6)}.partial")

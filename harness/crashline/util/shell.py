@@ -13,7 +13,11 @@ from crashline.util.errors import CrashlineError
 PLACEHOLDER = re.compile(r"\{pool([1-9][0-9]{0,3})?\}")
 
 _SHELLS = {"sh", "ash", "bash", "dash", "ksh", "zsh"}
-_FILTERS = {"tee", "cat", "head", "tail"}
+# These pass text on, and succeed whatever it says.
+_FILTERS = {
+    *("awk", "cat", "column", "cut", "fold", "gawk", "gzip", "head", "less", "logger", "mawk"),
+    *("more", "nl", "sed", "sort", "tac", "tail", "tee", "tr", "ts", "uniq", "wc", "xz", "zstd"),
+}
 _TOKEN = re.compile(r"\{pool(?:[1-9][0-9]{0,3})?\}|\$\(|\\.|.", re.DOTALL)
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _NEEDS_SHELL = re.compile(r"[|&;<>()$`*?\[#~{!\n]|^\s*\w+=")
@@ -57,21 +61,23 @@ def fill_script(script: str, *paths: str) -> str:
     return "".join(pieces)
 
 
+def _is_script(arguments: Sequence[str], number: int) -> bool:
+    """Whether that argument follows a shell's `-c`."""
+    return (
+        number >= 2
+        and re.fullmatch(r"-[a-z]*c[a-z]*", arguments[number - 1]) is not None
+        and any(Path(earlier).name in _SHELLS for earlier in arguments[:number])
+    )
+
+
 def fill_arguments(arguments: Sequence[str], *paths: str) -> list[str]:
     """Arguments need no quoting, except the script that follows a shell's `-c`."""
-    filled = []
-    for number, argument in enumerate(arguments):
-        is_script = (
-            number >= 2
-            and re.fullmatch(r"-[a-z]*c[a-z]*", arguments[number - 1])
-            and any(Path(earlier).name in _SHELLS for earlier in arguments[:number])
-        )
-        filled.append(
-            fill_script(argument, *paths)
-            if is_script
-            else PLACEHOLDER.sub(lambda found: _path_for(found, paths), argument)
-        )
-    return filled
+    return [
+        fill_script(argument, *paths)
+        if _is_script(arguments, number)
+        else PLACEHOLDER.sub(lambda found: _path_for(found, paths), argument)
+        for number, argument in enumerate(arguments)
+    ]
 
 
 def plain_words(script: str) -> list[str] | None:
@@ -84,11 +90,29 @@ def plain_words(script: str) -> list[str] | None:
         return None
 
 
+def _sets_own_status(program: str, arguments: str) -> bool:
+    ways = {"awk": r"\bexit\b", "sed": r"[qQ] ?[1-9]", "sort": r"\s(-[a-zA-Z]*[cC]|--check)"}
+    way = ways.get(program[-3:] if program.endswith("awk") else program)
+    return way is not None and re.search(rf"{way}|\s-f\s", arguments) is not None
+
+
 def closing_filter(script: str) -> str | None:
     """The `tee` or the like that ends the script's last pipeline, and so gives it the status 0."""
-    unquoted = _QUOTED.sub("_", script).strip()
-    last = re.search(r"(?<!\|)\|\s*(?:\S*/)?(\w+)(\s(>&|[^|&;)`\n])*)?$", unquoted)
-    return last[1] if last and last[1] in _FILTERS and "pipefail" not in script else None
+    if "pipefail" in script:
+        return None
+    unquoted = _QUOTED.sub(lambda quoted: "_" * len(quoted[0]), script)
+    # A pipeline in `$(...)` gives the script text, and not its status.
+    end = r"[\s;)}]*$" if "$(" not in unquoted else r"[\s;}]*$"
+    last = re.search(rf"(?<!\|)\|&?\s*(?:\S*/)?(\w+)((?:\s(?:>&|[^|&;)`\n])*)?){end}", unquoted)
+    if last:
+        hides = last[1] in _FILTERS and not _sets_own_status(last[1], script[slice(*last.span(2))])
+        return last[1] if hides else None
+    with suppress(ValueError):
+        words = shlex.split(script)
+        if not re.search(r"[|&;\n]", unquoted):
+            inner = [word for number, word in enumerate(words) if _is_script(words, number)]
+            return closing_filter(inner[0]) if inner else None
+    return None
 
 
 def workload_words(text: str, where: str = "the workload") -> list[str]:

@@ -3,7 +3,8 @@
 import os
 import shutil
 import signal
-import subprocess
+import socket
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain, islice
@@ -13,6 +14,7 @@ from crashline.fs.library import installed, mounted, pool_id, waits
 from crashline.fs.simurgh.pool_name import name_held
 from crashline.fs.waits import Policy
 from crashline.util.errors import CrashlineError
+from crashline.util.processes import supervised
 from crashline.util.terminal import note
 
 MAX_WATCHED = 10_000
@@ -56,13 +58,15 @@ def environment(
     return added
 
 
-def _wait(program: "subprocess.Popen[bytes]") -> int:
+def _wait(lifeline: socket.socket) -> int:
     """The terminal sends Ctrl-C to the program too, so it decides; other signals are passed on."""
     before = {n: signal.signal(n, signal.SIG_IGN) for n in (signal.SIGINT, signal.SIGQUIT)}
     for number in (signal.SIGTERM, signal.SIGHUP):
-        before[number] = signal.signal(number, lambda caught, _: program.send_signal(caught))
+        before[number] = signal.signal(number, lambda caught, _: lifeline.send(bytes([caught])))
     try:
-        return program.wait()
+        message = lifeline.recv(4)
+        status = int.from_bytes(message, sys.byteorder) if message else signal.SIGKILL
+        return os.waitstatus_to_exitcode(status)
     finally:
         for restored, handler in before.items():
             signal.signal(restored, handler)
@@ -90,19 +94,15 @@ def execute(
 ) -> int:
     """Returns the program's exit status, as a shell would."""
     _check_runnable(command[0], prefix)
-    os.environ.update(
-        environment(pool, prefix, relaxed_writes=relaxed_writes, wait=wait, protect=protect)
-    )
+    added = environment(pool, prefix, relaxed_writes=relaxed_writes, wait=wait, protect=protect)
     launcher = shutil.which(_LAUNCHER[0], path=os.defpath) or _LAUNCHER[0]
     with name_held(pool), mounted(pool, protect=protect) as volume:
-        os.environ["SIMURGH_POOL_ID"] = pool_id(volume, os.environ["SIMURGH_POOL"])
-        try:
-            program = subprocess.Popen([launcher, *_LAUNCHER[1:], *command], close_fds=False)
-        except OSError as error:
-            raise CrashlineError(
-                f"cannot run {command[0]}: {error.strerror}. Check the command after --."
-            ) from error
-        status = _wait(program)
+        added["SIMURGH_POOL_ID"] = pool_id(volume, added["SIMURGH_POOL"])
+        settings = [word for name, value in added.items() for word in ("env", f"{name}={value}")]
+        with supervised(
+            [launcher, *_LAUNCHER[1:], *command], ["like-env", *settings], inherits_fds=True
+        ) as lifeline:
+            status = _wait(lifeline)
         if counters:
             note("\n".join(waits(volume).lines()))
     return status if status >= 0 else 128 - status
