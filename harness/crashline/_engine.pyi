@@ -8,6 +8,7 @@ from crashline.replaying.oracle import EngineSettings
 
 VALGRIND_VERSION: str
 HUNG: int
+ENDED_TOO_SOON: int
 TWO_ANSWERS: int
 POOLS_MAX: int
 POOL_SPAN_BYTES: int
@@ -61,6 +62,10 @@ class Recording:
     def collect(self, fd: int, seconds: float, /) -> None: ...
     def add_listener(self, listener: Listener, /) -> None: ...
     def stack(self, number: int, /) -> RawStack: ...
+    def follow_output(self, fd: int, /) -> None: ...
+    def follow_client_output(self, path: bytes, /) -> None: ...
+    def printing(self) -> tuple[bytes, list[tuple[int, int]], bool]:
+        """The fields of Printing in harness/engine/valgrind/collector.hpp."""
     def stop(self) -> bytes: ...
     def verify(self) -> None: ...
     def finish(self, info: bytes, /) -> None: ...
@@ -109,6 +114,7 @@ class Cause:
     survivor: StoreNote | None
     last_durable: Moment
     status: int
+    stage: int
     stdout: bytes
     stderr: bytes
     segment: int
@@ -140,6 +146,7 @@ class Scope(enum.Enum):
 
 class Run:
     status: int
+    stage: int
     stdout: bytes
     stderr: bytes
     refusal: bytes

@@ -27,7 +27,7 @@ Command = str | Words
 """Its words, or a string. A workload's string may use quotes, but no other syntax of the shell."""
 
 _Value = TypeVar("_Value")
-_COMMANDS = ("setup", "check", "observe")
+_COMMANDS = ("setup", "check", "observe", "then", "server")
 
 
 class _Anywhere(TypedDict, total=False):
@@ -35,6 +35,8 @@ class _Anywhere(TypedDict, total=False):
     env: Mapping[str, str] | None
     """Added to this process's."""
     volatile: StrPath | Sequence[StrPath]
+    server: Command | None
+    ready: int | StrPath | None
     seed: int
     domain: Literal["adr", "eadr", "disk"]
     on: Literal["host", "qemu"]
@@ -57,6 +59,7 @@ class _SearchOptions(_Anywhere, total=False):
     check: Command | None
     check_lib: str | None
     observe: Command | None
+    then: Command | None
     ignore_lines: str | Sequence[str]
     unordered: bool
     oracle_stdin: StrPath | None

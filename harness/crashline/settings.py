@@ -17,6 +17,8 @@ DEPTH_MAX = 4
 SCHEDULES_MAX = 100_000
 SHARDS_MAX = 10_000
 MAX_STATES_MAX = 10**12
+PORT_MAX = 65535
+SOCKET_PATH_MAX_BYTES = 107
 POOL_BYTES_MAX = 8 << 30
 """In a guest."""
 
@@ -174,6 +176,42 @@ class Accepted:
 
 
 @dataclass(frozen=True)
+class Server:
+    """A program that has the pool open, and that the workload and the oracle are clients of."""
+
+    command: str = option(
+        REQUIRED,
+        "Serves {pool}. The workload and the oracle are its clients.",
+        "CMD",
+        name="server",
+    )
+    ready: str = option(
+        REQUIRED, "The server is ready once this accepts a connection.", "PORT|SOCKET"
+    )
+
+    def __post_init__(self) -> None:
+        require(self.command.strip(), "--server is empty. Give a command that opens {pool}.")
+        if self.socket_path:
+            require(
+                len(os.fsencode(self.ready)) <= SOCKET_PATH_MAX_BYTES,
+                f"--ready {self.ready} is too long for a socket's path. Use a relative one.",
+            )
+            require(
+                not re.fullmatch(r"[^/]*:[0-9]+", self.ready),
+                f"--ready {self.ready} names a host. Give just the port; it is tried on loopback.",
+            )
+        else:
+            require(
+                len(self.ready) <= len(str(PORT_MAX)) and 1 <= int(self.ready) <= PORT_MAX,
+                f"--ready {self.ready} is out of range. Give a port from 1 to {PORT_MAX}.",
+            )
+
+    @property
+    def socket_path(self) -> str | None:
+        return None if re.fullmatch("[0-9]+", self.ready) else _entry("--ready", self.ready)
+
+
+@dataclass(frozen=True)
 class Target:
     """The program to record, and its files."""
 
@@ -202,6 +240,8 @@ class Target:
     seed: int = from_option(_SEED, 0, None)
     """Of the first schedule."""
     on_disk: bool = from_option(DOMAIN, False, lambda domain: bool(domain and domain.on_disk))
+    server: Server | None = group(when="server", default=None)
+    """If there is one, it is recorded and the workload is not."""
 
     def __post_init__(self) -> None:
         require(all(self.pools), "--pool is empty. Name the file that the workload maps.")
@@ -266,6 +306,14 @@ class Oracle:
         annotation=Words,
         convert=_once("--observe"),
     )
+    then: str | None = option(
+        None,
+        "Goes on to use the recovered {pool}; must exit 0.",
+        "CMD",
+        annotation=Words,
+        convert=_once("--then"),
+    )
+    server: Server | None = group(when="server", default=None)
     ignore_lines: Words = option((), "Drop matching lines of output. May repeat.", "REGEX")
     unordered: bool = option(False, "Ignore the order of lines of output.")
     stdin: Path | None = option(None, "Standard input for each run.", "FILE", name="oracle-stdin")
@@ -280,8 +328,16 @@ class Oracle:
         return self.check or self.check_lib or self.observe or ""
 
     @property
+    def all_commands(self) -> str:
+        """A line for each command that a run starts."""
+        server = self.server.command if self.server else None
+        return "\n".join(filter(None, (server, self.command, self.then)))
+
+    @property
     def volatile_paths(self) -> list[str]:
-        return [_entry("--volatile", path) for path in self.volatile]
+        """A power failure wipes the server's socket too."""
+        socket = self.server.socket_path if self.server else None
+        return [*(_entry("--volatile", path) for path in self.volatile), *filter(None, [socket])]
 
     def __post_init__(self) -> None:
         given = [text for text in (self.check, self.check_lib, self.observe) if text is not None]
@@ -291,11 +347,17 @@ class Oracle:
             self.observe or not (self.ignore_lines or self.unordered),
             "--ignore-lines and --unordered apply to output. Use them with --observe.",
         )
-        if program := closing_filter(self.check or ""):
-            raise CrashlineError(
-                f"--check ends in `| {program}`, whose status hides the checker's. Take that out: "
-                "a finding shows what the checker printed."
-            )
+        require(self.then is None or self.then.strip(), "--then is empty. Give it a command.")
+        require(
+            not (self.server and self.check_lib),
+            "--check-lib opens the image itself, so it cannot be a client. Use --check.",
+        )
+        for flag, script in (("--check", self.check), ("--then", self.then)):
+            if program := closing_filter(script or ""):
+                raise CrashlineError(
+                    f"{flag} ends in `| {program}`, whose status hides the checker's. Take that "
+                    "out: a finding shows what the checker printed."
+                )
         for pattern in self.ignore_lines:
             try:
                 re.compile(pattern)

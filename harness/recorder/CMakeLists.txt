@@ -17,6 +17,7 @@ add_executable(recorder
   overlaps.c
   placement.c
   pools.c
+  printing.c
   processes.c
   ranges.c
   reads.c

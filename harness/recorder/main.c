@@ -15,6 +15,7 @@
 #include "overlaps.h"
 #include "placement.h"
 #include "pools.h"
+#include "printing.h"
 #include "processes.h"
 #include "ranges.h"
 #include "reads.h"
@@ -150,6 +151,7 @@ static void record_before_syscall(UInt number, const UWord *args)
     processes_before_syscall(number, args);
     overlaps_before_syscall(number);
     markers_before_syscall(number);
+    printing_before_syscall(number, args);
     syncs_before_syscall(number, args);
     writes_before_syscall(number, args);
 }
@@ -161,6 +163,7 @@ static void record_after_syscall(UInt number, const UWord *args, SysRes result)
     uring_after_syscall(number, args, result);
     if (sr_isError(result))
         return;
+    printing_after_syscall(number, args, result);
     pools_after_syscall(number, args);
     overlaps_after_syscall(number, args, sr_Res(result));
     syncs_after_syscall(number, args);

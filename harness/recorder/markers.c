@@ -147,7 +147,7 @@ Bool handle_request(ThreadId tid, UWord *args, UWord *answer)
     switch_thread(tid);
     *answer = 0;
     if (args[0] == CL_REQUEST_BEFORE_FORK) {
-        translation_cache_catch_up();
+        translation_cache_catch_up(VG_STREQ(client_text(args[1]), CL_SECOND_PROGRAM));
     } else if (args[0] == CL_REQUEST_READ_MODE) {
         reads_set_mode(client_text(args[1]));
     } else if (args[0] == CRASHLINE_REQUEST_OP_BEGIN) {

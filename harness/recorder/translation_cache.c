@@ -6,6 +6,7 @@
 #include "translation_cache.h"
 
 static Bool is_server;
+static struct cl_cache_steps *list;
 static Bool notes_translations;
 /* A jump's place is the same in the server only while the run has translated nothing new. */
 static Bool notes_chains;
@@ -14,9 +15,9 @@ extern void __real_vgPlain_tt_tc_do_chaining(void *place, UShort sector, UShort 
 
 static void note(struct cl_cache_step step)
 {
-    UInt at = __atomic_fetch_add(&tracking->cache_step_count, 1, __ATOMIC_RELAXED);
+    UInt at = __atomic_fetch_add(&list->count, 1, __ATOMIC_RELAXED);
     if (at < CL_CACHE_STEPS_MAX)
-        tracking->cache_steps[at] = step;
+        list->steps[at] = step;
 }
 
 void translation_cache_after_fork(void)
@@ -47,16 +48,17 @@ static Bool is_unchained(Addr place)
            VG_(memcmp)((const void *)(place + 10), "\x41\xff\xd3", 3) == 0;
 }
 
-void translation_cache_catch_up(void)
+void translation_cache_catch_up(Bool is_second_program)
 {
     if (!tracking)
         return;
+    list = &tracking->cache_steps[is_second_program];
     /* On the first call, the list is that of an earlier server. */
-    UInt count = is_server ? min_of(tracking->cache_step_count, CL_CACHE_STEPS_MAX) : 0;
+    UInt count = is_server ? min_of(list->count, CL_CACHE_STEPS_MAX) : 0;
     is_server = True;
     for (UInt i = 0; i < count; i++) {
-        struct cl_cache_step step = tracking->cache_steps[i];
-        tracking->cache_steps[i].address = 0;
+        struct cl_cache_step step = list->steps[i];
+        list->steps[i].address = 0;
         if (step.chain) {
             if (step.address && is_unchained(step.address))
                 __real_vgPlain_tt_tc_do_chaining((void *)step.address, step.sector, step.entry,
@@ -68,5 +70,5 @@ void translation_cache_catch_up(void)
             !VG_(search_transtab)(NULL, NULL, NULL, step.address, False))
             VG_(translate)(self_tid, step.address, False, 0, 0, True);
     }
-    tracking->cache_step_count = 0;
+    list->count = 0;
 }

@@ -5,7 +5,7 @@
 
 #include "context.h"
 
-void translation_cache_catch_up(void);
+void translation_cache_catch_up(Bool is_second_program);
 void translation_cache_after_fork(void);
 void translation_cache_note_translation(Addr address);
 

@@ -5,7 +5,7 @@ target_include_directories(serving PUBLIC ../crashline/include)
 target_link_libraries(serving PUBLIC ${CMAKE_DL_LIBS})
 target_link_options(serving PUBLIC LINKER:-z,now)
 
-add_executable(crashline-runner accesses.c loop.c main.c supervise.c)
+add_executable(crashline-runner accesses.c client.c loop.c main.c ready.c stages.c supervise.c)
 target_link_libraries(crashline-runner PRIVATE serving)
 
 add_library(crashline-preload MODULE imports.c preload.c redirect.c)

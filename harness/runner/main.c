@@ -1,6 +1,8 @@
 /* crashline-runner: the program behind every process that crashline starts.
  *
  *   supervise ...                 see supervise.c
+ *   client ...                    see client.c
+ *   stages ...                    see stages.c
  *   spawn COMMAND...              a server that starts the command afresh for each run
  *   fork LIBRARY FUNCTION IMAGE   a server that loads the library once and forks for each run
  *   loop LIBRARY FUNCTION IMAGE   the same, but with no fork for as long as that is safe
@@ -14,8 +16,6 @@
 #include <unistd.h>
 
 #include "runner.h"
-
-enum { EXIT_CANNOT_START = 127 };
 
 static check_function load(const char *library, const char *name)
 {
@@ -41,6 +41,10 @@ int main(int argc, char **argv)
 {
     if (argc > 4 && strcmp(argv[1], "supervise") == 0)
         return supervise(argv + 2);
+    if (argc > 7 && strcmp(argv[1], "client") == 0)
+        return run_client(argv + 2);
+    if (argc > 2 && strcmp(argv[1], "stages") == 0)
+        return serve_stages(argv + 2);
     if (argc > 2 && strcmp(argv[1], "spawn") == 0)
         return spawn(argv + 2);
     if (argc != 5) {

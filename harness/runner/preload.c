@@ -45,21 +45,15 @@ static bool is_tracked(void)
     return VALGRIND_DO_CLIENT_REQUEST_EXPR(1, CL_REQUEST_READ_MODE, "", 0, 0, 0, 0) == 0;
 }
 
-static void remove_entry(char **entry)
-{
-    for (; entry && *entry; entry++)
-        entry[0] = entry[1];
-}
-
 static int serving_main(int argc, char **argv, char **environment)
 {
     (void)environment;
     /* Valgrind's launcher is a dynamically linked program too, and must pass the job on. */
     char **where = environment_entry("CRASHLINE_SERVE");
     if (where && (strcmp(*where, "CRASHLINE_SERVE=natively") == 0 || is_tracked())) {
-        remove_entry(where);
+        remove_from_environment("CRASHLINE_SERVE");
         /* It has bound this program's symbols once for all runs, and may not suit its children. */
-        remove_entry(environment_entry("LD_BIND_NOW"));
+        remove_from_environment("LD_BIND_NOW");
         announce(startup_is_forkable() && !crashline_asked_for_operations);
         fork_for_each_request();
     }

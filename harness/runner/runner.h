@@ -9,6 +9,10 @@
 #define EXPORT __attribute__((visibility("default")))
 #define OPERATIONS_DONE_VARIABLE "CRASHLINE_OPS_DONE"
 #define CLOCK_SHIFT_VARIABLE "CRASHLINE_CLOCK_SHIFT"
+/* Is set for a server that stages.c has started, to the text for CL_REQUEST_BEFORE_FORK. */
+#define STAGE_VARIABLE "CRASHLINE_STAGE"
+
+enum { EXIT_CANNOT_START = 127 };
 
 typedef int (*check_function)(const char *path);
 
@@ -41,21 +45,45 @@ void log_accesses(const char *log_path);
 /* Kills and reaps every process beneath this one, which must be a subreaper. */
 void end_descendants(void);
 
+/* ---- client.c ---- */
+
+int run_client(char **arguments);
+
+/* ---- ready.c ---- */
+
+/* `address` is a port on loopback, or the path of a socket. */
+bool accepts_connections(const char *address);
+
+/* In milliseconds. */
+int pause_after_attempt(unsigned attempt);
+
 /* ---- serve.c ---- */
 
 /* A shell brings its own getenv and putenv, which do not work before its main. */
 char **environment_entry(const char *name);
 
+void remove_from_environment(const char *name);
+
+/* The first is for a reply that ends no run. */
+void write_reply(struct cl_reply reply);
 void send_reply(struct cl_reply reply);
 
+/* Sends the reply, or has the run repeated. `interrupted_before` is from before the run. */
+uint64_t interrupted_calls(void);
+void finish_run(struct cl_reply reply, uint64_t interrupted_before);
+
 /* Waits for a request and prepares the environment and standard input for it. */
-void accept_request(void);
+struct cl_request accept_request(void);
 
 /* Tells the engine whether runs can be forked from this process, and exits if not. */
 void announce(bool suitable);
 
 /* Returns only in a new child, once for each request. */
 void fork_for_each_request(void);
+
+/* ---- stages.c ---- */
+
+int serve_stages(char **arguments);
 
 /* ---- startup.c ---- */
 

@@ -23,7 +23,15 @@ char **environment_entry(const char *name)
     return NULL;
 }
 
+void remove_from_environment(const char *name)
+{
+    for (char **entry = environment_entry(name); entry && *entry; entry++)
+        entry[0] = entry[1];
+}
+
 static const volatile struct access_status *access_status;
+/* The value of STAGE_VARIABLE. A stage leaves all that concerns the access log to stages.c. */
+static const char *stage;
 
 static void map_access_status(void)
 {
@@ -41,17 +49,22 @@ static void tell_end_of_run(void)
     access(END_OF_RUN_PATH, F_OK); /* NOLINT(bugprone-unused-return-value): it always fails */
 }
 
-static uint64_t interrupted_calls(void)
+uint64_t interrupted_calls(void)
 {
     return access_status ? access_status->interrupted_calls : 0;
 }
 
-void send_reply(struct cl_reply reply)
+void write_reply(struct cl_reply reply)
 {
-    if (!access_status || access_status->run_has_accesses)
-        tell_end_of_run();
     if (write(CL_CONTROL_FD, &reply, sizeof reply) != sizeof reply)
         _exit(0);
+}
+
+void send_reply(struct cl_reply reply)
+{
+    if (!stage && (!access_status || access_status->run_has_accesses))
+        tell_end_of_run();
+    write_reply(reply);
 }
 
 /* `crashline pmreorder` sets this to all of a log's markers, and makes each an operation. A run
@@ -97,7 +110,7 @@ static void show_request(struct cl_request request)
     show_markers(request.operations_done);
 }
 
-void accept_request(void)
+struct cl_request accept_request(void)
 {
     struct cl_request request;
     ssize_t bytes;
@@ -108,13 +121,18 @@ void accept_request(void)
         _exit(0);
     show_request(request);
     lseek(STDIN_FILENO, 0, SEEK_SET);
+    return request;
 }
 
 void announce(bool suitable)
 {
     /* The in-process loop puts memory back as it is now, and the variables must survive that. */
     show_request((struct cl_request){0});
-    map_access_status();
+    char **entry = environment_entry(STAGE_VARIABLE);
+    stage = entry ? strchr(*entry, '=') + 1 : NULL;
+    remove_from_environment(STAGE_VARIABLE);
+    if (!stage)
+        map_access_status();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     send_reply((struct cl_reply){.kind = suitable ? CL_READY : CL_UNSUITABLE});
     if (!suitable)
@@ -123,18 +141,18 @@ void announce(bool suitable)
 
 /* A failure may be the access log's doing if a signal interrupted a call that the log had paused.
  * Such a run is repeated, but not for ever. */
-static void reply_for_child(int status, const struct rusage *usage, uint64_t interrupted_before)
+void finish_run(struct cl_reply reply, uint64_t interrupted_before)
 {
     enum { REPEATS_MAX = 16 };
     static unsigned repeats;
-    if (status != 0)
+    if (reply.status != 0 && !stage)
         tell_end_of_run();
-    if (status != 0 && interrupted_calls() != interrupted_before && repeats++ < REPEATS_MAX) {
+    if (reply.status != 0 && interrupted_calls() != interrupted_before && repeats++ < REPEATS_MAX) {
         send_reply((struct cl_reply){.kind = CL_RETRY});
         return;
     }
     repeats = 0;
-    send_reply((struct cl_reply){CL_FINISHED, status, (uint32_t)usage->ru_minflt});
+    send_reply(reply);
 }
 
 void fork_for_each_request(void)
@@ -142,7 +160,7 @@ void fork_for_each_request(void)
     for (;;) {
         accept_request();
         const uint64_t interrupted_before = interrupted_calls();
-        crashline_request(CL_REQUEST_BEFORE_FORK, "");
+        crashline_request(CL_REQUEST_BEFORE_FORK, stage ? stage : "");
         pid_t child = fork();
         if (child == 0) {
             setpgid(0, 0);
@@ -150,6 +168,8 @@ void fork_for_each_request(void)
             errno = 0;
             return;
         }
+        if (stage && child > 0)
+            write_reply((struct cl_reply){.kind = CL_STARTED, .status = child});
         int status = 0;
         struct rusage usage = {0};
         pid_t reaped = child;
@@ -160,6 +180,8 @@ void fork_for_each_request(void)
             _exit(1);
         }
         end_descendants();
-        reply_for_child(status, &usage, interrupted_before);
+        const struct cl_reply reply = {
+            .kind = CL_FINISHED, .status = status, .page_faults = (uint32_t)usage.ru_minflt};
+        finish_run(reply, interrupted_before);
     }
 }

@@ -12,6 +12,7 @@
  *   bind FILE PATH     show FILE at PATH, where the kernel allows a private mount
  *   mount SOURCE PATH  the same for a file or a folder, which may be /; or else fail
  *   carry SOURCE PATH  like mount, but SOURCE may have gone
+ *   own-network        a network that has only loopback; or else fail
  *   log-accesses FILE  see accesses.c; it comes after the mounts
  *
  * The command's wait status goes to the lifeline. LEFT_PROCESSES follows if it has left some behind
@@ -22,16 +23,19 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <limits.h>
+#include <net/if.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -94,6 +98,19 @@ static void must_mount(const char *source, const char *path, bool may_have_gone)
     }
 }
 
+static void must_take_own_network(void)
+{
+    struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
+    int fd = take_own_mounts() && unshare(CLONE_NEWNET) == 0 ? socket(AF_INET, SOCK_DGRAM, 0) : -1;
+    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &loopback) != 0) {
+        perror("cannot make a network namespace");
+        _exit(127);
+    }
+    close(fd);
+    /* The closed connections of one run would keep the next from binding the same port. */
+    write_file("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0");
+}
+
 static _Noreturn void start(char **arguments, const sigset_t *signals)
 {
     for (; strcmp(*arguments, "--") != 0; arguments++) {
@@ -101,6 +118,8 @@ static _Noreturn void start(char **arguments, const sigset_t *signals)
             putenv(*++arguments);
         } else if (strcmp(*arguments, "oracle") == 0) {
             setsid();
+        } else if (strcmp(*arguments, "own-network") == 0) {
+            must_take_own_network();
         } else if (strcmp(*arguments, "log-accesses") == 0) {
             log_accesses(*++arguments);
         } else if (strcmp(*arguments, "scratch") == 0) {

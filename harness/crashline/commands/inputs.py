@@ -13,7 +13,9 @@ def of_target(target: Target) -> Iterator[Path]:
     from crashline.sandbox.pools import describe_pools
 
     yield from map(Path, (*target.pools, *target.aliases))
-    yield from files_used(target.setup, *target.workload)
+    yield from files_used(
+        target.setup, target.server.command if target.server else None, *target.workload
+    )
     # The set-up may yet replace a poolset that cannot be read now.
     with suppress(CrashlineError):
         yield from (Path(pool.path) for pool in describe_pools(target).pools)
@@ -27,4 +29,4 @@ def of_trace(trace: Path) -> Iterator[Path]:
     yield trace
     yield from (Path(pool.path) for pool in info.pools)
     yield from (Path(poolset.path) for poolset in info.poolsets)
-    yield from files_used(*info.workload, *{frame.object for frame in info.frames})
+    yield from files_used(*info.commands, *{frame.object for frame in info.frames})

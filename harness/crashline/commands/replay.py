@@ -33,7 +33,7 @@ class Replay(SearchingCommand):
         from crashline.pipeline.schedules import traces_in
 
         first, *others = traces_in(self.trace)
-        yield from (*inputs.of_trace(first), *others, *files_used(self.oracle.command))
+        yield from (*inputs.of_trace(first), *others, *files_used(self.oracle.all_commands))
 
     def result(self) -> "Result":
         from crashline.pipeline.dividing import replay_placed

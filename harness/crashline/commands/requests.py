@@ -22,6 +22,8 @@ def parse_keys(command: type[Command], table: Mapping[str, Any], where: str) -> 
     for name, value in table.items():
         if name == "workload" and isinstance(value, str):
             value = workload_words(value, f"{where}workload")
+        if name == "ready" and type(value) is int:
+            value = str(value)
         option = keys_of(command)[name]
         if (parsed := option.parse(value, where + name)) != () or option.is_required:
             given[name] = parsed

@@ -62,6 +62,7 @@ class Run(SearchingCommand):
             level.rank <= Level.POINTS.rank and not self.require_exhaustive,
             f"{flag} is never exhaustive, as a run kills one process. Ask for --level points.",
         )
+        require(not self.target.server, f"{flag} cannot kill a server. Leave out --crash.")
         require(not self.placement.guest, f"{flag} runs only on the host. Leave out --on.")
         require(not self.output, f"{flag} records a trace for each death. Leave out --output.")
 
@@ -79,7 +80,7 @@ class Run(SearchingCommand):
         return shlex.join([*words, "--", *self.target.workload])
 
     def inputs(self) -> Iterable[Path]:
-        return (*inputs.of_target(self.target), *files_used(self.oracle.command))
+        return (*inputs.of_target(self.target), *files_used(self.oracle.all_commands))
 
     def result(self) -> "Result":
         from crashline.pipeline.running import record_and_replay

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from crashline import _engine
 from crashline.recording.deaths import Moment, OracleRun, Place, WorkloadRun
-from crashline.replaying.findings import describe_outcome, quoted_output
+from crashline.replaying.findings import quoted_output
 from crashline.result.fingerprints import fingerprint
 from crashline.result.report import Failure, Finding, Step
+from crashline.sandbox.stages import describe_outcome
 from crashline.trace.symbols import culprit_at, place, users_part
 
 _WAITS_MAX = 4

@@ -34,7 +34,7 @@ def _replay_sent(
     guest: Guest | None, oracle: Oracle, programs: str | None, search: Search, context: Context
 ) -> Result:
     """The job of a cluster's worker. `programs` is the oracle's digest, unless it was sent."""
-    if programs and programs_digest(oracle.command) != programs:
+    if programs and programs_digest(oracle.all_commands) != programs:
         raise CrashlineError(
             "the oracle's programs are missing, or are other builds than the caller's. Send them "
             "with --upload, or install the same on every machine."
@@ -61,7 +61,7 @@ def _on_cluster(trace: Path, oracle: Oracle, search: Search, placement: Placemen
     refuse_workloads_file_as_input(Trace(trace).info, oracle.stdin)
     files = _files_to_send(trace, oracle, placement.upload)
     caller = Caller(search.jobs or 1, files, None if placement.upload else Path.cwd())
-    programs = None if placement.upload else programs_digest(oracle.command)
+    programs = None if placement.upload else programs_digest(oracle.all_commands)
     job = partial(_replay_sent, placement.guest, oracle, programs)
     index, count = search.part or (1, 1)
     with connected(placement.scheduler, caller) as cluster:
@@ -82,7 +82,7 @@ def _work_digest(traces: list[Path], oracle: Oracle, search: Search, guest: Gues
         Trace(trace)
     stdin = oracle.stdin if oracle.stdin and oracle.stdin.is_file() else None
     settings = (replace(oracle, stdin=None), replace(search, jobs=None), guest and guest.nvdimm)
-    return digest(*traces, stdin, *settings, programs_digest(oracle.command))
+    return digest(*traces, stdin, *settings, programs_digest(oracle.all_commands))
 
 
 def replay_placed(path: Path, oracle: Oracle, search: Search, placement: Placement) -> Result:

@@ -167,6 +167,10 @@ class LiveOracle:
         self._target = target
         self._timeout = timeout
         self._words = self._command(oracle, len(target.pools))
+        if oracle.then:
+            then = self._script(oracle.then, len(target.pools))
+            self._words = ["/bin/sh", "-c", f'"$@" || exit\n{then}', "sh", *self._words]
+        self._output = scratch / "workload-output"
         self._stdin = Path(os.devnull)
         if oracle.stdin:
             self._stdin = scratch / "stdin"
@@ -191,14 +195,20 @@ class LiveOracle:
             library, _, function = oracle.check_lib.rpartition(":")
             library = str(Path(library).absolute()) if Path(library).exists() else library
             return [runner(), "call", library, function, placeholder(0)]
-        script = oracle.command.strip()
-        if not PLACEHOLDER.search(script):
-            script = " ".join([script, *map(placeholder, range(pools))])
-        return ["/bin/sh", "-c", script]
+        return ["/bin/sh", "-c", LiveOracle._script(oracle.command, pools)]
 
-    def _operations_setting(self, trace: Path) -> str:
-        done = sum(not begins for _, begins in Trace(trace).native.boundaries())
-        return f"CRASHLINE_OPS_DONE={done}"
+    @staticmethod
+    def _script(given: str, pools: int) -> str:
+        script = given.strip()
+        if PLACEHOLDER.search(script):
+            return script
+        return " ".join([script, *map(placeholder, range(pools))])
+
+    def _progress_settings(self, path: Path) -> list[str]:
+        trace = Trace(path)
+        done = sum(not begins for _, begins in trace.native.boundaries())
+        self._output.write_bytes(trace.info.printed.bytes if trace.info.printed else b"")
+        return [f"CRASHLINE_OPS_DONE={done}", f"CRASHLINE_OUTPUT={self._output}"]
 
     def run(self, trace: Path) -> OracleRun:
         """`trace` is that of the workload's run."""
@@ -208,7 +218,7 @@ class LiveOracle:
             if not select.select([fd], [], [], 0.1)[0]:
                 watchdog.look()
 
-        settings = [*self._settings, self._operations_setting(trace)]
+        settings = [*self._settings, *self._progress_settings(trace)]
         with (
             tempfile.TemporaryFile() as output,
             self._stdin.open("rb") as stdin,
@@ -231,7 +241,7 @@ class LiveOracle:
     def _watch(self, trace: Path, limit_seconds: float) -> tuple[list[Place], list[Place]]:
         """Runs it under the recorder. Returns all places, and those at which it hung."""
         watched = replace(self._target, workload=tuple(self._words), op_functions=(), schedules=1)
-        options = ["end-all", *_env_options([self._operations_setting(trace)])]
+        options = ["end-all", *_env_options(self._progress_settings(trace))]
         hang = HungError(set())
         with (
             Path(os.devnull).open("wb") as output,

@@ -12,10 +12,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from crashline import _engine
+from crashline.recording.printing import printed_by_client, printed_by_workload
+from crashline.recording.serving import Client
 from crashline.sandbox.locking import locked
 from crashline.sandbox.loop_devices import refuse_loop_devices
 from crashline.sandbox.mounts import Mounts, pools_at_aliases
 from crashline.sandbox.pools import check_pool, check_volatile, describe_pools, real_paths
+from crashline.sandbox.stages import OWN_NETWORK
 from crashline.sandbox.valgrind import SESSION_NAME, find_valgrind, tool_command, tool_setting
 from crashline.settings import Target
 from crashline.trace.reading import Change, PoolNames, SideFiles, TraceInfo
@@ -24,12 +27,13 @@ from crashline.util import image_store
 from crashline.util.errors import CrashlineError
 from crashline.util.processes import describe_status, run_supervised
 from crashline.util.scratch import atomic_output, check_outputs, scratch_folder
-from crashline.util.shell import files_named, fill_arguments, fill_script
+from crashline.util.shell import files_named, fill_arguments, fill_script, script_words
 from crashline.util.terminal import counted, note
 
 _LOG_MAX_CHARACTERS = 2000
 _PATIENCE_SECONDS = 3.0
 _FULL_DISK_BYTES = 64 << 10
+_STANDARD_OUTPUT = 1
 
 
 def data_bytes(pool: Path) -> int:
@@ -174,13 +178,16 @@ def run_recorded(
     stdin: int | None = None,
     output: int | None = None,
     look: Callable[[], None] = lambda: None,
+    client: Client | None = None,
 ) -> int:
     """Returns the wait status. `command` may begin with more options for Valgrind.
 
-    `look` is called often, and may raise to end the command.
+    `look` is called often, and may raise to end the command. With a `client`, the command is its
+    server, and the status is the client's.
     """
+    recorded = [*prefix, *tool_command(scratch / SESSION_NAME, scratch / "log-%p"), *command]
     status = run_supervised(
-        [*prefix, *tool_command(scratch / SESSION_NAME, scratch / "log-%p"), *command],
+        client.command(recorded) if client else recorded,
         options=["wait-all", "env", tool_setting(scratch), *options],
         on_disk=on_disk,
         stdin=stdin,
@@ -190,7 +197,7 @@ def run_recorded(
     )
     if refusal := recording.stop():
         raise CrashlineError(refusal.decode(errors="replace"))
-    return status
+    return client.status(valgrind_log(scratch)) if client and status == 0 else status
 
 
 def _changed_side_files(
@@ -228,6 +235,8 @@ def describe(target: ReadyTarget) -> TraceInfo:
             f"the workload {info.workload[0]} is not an executable file. "
             "Check its path and its mode."
         )
+    if target.server:
+        info.server = script_words(fill_script(target.server.command, *placeholder_paths(target)))
     if target.on_host:
         info.pools = [PoolNames(path=target.on_host[0], given=target.on_host[1])]
     info.recorded_on = image_store.current.name
@@ -256,6 +265,11 @@ class Session:
     followed_paths: list[Path]
     began_ns: int = field(default_factory=time.time_ns)
 
+    @property
+    def _client(self) -> Client | None:
+        server = self.target.server
+        return Client(server, self.info.workload, self.scratch) if server else None
+
     def run(
         self,
         output: int | None = None,
@@ -264,16 +278,23 @@ class Session:
         options: Sequence[str] = (),
     ) -> int:
         """The arguments and the result are those of `run_recorded`."""
-        status = run_recorded(
-            self.info.workload,
-            self.recording,
-            self.scratch,
-            options=[*self.mounts.options(), *options],
-            on_disk=self.target.on_disk,
-            stdin=stdin,
-            output=output,
-            look=look,
-        )
+        if client := self._client:
+            self.recording.follow_client_output(os.fsencode(client.output))
+            options = [*options, OWN_NETWORK]
+        else:
+            self.recording.follow_output(_STANDARD_OUTPUT if output is None else output)
+        with client.running() if client else nullcontext():
+            status = run_recorded(
+                self.info.server or self.info.workload,
+                self.recording,
+                self.scratch,
+                options=[*self.mounts.options(), *options],
+                on_disk=self.target.on_disk,
+                stdin=stdin,
+                output=output,
+                look=look,
+                client=client,
+            )
         self.mounts.move_out_new_files()
         return status
 
@@ -299,8 +320,9 @@ class Session:
     def checked_stacks(self) -> list[Stack]:
         """Refuses a run that stored nothing, or whose --op-function was missed."""
         if self.recording.tally().stores == 0:
+            program = "server" if self.target.server else "workload"
             raise CrashlineError(
-                f"the workload stored nothing to {' or '.join(self.target.pools)}, so there is "
+                f"the {program} stored nothing to {' or '.join(self.target.pools)}, so there is "
                 "nothing to check. Give --pool the file that it maps with MAP_SHARED, and pass "
                 "that to it as {pool}."
             )
@@ -311,6 +333,10 @@ class Session:
     def finish(self, stacks: list[Stack], changes: Mapping[Path, Change]) -> None:
         """Completes the trace."""
         self.info.set_stacks(stacks)
+        if self._client:
+            self.info.printed = printed_by_client(self.recording, self._client.output)
+        else:
+            self.info.printed = printed_by_workload(self.recording)
         self.info.side_files = SideFiles(
             changed=[
                 (str(path), int(change))
@@ -337,7 +363,7 @@ def recording_session(
     if output:
         # The set-up may have made a poolset, or the program.
         check_outputs(
-            [output], [*(Path(it.path) for it in info.pools), *files_named(*info.workload)]
+            [output], [*(Path(it.path) for it in info.pools), *files_named(*info.commands)]
         )
     with (
         atomic_output(output, streams=False) if output else nullcontext("") as partial,

@@ -34,7 +34,7 @@ def finding_lines(finding: Finding) -> Iterator[Line]:
     if others := [source for source in finding.sources if f"{source} " not in shown]:
         yield Line(f"  {'also':<10}{', '.join(others)}")
     if finding.outcome:
-        yield Line(f"  {'checker':<10}{finding.outcome}")
+        yield Line(f"  {finding.program or 'checker':<10}{finding.outcome}")
     for text in filter(None, (finding.diff, finding.output)):
         yield from (Line(f"{_INDENT}| {line}") for line in text.split("\n"))
     if finding.repro:

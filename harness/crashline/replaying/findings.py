@@ -13,10 +13,10 @@ from crashline.replaying.timeline import timelines
 from crashline.result.fingerprints import FLAKY, fingerprint
 from crashline.result.report import Culprit, Failure, Finding, Frame, Role, Step, Timeline
 from crashline.result.variants import joined
+from crashline.sandbox.stages import Stage, describe_outcome
 from crashline.trace.reading import Kind, Trace, event_name, offset_text
 from crashline.trace.symbols import Stack, culprit_at, place, users_part
 from crashline.util.grouping import group_by_keys
-from crashline.util.processes import describe_status
 from crashline.util.terminal import counted
 
 _FLAKY_SUMMARY = (
@@ -26,12 +26,6 @@ _FLAKY_SUMMARY = (
 _OUTPUT_MAX_CHARACTERS = 4000
 _STEPS_PER_ROLE_MAX = 8
 _VARIANT_TIMELINES_MAX = 32
-
-
-def describe_outcome(status: int, timeout: float) -> str:
-    return (
-        f"hung for more than {timeout:g} s" if status == _engine.HUNG else describe_status(status)
-    )
 
 
 def quoted_output(stdout: bytes, stderr: bytes) -> str:
@@ -248,6 +242,7 @@ class FindingBuilder:
         named += located.lines_at_fault
         named = named or [step.stack[0] for step in steps if step.stack]
         observed = cause.verdict is Verdict.WRONG_OUTPUT
+        stage = Stage(cause.stage)
         return Finding(
             id=cause.id,
             fingerprint=fingerprint(kind, located.lines_at_fault),
@@ -255,7 +250,8 @@ class FindingBuilder:
             summary=self._summary(located, kind),
             sources=list(dict.fromkeys(place(frame) for frame in named)),
             steps=steps,
-            outcome=None if observed else describe_outcome(cause.status, self._timeout),
+            outcome=None if observed else describe_outcome(cause.status, self._timeout, stage),
+            program=None if observed or stage is Stage.ORACLE else stage.program,
             output=quoted_output(b"" if observed else cause.stdout, cause.stderr) or None,
             diff=self._diff(cause, kind) if observed else None,
             failing_states=cause.failing_states,

@@ -9,10 +9,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from crashline.sandbox.access_log import AccessLog
+from crashline.sandbox.access_log import AccessLog, Use
 from crashline.sandbox.mounts import Mounts
 from crashline.sandbox.pools import check_volatile, image_names, stand_ins
 from crashline.sandbox.side_files import SideFileCheck
+from crashline.sandbox.stages import OWN_NETWORK, check_own_network
 from crashline.sandbox.valgrind import SESSION_NAME, tool_command, tool_setting
 from crashline.settings import Oracle
 from crashline.trace.reading import TraceInfo
@@ -20,12 +21,13 @@ from crashline.util import image_store
 from crashline.util.errors import CrashlineError
 from crashline.util.paths import bundled
 from crashline.util.processes import program_environment, runner
-from crashline.util.shell import PLACEHOLDER, fill_script, placeholder, plain_words
+from crashline.util.shell import PLACEHOLDER, fill_script, placeholder, script_words
 
 _PRELOAD = "libcrashline-preload.so"
 # The libraries that each kind of runner preloads. See harness/runner/exact.c.
 _PRELOADS = {"native": [_PRELOAD], "valgrind": [_PRELOAD, "libcrashline-exact.so"]}
 _LIFELINE_FD = 4
+_OUTPUT_NAME = "workload-output"
 _PT_INTERP = 3
 
 
@@ -47,6 +49,7 @@ class WorkerConfig:
     images: list[bytes]
     pools: list[bytes]
     volatile: list[bytes]
+    workload_output_path: bytes
     shown_paths: list[tuple[bytes, bytes]]
     runners: list[RunnerConfig]
 
@@ -56,6 +59,8 @@ class EngineSettings:
     """See harness/engine/run/oracle.hpp."""
 
     workers: list[WorkerConfig]
+    workload_output: bytes
+    workload_output_marks: list[tuple[int, int]]
     stdin: bytes
     timeout: float
     time_limit: float
@@ -95,10 +100,8 @@ def _first_line(program: str) -> bytes:
 
 
 def _command_launches(script: str, tool: list[str] | None) -> tuple[list[_Launch], list[_Launch]]:
-    words = plain_words(script)
-    program = shutil.which(words[0]) if words else None
-    if not words or not program:
-        words, program = ["/bin/sh", "-c", script], None
+    words = script_words(script)
+    program = None if words == ["/bin/sh", "-c", script] else shutil.which(words[0])
     spawn = _Launch("spawn", [runner(), "spawn", *words])
     bind_now = "LD_BIND_NOW=1"
     native = [spawn]
@@ -138,13 +141,41 @@ def _library_launches(
     ]
 
 
+def _in_stages(stages: list[tuple[list[str], list[_Launch]]]) -> list[_Launch]:
+    """Each stage has its heading for harness/runner/stages.c, and its own ways to be started."""
+    if len(stages) == 1 or not all(launches for _, launches in stages):
+        return min((launches for _, launches in stages), key=len)
+
+    def combined(name: str, choice: int) -> _Launch:
+        command = [runner(), "stages"]
+        for heading, launches in stages:
+            words = [*launches[choice].settings, "--", *launches[choice].command]
+            command += [*heading, str(len(words)), *words]
+        return _Launch(name, command)
+
+    spawn = combined("spawn", -1)
+    can_fork = any(len(launches) > 1 for _, launches in stages)
+    return [combined("fork server", 0), spawn] if can_fork else [spawn]
+
+
 class OracleLauncher:
     """The scratch files and command lines of all workers."""
 
     def __init__(
-        self, oracle: Oracle, info: TraceInfo, scratch: Path, *, tracks: bool, on_disk: bool
+        self,
+        oracle: Oracle,
+        info: TraceInfo,
+        scratch: Path,
+        *,
+        tracks: bool,
+        on_disk: bool,
+        shows_output: bool,
     ) -> None:
         self._oracle = oracle
+        self._shows_output = shows_output
+        self.has_server = oracle.server is not None
+        if self.has_server:
+            check_own_network()
         check_volatile(info, scratch)
         self._info = info
         self._on_disk = on_disk
@@ -177,29 +208,27 @@ class OracleLauncher:
         session = home / SESSION_NAME
         tool = tool_command(session) if self._tracks else None
 
-        if self._oracle.check_lib:
-            native, tracked = _library_launches(self._oracle.check_lib, handed[0], tool)
-        else:
-            script = (self._oracle.check or self._oracle.observe or "").strip()
-            if not PLACEHOLDER.search(script):
-                count = 1 if self._oracle.takes_one_pool else len(handed)
-                script = " ".join([script, *map(placeholder, range(count))])
-            native, tracked = _command_launches(fill_script(script, *map(str, handed)), tool)
+        native, tracked = self._launches(handed, tool)
         self.native_names = [launch.name for launch in native]
 
         private = Mounts(home)
         mounts, volatile = self._mounts(private, images, checks=number == 0)
         lifetime.callback(private.move_out_new_files)
         self.side_files.logs.append(log := AccessLog(home / "accesses", images, place.folder))
+        mounts += [OWN_NETWORK] if self.has_server else []
         mounts += ["log-accesses", str(log.path)]
         shown = {path: f"{{pool}}/{path.name}" for path in images}
         shown |= {path: placeholder(n) for n, path in enumerate(handed)}
         environment = self._environment(images, [path for path in handed if path not in images])
+        (output := home / _OUTPUT_NAME).touch()
+        if not self._oracle.observe:
+            environment["CRASHLINE_OUTPUT"] = str(output)
         return WorkerConfig(
             folder=os.fsencode(place.folder),
             images=[os.fsencode(image) for image in images],
             pools=[os.fsencode(pool.path) for pool in self._info.pools],
             volatile=[os.fsencode(path) for path in volatile],
+            workload_output_path=os.fsencode(output),
             shown_paths=[
                 (os.fsencode(path), os.fsencode(shown[path]))
                 for path in sorted(shown, key=lambda path: -len(str(path)))
@@ -214,6 +243,50 @@ class OracleLauncher:
                 for kind, launches in {"native": native, "valgrind": tracked}.items()
                 if launches
             ],
+        )
+
+    def has_withheld_output(self) -> bool:
+        """Whether a run so far has found CRASHLINE_OUTPUT empty only because none had read it."""
+        if self._shows_output or self._oracle.observe:
+            return False
+        printed = self._info.printed
+        return any(
+            Path(path).name == _OUTPUT_NAME or (uses & Use.UNWATCHED and printed and printed.text)
+            for log in self.side_files.logs
+            for uses, path in log.entries()
+        )
+
+    def _script(self, given: str, handed: list[Path]) -> str:
+        script = given.strip()
+        if not self.has_server and not PLACEHOLDER.search(script):
+            count = 1 if self._oracle.takes_one_pool else len(handed)
+            script = " ".join([script, *map(placeholder, range(count))])
+        return fill_script(script, *map(str, handed))
+
+    def _launches(
+        self, handed: list[Path], tool: list[str] | None
+    ) -> tuple[list[_Launch], list[_Launch]]:
+        """The ways to make a native run, fastest first, and those to make a tracked one."""
+        oracle = self._oracle
+
+        def of_user(script: str) -> tuple[list[_Launch], list[_Launch]]:
+            """A client does not open the image, so it runs natively even in a tracked run."""
+            native, tracked = _command_launches(self._script(script, handed), tool)
+            return native, native if self.has_server else tracked
+
+        stages = []
+        if oracle.server:
+            launches = _command_launches(self._script(oracle.server.command, handed), tool)
+            stages.append((["server", oracle.server.ready], launches))
+        if oracle.check_lib:
+            stages.append((["oracle"], _library_launches(oracle.check_lib, handed[0], tool)))
+        else:
+            stages.append((["oracle"], of_user(oracle.command)))
+        if oracle.then:
+            stages.append((["then"], of_user(oracle.then)))
+        return (
+            _in_stages([(heading, native) for heading, (native, _) in stages]),
+            _in_stages([(heading, tracked) for heading, (_, tracked) in stages]),
         )
 
     def _mounts(

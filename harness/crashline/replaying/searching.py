@@ -12,7 +12,6 @@ from typing import NamedTuple
 from crashline import _engine
 from crashline.replaying.findings import (
     FindingBuilder,
-    describe_outcome,
     flaky_finding,
     quoted_output,
 )
@@ -21,11 +20,12 @@ from crashline.replaying.output_rule import OutputRule
 from crashline.replaying.outputs import Outputs
 from crashline.replaying.progress import SearchProgress
 from crashline.replaying.summarising import result_of
+from crashline.replaying.workload_output import usable_output
 from crashline.result.report import Failure
 from crashline.result.result import Result
-from crashline.sandbox.side_files import SideFileCheck
+from crashline.sandbox.stages import Stage, describe_outcome
 from crashline.settings import Domain, Level, Oracle, Search, SearchKind, Tear
-from crashline.trace.reading import Trace
+from crashline.trace.reading import Printed, Trace
 from crashline.trace.symbols import symbolize
 from crashline.util.errors import CrashlineError
 from crashline.util.scratch import scratch_folder
@@ -41,6 +41,10 @@ class _TwoAnswersError(Exception):
         self.runs = (first, second)
 
 
+class _ReadsOutputError(Exception):
+    """The checker reads CRASHLINE_OUTPUT, which was left empty."""
+
+
 @dataclass(frozen=True)
 class _Attempt:
     """A replay begins again if a shortcut proves wrong for this oracle."""
@@ -48,16 +52,27 @@ class _Attempt:
     obstacle: str | None = None
     """Why the oracle's reads cannot be tracked, if that is known already."""
     presumes_hangs: bool = True
+    shows_output: bool = False
+    """If so, a run answers only for the crashes that follow the same output of the workload."""
 
 
 class _Prober:
     """Tries the oracle on the final image, before the search relies on it."""
 
-    def __init__(self, engine: _engine.Replay, outputs: Outputs | None, search: Search) -> None:
+    def __init__(
+        self,
+        engine: _engine.Replay,
+        outputs: Outputs | None,
+        search: Search,
+        launcher: OracleLauncher,
+    ) -> None:
         self._engine = engine
         self._outputs = outputs
         self._search = search
+        self._opener = "server" if launcher.has_server else "checker"
         self._first = engine.probe(tracked=False)
+        if launcher.has_withheld_output():
+            raise _ReadsOutputError
         if not self._first.opened_image:
             raise CrashlineError(self._why_unopened())
         if outputs is not None:
@@ -66,13 +81,17 @@ class _Prober:
     def _why_unopened(self) -> str:
         said = quoted_output(self._first.stdout, self._first.stderr)
         said = said and "\n  " + said.replace("\n", "\n  ")
+        stage = Stage(self._first.stage)
+        failed = f"the {stage.program}"
         if self._first.status in _CANNOT_START:
-            return f"the checker cannot start. Check its path and its libraries.{said}"
-        outcome = describe_outcome(self._first.status, self._search.timeout)
+            return f"{failed} cannot start. Check its path and its libraries.{said}"
+        outcome = describe_outcome(self._first.status, self._search.timeout, stage)
         if self._first.status == _engine.HUNG:
-            return f"the checker {outcome} and never opened the crash image. Raise --timeout.{said}"
+            return f"{failed} {outcome} and never opened the crash image. Raise --timeout.{said}"
+        if stage.program != self._opener:
+            outcome = f"{failed} {outcome}"
         return (
-            f"the checker never opened the crash image, and {outcome}. "
+            f"the {self._opener} never opened the crash image, and {outcome}. "
             f"Have it open the path that it is given as {{pool}}.{said}"
         )
 
@@ -115,13 +134,13 @@ def _search(
     outputs: Outputs | None,
     search: Search,
     rule: OutputRule | None,
-    side_files: SideFileCheck,
+    launcher: OracleLauncher,
     attempt: _Attempt,
 ) -> str | None:
     """Returns why reads could not be tracked, if they were to be."""
     obstacle = attempt.obstacle
-    prober = _Prober(engine, outputs, search)
-    side_files.refuse_dependence_on_workload()  # now, rather than after a long search
+    prober = _Prober(engine, outputs, search, launcher)
+    launcher.side_files.refuse_dependence_on_workload()  # now, rather than after a long search
     if _needs_valgrind(search) and not obstacle:
         obstacle = prober.obstacle_to_tracking()
     if obstacle and search.depth > 1:
@@ -199,6 +218,8 @@ def replay_segments(
             attempt = replace(attempt, obstacle=str(error))
         except _engine.SlowRunError:
             attempt = replace(attempt, presumes_hangs=False)
+        except _ReadsOutputError:
+            attempt = replace(attempt, shows_output=True)
 
 
 def _replay_once(
@@ -218,6 +239,7 @@ def _replay_once(
     on_disk = search.on_disk
     outputs = Outputs(oracle) if oracle.observe else None
     obstacle = attempt.obstacle
+    printed = usable_output(trace.info) if attempt.shows_output else Printed()
 
     def builder(recovery_stacks: list[_engine.RawStack]) -> FindingBuilder:
         stacks = symbolize(recovery_stacks)
@@ -228,10 +250,17 @@ def _replay_once(
         ExitStack() as lifetime,
     ):
         launcher = OracleLauncher(
-            oracle, trace.info, scratch, tracks=_needs_valgrind(search), on_disk=on_disk
+            oracle,
+            trace.info,
+            scratch,
+            tracks=_needs_valgrind(search),
+            on_disk=on_disk,
+            shows_output=attempt.shows_output,
         )
         settings = EngineSettings(
             workers=[launcher.worker_config(number, lifetime) for number in range(search.workers)],
+            workload_output=printed.bytes,
+            workload_output_marks=printed.marks,
             stdin=os.fsencode(launcher.stdin),
             timeout=search.timeout,
             time_limit=search.time_limit or 0,
@@ -250,13 +279,15 @@ def _replay_once(
             search_began = time.monotonic()
             failures: list[Failure] = []
             try:
-                obstacle = _search(engine, outputs, search, rule, launcher.side_files, attempt)
+                obstacle = _search(engine, outputs, search, rule, launcher, attempt)
             except _TwoAnswersError as error:
                 finding = flaky_finding(engine.final_id(), error.runs, outputs)
                 failures.append(Failure(keys=[finding.kind], findings=[finding]))
             search_seconds = time.monotonic() - search_began
             summary, causes = engine.summary(), engine.causes()
             recovery_stacks = engine.recovery_stacks() if causes else []
+        if launcher.has_withheld_output():
+            raise _ReadsOutputError
         lifetime.close()  # moves the files that the oracle made to their real folders
         launcher.side_files.refuse_dependence_on_workload()
         tested_pools = launcher.side_files.tested_pools()

@@ -97,6 +97,8 @@ class Finding(BaseModel):
     sources: list[str]
     steps: list[Step] | None = None
     outcome: str | None = None
+    program: str | None = None
+    """Whose outcome it is, if not the oracle's: `server` or `--then`."""
     output: str | None = None
     diff: str | None = None
     failing_states: int | None = None

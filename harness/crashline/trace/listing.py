@@ -46,6 +46,8 @@ def list_trace(trace: Trace, *, callers: bool) -> Iterator[str]:
     yield f"workload: {shlex.join(info.workload)}"
     for names, size in zip(info.pools, trace.native.pool_bytes, strict=True):
         yield f"pool: {names.path}, at first {'absent' if size is None else counted(size, 'byte')}"
+    if info.server:
+        yield f"server: {shlex.join(info.server)}"
     for path in info.volatile:
         yield f"volatile: {path}"
     if info.schedule_seed is not None:

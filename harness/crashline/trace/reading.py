@@ -3,6 +3,7 @@
 import json
 import os
 from enum import IntEnum, IntFlag
+from itertools import pairwise
 from pathlib import Path
 
 from pydantic import BaseModel, NonNegativeInt, model_validator
@@ -106,6 +107,30 @@ class SideFiles(BaseModel):
     """When the recording began and ended, by the clock of file times."""
 
 
+class Printed(BaseModel):
+    """The standard output of the workload."""
+
+    text: str = ""
+    marks: list[tuple[NonNegativeInt, NonNegativeInt]] = []
+    """In order: once so many events had happened, so many bytes had been printed."""
+    is_complete: bool = True
+
+    @staticmethod
+    def of(text: bytes, marks: list[tuple[int, int]]) -> "Printed":
+        return Printed(text=text.decode("latin-1"), marks=marks)
+
+    @property
+    def bytes(self) -> bytes:
+        return self.text.encode("latin-1")
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "Printed":
+        ends = [*self.marks, (2**64 - 1, len(self.bytes))]
+        if any(a > c or b > d for (a, b), (c, d) in pairwise(ends)):
+            raise ValueError("the marks of the output are out of order")
+        return self
+
+
 class TraceInfo(BaseModel):
     """The INFO chunk of spec/trace-format.md."""
 
@@ -116,6 +141,8 @@ class TraceInfo(BaseModel):
     schedule_seed: int | None = None
     on_disk: bool = False
     workload: list[str] = []
+    server: list[str] | None = None
+    printed: Printed | None = None
     annotations: bool = False
     imported_from: str | None = None
     recorded_on: str | None = None
@@ -141,6 +168,11 @@ class TraceInfo(BaseModel):
         if {pool.poolset for pool in self.pools} - {None} != set(range(len(self.poolsets))):
             raise ValueError("the poolsets and their parts do not match")
         return self
+
+    @property
+    def commands(self) -> list[str]:
+        """The words of the workload and of its server."""
+        return [*self.workload, *(self.server or [])]
 
     def set_stacks(self, stacks: list[Stack]) -> None:
         numbers: dict[Frame, int] = {}

@@ -90,6 +90,12 @@ def plain_words(script: str) -> list[str] | None:
         return None
 
 
+def script_words(script: str) -> list[str]:
+    """A command line that runs the script, with a shell only if it needs one."""
+    words = plain_words(script)
+    return words if words and shutil.which(words[0]) else ["/bin/sh", "-c", script]
+
+
 def _sets_own_status(program: str, arguments: str) -> bool:
     ways = {"awk": r"\bexit\b", "sed": r"[qQ] ?[1-9]", "sort": r"\s(-[a-zA-Z]*[cC]|--check)"}
     way = ways.get(program[-3:] if program.endswith("awk") else program)

@@ -56,6 +56,7 @@ def _check_target(target: Target) -> None:
         (target.more_pools, "a second --pool"),
         (target.aliases, "--as"),
         (target.schedules, "--schedules"),
+        (target.server, "--server"),
     ):
         if given:
             raise _refusal(what)
@@ -154,6 +155,8 @@ def replay(path: Path, oracle: Oracle, search: Search, where: Where) -> Result:
     trace = Trace(path)
     check_domain(search.domain or Domain.recorded_for(trace.info.on_disk))
     _check_pools(trace.info)
+    if oracle.server:
+        raise _refusal("--server")
     refuse_workloads_file_as_input(trace.info, oracle.stdin)
     sizes = _pool_sizes(trace)
     with machine_for(where, max(sizes), workers_of(search), trace.native.content_bytes) as machine:

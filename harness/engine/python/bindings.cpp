@@ -1,6 +1,7 @@
 // The module crashline._engine. Its types are spelled out in harness/crashline/_engine.pyi.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -135,6 +136,14 @@ void bind_recording(nb::module_ &module)
             "add_listener", [](Self &self, Listener &listener) { self->add_listener(listener); },
             nb::keep_alive<1, 2>())
         .def("stack", [](Self &self, uint32_t number) { return frames_of(self->stacks(), number); })
+        .def("follow_output", [](Self &self, int fd) { self->follow_output(fd); })
+        .def("follow_client_output",
+             [](Self &self, const nb::bytes &path) { self->follow_client_output(text(path)); })
+        .def("printing",
+             [](Self &self) {
+                 const auto &[printed, marks, is_complete] = self->printing();
+                 return nb::make_tuple(to_bytes(printed), marks, is_complete);
+             })
         .def("stop", [](Self &self) { return to_bytes(self->stop()); })
         .def("verify", [](Self &self) { self->builder().verify(); })
         .def("finish",
@@ -194,6 +203,7 @@ void bind_causes(nb::module_ &module)
         .def_ro("survivor", &Cause::survivor)
         .def_ro("last_durable", &Cause::last_durable)
         .def_ro("status", &Cause::status)
+        .def_ro("stage", &Cause::stage)
         .def_prop_ro("stdout", [](const Cause &cause) { return to_bytes(cause.output.out); })
         .def_prop_ro("stderr", [](const Cause &cause) { return to_bytes(cause.output.err); })
         .def_ro("segment", &Cause::segment)
@@ -211,7 +221,8 @@ void bind_causes(nb::module_ &module)
 WorkerConfig worker_config(nb::handle given)
 {
     WorkerConfig config{.files = {text(given.attr("folder")), texts(given.attr("images")),
-                                  texts(given.attr("pools")), texts(given.attr("volatile"))}};
+                                  texts(given.attr("pools")), texts(given.attr("volatile"))},
+                        .workload_output_path = text(given.attr("workload_output_path"))};
     for (const nb::handle pair : nb::object(given.attr("shown_paths")))
         config.shown_paths.emplace_back(text(pair[0]), text(pair[1]));
     for (const nb::handle runner : nb::object(given.attr("runners"))) {
@@ -233,6 +244,9 @@ OracleSettings oracle_settings(nb::handle given)
                             .records_recovery = nb::cast<bool>(given.attr("records_recovery")),
                             .on_disk = nb::cast<bool>(given.attr("on_disk")),
                             .audits_thoroughly = nb::cast<bool>(given.attr("audits_thoroughly"))};
+    settings.workload_output.text = text(given.attr("workload_output"));
+    settings.workload_output.marks =
+        nb::cast<decltype(WorkloadOutput::marks)>(given.attr("workload_output_marks"));
     for (const nb::handle worker : nb::object(given.attr("workers")))
         settings.workers.push_back(worker_config(worker));
     if (const nb::object number = given.attr("number_output"); !number.is_none()) {
@@ -320,6 +334,7 @@ void bind_replay(nb::module_ &module)
         .value("EXHAUSTIVE", Level::EXHAUSTIVE);
     nb::class_<Run>(module, "Run")
         .def_ro("status", &Run::status)
+        .def_ro("stage", &Run::stage)
         .def_prop_ro("stdout", [](const Run &run) { return to_bytes(run.output.out); })
         .def_prop_ro("stderr", [](const Run &run) { return to_bytes(run.output.err); })
         .def_prop_ro("refusal", [](const Run &run) { return to_bytes(run.refusal); })
@@ -403,6 +418,7 @@ NB_MODULE(_engine, module)
     const nb::exception<SlowRun> slow_run(module, "SlowRunError");
     module.attr("VALGRIND_VERSION") = BUILT_FOR_VALGRIND;
     module.attr("HUNG") = HUNG;
+    module.attr("ENDED_TOO_SOON") = static_cast<int>(CL_ENDED_TOO_SOON);
     module.attr("TWO_ANSWERS") = TWO_ANSWERS;
     module.attr("POOL_SPAN_BYTES") = POOL_SPAN_BYTES;
     module.attr("POOLS_MAX") = static_cast<int>(CL_POOLS_MAX);

@@ -58,7 +58,12 @@ std::optional<Run> CommandRunner::request_run(const RunRequest &request,
 {
     Run run;
     server_->request({request.operations_done, request.clock_shift_seconds});
-    const auto reply = server_->await(request.timeout_seconds, run.output, meanwhile);
+    const double deadline = seconds_now() + request.timeout_seconds;
+    std::optional<cl_reply> reply;
+    do {
+        reply = server_->await(deadline - seconds_now(), run.output, meanwhile);
+        run.stage = reply ? reply->stage : run.stage;
+    } while (reply && reply->kind == CL_STAGE_BEGINS);
     if (!reply) {
         stop();
         run.status = HUNG;

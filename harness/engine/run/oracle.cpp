@@ -32,6 +32,7 @@ Oracle::Oracle(OracleSettings settings, Timeline &timeline, WatchedBytes watched
       shared_{timeline_,
               watched_,
               recovery_stacks_,
+              settings_.workload_output,
               settings_.stdin_path,
               std::move(largest_pool_bytes),
               settings_.records_recovery,
@@ -52,14 +53,20 @@ int64_t Oracle::operations_done(const Crash &crash) const
     return observes() ? 0 : static_cast<int64_t>(crash.point->operations_done);
 }
 
+Hash Oracle::progress(const Crash &crash) const
+{
+    return salt('o', operations_done(crash)) +
+           salt('w', settings_.workload_output.before(crash).size());
+}
+
 Hash Oracle::key(const Crash &crash) const
 {
-    return crash.hash() + salt('o', operations_done(crash));
+    return crash.hash() + progress(crash);
 }
 
 Hash Oracle::root(const Crash &crash) const
 {
-    return salt('e', timeline_.size_epoch()) + salt('o', operations_done(crash));
+    return salt('e', timeline_.size_epoch()) + progress(crash);
 }
 
 void Oracle::track_reads(double seconds)

@@ -11,6 +11,7 @@
 #include "stack_table.hpp"
 #include "unread_lines.hpp"
 #include "worker.hpp"
+#include "workload_output.hpp"
 
 namespace crashline
 {
@@ -24,6 +25,7 @@ struct Printed {
 
 struct OracleSettings {
     std::vector<WorkerConfig> workers;
+    WorkloadOutput workload_output; // empty unless the checker reads it
     std::string stdin_path;
     double timeout_seconds = 0;
     double time_limit_seconds = 0; // 0 is none
@@ -89,6 +91,8 @@ public:
     // What recovery does to this image.
     std::shared_ptr<const EventList> recovery_of(const Crash &crash);
 
+    // Of what the oracle is told about the workload's progress.
+    [[nodiscard]] Hash progress(const Crash &crash) const;
     OutcomeId intern(const Run &run);
     [[nodiscard]] Outcome outcome(OutcomeId id) const { return outcomes_[id]; }
     void remember(const Crash &crash, OutcomeId outcome) { images_.add(key(crash), outcome); }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "protocol.h"
 #include "reads.hpp"
 
 namespace crashline
@@ -11,11 +12,12 @@ namespace crashline
 
 class ImageFolder;
 class StackTable;
+struct WorkloadOutput;
 
 using Command = std::vector<std::string>;
 
 // Values of Run::status that are not wait statuses.
-constexpr int HUNG = -1;
+constexpr int HUNG = CL_HUNG;
 constexpr int TWO_ANSWERS = -2;
 
 // Thrown in a worker's thread once `SharedState::cancel` is readable.
@@ -47,6 +49,7 @@ struct TrackedReads {
 
 struct Run {
     int status = 0;
+    uint32_t stage = CL_STAGE_ORACLE; // that gave the status
     Output output;
     bool without_fork = false;
     uint32_t page_faults = 0;
@@ -74,6 +77,7 @@ struct SharedState {
     const Timeline &timeline;
     const WatchedBytes &watched;
     StackTable &recovery_stacks;
+    const WorkloadOutput &workload_output;
     std::string stdin_path;
     std::vector<uint64_t> largest_pool_bytes;
     bool records_recovery, on_disk;

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <fcntl.h>
+
+#include "workload_output.hpp"
 
 namespace crashline
 {
@@ -98,6 +101,13 @@ Run Worker::run(const Crash &crash, RunKind kind, const RunRequest &request,
     return run;
 }
 
+void Worker::show_workload_output(const Crash &crash) const
+{
+    if (!shared_.workload_output.text.empty())
+        File(config_.workload_output_path, O_WRONLY | O_CREAT | O_TRUNC, "a scratch file")
+            .write_at(0, bytes_of(shared_.workload_output.before(crash)));
+}
+
 Run Worker::run_once(const Crash &crash, Runner &runner, const RunRequest &request,
                      const ImageFolder::Alter &alter)
 {
@@ -105,6 +115,7 @@ Run Worker::run_once(const Crash &crash, Runner &runner, const RunRequest &reque
         if (!runner.is_ready())
             runner.start(std::max(request.timeout_seconds, request.start_seconds));
         folder_.begin_run(crash, alter);
+        show_workload_output(crash);
         const double began = seconds_now();
         std::optional<Run> run = runner.run(request);
         const double seconds = seconds_now() - began;

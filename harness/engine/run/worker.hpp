@@ -10,6 +10,7 @@ namespace crashline
 
 struct WorkerConfig {
     FolderConfig files;
+    std::string workload_output_path; // CRASHLINE_OUTPUT
     // In output, each path on the left is shown as the text on its right.
     std::vector<std::pair<std::string, std::string>> shown_paths;
     // The first makes the native runs, and the first that is able to makes the tracked ones.
@@ -48,6 +49,7 @@ private:
     [[nodiscard]] Runner &runner_for(RunKind kind) const;
     Run run_once(const Crash &crash, Runner &runner, const RunRequest &request,
                  const ImageFolder::Alter &alter);
+    void show_workload_output(const Crash &crash) const;
     HoleReads reads_of_holes(const Crash &crash, PoolSet pools);
     // Whether the oracle does otherwise than in `run` when stat gives it other block counts.
     bool uses_block_count(const Crash &crash, RunRequest request, const Run &run);

@@ -217,7 +217,7 @@ Run Blame::confirming_run(const Crash &crash, Verdict verdict, Hash key)
 {
     const bool hangs = oracle_.outcome(oracle_.answer_now(crash)).status == HUNG;
     if (!hangs)
-        key = crash.hash() + salt('g', crash.point->segment);
+        key = crash.hash() + salt('g', crash.point->segment) + oracle_.progress(crash);
     if (const auto known = confirmed_.find(key); known != confirmed_.end())
         return known->second;
     Run run;
@@ -258,6 +258,7 @@ Cause Blame::describe(const Shrunk &shrunk, Verdict verdict, const Run &run)
         .survivor = shrunk.survivor,
         .last_durable = point.last_durable,
         .status = run.status,
+        .stage = run.stage,
         .output = run.output,
         .segment = point.segment,
         .events = point.events};

@@ -22,6 +22,7 @@ struct Cause {
     std::optional<StoreNote> survivor;
     Moment last_durable;
     int status = 0;
+    uint32_t stage = 0; // that gave the status
     Output output;
     size_t segment = 0;
     std::optional<uint32_t> printed, expected_before, expected_after; // numbers of outputs

@@ -244,7 +244,8 @@ void Search::add_state(PointResult &result, const Crash &crash, OutcomeId outcom
         result.has_unsearched_recovery = true;
         return;
     }
-    const Hash key = crash.hash() + salt('g', crash.point->segment) + salt('d', depth_);
+    const Hash key =
+        crash.hash() + salt('g', crash.point->segment) + salt('d', depth_) + oracle.progress(crash);
     if (context_.recoveries_searched.insert(key).second)
         search_recovery(crash, oracle.look_up(crash).recovery, nullptr);
 }

@@ -13,6 +13,8 @@ namespace crashline
 namespace
 {
 
+constexpr size_t PRINTED_MAX_BYTES = 16 << 20;
+
 bool has_died(uint32_t pid)
 {
     std::ifstream file("/proc/" + std::to_string(pid) + "/stat");
@@ -154,6 +156,19 @@ void Collector::take_place(const cl_record &record, Bytes payload)
         places_.push_back(place);
 }
 
+void Collector::take_printed(const cl_record &record, Bytes payload)
+{
+    std::string &text = printing_.text;
+    if (record.flags == CL_PRINTED_UNSEEN || text.size() + payload.size() > PRINTED_MAX_BYTES)
+        printing_.is_complete = false;
+    if (!printing_.is_complete)
+        return;
+    text += text_of(payload);
+    if (!printing_.marks.empty() && printing_.marks.back().first == event_count_)
+        printing_.marks.pop_back();
+    printing_.marks.emplace_back(event_count_, text.size());
+}
+
 std::vector<Place> Collector::places() const
 {
     std::vector<Place> all = places_;
@@ -172,6 +187,11 @@ void Collector::take(const cl_record &record, Bytes payload)
         waits_.erase(thread_id_);
     } else if (record.kind == CL_PLACE) {
         take_place(record, payload);
+    } else if (record.kind == CL_PRINTED) {
+        take_printed(record, payload);
+    } else if (record.kind == CL_REPLY) {
+        if (printing_.marks.empty() || printing_.marks.back().first != event_count_)
+            printing_.marks.emplace_back(event_count_, record.offset);
     } else if (record.kind == CL_SYNC_BEGINS) {
         sync_starts_[thread_id_] = event_count_;
     } else if (record.kind == CL_SIDE_FILE) {

@@ -21,6 +21,14 @@ struct Place {
     cl_place_details details;
 };
 
+// The CL_PRINTED and CL_REPLY records.
+struct Printing {
+    std::string text;
+    // The number of events so far, with the size of `text` or that which a CL_REPLY gave.
+    std::vector<std::pair<uint64_t, uint64_t>> marks;
+    bool is_complete = true;
+};
+
 class Session
 {
 public:
@@ -60,12 +68,14 @@ public:
     // Frees the lock if its holder has died, logging the store that it was making.
     void recover_from_death();
     [[nodiscard]] const SideFiles &side_files() const { return side_files_; }
+    [[nodiscard]] const Printing &printing() const { return printing_; }
     // In order, and then the last wait of each thread that has not ended.
     [[nodiscard]] std::vector<Place> places() const;
 
 private:
     void take(const cl_record &record, Bytes payload);
     void take_place(const cl_record &record, Bytes payload);
+    void take_printed(const cl_record &record, Bytes payload);
     [[nodiscard]] uint32_t stack_of(const cl_record &record) const;
     void switch_thread(uint64_t id);
     Bytes sync_payload(const cl_record &record, Bytes length);
@@ -79,6 +89,7 @@ private:
     std::unordered_map<uint64_t, uint64_t> sync_starts_; // by thread id: the count of events then
     Encoder sync_payload_;
     SideFiles side_files_;
+    Printing printing_;
     std::vector<Place> places_;
     std::map<uint64_t, Place> waits_; // by thread id
     uint64_t thread_id_ = 0;

@@ -1,6 +1,7 @@
 #include "recording.hpp"
 
 #include <poll.h>
+#include <sys/stat.h>
 
 namespace crashline
 {
@@ -72,6 +73,19 @@ void Recording::add(const Event &event, ThreadInfo thread)
     builder_.add(event, thread);
     for (Listener *listener : listeners_)
         listener->take(event, thread);
+}
+
+void Recording::follow_output(int fd)
+{
+    struct stat status{};
+    fstat(fd, &status);
+    session_->output_device = status.st_dev;
+    session_->output_inode = status.st_ino;
+}
+
+void Recording::follow_client_output(const std::string &path)
+{
+    path.copy(session_->client_output, CL_PATH_BYTES - 1);
 }
 
 void Recording::collect(int fd, double seconds)

@@ -29,6 +29,10 @@ public:
     Recording(const RecordingSettings &settings, Heartbeat heartbeat);
 
     void add_listener(Listener &listener) { listeners_.push_back(&listener); }
+    // Before the workload starts: follows what is printed to this descriptor's file, or else what a
+    // client that is not recorded adds to the file at this path.
+    void follow_output(int fd);
+    void follow_client_output(const std::string &path);
     // Collects events for about that long, or until `fd` is readable.
     void collect(int fd, double seconds);
     // Once the workload has ended: takes the last events, and returns what the tool refused, if
@@ -38,6 +42,7 @@ public:
 
     [[nodiscard]] const StackTable &stacks() const { return stacks_; }
     [[nodiscard]] const SideFiles &side_files() const { return collector_.side_files(); }
+    [[nodiscard]] const Printing &printing() const { return collector_.printing(); }
     [[nodiscard]] std::vector<Place> places() const { return collector_.places(); }
     [[nodiscard]] std::vector<bool> op_functions_entered() const;
 

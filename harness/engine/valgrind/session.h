@@ -48,7 +48,12 @@ enum {
     CL_SYNC_BEGINS = 102, /* the thread enters a call that may sync a pool */
     CL_SIDE_FILE = 106,   /* the path of a file that was changed; the flags say how */
     CL_PLACE = 110,       /* the flags are a cl_place, and the payload its cl_place_details */
+    CL_PRINTED = 114,     /* bytes written to standard output */
+    CL_REPLY = 115, /* a server may be replying; the offset is the size of its client's output */
 };
+
+/* The flag of a CL_PRINTED for bytes that the kernel copied from another file. */
+enum { CL_PRINTED_UNSEEN = 1 };
 
 /* What a thread does at the stack of a CL_PLACE. crashline/recording/deaths.py has these too. */
 enum cl_place { CL_PLACE_DEATH_POINT, CL_PLACE_WAIT, CL_PLACE_SIGNAL, CL_PLACE_READ };
@@ -156,6 +161,9 @@ struct cl_session {
     uint32_t op_function_count;
     char op_functions[CL_OP_FUNCTIONS_MAX][CL_OP_FUNCTION_BYTES];
     uint8_t op_function_entered[CL_OP_FUNCTIONS_MAX];
+    /* For printing.c: the workload's standard output, or else the file that a client prints to. */
+    uint64_t output_device, output_inode;
+    char client_output[CL_PATH_BYTES];
 
     uint32_t recording;
     uint32_t fence_awaited; /* some thread has made a weak flush or a non-temporal store */
@@ -207,6 +215,11 @@ struct cl_cache_step {
     uint16_t fast;
 };
 
+struct cl_cache_steps {
+    uint32_t count;
+    struct cl_cache_step steps[CL_CACHE_STEPS_MAX];
+};
+
 struct cl_tracking {
     uint32_t unfollowed; /* the run must be taken to have read everything */
     uint32_t opens;      /* of the image, to compare with what the kernel saw */
@@ -216,8 +229,7 @@ struct cl_tracking {
     uint64_t block_counts_read;
     int64_t false_block_count; /* unless it is negative, stat gives this for an image */
     uint32_t ended_pids[CL_ENDED_PIDS_MAX]; /* by their low bits: processes that the tool saw end */
-    uint32_t cache_step_count;
-    struct cl_cache_step cache_steps[CL_CACHE_STEPS_MAX];
+    struct cl_cache_steps cache_steps[2];   /* for each fork server; see CL_SECOND_PROGRAM */
     uint64_t touches[CL_TOUCHES_MAX];
     struct cl_slot slots[CL_SLOTS_MAX];
 };
