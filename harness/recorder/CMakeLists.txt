@@ -8,6 +8,7 @@ add_executable(recorder
   deaths.c
   decode.c
   escapes.c
+  file_limit.c
   holes.c
   instrument.c
   log.c

@@ -64,6 +64,7 @@ static inline Bool is_readable(Addr start, SizeT bytes)
 }
 
 /* In Valgrind's core library, but not in the headers that it installs. */
+extern Int VG_(fd_soft_limit), VG_(fd_hard_limit);
 extern SysRes VG_(am_shared_mmap_file_float_valgrind)(SizeT, UInt prot, Int fd, Off64T);
 enum { STATUS_YIELDING = 4 };
 extern void VG_(release_BigLock)(ThreadId, UInt status, const HChar *who);

@@ -8,6 +8,7 @@
 #include "context.h"
 #include "deaths.h"
 #include "escapes.h"
+#include "file_limit.h"
 #include "instrument.h"
 #include "log.h"
 #include "mappings.h"
@@ -193,6 +194,7 @@ static void before_syscall(ThreadId tid, UInt number, UWord *args, UInt count)
         record_before_syscall(number, args);
     if (is_scheduled())
         schedule_before_syscall(tid, number, args);
+    file_limit_before_syscall(number, args);
 }
 
 static void after_mremap(const UWord *args, Addr moved_to)
@@ -235,6 +237,7 @@ static void after_munmap(const UWord *args)
 static void after_syscall(ThreadId tid, UInt number, UWord *args, UInt count, SysRes result)
 {
     switch_thread(tid);
+    file_limit_after_syscall();
     if (is_scheduled())
         schedule_after_syscall(result);
     if (number == __NR_mmap)

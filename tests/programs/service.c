@@ -6,6 +6,7 @@
  */
 #include <netinet/in.h>
 #include <stdbool.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -96,6 +97,7 @@ static int serve(const char *address)
         return 0;
     if (is_damaged && is("serve-hanging"))
         pause();
+    MUST(setrlimit(RLIMIT_NOFILE, &(struct rlimit){64, 64}) == 0);
     puts("what a server prints is not observed");
     fflush(stdout);
     int listener = socket_at(address, bind);
