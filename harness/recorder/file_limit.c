@@ -21,7 +21,7 @@ static const struct vki_rlimit *wanted_limit(UInt number, const UWord *args)
 void file_limit_before_syscall(UInt number, const UWord *args)
 {
     const struct vki_rlimit *wanted = wanted_limit(number, args);
-    struct vki_rlimit real;
+    struct vki_rlimit real = {0};
     if (wanted && raw_syscall(__NR_getrlimit, VKI_RLIMIT_NOFILE, (UWord)&real, 0, 0) == 0 &&
         wanted->rlim_max <= real.rlim_max) {
         true_hard_limit = VG_(fd_hard_limit);

@@ -1,4 +1,4 @@
-/* Ending a whole tree of processes, those that left their process group included. */
+/* Preparing a child, and ending a whole tree of them, even those that left their process group. */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -10,6 +10,15 @@
 #include <unistd.h>
 
 #include "runner.h"
+
+void reopen(int fd, const char *path, int flags)
+{
+    int opened = open(path, flags | O_CLOEXEC);
+    if (opened < 0 || dup2(opened, fd) < 0) {
+        perror(path);
+        _exit(EXIT_CANNOT_START);
+    }
+}
 
 static pid_t parent_of(pid_t pid)
 {

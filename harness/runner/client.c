@@ -63,7 +63,7 @@ static pid_t start_server(char **command, long words)
     setpgid(server, server);
     if (server == 0) {
         command[words] = NULL;
-        dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+        reopen(STDIN_FILENO, "/dev/null", O_RDONLY);
         execute(command);
     }
     return server;
@@ -73,7 +73,7 @@ static pid_t start_client(char **command, const char *output)
 {
     pid_t client = fork_or_exit();
     if (client == 0) {
-        dup2(open(output, O_WRONLY | O_APPEND | O_CLOEXEC), STDOUT_FILENO);
+        reopen(STDOUT_FILENO, output, O_WRONLY | O_APPEND);
         setenv("PYTHONUNBUFFERED", "1", 0);
         execute(command);
     }

@@ -45,6 +45,9 @@ void log_accesses(const char *log_path);
 /* Kills and reaps every process beneath this one, which must be a subreaper. */
 void end_descendants(void);
 
+/* For a child that is about to exec. It exits if the file cannot be opened. */
+void reopen(int fd, const char *path, int flags);
+
 /* ---- client.c ---- */
 
 int run_client(char **arguments);

@@ -43,7 +43,7 @@ static _Noreturn void become_stage(const struct stage *stage, char **words, int 
         give_up();
     /* Only the oracle reads --oracle-stdin, and only what it prints is observed. */
     if (stage != &oracle) {
-        dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+        reopen(STDIN_FILENO, "/dev/null", O_RDONLY);
         dup2(STDERR_FILENO, STDOUT_FILENO);
     }
     putenv(stage == &then ? STAGE_VARIABLE "=" CL_SECOND_PROGRAM : STAGE_VARIABLE "=");

@@ -59,7 +59,8 @@ static void set_divisor(bool persists_first)
 static uint64_t acknowledged(void)
 {
     struct stat status;
-    MUST(stat(getenv("CRASHLINE_OUTPUT"), &status) == 0);
+    const char *output = getenv("CRASHLINE_OUTPUT");
+    MUST(output && stat(output, &status) == 0);
     return status.st_size / strlen("ok\n");
 }
 
@@ -68,8 +69,9 @@ static int socket_at(const char *address, __typeof__(bind) *attach)
 {
     struct sockaddr_un local = {.sun_family = AF_UNIX};
     strcpy(local.sun_path, address);
-    struct sockaddr_in port = {AF_INET, htons(atoi(address)), {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr_in port = {AF_INET, htons(strtol(address, NULL, 10)), {htonl(INADDR_LOOPBACK)}};
     int fd = socket(port.sin_port ? AF_INET : AF_UNIX, SOCK_STREAM, 0);
+    MUST(fd >= 0);
     MUST(port.sin_port ? attach(fd, &port, sizeof port) == 0
                        : attach(fd, &local, sizeof local) == 0);
     return fd;
