@@ -133,7 +133,6 @@ def test_the_users_commands_run_on_each_image(here):
         (("--mkfs", "false"), "--mkfs failed"),
         (("--mkfs", MKFS, "--fsck", "false"), "with no crash"),
         (("--at", "/usr"), "exists on the host"),
-        (("--resume",), "does not work with --preload"),
     ],
 )
 def test_bad_input_is_refused(here, options, message):

@@ -52,7 +52,7 @@ def test_a_helper_flushes_the_times_that_the_dead_have_stamped(here):
 
 
 def test_a_call_that_never_succeeds_gets_a_warning(here):
-    report = campaign(here, workload="1: rename x y;2: stat z")
+    report = campaign(here, workload="1: rename x y;2: create z")
     (warning,) = report["warnings"]
     assert "`1: rename x y` returns ENOENT" in warning
 
@@ -82,8 +82,7 @@ def test_a_fault_is_reported_with_the_calls_that_it_needs(here, fault, workload,
         ("1: stat a;" * 13, "", "more than 12 calls"),
         ("volume 8M;1: create a;1: append a 4M;1: write a 0 4M", "", "the limit is 1,000"),
         ("4: create a", "", "line 1"),
-        ("1: create a", "--shard 1/2", "--shard does not work"),
-        ("", "--random 3", "--random does not work"),
+        ("1: rename x y;2: stat z", "", "no call of any workload changed the volume"),
     ],
 )
 def test_refusals(here, workload, options, phrase):
