@@ -4,7 +4,8 @@
 
 #include "volume.h"
 
-/* A holder is one word, never 0: a thread slot's generation, above 1 plus the slot's number. */
+/* A holder is one word, never 0. Its high half is the generation of a thread slot, and its low half
+ * is that slot's number plus 1. */
 static inline uint32_t holder_slot(uint64_t holder)
 {
     return (uint32_t)holder - 1;

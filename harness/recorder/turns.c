@@ -279,7 +279,7 @@ static void try_to_move_turn(union cl_turn seen)
 {
     static UShort slots[CL_PROCESSES_MAX];
     UInt left_out = seen.holder == NOBODY ? turns->previous : NOBODY;
-    /* One that was seen asleep may have been woken by another before that was seen asleep. */
+    /* The list is made twice: after we saw A asleep, B may have woken A and gone to sleep. */
     Int count = list_candidates(left_out, slots);
     if (count < 0 || list_candidates(left_out, slots) != count)
         return;
@@ -308,7 +308,7 @@ void turn_await(ThreadId tid)
         Bool is_free = seen.holder == NOBODY || readiness_of(seen.holder) == CANNOT_RUN;
         if (is_free)
             try_to_move_turn(seen);
-        /* All who wait look about as often together as one would alone. */
+        /* Each waiter polls less often when more wait, which keeps the total rate constant. */
         Long others = (Long)min_of(max_of(turns->live, 2) - 1, WAITERS_MAX);
         struct vki_timespec pause = {0, others * (is_free ? POLL_NANOSECONDS : WAIT_NANOSECONDS)};
         if (present_turn().holder != our_slot)

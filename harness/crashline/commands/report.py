@@ -14,7 +14,7 @@ from crashline.util.options import REQUIRED, by_name, option
 
 @dataclass(frozen=True, kw_only=True)
 class Convert(Command):
-    """Turn saved reports into a web page, JUnit XML or SARIF. Exits with 0 whatever they say."""
+    """Turn saved reports into other formats. Exits with 0 whatever they say."""
 
     words = "report"
     reports: tuple[Path, ...] = option(
