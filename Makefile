@@ -37,6 +37,7 @@ bench: tools
 	$(BIN)/python tests/bench/fs_bench.py
 	$(BIN)/python tests/bench/app_bench.py
 	$(BIN)/python tests/bench/lint_bench.py $(if $(PMEMCHECK),--pmemcheck '$(PMEMCHECK)')
+	$(BIN)/python tests/bench/conform_bench.py
 	$(BIN)/python tests/bench/vm_bench.py
 
 lint: tools $(BIN)/actionlint

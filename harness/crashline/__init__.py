@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from crashline.api import record, replay, run
+    from crashline.api import conform, record, replay, run
     from crashline.result.report import Finding, Report
     from crashline.util.errors import CrashlineError
 
-__all__ = ["CrashlineError", "Finding", "Report", "record", "replay", "run"]
+__all__ = ["CrashlineError", "Finding", "Report", "conform", "record", "replay", "run"]
 
 # Imported on first use: the command line and every pytest run import this package.
 _HOMES = {"CrashlineError": "util.errors", "Finding": "result.report", "Report": "result.report"}

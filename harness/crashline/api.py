@@ -1,4 +1,4 @@
-"""`crashline.record`, `replay` and `run`: the commands of the same names, for Python."""
+"""`crashline.record`, `replay`, `run` and `conform`: the commands of the same names, for Python."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 
 from crashline.commands import requests
 from crashline.commands.command import Command as _AnyCommand
+from crashline.commands.conform import Conform
 from crashline.commands.record import Record
 from crashline.commands.replay import Replay
 from crashline.commands.run import Run
@@ -37,15 +38,19 @@ class _Anywhere(TypedDict, total=False):
     volatile: StrPath | Sequence[StrPath]
     server: Command | None
     ready: int | StrPath | None
+    layout: str | Sequence[str]
     seed: int
     domain: Literal["adr", "eadr", "disk"]
+
+
+class _Placement(TypedDict, total=False):
     on: Literal["host", "qemu"]
     nvdimm: Literal["fsdax", "devdax"]
     nvdimm_size: str | None
     kernel: StrPath | None
 
 
-class RecordOptions(_Anywhere, total=False):
+class _TargetOptions(_Anywhere, total=False):
     stdin: str | bytes
     """The workload's input."""
     setup: Command | None
@@ -55,7 +60,22 @@ class RecordOptions(_Anywhere, total=False):
     schedules: int | None
 
 
-class _SearchOptions(_Anywhere, total=False):
+class RecordOptions(_TargetOptions, _Placement):
+    pass
+
+
+class ConformOptions(_TargetOptions, total=False):
+    workload: Command
+    pool: StrPath | Sequence[StrPath]
+    deaths: bool
+    config: StrPath | None
+    constant: str | Sequence[str]
+    library: StrPath | Sequence[StrPath]
+    timeout: float
+    memory: str
+
+
+class _SearchOptions(_Anywhere, _Placement, total=False):
     check: Command | None
     check_lib: str | None
     observe: Command | None
@@ -131,7 +151,7 @@ def record(
 
 
 def report_and_output(
-    command: type[Run | Replay], arguments: Mapping[str, Any]
+    command: type[Run | Replay | Conform], arguments: Mapping[str, Any]
 ) -> tuple[Report, str]:
     """Also returns what the workload printed, with crashline's notes on its progress."""
     decision, printed = _call(requests.decision_of, command, arguments)
@@ -153,3 +173,10 @@ def run(
     """Records, then replays. Without `output`, the trace is kept only if there are findings."""
     arguments = {"workload": workload, "pool": pool, "output": output, **options}
     return report_and_output(Run, arguments)[0]
+
+
+def conform(
+    trace: StrPath | None = None, *, module: StrPath, **options: Unpack[ConformOptions]
+) -> Report:
+    """Holds a trace to a TLA+ module; or without one, the runs of `workload` on `pool`."""
+    return report_and_output(Conform, {"trace": trace, "module": module, **options})[0]

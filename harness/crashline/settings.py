@@ -158,6 +158,12 @@ DOMAIN = Option(
     annotation=Domain,
     default=None,
 )
+LAYOUT = Option(
+    "The type that the pool holds, from the program's debug information. One for each pool.",
+    "TYPE[@OFFSET]",
+    "layout",
+    default=(),
+)
 VOLATILE = Option("A file that a power failure wipes. May repeat.", "PATH", "volatile", default=())
 
 
@@ -236,6 +242,7 @@ class Target:
     )
     """Other paths for the first pools."""
     volatile: Words = from_option(VOLATILE, (), _distinct)
+    layouts: Words = from_option(LAYOUT, (), None)
     schedules: int | None = option(None, "Record this many seeded interleavings.", "N")
     seed: int = from_option(_SEED, 0, None)
     """Of the first schedule."""

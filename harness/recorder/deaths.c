@@ -10,6 +10,7 @@
 #include "schedule.h"
 #include "stacks.h"
 #include "turns.h"
+#include "writes.h"
 
 enum {
     /* The kernel's layout of a robust futex, and its limit on the length of a thread's list. */
@@ -24,8 +25,11 @@ struct robust_list {
     Addr pending;
 };
 
-static UInt fatal_stack; /* of the thread that a signal ended */
+static UInt fatal_stack;     /* of the thread that a signal ended */
+static Int parent_to_follow; /* the process at whose death this one has asked to be ended */
+static Bool shares_other_memory;
 static ULong pools_read;
+static Bool has_read_watched;
 
 static void log_place(enum cl_place kind, UInt stack, UInt detail)
 {
@@ -52,7 +56,7 @@ static void log_robust_mutexes(Int task, UInt stack)
 {
     const struct robust_list *list = NULL;
     SizeT bytes;
-    if (raw_syscall(__NR_get_robust_list, task, (UWord)&list, (UWord)&bytes, 0) != 0 ||
+    if (raw_syscall(__NR_get_robust_list, task, (UWord)&list, (UWord)&bytes, 0) != 0 || !list ||
         !is_readable((Addr)list, sizeof *list))
         return;
     const Addr address_mask = ~(Addr)1; /* the lowest bit marks priority inheritance */
@@ -81,15 +85,25 @@ static Bool has_died(void)
     return session->fatal_point && session->death_points >= session->fatal_point;
 }
 
-void death_point(enum cl_death_point kind, Addr ip)
+static void reach_point(enum cl_death_point kind, UInt stack)
 {
-    if (!has_death_points() || has_died())
-        return;
-    UInt stack = stack_at(ip);
     turns_set_waiting(False);
     log_place(CL_PLACE_DEATH_POINT, stack, kind);
     if (++session->death_points == session->fatal_point)
         die(stack);
+}
+
+void death_point(enum cl_death_point kind, Addr ip)
+{
+    if (has_death_points() && !has_died())
+        reach_point(kind, stack_at(ip));
+}
+
+/* A lock or a flag in other shared memory may be released before the process's next event. */
+void deaths_after_store(UInt stack)
+{
+    if (shares_other_memory && !has_died())
+        reach_point(CL_AFTER_STORE, stack);
 }
 
 Bool deaths_want_waits(void)
@@ -112,19 +126,30 @@ void deaths_thread_stops(Bool is_spinning)
         log_wait(stack_at(VG_(get_IP)(self_tid)));
 }
 
-static void note_read(Int pool)
+static Bool is_watched(ULong offset, ULong bytes)
 {
-    if (pool < 0 || pools_read >> pool & 1)
-        return;
+    for (UInt i = 0; i < session->watched_count; i++)
+        if (offset < session->watched[i].end && session->watched[i].start < offset + bytes)
+            return True;
+    return False;
+}
+
+static void note_read(UInt pool, ULong offset, ULong bytes)
+{
+    if (!(pools_read >> pool & 1))
+        log_place(CL_PLACE_READ, 0, pool);
     pools_read |= 1ULL << pool;
-    log_place(CL_PLACE_READ, 0, pool);
+    if (!has_read_watched && is_watched(offset, bytes)) {
+        has_read_watched = True;
+        log_place(CL_PLACE_WATCHED_READ, 0, pool);
+    }
 }
 
 void deaths_note_load(Addr address, UWord bytes)
 {
     const struct mapping *m = mapping_within(address, address + bytes);
     if (m)
-        note_read((Int)m->pool);
+        note_read(m->pool, offset_in(m, address), bytes);
 }
 
 /* The descriptor that a call reads from, or -1. Loads from a private mapping are not followed. */
@@ -157,26 +182,11 @@ static Bool is_in_pool(Addr start, SizeT bytes)
 /* Whether the call writes to a pool, changes its size or syncs it. */
 static Bool acts_on_pool(UInt number, const UWord *args)
 {
-    switch (number) {
-    case __NR_write:
-    case __NR_writev:
-    case __NR_pwrite64:
-    case __NR_pwritev:
-    case __NR_pwritev2:
-    case __NR_sendfile:
-    case __NR_ftruncate:
-    case __NR_fallocate:
-    case __NR_fsync:
-    case __NR_fdatasync:
-        return pool_of_fd((Int)args[0]) >= 0;
-    case __NR_splice:
-    case __NR_copy_file_range:
-        return pool_of_fd((Int)args[2]) >= 0;
-    case __NR_msync:
+    if (number == __NR_msync)
         return is_in_pool(args[0], args[1]);
-    default:
-        return False;
-    }
+    Bool syncs = number == __NR_fsync || number == __NR_fdatasync;
+    Int fd = syncs ? (Int)args[0] : written_fd(number, args);
+    return fd >= 0 && is_pool_fd(fd);
 }
 
 static Bool wakes_waiters_in_pool(UInt number, const UWord *args)
@@ -192,18 +202,35 @@ static Bool may_wait_for_lock(UInt number)
            number == __NR_semop || number == __NR_semtimedop;
 }
 
-static Bool asks_to_end(UInt number, const UWord *args)
+static Bool maps_other_shared_memory(UInt number, const UWord *args)
 {
-    Int signal = (Int)args[1];
-    return number == __NR_kill &&
-           (signal == VKI_SIGTERM || signal == VKI_SIGINT || signal == VKI_SIGHUP ||
-            signal == VKI_SIGQUIT || signal == VKI_SIGKILL);
+    if (number != __NR_mmap)
+        return number == __NR_shmat;
+    Bool is_pool = !(args[3] & VKI_MAP_ANONYMOUS) && is_pool_fd((Int)args[4]);
+    return (args[3] & VKI_MAP_SHARED) && (args[2] & VKI_PROT_WRITE) && !is_pool;
+}
+
+static Bool asks_to_end(Int signal)
+{
+    return signal == VKI_SIGTERM || signal == VKI_SIGINT || signal == VKI_SIGHUP ||
+           signal == VKI_SIGQUIT || signal == VKI_SIGKILL;
+}
+
+/* Only pread says plainly what it reads. Any other call counts for the whole pool. */
+static void note_reading_call(UInt number, const UWord *args)
+{
+    Int fd = source_of(number, args);
+    Int pool = fd < 0 ? -1 : pool_of_fd(fd);
+    if (pool >= 0 && number == __NR_pread64)
+        note_read(pool, pool_start(pool) + args[3], args[2]);
+    else if (pool >= 0)
+        note_read(pool, pool_start(pool), CL_POOL_SPAN_BYTES);
 }
 
 void deaths_before_syscall(UInt number, const UWord *args)
 {
-    if (watches_oracle() && source_of(number, args) >= 0)
-        note_read(pool_of_fd(source_of(number, args)));
+    if (watches_oracle())
+        note_reading_call(number, args);
     /* A parent that waits for its children is never the cause of a hang. */
     if (deaths_want_waits())
         log_wait(number == __NR_wait4 || number == __NR_waitid ? 0 : stack_here());
@@ -213,8 +240,13 @@ void deaths_before_syscall(UInt number, const UWord *args)
         death_point(CL_BEFORE_CALL, VG_(get_IP)(self_tid) - 1);
     else if (may_wait_for_lock(number))
         turns_set_waiting(True);
-    else if (asks_to_end(number, args))
+    else if (maps_other_shared_memory(number, args))
+        shares_other_memory = True;
+    else if ((number == __NR_kill && asks_to_end((Int)args[1])) ||
+             (number == __NR_tgkill && asks_to_end((Int)args[2])))
         turns_tell_to_end((Int)args[0]);
+    else if (number == __NR_prctl && args[0] == VKI_PR_SET_PDEATHSIG)
+        parent_to_follow = asks_to_end((Int)args[1]) ? VG_(getppid)() : 0;
 }
 
 /* A program that writes through calls often keeps its locks and counters outside the pool, so its
@@ -235,8 +267,28 @@ void deaths_thread_ends(void)
     log_robust_mutexes(VG_(gettid)(), fatal_stack);
 }
 
+void deaths_after_fork(void)
+{
+    parent_to_follow = 0;
+}
+
+static Bool follows_dead_parent(void)
+{
+    return parent_to_follow && parent_to_follow != VG_(getppid)();
+}
+
+/* A process that handles the request to end does not die of it, so a fatal signal is another. */
+void deaths_signal_is_handled(Int signal)
+{
+    if (!has_death_points() || !asks_to_end(signal))
+        return;
+    turns_forget_told_to_end();
+    if (follows_dead_parent())
+        parent_to_follow = 0;
+}
+
 void deaths_process_is_signalled(void)
 {
-    if (has_death_points() && !turns_is_told_to_end())
+    if (has_death_points() && !turns_is_told_to_end() && !follows_dead_parent())
         log_place(CL_PLACE_SIGNAL, fatal_stack, 0);
 }

@@ -18,6 +18,7 @@ static inline Bool watches_oracle(void)
 
 /* The running thread is about to make an event at `ip`. This may not return. */
 void death_point(enum cl_death_point kind, Addr ip);
+void deaths_after_store(UInt stack);
 void deaths_before_syscall(UInt number, const UWord *args);
 void deaths_after_syscall(UInt number, const UWord *args);
 /* Whether the places at which threads wait are logged by now. */
@@ -25,6 +26,8 @@ Bool deaths_want_waits(void);
 /* The running thread has been stopped: at a point, or because its slice has ended. */
 void deaths_thread_stops(Bool is_spinning);
 void deaths_thread_ends(void);
+void deaths_after_fork(void);
+void deaths_signal_is_handled(Int signal);
 void deaths_process_is_signalled(void);
 /* Under CL_MODE_WATCH, generated code calls this for loads. */
 void deaths_note_load(Addr address, UWord bytes);

@@ -131,6 +131,7 @@ static void signal_arrives(ThreadId tid, Int number, Bool alternate_stack)
 {
     switch_thread(tid);
     store_finish();
+    deaths_signal_is_handled(number);
 }
 
 static void forked(ThreadId tid)
@@ -139,6 +140,7 @@ static void forked(ThreadId tid)
     context_after_fork();
     log_reset_process();
     markers_after_fork();
+    deaths_after_fork();
     translation_cache_after_fork();
     if (is_scheduled())
         schedule_after_fork(tid);
@@ -275,6 +277,8 @@ static void kernel_reads(CorePart part, ThreadId tid, const HChar *what, Addr ad
 {
     if (tracking)
         reads_load(address, bytes);
+    if (watches_oracle())
+        deaths_note_load(address, bytes);
 }
 
 static void kernel_reads_string(CorePart part, ThreadId tid, const HChar *what, Addr address)

@@ -22,22 +22,36 @@ enum {
 static UInt open_operations; /* in all threads of this process */
 static Bool has_called_exit_group, last_call_was_exit;
 
-static void begin_operation(const HChar *name, UInt stack)
+/* `request` has the words of crashline_mark, or is NULL for a mark with no integers. */
+static void log_mark(UInt kind, UInt flags, const HChar *name, const UWord *request, UInt stack)
+{
+    HChar payload[CL_OP_FUNCTION_BYTES + sizeof(UWord[CRASHLINE_INTEGERS_MAX])];
+    SizeT bytes = VG_(strlen)(name);
+    VG_(strcpy)(payload, name);
+    if (request && request[2] > 0) {
+        SizeT integer_bytes = min_of(request[2], CRASHLINE_INTEGERS_MAX) * sizeof(UWord);
+        VG_(memcpy)(payload + bytes + 1, request + 3, integer_bytes);
+        bytes += 1 + integer_bytes;
+    }
+    log_event(kind, flags, stack, 0, payload, bytes);
+}
+
+static void begin_operation(const HChar *name, const UWord *request, UInt stack)
 {
     if (self.op_depth++ > 0)
         return;
     open_operations++;
-    log_event(CL_MARKER, CL_MARK_BEGIN, stack, 0, name, VG_(strlen)(name));
+    log_mark(CL_MARKER, CL_MARK_BEGIN, name, request, stack);
 }
 
-static void end_operation(UInt stack)
+static void end_operation(const UWord *request, UInt stack)
 {
     if (self.op_depth == 0) {
         refuse("the workload ended an operation that it had not begun. Pair each "
                "CRASHLINE_OP_END with a CRASHLINE_OP_BEGIN in the same thread");
     } else if (--self.op_depth == 0) {
         open_operations--;
-        log_event(CL_MARKER, CL_MARK_END, stack, 0, NULL, 0);
+        log_mark(CL_MARKER, CL_MARK_END, "", request, stack);
     }
 }
 
@@ -115,7 +129,7 @@ void op_function_enter(UWord index, Addr sp, Addr ip)
     if (self.op_frame != ~(Addr)0)
         return;
     self.op_frame = sp;
-    begin_operation(session->op_functions[index], stack_at(ip));
+    begin_operation(session->op_functions[index], NULL, stack_at(ip));
 }
 
 /* The stack pointer is above the return address: by a return, longjmp or an exception. A tail call
@@ -127,7 +141,7 @@ void op_function_leave(Addr sp, Addr ip)
     if (sp - alternate < alternate_bytes && self.op_frame - alternate >= alternate_bytes)
         return;
     self.op_frame = ~(Addr)0;
-    end_operation(stack_at(ip - 1));
+    end_operation(NULL, stack_at(ip - 1));
 }
 
 static const HChar *client_text(Addr address)
@@ -152,10 +166,13 @@ Bool handle_request(ThreadId tid, UWord *args, UWord *answer)
         reads_set_mode(client_text(args[1]));
     } else if (args[0] == CRASHLINE_REQUEST_OP_BEGIN) {
         if (session->recording)
-            begin_operation(client_text(args[1]), stack_here());
+            begin_operation(client_text(args[1]), args, stack_here());
     } else if (args[0] == CRASHLINE_REQUEST_OP_END) {
         if (session->recording)
-            end_operation(stack_here());
+            end_operation(args, stack_here());
+    } else if (args[0] == CRASHLINE_REQUEST_STEP) {
+        if (session->recording)
+            log_mark(CL_STEP, 0, client_text(args[1]), args, stack_here());
     } else if (args[0] == PMDK_EMIT_LOG) {
         const HChar *text = client_text(args[1]);
         if (session->recording)

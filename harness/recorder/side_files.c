@@ -5,6 +5,7 @@
 #include "side_files.h"
 
 #include "log.h"
+#include "writes.h"
 
 enum {
     DAX_PREFIX_BYTES = sizeof "/dev/dax" - 1,
@@ -288,21 +289,9 @@ void side_files_after_syscall(UInt number, const UWord *args, SysRes result)
     if (is_scheduled() && sr_Res(result) > 0 &&
         (number == __NR_read || number == __NR_readv || number == __NR_splice))
         report_consumed((Int)args[0]);
+    if (written_fd(number, args) >= 0)
+        report_fd(written_fd(number, args), CL_CHANGED_CONTENTS);
     switch (number) {
-    case __NR_write:
-    case __NR_writev:
-    case __NR_pwrite64:
-    case __NR_pwritev:
-    case __NR_pwritev2:
-    case __NR_sendfile:
-    case __NR_ftruncate:
-    case __NR_fallocate:
-        report_fd((Int)args[0], CL_CHANGED_CONTENTS);
-        break;
-    case __NR_splice:
-    case __NR_copy_file_range:
-        report_fd((Int)args[2], CL_CHANGED_CONTENTS);
-        break;
     case __NR_ioctl:
         if ((UInt)args[1] == FICLONE_REQUEST || (UInt)args[1] == FICLONERANGE_REQUEST)
             report_fd((Int)args[0], CL_CHANGED_CONTENTS);

@@ -154,6 +154,8 @@ void store_finish(void)
     self.store_open = 0;
     self.store.next_bytes = 0;
     drop_lock();
+    if (self.store.low < self.store.high)
+        deaths_after_store(self.store.stack);
 }
 
 /* The thread leaves generated code in mid-instruction: a piece faulted, or its time ran out inside

@@ -342,6 +342,11 @@ void turns_tell_to_end(Int target)
             turns->processes[slot].is_told_to_end = True;
 }
 
+void turns_forget_told_to_end(void)
+{
+    turns->processes[our_slot].is_told_to_end = False;
+}
+
 Bool turns_is_told_to_end(void)
 {
     return turns->processes[our_slot].is_told_to_end;

@@ -31,6 +31,7 @@ void turns_set_waiting(Bool is_waiting);
 Bool turns_another_is_waiting(void);
 /* The workload asks a process to end. `target` is kill's; any group stands for all processes. */
 void turns_tell_to_end(Int target);
+void turns_forget_told_to_end(void);
 Bool turns_is_told_to_end(void);
 
 #endif

@@ -135,6 +135,15 @@ static Bool writes_at_offset(UInt number)
     return number == __NR_pwrite64 || number == __NR_pwritev || number == __NR_pwritev2;
 }
 
+Int written_fd(UInt number, const UWord *args)
+{
+    if (number == __NR_splice || number == __NR_copy_file_range)
+        return (Int)args[2];
+    Bool writes = writes_at_position(number) || writes_at_offset(number) ||
+                  number == __NR_sendfile || number == __NR_ftruncate || number == __NR_fallocate;
+    return writes ? (Int)args[0] : -1;
+}
+
 /* Nothing else touches a pool from the start of a write until the write is logged. Otherwise the
  * position, the size and the bytes that are read back could be another thread's or process's. */
 void writes_before_syscall(UInt number, const UWord *args)

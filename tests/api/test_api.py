@@ -56,11 +56,13 @@ def test_no_verdict_is_an_exception(here):
         (api.Record, api.RecordOptions),
         (api.Replay, api.ReplayOptions),
         (api.Run, api.RunOptions),
+        (api.Conform, api.ConformOptions),
     ],
 )
 def test_every_option_of_a_command_has_its_type(command, typed):
     keys = {key.replace("_", "-").rstrip("-") for key in typed.__annotations__}
     apart = {"pool", "output", "require-exhaustive", "stdin", "cwd", "env", "workload", "trace"}
+    apart |= {"module"}
     assert keys - apart == keys_of(command).keys() - apart
 
 

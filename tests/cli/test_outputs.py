@@ -25,6 +25,7 @@ CASES = {
     "repro": ("single-trace id", "single-trace pool"),
     "lint": (f"{TARGET} --suppressions input ./app", f"{RECORDED} input"),
     "model": ("M.tla", "M.tla M.cfg"),
+    "conform": ("trace M.tla", "trace part set app M.tla M.cfg"),
     "gate": ("", "crashline.toml crashline-baseline.toml trace part check pool app M.cfg"),
     "merge": ("input", "input"),
     "import": ("log --pool pool", "log pool"),
@@ -44,7 +45,7 @@ CASES = {
 INPUT_FLAGS = {
     *("--pool", "--as", "--volatile", "--oracle-stdin", "--kernel", "--upload", "--suppressions"),
     *("--config", "--file", "--valgrind", "--logfile", "--from", "--beside", "--root", "--library"),
-    *("fs test --weights", "gate --traces"),
+    *("conform --library", "fs test --weights", "gate --traces"),
 }
 FILE_WORDS = {"FILE", "PATH", "TRACE", "IMAGE", "LOG", "FOLDER", "DIR"}
 

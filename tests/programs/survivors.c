@@ -1,20 +1,25 @@
 /* Two processes each move one unit between two counters in a pool, under a lock.
  *
- *   survivors POOL create LOCK     LOCK is plain, robust, spin, trusting, or beside
- *   survivors POOL work [alone]
+ *   survivors POOL create LOCK     LOCK is plain, robust, spin, trusting, beside or undoing
+ *   survivors POOL work [alone | tied | dismissed]
  *   survivors POOL check           takes the lock too
  *   survivors POOL crowd           threads, processes and programs that pause, for schedules
  *
  * `trusting` is a robust mutex whose next holder follows a pointer of the dead one's. `beside` is a
- * robust mutex in the file `lock`.
+ * robust mutex in the file `lock`, and so is `undoing`, whose next holder undoes even a whole move.
+ *
+ * With `tied` the parent moves, and its child has asked to end with it. With `dismissed` it tells
+ * a child to end, whose handler faults if the move was cut short.
  */
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -51,7 +56,10 @@ static void lock(void)
     } else if (pthread_mutex_lock(mutex) == EOWNERDEAD) { /* locks */
         if (is("trusting"))
             pool->from = *pool->undo; /* follows */
-        pool->to = TOTAL - pool->from;
+        if (!is("undoing"))
+            pool->to = TOTAL - pool->from;
+        else if (pool->from < TOTAL)
+            pool->from++;
         pthread_mutex_consistent(mutex);
     }
 }
@@ -68,7 +76,7 @@ static int move(void)
 {
     lock();
     pool->from--; /* takes */
-    pool->to++;
+    pool->to++;   /* gives */
     unlock();
     return 0;
 }
@@ -102,6 +110,39 @@ static int crowd(char **argv)
     return 0;
 }
 
+static void on_dismissal(int signal)
+{
+    _exit(pool->from + pool->to == TOTAL ? 0 : (int)*pool->undo); /* faults */
+}
+
+static int with_idle_child(int is_tied)
+{
+    int ready[2];
+    if (pipe(ready) != 0)
+        return 1;
+    pid_t idle = fork();
+    if (idle == 0) {
+        if (is_tied)
+            prctl(PR_SET_PDEATHSIG, SIGTERM);
+        else
+            signal(SIGTERM, on_dismissal);
+        close(ready[1]);
+        for (;;)
+            pause();
+    }
+    close(ready[1]);
+    if (read(ready[0], ready, 1) != 0)
+        return 1;
+    if (is_tied)
+        move();
+    else if (fork() == 0)
+        return move();
+    else
+        wait(NULL);
+    kill(idle, SIGTERM);
+    return wait(NULL) != idle;
+}
+
 static int create(void)
 {
     pthread_mutexattr_t attributes;
@@ -119,7 +160,7 @@ int main(int argc, char **argv)
     pool = map(argv[1], creation);
     if (creation)
         strcpy(pool->kind, argv[3]);
-    mutex = is("beside") ? map("lock", creation) : &pool->mutex;
+    mutex = is("beside") || is("undoing") ? map("lock", creation) : &pool->mutex;
     if (creation)
         return create();
     if (strcmp(argv[2], "crowd") == 0)
@@ -132,6 +173,8 @@ int main(int argc, char **argv)
         unlock();
         return is_broken;
     }
+    if (argc > 3 && strcmp(argv[3], "alone") != 0)
+        return with_idle_child(strcmp(argv[3], "tied") == 0);
     if (argc > 3 || fork() == 0 || fork() == 0)
         return move();
     while (wait(NULL) > 0)

@@ -81,11 +81,34 @@ def test_the_kernels_mark_on_a_robust_mutex_reaches_the_checker(run):
 def test_a_side_file_outlives_each_death_and_is_put_back_for_the_next(run):
     run("beside").refused("lock", "--volatile")
     result = run("beside", "--volatile", "lock")
-    assert (result.status, result.report["deaths"], result.report["processes"]) == (0, 4, 2)
+    assert (result.status, result.report["deaths"], result.report["processes"]) == (0, 8, 2)
 
 
 def test_a_checker_that_only_opens_the_pool_gives_no_pass(run):
     run("beside", "--volatile", "lock", "--level", "sites", check=": <{pool}").refused("never read")
+
+
+def test_nor_does_one_that_reads_only_what_the_workload_leaves_alone(run):
+    check = "perl -e 'open F, $ARGV[0]; syscall 17, fileno F, $_ = q(1234), 4, 40' {pool}"
+    result = run(
+        "beside", "--volatile", "lock", "--level", "sites", work=("work", "alone"), check=check
+    )
+    result.refused("uses only other bytes")
+
+
+def test_a_death_after_the_last_store_is_tried_while_a_lock_elsewhere_is_held(run):
+    result = run("undoing", "--volatile", "lock", work=("work", "alone"))
+    assert story(result) == ("check-failed", {"death": line("gives")})
+    assert "after this store" in result.findings[0]["steps"][0]["text"]
+
+
+def test_a_child_that_has_asked_to_end_with_its_parent_is_no_finding(run):
+    assert run("beside", "--volatile", "lock", work=("work", "tied")).status == 0
+
+
+def test_a_fault_in_the_handler_of_a_request_to_end_is_found(run):
+    kind, lines = story(run("beside", "--volatile", "lock", work=("work", "dismissed")))
+    assert (kind, lines["here"]) == ("survivor-crashed", line("faults"))
 
 
 def test_a_checker_that_fails_with_no_death_says_so(run):
@@ -162,7 +185,7 @@ def test_a_gate_accepts_one_death_and_still_tries_the_others(here, build):
     crashline("gate", "--update-baseline", "--reason", "known")
     result = crashline("gate", "--report", "report.json", "--html", "page", "--sarif", "sarif")
     report = result.report["checks"][0]["report"]
-    assert (result.status, report["deaths"], report["death_points"]) == (0, 2, 2)
+    assert (result.status, report["deaths"], report["death_points"]) == (0, 4, 4)
 
 
 @pytest.mark.soak

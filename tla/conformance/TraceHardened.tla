@@ -1,6 +1,6 @@
 ---------------------------- MODULE TraceHardened ---------------------------
-(* Code to spec: is each recorded trace a behaviour of Hardened? Every state *)
-(* that TLC reaches is printed, and a trace passes if its last one is.       *)
+(* Code to spec: the mapping from recorded steps to the actions of Hardened. *)
+(* The traces are followed as those of `crashline conform` are.              *)
 (*                                                                           *)
 (* A step of a trace has the fields                                          *)
 (*   action, by   what the library said that it would do, and who            *)
@@ -12,25 +12,13 @@
 (*   locks        the words of the locks afterwards                          *)
 (* Flushes and fences beyond the spec's only make lines durable sooner,      *)
 (* which eviction may do anyway.                                             *)
-EXTENDS TraceBase
+EXTENDS TraceBase, CrashlineValidation
 
-CONSTANTS
-    Starts,     \* see StartFrom
-    Recorded,   \* the distinct steps
-    Traces      \* each has the numbers of a `start` and of its `steps`, and may be `judged`
-
-VARIABLES
-    trace,     \* its number
-    consumed   \* how many of its steps have been matched
-
-TraceTypeOK == trace \in DOMAIN Traces /\ consumed \in 0..Len(Traces[trace].steps)
-
-This == Traces[trace]
-Coming == Recorded[This.steps[consumed + 1]]
+CONSTANT Starts   \* see StartFrom. A trace's start is the number of one
 
 (* For Choices and Candidates. *)
-RecordedChoice(p) == {Coming.op}
-AnyFree(list) == FreeIn(Starts[This.start], list)
+RecordedChoice(p) == {CrashlineComing.op}
+AnyFree(list) == FreeIn(Starts[CrashlineStart], list)
 
 (* The library also zeroes the log of a directory that it frees. The spec    *)
 (* leaves that to whoever takes the inode next, and nobody reads it between. *)
@@ -50,20 +38,18 @@ Matches(step) ==
     /\ StoresMatch(step)
     /\ Held(lock') = step.locks
 
-TraceInit == trace \in DOMAIN Traces /\ consumed = 0 /\ StartFrom(Starts[This.start])
+TraceInit == StartFrom(Starts[CrashlineStart])
 
-TraceNext ==
-    /\ consumed < Len(This.steps) /\ consumed' = consumed + 1 /\ UNCHANGED trace
-    /\ IF Coming.action = "End" THEN (\A p \in Actors : ~Busy(p)) /\ UNCHANGED vars
-       ELSE /\ IF Coming.action = "PowerOn" THEN mem' = Coming.stores @@ mem ELSE TRUE
-            /\ Take(Coming.action, Coming.by)
-            /\ Matches(Coming) = TRUE
+Match(step) ==
+    IF step.action = "End" THEN (\A p \in Actors : ~Busy(p)) /\ UNCHANGED vars
+    ELSE /\ IF step.action = "PowerOn" THEN mem' = step.stores @@ mem ELSE TRUE
+         /\ Take(step.action, step.by)
+         /\ Matches(step) = TRUE
 
-Printed ==
-    PrintT(ToString(<<"reached", trace, consumed, IF This.judged THEN Broken ELSE {},
-                      IF consumed < Len(This.steps) /\ Coming.by \in Actors
-                      THEN todo[Coming.by][1][1] ELSE "Idle">>))
+(* What the model has next for the process whose step is coming. *)
+Expected ==
+    IF CrashlineHasMore /\ CrashlineComing.by \in Actors THEN todo[CrashlineComing.by][1][1] ELSE "Idle"
 
 (* The steps so far decide all else. *)
-TraceView == <<trace, consumed, todo, job, status>>
+TraceView == <<crashlinePosition, todo, job, status>>
 =============================================================================

@@ -94,7 +94,7 @@ static void unlock(void)
 /* A full queue drops the value. */
 static void push(long value)
 {
-    CRASHLINE_OP_BEGIN("push");
+    CRASHLINE_OP_BEGIN("push", value);
     lock();
     long tail = queue->tail;
     if (tail - queue->head < SLOTS) {

@@ -1,6 +1,7 @@
 """Every command of the `crashline` program, in the order of its help."""
 
 from crashline.commands import fs, vm
+from crashline.commands.conform import Conform
 from crashline.commands.demo import Demo
 from crashline.commands.doctor import Doctor
 from crashline.commands.fs_conform import FsConform
@@ -22,7 +23,7 @@ from crashline.commands.show import Show
 from crashline.gate.command import Gate
 
 COMMANDS = (
-    *(Run, Record, Replay, Repro, Show, Lint, Model, Gate, Merge, Doctor, Demo),
+    *(Run, Record, Replay, Repro, Show, Lint, Model, Conform, Gate, Merge, Doctor, Demo),
     *(Import, Pmemcheck, Pmreorder, InstallStandIns, Profile, Convert),
     *(fs.Mkfs, fs.Fsck, fs.Faults, fs.Exec, FsTest, FsConform, vm.Shell, vm.PullPlug),
 )

@@ -9,8 +9,10 @@ from crashline.commands import inputs
 from crashline.commands.command import ReportingCommand
 from crashline.settings import (
     DOMAIN,
+    LAYOUT,
     Domain,
     Target,
+    Words,
     require,
 )
 from crashline.util.options import from_option, group, option
@@ -30,12 +32,13 @@ class Lint(ReportingCommand):
     trace: Path | None = option(None, "The gate's key for the trace.", on_command_line=False)
     annotations: bool = option(False, "They are always on.", is_hidden=True)
     target: Target | None = group(
-        when="pool", also_alone=["workload", "annotations", "seed", "domain"]
+        when="pool", also_alone=["workload", "annotations", "seed", "domain", "layout"]
     )
     suppressions: tuple[Path, ...] = option((), "Findings to accept, in TOML. May repeat.", "FILE")
     strict: bool = option(False, "Warnings about speed fail too.")
     tx_only: bool = option(False, "Every store must be in a transaction.")
     domain: Domain | None = from_option(DOMAIN, None, None)
+    layouts: Words = from_option(LAYOUT, (), None)
     output: Path | None = option(None, "Keep the trace here.", "TRACE", short="o", is_output=True)
 
     @property
@@ -56,5 +59,7 @@ class Lint(ReportingCommand):
         from crashline.pmemcheck.suppressions import load_suppressions
 
         rules = [rule for path in self.suppressions for rule in load_suppressions(path)]
-        linter = Linter(rules, self.strict, self.tx_only, self.domain, self.output, self.accepted)
+        linter = Linter(
+            rules, self.strict, self.tx_only, self.domain, self.output, self.accepted, self.layouts
+        )
         return linter.lint(self._source)

@@ -1,7 +1,7 @@
 """`crashline model`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,11 +10,21 @@ from crashline.settings import (
     require,
 )
 from crashline.util.errors import ExitStatus
-from crashline.util.options import option
+from crashline.util.options import Option, from_option, option
 
 if TYPE_CHECKING:
     from crashline.result.result import Result
     from crashline.tlc import catalogue
+
+CONSTANT = Option(
+    "Sets one, as a .cfg would and in its place. May repeat.", "NAME=VALUE", "constant", default=()
+)
+LIBRARY = Option(
+    "A folder or a jar with modules that FILE.tla imports. May repeat.",
+    "PATH",
+    "library",
+    default=(),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,9 +43,8 @@ class Model(ReportingCommand):
         False, "List the models and their expected outcomes.", name="list", is_key=False
     )
     config: Path | None = option(None, "The configuration for FILE.tla, if not FILE.cfg.", "FILE")
-    library: tuple[Path, ...] = option(
-        (), "A folder or a jar with modules that FILE.tla imports. May repeat.", "PATH"
-    )
+    constants: tuple[str, ...] = from_option(CONSTANT, (), None)
+    library: tuple[Path, ...] = from_option(LIBRARY, (), None)
     all_variables: bool = option(False, "Leave nothing out of a counterexample.")
     jobs: int | None = option(None, "Models at once. [default: the cores, up to 4]", "N")
     workers: int = option(1, "TLC threads for each model.", "N")
@@ -56,10 +65,16 @@ class Model(ReportingCommand):
 
     def _selected(self) -> "list[catalogue.Model]":
         from crashline.tlc.catalogue import load_catalogue, select, tla_folder
+        from crashline.tlc.config import with_constants
 
-        return select(
+        models = select(
             load_catalogue(tla_folder()), list(self.models), self.deep, self.config, self.library
         )
+        require(
+            not self.constants or all(model.from_user for model in models),
+            "--constant is for your own modules. Name only a FILE.tla with it.",
+        )
+        return [replace(it, config=with_constants(it.config, self.constants)) for it in models]
 
     def inputs(self) -> Iterable[Path]:
         return (path for model in self._selected() for path in model.files)

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 from crashline.commands import inputs
 from crashline.commands.command import SearchingCommand
 from crashline.settings import (
+    LAYOUT,
     Oracle,
     Placement,
     Search,
+    Words,
 )
-from crashline.util.options import REQUIRED, group, option
+from crashline.util.options import REQUIRED, from_option, group, option
 from crashline.util.programs import files_used
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ class Replay(SearchingCommand):
     trace: Path = option(REQUIRED, "A trace from `record` or `run`.", "TRACE", is_operand=True)
     oracle: Oracle = group()
     search: Search = group()
+    layouts: Words = from_option(LAYOUT, (), None)
     placement: Placement = group(without=["resume"])
 
     def inputs(self) -> Iterator[Path]:
@@ -37,6 +40,12 @@ class Replay(SearchingCommand):
 
     def result(self) -> "Result":
         from crashline.pipeline.dividing import replay_placed
+        from crashline.pipeline.schedules import traces_in
+        from crashline.trace.layout import name_fields
+        from crashline.trace.reading import Trace
 
         search = replace(self.search, accepted=self.accepted)
-        return replay_placed(self.trace, self.oracle, search, self.placement)
+        layouts = Trace(traces_in(self.trace)[0]).layouts(self.layouts) if self.layouts else []
+        result = replay_placed(self.trace, self.oracle, search, self.placement)
+        name_fields(result.findings, layouts)
+        return result

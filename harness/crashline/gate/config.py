@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from crashline.commands.command import ReportingCommand
+from crashline.commands.conform import Conform
 from crashline.commands.fs_conform import FsConform
 from crashline.commands.fs_test import FsTest
 from crashline.commands.lint import Lint
@@ -45,7 +46,7 @@ COMMANDS: dict[Kind, type[ReportingCommand]] = {
     Kind.LINT: Lint,
     Kind.MODEL: Model,
     Kind.FS: FsTest,
-    Kind.CONFORM: FsConform,
+    Kind.CONFORM: Conform,
 }
 _COMMON = {"kind": Kind, "expect": Expect, "budget": float, "finding": str}
 _TOP = ("build", "baseline")
@@ -55,6 +56,7 @@ _TOP = ("build", "baseline")
 class Check:
     name: str
     kind: Kind
+    command_type: type[ReportingCommand]
     expect: Expect
     budget: float
     finding: str | None
@@ -64,7 +66,7 @@ class Check:
     environment: Mapping[str, str]
 
     def command(self) -> ReportingCommand:
-        return COMMANDS[self.kind].from_options(self.given)
+        return self.command_type.from_options(self.given)
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,13 @@ def _environment(table: object, where: str) -> dict[str, str]:
     return {name: parse_value(value, str, f"{where}.{name}") for name, value in table.items()}
 
 
+def _command_for(kind: Kind, keys: set[str]) -> type[ReportingCommand]:
+    """A conform check that names nothing of the user's is about libsimurghfs."""
+    if kind is Kind.CONFORM and keys <= keys_of(FsConform).keys():
+        return FsConform
+    return COMMANDS[kind]
+
+
 def _check(path: Path, name: str, table: object) -> Check:
     where = f"{path}: checks.{name}."
     if not _NAME.fullmatch(name):
@@ -109,7 +118,8 @@ def _check(path: Path, name: str, table: object) -> Check:
         k: parse_value(table[k], kind, where + k) for k, kind in _COMMON.items() if k in table
     }
     kind = common["kind"]
-    keys = keys_of(COMMANDS[kind])
+    command_type = _command_for(kind, table.keys() - {*_COMMON, "env"})
+    keys = keys_of(command_type)
     refuse_unknown_keys(table, [*_COMMON, "env", *keys], where)
     required = [key for key, option in keys.items() if option.is_required]
     for key in [*required, *(["workload"] if kind is Kind.RUN else [])]:
@@ -125,10 +135,11 @@ def _check(path: Path, name: str, table: object) -> Check:
     return Check(
         name=name,
         kind=kind,
+        command_type=command_type,
         expect=expect,
         budget=budget,
         finding=common.get("finding"),
-        given=parse_keys(COMMANDS[kind], {k: v for k, v in table.items() if k in keys}, where),
+        given=parse_keys(command_type, {k: v for k, v in table.items() if k in keys}, where),
         environment=_environment(table.get("env", {}), f"{where}env"),
     )
 

@@ -1,6 +1,7 @@
 """Runs the checks, tells what became of each, and updates the baseline if asked to."""
 
 import os
+import shlex
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ from crashline.commands.requests import decision_of
 from crashline.execute.child import call_in_child
 from crashline.gate.accepting import accept
 from crashline.gate.baseline import Baseline, load_baseline
-from crashline.gate.config import COMMANDS, Check, Config, Expect
+from crashline.gate.config import Check, Config, Expect
 from crashline.gate.judging import Judgement, judge
 from crashline.render.summaries import approximate
 from crashline.render.terminal import report_text
@@ -57,7 +58,7 @@ def _run_check(
 
     try:
         return call_in_child(
-            partial(decision_of, COMMANDS[check.kind], check.given, accepted),
+            partial(decision_of, check.command_type, check.given, accepted),
             folder=config.path.parent,
             environment={**check.environment, "CRASHLINE_TRACES": str(traces.absolute())},
             on_tick=keep_to_budget,
@@ -111,6 +112,14 @@ def _print(judgement: Judgement, printed: str, width: int) -> None:
         say(f"      {problem}", style="red")
 
 
+def _repro_from_anywhere(report: Report, working: Path) -> None:
+    for finding in variants_of(report.findings):
+        if finding.trace and report.subject is not Subject.TRACE_CONFORMANCE:
+            set_repro([finding], Path(finding.trace))
+        elif finding.repro and report.subject in (Subject.TRACE_CONFORMANCE, Subject.DEATHS):
+            finding.repro = f"cd {shlex.quote(str(working))} && {finding.repro}"
+
+
 def _judge_all(
     config: Config, checks: Sequence[Check], baseline: Baseline, traces: Path
 ) -> list[Judgement]:
@@ -121,10 +130,9 @@ def _judge_all(
         _discard_traces(folder)
         decision, printed = _run_check(config, check, baseline, folder)
         report = decision.report
-        for finding in variants_of(report.findings):
-            # The check ran in the configuration's folder, which need not be the user's.
-            if finding.trace and config.path.parent.resolve() != Path.cwd():
-                set_repro([finding], Path(finding.trace))
+        # The check ran in the configuration's folder, which need not be the user's.
+        if (working := config.path.parent.resolve()) != Path.cwd():
+            _repro_from_anywhere(report, working)
         judgements.append(judge(check, report, baseline))
         if judgements[-1].accepted and not judgements[-1].problems and decision.missing_evidence:
             raise _no_verdict(config, check, decision.missing_evidence)

@@ -71,7 +71,7 @@ def _regrouped(matches: list[Match]) -> list[Finding]:
 
 def _is_named(finding: Finding, name: str) -> bool:
     files = [source.rpartition(":")[0] for source in finding.sources]
-    return name in (finding.kind, finding.fingerprint, *finding.sources, *files)
+    return name in (finding.kind, finding.fingerprint, finding.invariant, *finding.sources, *files)
 
 
 def _fault_of_checker(finding: Finding) -> str | None:
@@ -86,8 +86,10 @@ def _fault_of_checker(finding: Finding) -> str | None:
     return None
 
 
-def _obstacle_to_accepting(finding: Finding) -> str | None:
+def _obstacle_to_accepting(finding: Finding, subject: Subject | None) -> str | None:
     """Why accepting it would hide other bugs, if it would."""
+    if subject is Subject.TRACE_CONFORMANCE:
+        return "nothing is checked past a rejected event"
     variants = variants_of([finding])
     if any(each.culprit and not each.culprit.callers for each in variants):
         return "the trace has no stacks to tell its stores apart"
@@ -158,7 +160,7 @@ def judge(check: Check, report: Report, baseline: Baseline) -> Judgement:
 
     acceptable = []
     for finding in report.findings:
-        if obstacle := _obstacle_to_accepting(finding):
+        if obstacle := _obstacle_to_accepting(finding, report.subject):
             result.unmet.append(f"{obstacle}, which cannot be accepted: {finding.summary}")
             result.unacceptable.append(finding)
         else:

@@ -18,6 +18,7 @@ _MOMENTS = {
     Moment.BEFORE_FENCE: "before this fence",
     Moment.BEFORE_CALL: "before this system call",
     Moment.AFTER_CALL: "after this system call",
+    Moment.AFTER_STORE: "after this store",
 }
 
 

@@ -38,6 +38,10 @@ RerunCommand = Callable[[int, int | None], str]
 """The command line for one seed, and for one death if that is given."""
 
 
+def survivors_limit(undisturbed: WorkloadRun, timeout: float) -> float:
+    return timeout + _SURVIVORS_SLOWDOWN * undisturbed.seconds
+
+
 def _site(point: Place) -> Hashable:
     return tuple(point.stack), point.which
 
@@ -140,10 +144,11 @@ class _Schedule:
             self._own.failures.append(failure_of(symptom, None, work.rerun(self._seed, None)))
         elif work.crashes.kind is Crash.BOTH and not work.crashes.death:
             self._fail_power(None)
-        read = set() if symptom else work.live_oracle.pools_read(work.trace)
+        read, saw_change = (set(), False) if symptom else work.live_oracle.reads(work.trace)
         return Evidence(
             changed_pools=[name for n, name in enumerate(pools) if run.stored_pools >> n & 1],
             read_pools=[pools[number] for number in sorted(read)],
+            saw_change=saw_change,
         )
 
     def _ask_oracle(self) -> Symptom | None:
@@ -156,7 +161,7 @@ class _Schedule:
 
     def _kill_at(self, number: int, undisturbed: WorkloadRun) -> None:
         work = self._work
-        limit_seconds = self._search.timeout + _SURVIVORS_SLOWDOWN * undisturbed.seconds
+        limit_seconds = survivors_limit(undisturbed, self._search.timeout)
         run = run_workload(work.restarter.fresh(self._seed), work.trace, number, limit_seconds)
         if _is_same_course(run.points, undisturbed.points[:number]):
             self._as_planned.add(number)

@@ -13,7 +13,7 @@ from typing import Any
 
 from crashline.pmemcheck.checks import Checks, Fault, Note, uses_pool_library
 from crashline.pmemcheck.suppressions import Suppression
-from crashline.recording.recorder import capture
+from crashline.recording.recorder import capture, layouts_of
 from crashline.recording.restarting import each_schedule
 from crashline.result.decide import decide
 from crashline.result.fingerprints import fingerprint
@@ -22,6 +22,7 @@ from crashline.result.report import Finding, Frame, Report, Step, Subject
 from crashline.result.result import Conditions, Counts, Result, failures_of
 from crashline.result.variants import joined
 from crashline.settings import Accepted, Domain, Target
+from crashline.trace.layout import name_fields
 from crashline.trace.reading import Trace, offset_text
 from crashline.trace.symbols import Stack, culprit_at, place, users_part
 from crashline.util.errors import CrashlineError
@@ -122,6 +123,8 @@ def _finding(notes: list[Note], reason: str | None) -> Finding:
     for note in list(paths.values())[:_CALL_PATHS_MAX]:
         stack, earlier = _stacks(note)
         steps.append(Step(role="here", text=_extent(note), stack=stack))
+        if note.size and not note.is_virtual:
+            steps[-1].offset, steps[-1].size = note.address, note.size
         if earlier:
             steps.append(Step(role="earlier", text=earlier_text, stack=earlier))
     blamed = steps[0].stack[:1]
@@ -210,6 +213,8 @@ class Linter:
     output: Path | None = None
     """Where a workload's trace is kept."""
     accepted: Sequence[Accepted] = ()
+    layouts: Sequence[str] = ()
+    """For a trace, in place of its own."""
 
     def lint(self, source: Target | Path) -> Result:
         """Lints a trace, or a workload as it runs.
@@ -234,8 +239,10 @@ class Linter:
         if isinstance(source, Target):
             stacks, _ = capture(replace(source, annotations=True), self.output, checks.listen_to)
             kept, seed = self.output, source.seed if source.schedules else None
+            layouts = layouts_of(source, {frame: None for stack in stacks for frame in stack})
         else:
             assert trace
+            layouts = trace.layouts(self.layouts)
             stacks = [trace.stack(number + 1) for number in range(len(trace.info.stacks))]
             checks.read(trace.native, trace.stack)
             kept, seed = source, None
@@ -244,6 +251,7 @@ class Linter:
             _refuse_unannotated(trace, stacks, checks)
 
         result = result_of(checks.notes(stacks)[0], self.suppressions, strict=self.strict)
+        name_fields([*result.findings, *result.advice, *result.suppressed], layouts)
         if trace and trace.info.imported_from:
             result.warnings.append(
                 "A store log shows no transactions, threads or msync, and shows a non-temporal "

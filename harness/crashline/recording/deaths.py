@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from heapq import nlargest
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -23,7 +25,7 @@ from crashline.recording.recorder import (
 from crashline.sandbox.mounts import lies_in
 from crashline.sandbox.pools import describe_pools
 from crashline.settings import Oracle
-from crashline.trace.reading import Change, Trace
+from crashline.trace.reading import Change, Kind, Trace
 from crashline.trace.symbols import Stack
 from crashline.util.errors import CrashlineError
 from crashline.util.paths import bundled
@@ -35,6 +37,7 @@ _OUTPUT_BYTES_MAX = 1 << 20
 # An oracle is slower under the recorder. One that is known to hang needs only to get there.
 _WATCH_SLOWDOWN = 20
 _WATCH_HANG_SECONDS = 3.0
+_WATCHED_MAX = 256
 
 
 class PlaceKind(IntEnum):
@@ -44,6 +47,7 @@ class PlaceKind(IntEnum):
     WAIT = 1
     SIGNAL = 2
     READ = 3
+    WATCHED_READ = 4
 
 
 class Moment(IntEnum):
@@ -52,6 +56,7 @@ class Moment(IntEnum):
     BEFORE_FENCE = 2
     BEFORE_CALL = 3
     AFTER_CALL = 4
+    AFTER_STORE = 5
 
 
 class Place(NamedTuple):
@@ -160,6 +165,26 @@ def run_workload(
     return run
 
 
+def _stored_ranges(trace: Path) -> list[tuple[int, int]]:
+    """Starts and ends. If there are too many for the recorder, the nearest are joined."""
+    stores = sorted(
+        {
+            (offset, offset + len(payload))
+            for _, kind, *_, offset, payload in _engine.EventReader(Trace(trace).native)
+            if kind == Kind.STORE
+        }
+    )
+    if not stores:
+        return []
+    reached = list(accumulate((end for _, end in stores), max))
+    gaps = [
+        (end, start) for end, (start, _) in zip(reached, stores[1:], strict=False) if end < start
+    ]
+    widest = sorted(nlargest(_WATCHED_MAX - 1, gaps, key=lambda gap: gap[1] - gap[0]))
+    edges = [stores[0][0], *chain.from_iterable(widest), reached[-1]]
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
 class LiveOracle:
     """Runs the oracle on the pools and side files themselves, as the workload left them."""
 
@@ -240,13 +265,13 @@ class LiveOracle:
 
     def _watch(self, trace: Path, limit_seconds: float) -> tuple[list[Place], list[Place]]:
         """Runs it under the recorder. Returns all places, and those at which it hung."""
-        watched = replace(self._target, workload=tuple(self._words), op_functions=(), schedules=1)
         options = ["end-all", *_env_options(self._progress_settings(trace))]
+        oracle = replace(self._target, workload=tuple(self._words), op_functions=(), schedules=1)
         hang = HungError(set())
         with (
             Path(os.devnull).open("wb") as output,
             self._stdin.open("rb") as stdin,
-            recording_session(watched, None, watches_oracle=True) as session,
+            recording_session(oracle, None, watched=_stored_ranges(trace)) as session,
         ):
             try:
                 session.run(output.fileno(), Watchdog(limit_seconds).look, stdin.fileno(), options)
@@ -258,9 +283,11 @@ class LiveOracle:
             places = _places(session, session.stacks())
         return places, _waiting(places, hang)
 
-    def pools_read(self, trace: Path) -> set[int]:
+    def reads(self, trace: Path) -> tuple[set[int], bool]:
+        """The pools that it reads, and whether it reads anything that the workload stored."""
         places, _ = self._watch(trace, self._timeout * _WATCH_SLOWDOWN)
-        return {place.which for place in _of_kind(places, PlaceKind.READ)}
+        pools = {place.which for place in _of_kind(places, PlaceKind.READ)}
+        return pools, bool(_of_kind(places, PlaceKind.WATCHED_READ))
 
     def where_it_hangs(self, trace: Path) -> list[Place]:
         return self._watch(trace, _WATCH_HANG_SECONDS)[1]

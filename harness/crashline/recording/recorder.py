@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +14,7 @@ from pathlib import Path
 from crashline import _engine
 from crashline.recording.printing import printed_by_client, printed_by_workload
 from crashline.recording.serving import Client
+from crashline.result.report import Frame
 from crashline.sandbox.locking import locked
 from crashline.sandbox.loop_devices import refuse_loop_devices
 from crashline.sandbox.mounts import Mounts, pools_at_aliases
@@ -21,6 +22,7 @@ from crashline.sandbox.pools import check_pool, check_volatile, describe_pools, 
 from crashline.sandbox.stages import OWN_NETWORK
 from crashline.sandbox.valgrind import SESSION_NAME, find_valgrind, tool_command, tool_setting
 from crashline.settings import Target
+from crashline.trace.layout import Layout
 from crashline.trace.reading import Change, PoolNames, SideFiles, TraceInfo
 from crashline.trace.symbols import Stack, place, plain_name, symbolize
 from crashline.util import image_store
@@ -245,6 +247,14 @@ def describe(target: ReadyTarget) -> TraceInfo:
     return info
 
 
+def layouts_of(target: Target, frames: Collection[Frame]) -> list[Layout]:
+    if not target.layouts:
+        return []
+    from crashline.trace.dwarf import read_layouts  # its library takes long to import
+
+    return read_layouts(target.layouts, frames, len(describe_pools(target).pools))
+
+
 def _followed_paths(target: Target, info: TraceInfo, alias_links: Sequence[Path]) -> list[Path]:
     """Where the recorder looks for each pool. Not resolved: the workload may replace a link."""
     if target.on_host:
@@ -337,6 +347,7 @@ class Session:
             self.info.printed = printed_by_client(self.recording, self._client.output)
         else:
             self.info.printed = printed_by_workload(self.recording)
+        self.info.layouts = layouts_of(self.target, self.info.frames) or None
         self.info.side_files = SideFiles(
             changed=[
                 (str(path), int(change))
@@ -356,7 +367,7 @@ def recording_session(
     output: Path | None,
     *,
     fatal_point: int | None = None,
-    watches_oracle: bool = False,
+    watched: list[tuple[int, int]] | None = None,
 ) -> Iterator[Session]:
     """The trace reaches `output` when the block ends, unless that is by an exception."""
     info = describe(target)
@@ -382,7 +393,7 @@ def recording_session(
             on_disk=target.on_disk,
             schedule_seed=info.schedule_seed,
             fatal_point=fatal_point,
-            watches_oracle=watches_oracle,
+            watched=watched,
         )
         with closing(recording):
             yield Session(target, info, recording, scratch, mounts, followed_paths)

@@ -14,10 +14,10 @@ from markupsafe import Markup
 from crashline.render.sources import Sources
 from crashline.render.summaries import approximate
 from crashline.render.text import covered, not_covered
-from crashline.replaying.timeline import LINE_BYTES
 from crashline.result import profiles as profiling
 from crashline.result.report import Behaviour, Check, Event, Finding, Report
 from crashline.settings import Level
+from crashline.trace.layout import LINE_BYTES
 from crashline.trace.reading import offset_text
 from crashline.trace.symbols import place, place_and_function
 from crashline.util.terminal import counted, inert

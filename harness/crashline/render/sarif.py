@@ -42,7 +42,7 @@ def _place_of(step: Step, sources: Sources) -> _Place | None:
     """The innermost call that is in the repository."""
     for frame in step.stack:
         if frame.file and (path := sources.relative(frame.file)):
-            return _Place(path, max(frame.line or 1, 1), f"{step.role}: {step.text}")
+            return _Place(path, max(frame.line or 1, 1), f"{step.role}: {step.full_text}")
     return None
 
 

@@ -12,6 +12,10 @@ _ORDER = (
     "Flush and fence each store before any store that depends on it. The alert names the lost "
     "store, and its `crashline repro` command rebuilds the crash image."
 )
+_DEATH = "Have the others detect a dead process, take its locks and repair what it left."
+_CONFORM = (
+    "Correct the code, or change the specification and check it again with `crashline model`."
+)
 _WASTE = "This costs time, and loses no data."
 _RULES = {
     "check-failed": Rule("The checker rejects an image that a crash can leave.", _ORDER),
@@ -26,6 +30,10 @@ _RULES = {
         "The checker gave two answers for one image.",
         "Make the checker depend on the image alone, and not on time, chance or other files.",
     ),
+    "survivor-hung": Rule("A process waits for ever once another has died.", _DEATH),
+    "survivor-crashed": Rule("A process gets a fatal signal once another has died.", _DEATH),
+    "not-a-behaviour": Rule("The code takes a step that its specification does not.", _CONFORM),
+    "invariant-broken": Rule("A recorded run breaks an invariant of its specification.", _CONFORM),
     "missing-flush": Rule(
         "A store is never flushed or synced, so a crash can lose it at any later time.",
         "Flush the store and then fence, or call msync.",

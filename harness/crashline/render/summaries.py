@@ -211,6 +211,12 @@ def _conformance(report: Report) -> Iterator[Line]:
     yield _scope(report, f"a sample by seed {report.seed}; names only, no file data")
 
 
+def _trace_conformance(report: Report) -> Iterator[Line]:
+    yield _verdict(report, "every recorded run is a behaviour of the specification.")
+    yield from _labelled_counts(report.coverage or {})
+    yield _scope(report, "only the recorded runs; `crashline model` checks the specification")
+
+
 def _lint(report: Report) -> Iterator[Line]:
     counts = [counted(len(report.findings), "finding") if report.findings else "no finding"]
     if report.advice:
@@ -282,6 +288,7 @@ _SUMMARIES: dict[Subject | None, Callable[[Report], Iterator[Line]]] = {
     Subject.CAMPAIGN: _campaign,
     Subject.PROCESS_CAMPAIGN: _process_campaign,
     Subject.CONFORMANCE: _conformance,
+    Subject.TRACE_CONFORMANCE: _trace_conformance,
     Subject.LINT: _lint,
     Subject.MODELS: _models,
     Subject.GATE: _gate,

@@ -15,7 +15,7 @@ _SHOWN_AS_THEY_ARE_FOUND = (Subject.MODELS, Subject.GATE, Subject.VOLUME)
 
 def _step_lines(step: Step) -> Iterator[Line]:
     where = f"{place_and_function(step.stack[0])}: " if step.stack else ""
-    yield Line(f"  {step.role:<10}{where}{step.text}")
+    yield Line(f"  {step.role:<10}{where}{step.full_text}")
     for caller in step.stack[1 : 1 + _CALLERS_MAX]:
         yield Line(f"{_INDENT}  called from {place_and_function(caller)}", "dim")
 

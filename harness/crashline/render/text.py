@@ -3,7 +3,7 @@
 from crashline.render.levels import checksum_text, level_text
 from crashline.render.summaries import approximate
 from crashline.render.terminal import as_text, finding_lines
-from crashline.result.report import Finding, Report
+from crashline.result.report import Finding, Report, Subject
 from crashline.util.terminal import counted
 
 
@@ -92,6 +92,10 @@ def not_covered(report: Report) -> list[str]:
             report.excused_bytes,
             f"{counted(report.excused_bytes or 0, 'stored byte')} that the program declared "
             "volatile or clean.",
+        ),
+        (
+            report.subject is Subject.TRACE_CONFORMANCE,
+            "Runs that were not recorded, and whatever the specification leaves out.",
         ),
         (report.models, "Behaviours beyond the bounds in each model's configuration."),
     )

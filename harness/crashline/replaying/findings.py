@@ -275,6 +275,7 @@ class FindingBuilder:
             if role == "crash" or is_new:
                 step = Step(role=role, text=text, stack=stack, in_recovery=in_recovery)
                 step.event, step.offset = _event_and_offset(about)
+                step.size = about.size or None if isinstance(about, _engine.StoreNote) else None
                 steps.append(step)
 
         cause = located.cause

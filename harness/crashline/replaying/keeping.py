@@ -11,6 +11,8 @@ from pathlib import Path
 from crashline.result.report import Finding
 from crashline.result.result import Result
 from crashline.result.variants import variants_of
+from crashline.trace.layout import name_fields
+from crashline.trace.reading import Trace
 from crashline.util.scratch import atomic_output
 
 
@@ -41,4 +43,6 @@ def attach_trace(result: Result, trace: Path, *, is_scratch: bool = False) -> Re
     kept = keep(trace, result.findings[0]) if is_scratch else trace
     result.conditions.trace = str(kept.absolute())
     set_repro(result.findings, kept)
+    if result.findings:
+        name_fields(result.findings, Trace(trace).layouts())
     return result

@@ -9,9 +9,8 @@ from typing import Literal
 
 from crashline import _engine
 from crashline.result.report import Event, Frame, Timeline
-from crashline.trace.reading import STORE_JOINED, Kind, Trace, event_name
-
-LINE_BYTES = 64
+from crashline.trace.layout import LINE_BYTES
+from crashline.trace.reading import STORE_JOINED, Kind, Trace, event_name, mark_text, split_mark
 
 _LOST_MAX = 6
 _CONTEXT_ROWS = 4
@@ -104,7 +103,7 @@ class _Cut:
         elif kind == Kind.SYNC:
             row.offset, row.size = offset, struct.unpack_from("<Q", payload)[0]
         elif kind == Kind.MARKER:
-            row.name = f"{row.name} {payload.decode(errors='replace')}".rstrip()
+            row.name = f"{row.name} {mark_text(*split_mark(payload))}".rstrip()
         if store >= self._crash and not self._crashed:
             self._crashed = is_key = True
 

@@ -105,6 +105,11 @@ def _refusal(result: Result, failed: bool) -> str | None:
             "the trace holds no store to the pool, so there is nothing to check. "
             "Record a workload that changes the pool."
         )
+    if result.counts.rejected_tamperings == 0:
+        return (
+            "the mapping also accepts the trace with any event dropped, swapped or altered, so it "
+            "checks nothing. Have Match(e) tie each event's kind, field and value to an action."
+        )
     return _missing_evidence(result, evidence) if evidence else None
 
 

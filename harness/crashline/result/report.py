@@ -32,6 +32,13 @@ class Step(BaseModel):
     in_recovery: bool = False
     event: int | None = None
     offset: int | None = None
+    size: int | None = None
+    field: str | None = None
+    """What --layout calls that place."""
+
+    @property
+    def full_text(self) -> str:
+        return f"{self.field}, {self.text}" if self.field else self.text
 
 
 class Event(BaseModel):
@@ -43,6 +50,7 @@ class Event(BaseModel):
     thread: int
     offset: int | None = None
     size: int | None = None
+    field: str | None = None
     fate: Literal["lost", "torn", "survived", "persisted"] | None = None
     frame: Frame | None = None
     count: int = 1
@@ -53,6 +61,8 @@ class Timeline(BaseModel):
     """What happened to some cache lines. Events from the index `crash` on never took place."""
 
     lines: list[int]
+    fields: list[str] | None = None
+    """What --layout calls each line."""
     events: list[Event]
     crash: int
     omitted_lines: int = 0
@@ -112,6 +122,8 @@ class Finding(BaseModel):
     exit_status: int | None = None
     needs_no_crash: bool | None = None
     """The oracle also fails on the final image, with nothing lost."""
+    invariant: str | None = None
+    """The one of a specification that a recorded run breaks."""
     culprit: Culprit | None = None
     variants: "list[Finding] | None" = None
     """A finding for each other store at fault, and for each other chain of calls to one."""
@@ -189,6 +201,7 @@ class Subject(str, Enum):
     CAMPAIGN = "campaign"
     PROCESS_CAMPAIGN = "process-campaign"
     CONFORMANCE = "conformance"
+    TRACE_CONFORMANCE = "trace-conformance"
     LINT = "lint"
     MODELS = "models"
     GATE = "gate"
@@ -261,6 +274,7 @@ class Report(BaseModel):
     left_out_workloads: list[str] | None = None
     unexplained_states: int | None = None
     formatting_states: int | None = None
+    rejected_tamperings: int | None = None
     shard: Shard | None = None
     coverage: dict[str, int] | None = None
     checks: list[Check] | None = None

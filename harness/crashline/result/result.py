@@ -38,6 +38,7 @@ class Counts:
     failing_workloads: int | None = None
     stores: int | None = None
     excused_bytes: int | None = None
+    rejected_tamperings: int | None = None
     search_seconds: float | None = None
     oracle_seconds: float | None = None
 

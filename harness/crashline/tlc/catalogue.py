@@ -153,11 +153,15 @@ def _check_library(path: Path) -> None:
         raise CrashlineError(f"Java cannot load {path}, as its path has a colon. Move it.")
 
 
-def user_model(module: Path, config: Path | None = None, libraries: Sequence[Path] = ()) -> Model:
+def check_user_files(module: Path, libraries: Sequence[Path]) -> None:
     for library in libraries:
         _check_library(library)
     if not module.is_file():
         raise CrashlineError(f"there is no file {module}. Check the path.")
+
+
+def user_model(module: Path, config: Path | None = None, libraries: Sequence[Path] = ()) -> Model:
+    check_user_files(module, libraries)
     if config is None:
         config = module.with_suffix(".cfg")
         if not config.exists():

@@ -6,7 +6,8 @@ never gets the user's text, only the statements that were understood here.
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from crashline.tlc.source import read_source, without_comments
@@ -40,6 +41,10 @@ class Assignment:
     target: str
     """The name with any arguments and module: what only one assignment can set."""
     text: str
+
+    @staticmethod
+    def of(name: str, operator: str, value: str) -> "Assignment":
+        return Assignment(name, value, operator == "<-", name, f"{name} {operator} {value}")
 
 
 @dataclass(frozen=True)
@@ -219,9 +224,38 @@ def parse_config(text: str) -> Config:
     return config
 
 
-def read_config(path: Path) -> Config:
+def _read(path: Path, parse: Callable[[str], Config]) -> Config:
     text = read_source(path)
     try:
-        return parse_config(text)
+        return parse(text)
     except CrashlineError as error:
         raise CrashlineError(f"{path}: {error}") from error
+
+
+def read_config(path: Path) -> Config:
+    return _read(path, parse_config)
+
+
+def parse_statements(text: str) -> Config:
+    """Unlike a model's configuration, it need name no behaviour and no check."""
+    return _Parser(text).parse()
+
+
+def read_statements(path: Path | None) -> Config:
+    return _read(path, parse_statements) if path else parse_statements("")
+
+
+def with_constants(config: Config, assignments: Iterable[str]) -> Config:
+    """Each is a value of --constant, and takes the place of any that the configuration has."""
+    constants = {each.target: each for each in config.constants}
+    for text in assignments:
+        try:
+            given = parse_statements(f"CONSTANT {text}")
+        except CrashlineError:
+            given = None
+        if not given or len(given.constants) != 1 or given.constants[0].text != text.strip():
+            raise CrashlineError(
+                f"--constant {text} is not one assignment. Write it as in a .cfg, like Size=2."
+            )
+        constants[given.constants[0].target] = given.constants[0]
+    return replace(config, constants=tuple(constants.values()))

@@ -193,6 +193,18 @@ def _failure(messages: list[Message], loose: str, errors: list[Message], status:
     )
 
 
+def parse_failure(output: bytes) -> str:
+    """Why SANY, which printed this, could not read a specification."""
+    return _failure([Message(_PARSING_FAILED, 1, "")], output.decode(errors="replace"), [], 1)
+
+
+def before_first_error(output: str) -> str:
+    errors = (
+        mark for mark in _MARK.finditer(output) if mark[2] and int(mark[2]) in _ERROR_SEVERITIES
+    )
+    return output[: next((mark.start() for mark in errors), len(output))]
+
+
 def _check_pass(messages: list[Message], distinct_states: int) -> None:
     """Refuses TLC's "no error" where its own messages show that it has not looked everywhere."""
     if distinct_states == 0:

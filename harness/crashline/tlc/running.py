@@ -7,13 +7,15 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from crashline.tlc.catalogue import Model
 from crashline.tlc.tools import Tools
 from crashline.tlc.verifying import verify
-from crashline.tlc.workspace import Limits, Run, Workspace
+from crashline.tlc.workspace import Limits, Run, Workspace, workspace_for
 from crashline.util.errors import CrashlineError
-from crashline.util.scratch import scratch_folder
 from crashline.util.terminal import Progress
 
 _STATUS_SECONDS = 1.0
-_SCRATCH_BYTES = 2 << 30
+
+
+class _StoppedError(Exception):
+    """The caller no longer waits for the result."""
 
 
 def run_models(
@@ -27,16 +29,20 @@ def run_models(
     stop = threading.Event()
     running: dict[Workspace, str] = {}
 
+    def stop_if_asked() -> None:
+        if stop.is_set():
+            raise _StoppedError
+
     def check(model: Model) -> list[Run]:
-        with scratch_folder(_SCRATCH_BYTES) as folder:
-            workspace = Workspace(folder, tools, limits, stop)
-            running[workspace] = model.name
-            try:
-                return verify(model, workspace, accepted)
-            except CrashlineError as error:
-                raise CrashlineError(f"{model.name}: {error}") from error
-            finally:
-                del running[workspace]
+        try:
+            with workspace_for(model, limits, stop_if_asked, tools) as workspace:
+                running[workspace] = model.name
+                try:
+                    return verify(model, workspace, accepted)
+                finally:
+                    del running[workspace]
+        except CrashlineError as error:
+            raise CrashlineError(f"{model.name}: {error}") from error
 
     pool = ThreadPoolExecutor(limits.jobs)
     try:

@@ -40,7 +40,25 @@ class SyntaxTree:
         for symbol in self._symbols.values():
             if symbol.tag in ("UserDefinedOpKind", "OpDeclNode"):
                 self._named.setdefault(_name(symbol), []).append(symbol)
+        modules = (it for it in (*self._symbols.values(), *root) if it.tag == "ModuleNode")
+        self._root_module = next(
+            (it for it in modules if _name(it) == root.findtext("RootModule")), root
+        )
         self._replacements = [(a.name, a.value) for a in config.constants if a.is_replacement]
+
+    def _in_root(self, tag: str) -> Iterator[Element]:
+        """What the root module declares or defines, or has from those that it extends."""
+        return (self._symbols[it.findtext("UID")] for it in self._root_module.iterfind(tag))
+
+    def variables(self) -> tuple[str, ...]:
+        return tuple(_name(it) for it in self._in_root("OpDeclNodeRef") if _level(it) == STATE)
+
+    def definitions(self) -> dict[str, int]:
+        """The number of arguments of each."""
+        return {
+            _name(it): int(it.findtext("arity", "0"))
+            for it in self._in_root("UserDefinedOpKindRef")
+        }
 
     def knows(self, name: str) -> bool:
         """Whether any module declares or defines it."""
@@ -108,7 +126,7 @@ class SyntaxTree:
                     return True
         return any(self.level(new) > self.level(old) for old, new in self._replacements)
 
-    def may_cache_arguments(self) -> bool:
+    def may_cache_arguments(self, *more_actions: str) -> bool:
         """Whether TLC finds every state if it evaluates an operator's argument only once.
 
         TLC 2.15 caches an argument if its level says that the value cannot change. But a
@@ -120,7 +138,7 @@ class SyntaxTree:
         """
         config = self._config
         checked = self._reached_from(self._symbols_named(config.invariants + config.properties))
-        used = self._behaviour() | checked
+        used = self._behaviour() | checked | self._reached_from(self._symbols_named(more_actions))
         initial = self._reached_from(self._initial_predicates())
         return not (
             self._raises_a_level(used)

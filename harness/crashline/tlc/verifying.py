@@ -7,7 +7,7 @@ from crashline.tlc import judge
 from crashline.tlc.catalogue import Model
 from crashline.tlc.config import Config
 from crashline.tlc.pluscal import translate_again
-from crashline.tlc.syntax import TEMPORAL, SyntaxTree, read_syntax
+from crashline.tlc.syntax import TEMPORAL, SyntaxTree
 from crashline.tlc.workspace import Run, TimedOutError, Workspace
 from crashline.util.errors import CrashlineError
 from crashline.util.terminal import note
@@ -41,7 +41,7 @@ def _without(model: Model, name: str) -> Model:
     return replace(model, config=config)
 
 
-def _check_config_was_used(config: Config, syntax: SyntaxTree) -> None:
+def check_config_was_used(config: Config, syntax: SyntaxTree) -> None:
     for each in config.constants:
         if each.value != each.name and not syntax.knows(each.name):
             raise CrashlineError(
@@ -63,8 +63,7 @@ class _Verifier:
         self._syntax: SyntaxTree | None = None
         self._cache_arguments = True
         if model.from_user:
-            _, output = workspace.java("tla2sany.xml.XMLExporter", "-o", model.module.name)
-            self._syntax = read_syntax(output, model.config)
+            self._syntax = workspace.syntax_of(model)
             self._cache_arguments = bool(self._syntax and self._syntax.may_cache_arguments())
 
     def search(self, model: Model) -> Run:
@@ -110,7 +109,7 @@ class _Verifier:
                 "SANY could not export the specification's syntax tree, which is needed to tell "
                 "what TLC checked. Raise --memory, or set TLA2TOOLS to a newer tla2tools.jar."
             )
-        _check_config_was_used(run.model.config, self._syntax)
+        check_config_was_used(run.model.config, self._syntax)
         if run.verdict.checked_liveness and run.model.config.specification:
             self._check_a_behaviour_is_fair(run.model)
         return replace(run, random_operators=self._syntax.random_operators())
@@ -186,7 +185,6 @@ def _runs(model: Model, workspace: Workspace, accepted: Collection[str]) -> Iter
 
 def verify(model: Model, workspace: Workspace, accepted: Collection[str]) -> list[Run]:
     """One run; and after each whose finding has a fingerprint in `accepted`, one more."""
-    workspace.copy_modules(model)
     runs = list(_runs(_for_this_tlc(model, workspace), workspace, accepted))
     if model.from_user:
         _check_translations(runs[-1], workspace)

@@ -5,22 +5,30 @@ import random
 import select
 import shutil
 import subprocess
-import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from crashline.tlc.catalogue import Model, subject_folders, tla_folder
 from crashline.tlc.coverage import fired_actions
-from crashline.tlc.output import Verdict, read_verdict, split_messages, states_so_far
+from crashline.tlc.output import (
+    Verdict,
+    before_first_error,
+    read_verdict,
+    split_messages,
+    states_so_far,
+)
 from crashline.tlc.source import read_source
-from crashline.tlc.tools import Tools
+from crashline.tlc.syntax import SyntaxTree, read_syntax
+from crashline.tlc.tools import Tools, find_tools
 from crashline.util.errors import CrashlineError
 from crashline.util.processes import run_supervised
+from crashline.util.scratch import scratch_folder
 
 _POLL_SECONDS = 0.05
+_SCRATCH_BYTES = 2 << 30
 _STATUS_TAIL_BYTES = 8192
 _QUICK_START = ("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
 
@@ -68,18 +76,17 @@ class TimedOutError(CrashlineError):
     """The model has used up its time."""
 
 
-class StoppedError(Exception):
-    """The caller no longer waits for the result."""
-
-
 class Workspace:
     """A scratch folder for one model. `Limits.timeout_seconds` is for all that runs in it."""
 
-    def __init__(self, folder: Path, tools: Tools, limits: Limits, stop: threading.Event) -> None:
+    def __init__(
+        self, folder: Path, tools: Tools, limits: Limits, on_tick: Callable[[], None]
+    ) -> None:
+        """`on_tick` is called often while Java runs, and may raise to end it."""
         self.folder = folder
         self.tools = tools
         self._limits = limits
-        self._stop = stop
+        self._on_tick = on_tick
         self._jars: list[Path] = []
         # RandomElement must choose alike in all the searches of one model.
         self._seed = random.getrandbits(31)
@@ -112,8 +119,7 @@ class Workspace:
 
     def _wait(self, lifeline: int, _ended: bool) -> None:
         select.select([lifeline], [], [], _POLL_SECONDS)
-        if self._stop.is_set():
-            raise StoppedError
+        self._on_tick()
         if time.monotonic() - self._started > self._limits.timeout_seconds:
             raise TimedOutError(
                 f"TLC timed out after {self._limits.timeout_seconds:g} s, with no verdict. "
@@ -148,6 +154,11 @@ class Workspace:
             )
         return os.waitstatus_to_exitcode(status), self._log.read_bytes()
 
+    def syntax_of(self, model: Model) -> SyntaxTree | None:
+        """None if SANY cannot read or export it."""
+        _, output = self.java("tla2sany.xml.XMLExporter", "-o", model.module.name)
+        return read_syntax(output, model.config)
+
     def search(self, model: Model, cache_arguments: bool = True) -> Run:
         """For `cache_arguments` see SyntaxTree.may_cache_arguments."""
         self.write("model.cfg", model.config.text)
@@ -174,9 +185,27 @@ class Workspace:
         fired = fired_actions(graph) if model.coverage else frozenset()
         return Run(model, verdict, time.monotonic() - started, fired, split_messages(output)[1])
 
+    def output_before_error(self) -> str:
+        """Of the last search. After an error TLC takes the steps that led to it once more."""
+        return before_first_error(self._log.read_bytes().decode(errors="replace"))
+
     def states(self) -> int:
         """How many the search that is running has found."""
         with suppress(FileNotFoundError), self._log.open("rb") as log:
             log.seek(max(0, self._log.stat().st_size - _STATUS_TAIL_BYTES))
             return states_so_far(log.read().decode(errors="replace"))
         return 0
+
+
+@contextmanager
+def workspace_for(
+    model: Model,
+    limits: Limits,
+    on_tick: Callable[[], None] = lambda: None,
+    tools: Tools | None = None,
+) -> Iterator[Workspace]:
+    """One that has the model's modules."""
+    with scratch_folder(_SCRATCH_BYTES) as folder:
+        workspace = Workspace(folder, tools or find_tools(), limits, on_tick)
+        workspace.copy_modules(model)
+        yield workspace

@@ -1,28 +1,33 @@
-"""A trace as text, one event a line."""
+"""A trace as text or as JSON, one event a line."""
 
+import json
 import shlex
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 from crashline import _engine
-from crashline.trace.reading import STORE_JOINED, Kind, Trace, event_name
+from crashline.trace.events import events_of, fields_of
+from crashline.trace.layout import LINE_BYTES, Layout, field_name
+from crashline.trace.reading import STORE_JOINED, Kind, Trace, event_name, mark_text, split_mark
 from crashline.trace.symbols import place_and_function
 from crashline.util.terminal import counted
 
 _SHOWN_BYTES_MAX = 16
+_WORD_BYTES = 8
 
 
-def _details(kind: int, flags: int, offset: int, payload: bytes) -> str:
+def _details(kind: int, flags: int, offset: int, payload: bytes, field: str) -> str:
+    place = field or f"{offset:#x}"
     if kind == Kind.STORE:
         data = payload[:_SHOWN_BYTES_MAX].hex()
         if len(payload) > _SHOWN_BYTES_MAX:
             data += ".."
         if flags & STORE_JOINED:
             data += " (continued)"
-        return f"{offset:#x} +{len(payload)} = {data}"
+        return f"{place} +{len(payload)} = {data}"
     if kind == Kind.FLUSH:
-        return f"{offset:#x}"
+        return place
     if kind in (Kind.SYNC, Kind.LOAD):
         return f"{offset:#x} +{struct.unpack_from('<Q', payload)[0]}"
     if kind in (Kind.MAP, Kind.UNMAP):
@@ -36,12 +41,13 @@ def _details(kind: int, flags: int, offset: int, payload: bytes) -> str:
         return " ".join(parts)
     if kind == Kind.RESIZE:
         return f"to {counted(offset, 'byte')}"
-    if kind == Kind.MARKER and payload:
-        return repr(payload.decode(errors="replace"))
+    if kind in (Kind.MARKER, Kind.STEP) and payload:
+        name, integers = split_mark(payload)
+        return mark_text(repr(name) if name else "", integers)
     return ""
 
 
-def list_trace(trace: Trace, *, callers: bool) -> Iterator[str]:
+def list_trace(trace: Trace, layouts: Sequence[Layout] = (), *, callers: bool) -> Iterator[str]:
     info = trace.info
     yield f"workload: {shlex.join(info.workload)}"
     for names, size in zip(info.pools, trace.native.pool_bytes, strict=True):
@@ -64,8 +70,29 @@ def list_trace(trace: Trace, *, callers: bool) -> Iterator[str]:
         trace.native
     ):
         offset %= _engine.POOL_SPAN_BYTES
-        details = f"process {pid}" if kind == Kind.DEATH else _details(kind, flags, offset, payload)
-        if len(info.pools) > 1 and kind not in (Kind.FENCE, Kind.MARKER, Kind.DEATH):
+        size = len(payload) if kind == Kind.STORE else LINE_BYTES
+        field = field_name(layouts, pool, offset, size) if kind in (Kind.STORE, Kind.FLUSH) else ""
+        details = (
+            f"process {pid}"
+            if kind == Kind.DEATH
+            else _details(kind, flags, offset, payload, field)
+        )
+        if len(info.pools) > 1 and kind not in (Kind.FENCE, Kind.MARKER, Kind.STEP, Kind.DEATH):
             details = f"pool {pool + 1} {details}"
         name = event_name(kind, flags)
         yield f"{index:>7} {thread:>6}  {name:<19}{details:<32}  {where(stack)}".rstrip()
+
+
+def json_lines(trace: Trace, layouts: Sequence[Layout], *, callers: bool) -> Iterator[str]:
+    @cache
+    def stack(number: int) -> list[dict[str, object]]:
+        frames = trace.users_stack(number)
+        return [each.model_dump(exclude_none=True) for each in (frames if callers else frames[:1])]
+
+    for event in events_of(trace):
+        fields = fields_of(event, layouts)
+        for each in (fields, *fields["parts"]):
+            if event.kind == "store" and each["size"] > _WORD_BYTES:
+                each["value"] = None
+        more = {"data": event.data.hex(), "stack": stack(event.stack)}
+        yield json.dumps({"index": event.index, **fields, **more})

@@ -2,6 +2,8 @@
 
 import json
 import os
+import struct
+from collections.abc import Sequence
 from enum import IntEnum, IntFlag
 from itertools import pairwise
 from pathlib import Path
@@ -10,6 +12,7 @@ from pydantic import BaseModel, NonNegativeInt, model_validator
 
 from crashline import _engine
 from crashline.result.report import Frame
+from crashline.trace.layout import Layout
 from crashline.trace.symbols import Stack, users_part
 from crashline.util.errors import CrashlineError
 
@@ -28,6 +31,7 @@ class Kind(IntEnum):
     UNFENCED_END = 129
     LOAD = 130
     LEFT_OPEN = 131
+    STEP = 140
 
 
 _NAMES: dict[int, tuple[str, ...]] = {
@@ -39,6 +43,7 @@ _NAMES: dict[int, tuple[str, ...]] = {
     Kind.DEATH: ("exit", "killed"),
     Kind.UNFENCED_END: ("thread ends unfenced",),
     Kind.LOAD: ("load",),
+    Kind.STEP: ("step",),
     Kind.LEFT_OPEN: ("thread leaves open", "process leaves open"),
     Kind.MAP: ("map",),
     Kind.UNMAP: ("unmap",),
@@ -63,6 +68,17 @@ def event_name(kind: int, flags: int) -> str:
     if kind == Kind.STORE:
         return _STORE_NAMES.get(flags & ~STORE_JOINED, "store")
     return _NAMES[kind][flags] if flags < len(_NAMES.get(kind, ())) else f"event {kind}"
+
+
+def split_mark(payload: bytes) -> tuple[str, tuple[int, ...]]:
+    """The name and the integers of a marker or a step."""
+    name, _, integers = payload.partition(b"\0")
+    return name.decode(errors="replace"), struct.unpack_from(f"<{len(integers) // 8}q", integers)
+
+
+def mark_text(name: str, integers: Sequence[int]) -> str:
+    """`push`, or `push(7, 1)`."""
+    return f"{name}({', '.join(map(str, integers))})" if integers else name
 
 
 def offset_text(offset: int) -> str:
@@ -146,6 +162,7 @@ class TraceInfo(BaseModel):
     annotations: bool = False
     imported_from: str | None = None
     recorded_on: str | None = None
+    layouts: list[Layout] | None = None
     frames: list[Frame] = []
     stacks: list[list[NonNegativeInt]] = []
 
@@ -198,6 +215,22 @@ class Trace:
             raise CrashlineError(
                 f"{path} is corrupt: its symbols cannot be read. Copy or record it again."
             ) from error
+
+    def layouts(self, options: Sequence[str] = ()) -> list[Layout]:
+        """Those that the values of --layout name, or without any those that were recorded."""
+        recorded = self.info.layouts or []
+        if not options or list(options) == [layout.name for layout in recorded]:
+            return recorded
+        from crashline.trace.dwarf import programs_among, read_layouts
+
+        period = self.info.side_files and self.info.side_files.period_ns
+        for program in map(Path, programs_among(self.info.frames)):
+            if period and program.exists() and program.stat().st_mtime_ns > period[1]:
+                raise CrashlineError(
+                    f"{program} has changed since the recording, so its types may not be the "
+                    "trace's. Record again with --layout, which keeps the type in the trace."
+                )
+        return read_layouts(options, self.info.frames, len(self.info.pools))
 
     def stack(self, number: int) -> Stack:
         if not 1 <= number <= len(self.info.stacks):

@@ -76,7 +76,7 @@ struct Event {
     [[nodiscard]] bool has_offset() const
     {
         return kind != CL_FENCE && kind != CL_THREAD && kind != CL_MARKER && kind != CL_DEATH &&
-               kind != CL_UNFENCED_END && kind != CL_LEFT_OPEN;
+               kind != CL_UNFENCED_END && kind != CL_LEFT_OPEN && kind != CL_STEP;
     }
     // Which pools exist after this event, given those that did before it.
     [[nodiscard]] PoolSet leaves(PoolSet existing) const

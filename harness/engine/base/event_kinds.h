@@ -35,6 +35,7 @@ enum cl_kind {
     CL_UNFENCED_END = 129, /* the thread ended with non-temporal stores that it had not fenced */
     CL_LOAD = 130,         /* of bytes that an overlapping operation may have stored */
     CL_LEFT_OPEN = 131,    /* a thread or a program ends itself within an operation */
+    CL_STEP = 140,         /* of CRASHLINE_STEP */
 };
 
 /* Each kind's flags. */

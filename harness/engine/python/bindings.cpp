@@ -119,16 +119,16 @@ void bind_recording(nb::module_ &module)
             [](Self *self, nb::handle pools, nb::handle trace, nb::handle trace_label,
                nb::handle session, nb::handle image, nb::handle op_functions, bool annotations,
                bool on_disk, std::optional<uint64_t> schedule_seed,
-               std::optional<uint64_t> fatal_point, bool watches_oracle) {
-                const RecordingSettings settings{texts(pools),  text(trace),   text(trace_label),
-                                                 text(session), text(image),   texts(op_functions),
-                                                 annotations,   on_disk,       schedule_seed,
-                                                 fatal_point,   watches_oracle};
+               std::optional<uint64_t> fatal_point, const std::optional<OffsetRanges> &watched) {
+                const RecordingSettings settings{texts(pools),  text(trace), text(trace_label),
+                                                 text(session), text(image), texts(op_functions),
+                                                 annotations,   on_disk,     schedule_seed,
+                                                 fatal_point,   watched};
                 new (self) Self{std::make_unique<Recording>(settings, python_heartbeat())};
             },
             "pools"_a, "trace"_a, "trace_label"_a, "session"_a, "image"_a, "op_functions"_a,
             "annotations"_a, "on_disk"_a = false, "schedule_seed"_a = nb::none(),
-            "fatal_point"_a = nb::none(), "watches_oracle"_a = false)
+            "fatal_point"_a = nb::none(), "watched"_a = nb::none())
         .def(
             "collect", [](Self &self, int fd, double seconds) { self->collect(fd, seconds); },
             Unlocked())

@@ -41,7 +41,7 @@ void BoundaryFinder::add(const Event &event, ThreadInfo thread)
         return;
     const std::string_view text = text_of(event.payload);
     if (event.flags == CL_MARK_BEGIN)
-        marked_.begin(event, thread, text);
+        marked_.begin(event, thread, text.substr(0, text.find('\0'))); // integers may follow
     else if (event.flags == CL_MARK_END)
         marked_.end(event);
     else if (text.ends_with(".BEGIN"))

@@ -17,12 +17,17 @@ Session open_session(const RecordingSettings &settings)
                         (settings.on_disk ? CL_MODE_DISK : 0) |
                         (settings.schedule_seed ? CL_MODE_SCHEDULED : 0) |
                         (settings.fatal_point ? CL_MODE_DEATHS : 0) |
-                        (settings.watches_oracle ? CL_MODE_WATCH : 0));
+                        (settings.watched ? CL_MODE_WATCH : 0));
     session.follow(settings.pool_paths);
     if (settings.pool_paths.empty())
         session->pools[0].bytes = UINT64_MAX;
     session->schedule_seed = settings.schedule_seed.value_or(0);
     session->fatal_point = settings.fatal_point.value_or(0);
+    for (const auto &[start, end] : settings.watched.value_or(OffsetRanges())) {
+        if (session->watched_count == CL_WATCHED_MAX)
+            throw std::length_error("too many ranges are watched");
+        session->watched[session->watched_count++] = {start, end};
+    }
     session.restart(true);
     for (const std::string &name : settings.op_functions) {
         if (session->op_function_count == CL_OP_FUNCTIONS_MAX ||

@@ -9,6 +9,8 @@
 namespace crashline
 {
 
+using OffsetRanges = std::vector<std::tuple<uint64_t, uint64_t>>; // each a start and an end
+
 struct RecordingSettings {
     std::vector<std::string> pool_paths;  // if empty, the program registers what is persistent
     std::string trace_path, trace_label;  // if empty, only listeners get the events
@@ -19,7 +21,7 @@ struct RecordingSettings {
     std::optional<uint64_t> schedule_seed;
     // These two need a seed.
     std::optional<uint64_t> fatal_point; // 0 lists the death points, and kills nothing
-    bool watches_oracle = false;
+    std::optional<OffsetRanges> watched; // the program is an oracle, which should read these
 };
 
 class Recording

@@ -24,6 +24,7 @@ enum {
     CL_SPANS_MAX = 16384,
     CL_UNFENCED_THREADS_MAX = 1024,
     CL_PROCESSES_MAX = 4096,
+    CL_WATCHED_MAX = 256, /* crashline/recording/deaths.py has this too */
 };
 
 /* Under CL_MODE_REGISTERED each file, and each process's other memory, has this many offsets. */
@@ -56,13 +57,20 @@ enum {
 enum { CL_PRINTED_UNSEEN = 1 };
 
 /* What a thread does at the stack of a CL_PLACE. crashline/recording/deaths.py has these too. */
-enum cl_place { CL_PLACE_DEATH_POINT, CL_PLACE_WAIT, CL_PLACE_SIGNAL, CL_PLACE_READ };
+enum cl_place {
+    CL_PLACE_DEATH_POINT,
+    CL_PLACE_WAIT,
+    CL_PLACE_SIGNAL,
+    CL_PLACE_READ,
+    CL_PLACE_WATCHED_READ,
+};
 enum cl_death_point {
     CL_BEFORE_STORE,
     CL_BEFORE_FLUSH,
     CL_BEFORE_FENCE,
     CL_BEFORE_CALL,
     CL_AFTER_CALL,
+    CL_AFTER_STORE,
 };
 
 struct cl_place_details {
@@ -157,6 +165,10 @@ struct cl_session {
     uint64_t schedule_seed;
     uint64_t death_points; /* so far */
     uint64_t fatal_point;  /* from 1, or 0 for none */
+    struct {
+        uint64_t start, end;
+    } watched[CL_WATCHED_MAX]; /* under CL_MODE_WATCH: what the workload stored to */
+    uint32_t watched_count;
     uint32_t pool_count;
     uint32_t op_function_count;
     char op_functions[CL_OP_FUNCTIONS_MAX][CL_OP_FUNCTION_BYTES];

@@ -10,7 +10,8 @@ import struct
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
-from crashline.fs.conform.notation import (
+from crashline.fs.conform.scenarios import MODES, ROWS, SLOTS, Scenario, spellings
+from crashline.tlc.notation import (
     NIL,
     boolean,
     fields_of,
@@ -23,7 +24,6 @@ from crashline.fs.conform.notation import (
     set_of,
     text,
 )
-from crashline.fs.conform.scenarios import MODES, ROWS, SLOTS, Scenario, spellings
 from crashline.tlc.values import Sequence, Value
 
 LINE_BYTES = 64

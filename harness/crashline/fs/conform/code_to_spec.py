@@ -1,20 +1,11 @@
 """Has TLC check recorded traces, and tampered ones to show that the check can fail."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from crashline.fs.conform.abstraction import line_of
 from crashline.fs.conform.findings import PartResult, finding
-from crashline.fs.conform.notation import (
-    boolean,
-    evaluate,
-    items_of,
-    plain,
-    record,
-    sequence,
-    set_of,
-    text,
-)
+from crashline.fs.conform.hardened import hardened_model
 from crashline.fs.conform.recording import RecordedStep, Recording, blank, record_runs
 from crashline.fs.conform.scenarios import (
     SCENARIOS,
@@ -24,52 +15,39 @@ from crashline.fs.conform.scenarios import (
     setup_constant,
 )
 from crashline.result.report import Finding
-from crashline.tlc.values import Value
+from crashline.tlc.notation import items_of, plain, sequence, set_of, text
+from crashline.tlc.validating import EventMapping, EventTrace, Validation, validate
+from crashline.tlc.workspace import Limits, workspace_for
 from crashline.util.terminal import Progress
 
-
-@dataclass(frozen=True)
-class StepTrace:
-    start: Value
-    steps: tuple[RecordedStep, ...]
-    judged: bool = True
-    """Whether the model's invariants are checked along it."""
-
-
-@dataclass(frozen=True)
-class Validation:
-    consumed: int = -1
-    expected: str = ""
-    """What the model has next for the process whose step comes then."""
-    broken: tuple[str, ...] = ()
-    """The invariants that fail there. What follows is not looked at."""
+_STATEMENTS = """
+    INIT TraceInit  VIEW TraceView
+    INVARIANTS Refines MutualExclusion NoDangling NoSharing NoDoubleFree NoLeak LinkCounts NoCycle
+               NoDeadlock
+"""
+_OVERRIDES = {"Choices": "RecordedChoice", "Candidates": "AnyFree", "Suspects": "Anyone"}
 
 
-def validate(traces: Sequence[StepTrace], heartbeat: Progress) -> list[Validation]:
-    starts = {it: n for n, it in enumerate(dict.fromkeys(t.start for t in traces), 1)}
-    steps = {it: n for n, it in enumerate(dict.fromkeys(s for t in traces for s in t.steps), 1)}
-    listed = (
-        record(
-            start=str(starts[trace.start]),
-            steps=sequence(str(steps[step]) for step in trace.steps),
-            judged=boolean(trace.judged),
-        )
-        for trace in traces
+def _validate(
+    recordings: Sequence[Recording], branches: Sequence[EventTrace], heartbeat: Progress
+) -> list[Validation]:
+    starts = {it: n for n, it in enumerate(dict.fromkeys(it.start for it in recordings), 1)}
+    mapping = EventMapping(
+        hardened_model("TraceHardened", _STATEMENTS, _OVERRIDES),
+        variables=("vars",),
+        shown="Expected",
+        constants={"Setup": setup_constant(), "Starts": sequence(starts)},
     )
-    constants = {
-        "Setup": setup_constant(),
-        "Starts": sequence(starts),
-        "Recorded": sequence(step.value for step in steps),
-        "Traces": sequence(listed),
-    }
-    overrides = {"Choices": "RecordedChoice", "Candidates": "AnyFree", "Suspects": "Anyone"}
-    validations = [Validation()] * len(traces)
-    for _, trace, consumed, broken, expected in evaluate("Trace", constants, overrides, heartbeat):
-        best = validations[number := int(plain(trace)) - 1]
-        if int(plain(consumed)) > best.consumed and not best.broken:
-            names = tuple(map(plain, items_of(broken)))
-            validations[number] = Validation(int(plain(consumed)), plain(expected), names)
-    return validations
+    traces = [
+        EventTrace(
+            [step.event for step in each.steps],
+            start=str(starts[each.start]),
+            shows=range(len(each.steps)),
+        )
+        for each in recordings
+    ]
+    with workspace_for(mapping.model, Limits(), lambda: heartbeat("checking traces", None)) as it:
+        return validate(mapping, [*traces, *branches], it)
 
 
 def _alterations(steps: Sequence[RecordedStep], at: int) -> Iterator[RecordedStep]:
@@ -94,17 +72,12 @@ def _alterations(steps: Sequence[RecordedStep], at: int) -> Iterator[RecordedSte
         yield replace(step, locks=set_of([*items_of(step.locks), sequence([tree, text(step.by)])]))
 
 
-def tampered(recording: Recording) -> Iterator[tuple[str, StepTrace]]:
-    """Traces that have one step dropped, swapped or altered, and end just after it."""
-    steps = recording.steps
+def _tampered(steps: Sequence[RecordedStep]) -> Iterator[tuple[str, int, tuple[RecordedStep, ...]]]:
+    """For each way to drop, swap or alter a step: which, its position, and what stands there."""
     for at in range(len(steps) - 1):
-        endings = [
-            ("dropped", (steps[at + 1],)),
-            ("swapped with the next", (steps[at + 1], steps[at])),
-            *(("altered", (other, steps[at + 1])) for other in _alterations(steps, at)),
-        ]
-        for how, ending in endings:
-            yield how, StepTrace(recording.start, (*steps[:at], *ending), judged=False)
+        yield "dropped", at, (steps[at + 1],)
+        yield "swapped with the next", at, (steps[at + 1], steps[at])
+        yield from (("altered", at, (other, steps[at + 1])) for other in _alterations(steps, at))
 
 
 def _finding_of(recording: Recording, validation: Validation) -> Finding | None:
@@ -112,20 +85,20 @@ def _finding_of(recording: Recording, validation: Validation) -> Finding | None:
     actions = [(step.by, step.action) for step in steps]
     subject = f"The run of {recording.scenario_run}"
     if validation.broken:
-        summary = f"{subject} breaks {', '.join(validation.broken)} at step {at}."
+        summary = f"{subject} breaks {validation.broken} at step {at}."
         return finding(
             "invariant-broken", summary, actions[:at], steps[at - 1].address if at else 0
         )
     if at == len(steps):
         summary = f"{subject} ends early. {recording.divergence}"
         return finding("not-a-behaviour", summary, actions) if recording.divergence else None
-    step = steps[at]
+    step, expected = steps[at], plain(validation.states[0])
     if step.action == "End":
         what = "a process waits for ever"
-    elif validation.expected in (step.action, "Idle"):
+    elif expected in (step.action, "Idle"):
         what = f"{step.action} has other stores, flushes, fences, locks or results than the model's"
     else:
-        what = f"{step.by} takes {step.action} where the model has {validation.expected}"
+        what = f"{step.by} takes {step.action} where the model has {expected}"
     summary = f"{subject} is no behaviour of the model. At step {at + 1}, {what}."
     return finding("not-a-behaviour", summary, actions[: at + 1], step.address)
 
@@ -134,28 +107,31 @@ def check(
     seed: int, fault: str | None, heartbeat: Progress, scenarios: list[Scenario] = SCENARIOS
 ) -> PartResult:
     recordings = record_runs(scenario_runs(scenarios, seed), fault, heartbeat)
-    singles = [
-        r
-        for r in recordings
-        if r.scenario_run.scenario in SINGLE_CALLS and not r.scenario_run.crashes
+    tampered = [
+        (number, *tampering)
+        for number, each in enumerate(recordings)
+        if each.scenario_run.scenario in SINGLE_CALLS and not (each.scenario_run.crashes or fault)
+        for tampering in _tampered(each.steps)
     ]
-    tampered_traces = [(r, how, trace) for r in singles if not fault for how, trace in tampered(r)]
-    real = [StepTrace(recording.start, recording.steps) for recording in recordings]
-    validations = validate([*real, *(trace for _, _, trace in tampered_traces)], heartbeat)
+    branches = [
+        EventTrace([step.event for step in ending], parent=number, after=at)
+        for number, _, at, ending in tampered
+    ]
+    validations = _validate(recordings, branches, heartbeat)
     rejections = list(map(_finding_of, recordings, validations))
     part = PartResult([found for found in rejections if found])
     rejected = 0
-    for (recording, how, trace), validation in zip(
-        tampered_traces, validations[len(real) :], strict=True
+    for (number, how, at, ending), validation in zip(
+        tampered, validations[len(recordings) :], strict=True
     ):
-        at = len(trace.steps) - (1 if how == "dropped" else 2)
-        rejected += validation.consumed == at
-        if validation.consumed != at and not part.findings:
+        recording = recordings[number]
+        rejected += validation.consumed == 0
+        if validation.consumed != 0 and not part.findings:
             summary = (
                 f"With step {at + 1} {how}, the run of {recording.scenario_run} is not rejected "
                 "there, so the check of traces is too weak."
             )
-            actions = [(step.by, step.action) for step in trace.steps]
+            actions = [(step.by, step.action) for step in (*recording.steps[:at], *ending)]
             part.findings.append(finding("check-too-weak", summary, actions))
     steps = [
         s for r, j in zip(recordings, validations, strict=False) for s in r.steps[: j.consumed]

@@ -10,9 +10,9 @@ from itertools import groupby, pairwise
 
 from pydantic import BaseModel, TypeAdapter
 
-from crashline.fs.conform.notation import NIL, fields_of, items_of, plain
 from crashline.fs.conform.scenarios import Operation
 from crashline.tlc.catalogue import Model, load_catalogue, tla_folder
+from crashline.tlc.notation import NIL, fields_of, items_of, plain
 from crashline.tlc.output import Counterexample
 from crashline.tlc.running import run_models
 from crashline.tlc.tools import find_tools

@@ -6,6 +6,7 @@ fences of a trace are the instructions that ran, and not what the library says o
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from crashline import _engine
@@ -17,20 +18,19 @@ from crashline.fs.conform.abstraction import (
     model_names,
     parts_of,
 )
-from crashline.fs.conform.notation import (
-    NIL,
-    boolean,
-    function,
-    items_of,
-    record,
-    renamed,
-    set_of,
-    text,
-)
 from crashline.fs.conform.random_schedule import random_moves
 from crashline.fs.conform.scenarios import ScenarioRun
 from crashline.fs.conform.stepping import WARM_UP, DivergedError, Move, Stepper, scheduler_config
 from crashline.fs.process.step_scheduler import LogEntry, recorded, running_scheduler
+from crashline.tlc.notation import (
+    NIL,
+    boolean,
+    function,
+    items_of,
+    renamed,
+    set_of,
+    text,
+)
 from crashline.tlc.values import Value, show
 from crashline.trace.reading import Kind, Trace
 from crashline.util.errors import CrashlineError
@@ -54,17 +54,17 @@ class RecordedStep:
     locks: Value = field(default_factory=lambda: set_of([]))
     address: int = field(default=0, compare=False)
 
-    @property
-    def value(self) -> Value:
-        return record(
-            action=text(self.action),
-            by=text(self.by),
-            op=self.operand,
-            stores=function(dict(self.stores)),
-            flushed=set_of(self.flushed),
-            fenced=boolean(self.fenced),
-            locks=self.locks,
-        )
+    @cached_property
+    def event(self) -> dict[str, Value]:
+        return {
+            "action": text(self.action),
+            "by": text(self.by),
+            "op": self.operand,
+            "stores": function(dict(self.stores)),
+            "flushed": set_of(self.flushed),
+            "fenced": boolean(self.fenced),
+            "locks": self.locks,
+        }
 
 
 @dataclass(frozen=True)

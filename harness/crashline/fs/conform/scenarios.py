@@ -8,7 +8,8 @@ from itertools import count
 from random import Random
 from typing import NamedTuple
 
-from crashline.fs.conform.notation import (
+from crashline.fs.library import installed
+from crashline.tlc.notation import (
     NIL,
     function,
     record,
@@ -16,7 +17,6 @@ from crashline.fs.conform.notation import (
     set_of,
     text,
 )
-from crashline.fs.library import installed
 from crashline.tlc.values import Value
 
 ROWS, SLOTS = 29, 7

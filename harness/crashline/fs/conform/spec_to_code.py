@@ -1,7 +1,7 @@
 """Has TLC make behaviours, and the library follow them with the same state after every step."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from crashline.fs.conform.abstraction import (
     HEAD,
@@ -15,19 +15,7 @@ from crashline.fs.conform.abstraction import (
     parts_of,
 )
 from crashline.fs.conform.findings import PartResult, finding
-from crashline.fs.conform.notation import (
-    NIL,
-    evaluate,
-    fields_of,
-    function,
-    items_of,
-    pairs_of,
-    plain,
-    record,
-    renamed,
-    sequence,
-    text,
-)
+from crashline.fs.conform.hardened import hardened_model
 from crashline.fs.conform.scenarios import (
     PROCESSES,
     SCENARIOS,
@@ -41,7 +29,23 @@ from crashline.fs.process.step_scheduler import StepScheduler, running_scheduler
 from crashline.result.report import Finding
 from crashline.tlc.catalogue import tla_folder
 from crashline.tlc.coverage import declared_actions
+from crashline.tlc.notation import (
+    NIL,
+    definition,
+    fields_of,
+    function,
+    items_of,
+    pairs_of,
+    plain,
+    printed_values,
+    record,
+    renamed,
+    sequence,
+    text,
+)
 from crashline.tlc.values import Value, show
+from crashline.tlc.workspace import Limits, workspace_for
+from crashline.util.errors import CrashlineError
 from crashline.util.terminal import Progress
 
 _ROUNDS_MAX = 4
@@ -60,6 +64,24 @@ class BehaviourStep:
 def _start(scheduler: StepScheduler, scenario: Scenario) -> Value:
     volume = Stepper(scheduler, scenario).volume()
     return volume.start(scenario, model_names(volume.objects.items()))
+
+
+def _printed_steps(constants: Mapping[str, Value], heartbeat: Progress) -> list[tuple[Value, ...]]:
+    overrides = {name: f"Given{name}" for name in constants}
+    overrides |= {"Choices": "ScriptedChoice", "Candidates": "NeverUsed"}
+    statements = "INIT WalkInit NEXT WalkNext VIEW WalkView INVARIANTS WalkTypeOK Printed"
+    model = hardened_model("WalkHardened", statements, overrides)
+    data = "".join(definition(*each) for each in constants.items())
+    with workspace_for(model, Limits(), lambda: heartbeat("making behaviours", None)) as workspace:
+        workspace.write("Given.tla", f"---- MODULE Given ----\nEXTENDS WalkHardened\n{data}====\n")
+        run = workspace.search(replace(model, module=workspace.folder / "Given.tla"))
+    steps = list(map(items_of, printed_values(run.printed, "step")))
+    if run.violated or len(steps) != run.verdict.distinct_states:
+        raise CrashlineError(
+            f"TLC printed {len(steps):,} of the {run.verdict.distinct_states:,} states of "
+            f"{model.name}, so there is no verdict. Check TLA2TOOLS, or unset it."
+        )
+    return steps
 
 
 def behaviours(
@@ -87,9 +109,8 @@ def behaviours(
         "Starts": sequence(_start(scheduler, scenario) for scenario in scenarios),
         "Walks": sequence(map(walk, wanted)),
     }
-    overrides = {"Choices": "ScriptedChoice", "Candidates": "NeverUsed"}
     found: list[list[BehaviourStep]] = [[] for _ in wanted]
-    for _, number, taken, last, locks, broken in evaluate("Walk", constants, overrides, heartbeat):
+    for _, number, taken, last, locks, broken in _printed_steps(constants, heartbeat):
         steps, fields = found[int(plain(number)) - 1], fields_of(last)
         assert int(plain(taken)) == len(steps), "a walk has one way to go"
         by = None if fields["by"] == NIL else plain(fields["by"])

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 
 from crashline.fs.campaign.driver import encode
 from crashline.fs.conform.abstraction import AbstractVolume, atom, id_of, line_of
-from crashline.fs.conform.notation import NIL, sequence, set_of, text
 from crashline.fs.conform.scenarios import (
     MODES,
     ROWS,
@@ -22,6 +21,7 @@ from crashline.fs.conform.scenarios import (
 from crashline.fs.posix.workload import DEFAULT_VOLUME_BYTES, Call
 from crashline.fs.process.step_scheduler import MARK_STEPS, LogEntry, RunConfig, StepScheduler
 from crashline.fs.process.violations import process_failure
+from crashline.tlc.notation import NIL, sequence, set_of, text
 from crashline.tlc.values import SetOf, Value
 
 BOOT = "boot"

@@ -1,0 +1,1 @@
+"""`crashline conform`: holds recorded runs to a TLA+ specification."""
