@@ -1,12 +1,13 @@
 /* A value published by a flag.    record write|check POOL
- * -DFIXED is the correct twin. -DSECOND adds a second record with the same bug. */
+ * -DFIXED is the correct twin. -DSECOND adds a second record with the same bug.
+ * -DSCRATCH adds stores that nothing reads. */
 #include <fcntl.h>
 #include <immintrin.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
 
-enum { FLAG = 0, VALUE = 8, SECOND_RECORD = 16 };
+enum { FLAG = 0, VALUE = 8, SECOND_RECORD = 16, SCRATCH_AREA = 32 };
 
 static void persist(volatile uint64_t *place)
 {
@@ -16,6 +17,10 @@ static void persist(volatile uint64_t *place)
 
 static void publish(volatile uint64_t *record)
 {
+#ifdef SCRATCH
+    for (int line = 0; line < 4; line++)
+        record[SCRATCH_AREA + 8 * line] = 1;
+#endif
     record[VALUE] = 42;
 #ifdef FIXED
     persist(&record[VALUE]);

@@ -137,7 +137,7 @@ def test_updates_read_back(here, updates):
     path.unlink(missing_ok=True)
     for update in updates:
         old = load_baseline(path)
-        update_baseline(path, old, old.accepted[::2], update)
+        update_baseline(path, old, dict.fromkeys(range(0, len(old.accepted), 2)), update)
         kept = old.accepted[1::2]
         assert load_baseline(path) == Baseline(
             kept + update.accepted, update.exhaustive, update.failing_workloads

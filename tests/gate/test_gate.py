@@ -13,6 +13,7 @@ from crashline.gate.config import Check, Expect, Kind
 from crashline.gate.judging import judge
 from crashline.result.fingerprints import fingerprint
 from crashline.result.report import Finding, Report
+from crashline.settings import Level
 from support.harness import CRASHLINE, ROOT, crashline, processes_mentioning
 
 BASELINE = Path("crashline-baseline.toml")
@@ -94,11 +95,11 @@ def test_a_check_that_is_no_longer_exhaustive_is_red(project):
     assert gate("--update-baseline").status == 0
     assert "# A colleague's remark." in BASELINE.read_text()
 
-    configure("-DFIXED", 'search = "eager"\nmax-states = 1')
+    configure("-DFIXED -DSCRATCH", 'search = "eager"\nmax-states = 1')
     bounded = gate()
     assert bounded.status == 1 and "was exhaustive and no longer is" in bounded.out
     assert gate("--update-baseline").status == 0
-    assert load_baseline(BASELINE) == Baseline()
+    assert load_baseline(BASELINE) == Baseline(levels={"record": Level.POINTS})
 
 
 def test_no_verdict_is_an_error_and_leaves_the_baseline_alone(project, here):
