@@ -10,13 +10,14 @@ packages=(
 )
 if [ "${1:-}" = test ]; then
     packages+=(
-        default-jre-headless e2fsprogs git iproute2 liblmdb-dev libpmem-dev lmdb-utils openssl
+        default-jdk-headless e2fsprogs git iproute2 liblmdb-dev libpmem-dev lmdb-utils openssl
         qemu-system-x86 sqlite3 strace zstd
     )
     # Ubuntu has no such package, only a snap that apt installs under this name.
     command -v chromium >/dev/null || packages+=(chromium)
-    # It builds actionlint, which neither Debian nor Ubuntu has.
+    # These two build test programs, and Go builds actionlint, which neither Debian nor Ubuntu has.
     command -v go >/dev/null || packages+=(golang-go)
+    command -v rustc >/dev/null || packages+=(rustc)
 fi
 
 if ! command -v dpkg-query >/dev/null; then

@@ -64,6 +64,8 @@ class Recording:
     def stack(self, number: int, /) -> RawStack: ...
     def follow_output(self, fd: int, /) -> None: ...
     def follow_client_output(self, path: bytes, /) -> None: ...
+    def remarks(self) -> list[tuple[int, int, int, int]]:
+        """The fields of crashline.trace.reading.Remark."""
     def printing(self) -> tuple[bytes, list[tuple[int, int]], bool]:
         """The fields of Printing in harness/engine/valgrind/collector.hpp."""
     def stop(self) -> bytes: ...
@@ -167,6 +169,7 @@ class Summary(TypedDict):
     runs_without_fork: int
     unfollowed_runs: int
     oracle_seconds: float
+    tracks_reads: bool
     native_choice: int
     out_of_time: bool
     too_many_hangs: bool

@@ -65,9 +65,9 @@ class Domain(str, Enum):
         return member
 
     @staticmethod
-    def recorded_for(on_disk: bool) -> "Domain":
+    def recorded_for(on_disk: bool, for_eadr: bool = False) -> "Domain":
         """The default for a trace or a workload."""
-        return Domain.DISK if on_disk else Domain.ADR
+        return Domain.DISK if on_disk else Domain.EADR if for_eadr else Domain.ADR
 
 
 class Scope(Enum):
@@ -153,7 +153,7 @@ _POOL = Option("The file that is mapped, or a poolset. May repeat.", "FILE", "po
 _SEED = Option("For schedules, and the sample past --max-states.", "N", "seed", default=0)
 DOMAIN = Option(
     "With eadr, caches survive a crash; on a disk, only syncs count.  "
-    "[default: adr, or disk for a trace that was recorded so]",
+    "[default: adr, or the one that a trace was recorded for]",
     name="domain",
     annotation=Domain,
     default=None,
@@ -247,6 +247,7 @@ class Target:
     seed: int = from_option(_SEED, 0, None)
     """Of the first schedule."""
     on_disk: bool = from_option(DOMAIN, False, lambda domain: bool(domain and domain.on_disk))
+    for_eadr: bool = from_option(DOMAIN, False, lambda domain: domain is Domain.EADR)
     server: Server | None = group(when="server", default=None)
     """If there is one, it is recorded and the workload is not."""
 

@@ -3,14 +3,17 @@ pkg_get_variable(valgrind_load_address valgrind valt_load_address)
 find_library(VALGRIND_GCC_SUPPORT gcc-sup-amd64-linux HINTS ${VALGRIND_LIBRARY_DIRS})
 
 add_executable(recorder
+  addresses.c
   call_control.c
   context.c
   deaths.c
   decode.c
   escapes.c
   file_limit.c
+  goroutines.c
   holes.c
   instrument.c
+  java.c
   log.c
   main.c
   mappings.c

@@ -71,6 +71,12 @@ extern void VG_(release_BigLock)(ThreadId, UInt status, const HChar *who);
 extern void VG_(acquire_BigLock)(ThreadId, const HChar *who);
 extern Bool VG_(is_exiting)(ThreadId);
 extern Int VG_(safe_fd)(Int fd);
+struct unwind_start {
+    Addr ip, sp, bp;
+};
+extern UInt VG_(get_StackTrace_wrk)(ThreadId, Addr *ips, UInt count, Addr *sps, Addr *fps,
+                                    const struct unwind_start *, Addr stack_end);
+extern Bool VG_(lookup_symbol_SLOW)(DiEpoch, const HChar *soname, const HChar *name, Addr *);
 extern UInt VG_(debuginfo_generation)(void);
 extern Bool VG_(get_fnname_raw)(DiEpoch, Addr, const HChar **);
 extern Bool VG_(translate)(ThreadId, Addr, Bool debug, Int verbosity, ULong blocks, Bool redirect);

@@ -3,6 +3,7 @@
 
 #include "deaths.h"
 #include "decode.h"
+#include "goroutines.h"
 #include "holes.h"
 #include "mappings.h"
 #include "markers.h"
@@ -372,8 +373,8 @@ static void end_block(struct builder *b)
     if (b->instruction.kind == INSTRUCTION_FLUSH) {
         if (b->records) {
             IRExpr *address = address_of(b, &b->instruction.operand);
-            /* `crashline pmemcheck` reports a flush of any other memory as unnecessary. */
-            CALL(b, follows_registrations() ? NULL : may_be_in_pool(b, address, NULL), flush_line,
+            /* A workload's flush of any other memory is reported. */
+            CALL(b, tracking ? may_be_in_pool(b, address, NULL) : NULL, flush_line,
                  mkIRExprVec_3(address, constant(b->instruction.variant), constant(b->ip)));
         }
         out->jumpkind = Ijk_Boring;
@@ -389,6 +390,8 @@ static void end_block(struct builder *b)
         IRExpr *sp = guest_register(b, GUEST(RSP));
         CALL(b, binary(b, Iop_CmpLT64U, tool_word(b, &self.op_frame), sp), op_function_leave,
              mkIRExprVec_2(sp, out->next));
+        CALL(b, binary(b, Iop_CmpNE64, tool_word(b, &goroutine_operations), constant(0)),
+             goroutine_may_have_returned, mkIRExprVec_2(sp, out->next));
     }
 }
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "log.h"
 
+#include "goroutines.h"
 #include "overlaps.h"
 
 enum { SPINS_BEFORE_YIELD = 200, YIELDS_BEFORE_SLEEP = 20, SLEEP_NANOSECONDS = 100000 };
@@ -22,6 +23,12 @@ ULong log_thread_id(void)
     if (!self.id)
         self.id = (ULong)pid << 32 | (UInt)VG_(gettid)();
     return self.id;
+}
+
+ULong log_author_id(void)
+{
+    UInt goroutine = goroutine_operations ? goroutine_thread_id() : 0;
+    return goroutine ? (ULong)pid << 32 | goroutine : log_thread_id();
 }
 
 static void back_off(UInt attempt)
@@ -86,7 +93,8 @@ void log_event(UInt kind, UInt flags, UInt stack, ULong offset, const void *payl
     if (!session->recording)
         return;
     tl_assert(bytes <= CL_PAYLOAD_MAX_BYTES);
-    ULong thread = log_thread_id();
+    Bool is_end = kind == CL_THREAD_END || kind == CL_UNFENCED_END;
+    ULong thread = is_end ? log_thread_id() : log_author_id();
     log_lock();
     if (session->last_thread != thread)
         append((struct cl_record){.kind = CL_THREAD, .offset = thread}, NULL);

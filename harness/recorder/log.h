@@ -7,7 +7,8 @@
 
 void log_reset_process(void);
 ULong log_thread_id(void);
-void log_lock(void); /* nests */
+ULong log_author_id(void); /* the same, unless a goroutine counts as a thread of its own */
+void log_lock(void);       /* nests */
 void log_unlock(void);
 void log_event(UInt kind, UInt flags, UInt stack, ULong offset, const void *payload, SizeT bytes);
 /* Only under CL_MODE_REGISTERED. */

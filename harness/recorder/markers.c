@@ -2,6 +2,7 @@
 #include "markers.h"
 
 #include "crashline.h"
+#include "goroutines.h"
 #include "log.h"
 #include "protocol.h"
 #include "reads.h"
@@ -77,17 +78,25 @@ Bool process_is_exiting(void)
     return has_called_exit_group || last_call_was_exit;
 }
 
+/* It has a package, as `main.put` has. */
+static Bool is_go_name(const HChar *name)
+{
+    return VG_(strchr)(name, '.') != NULL;
+}
+
 /* `put` also names `put(int)`, `put[abi:cxx11]`, `void put<int>`, `put` in an unnamed namespace and
  * the compiler's copies such as `put.constprop.0`, but not `put.cold`, which is the middle of a
- * call. harness/crashline/recording/recorder.py has the same rule. */
+ * call. `main.put` names its generic copies, but not the closure `main.put.func1`.
+ * harness/crashline/recording/recorder.py has the same rule. */
 static Bool is_name_of(const HChar *wanted, const HChar *symbol)
 {
     static const HChar unnamed[] = "(anonymous namespace)::";
     SizeT bytes = VG_(strlen)(wanted);
+    const HChar *suffixes = is_go_name(wanted) ? "[" : "(.@[<";
     if (VG_(strstr)(symbol, ".cold"))
         return False;
     for (const HChar *at = symbol; *at; at++) {
-        if (VG_STREQN(bytes, wanted, at) && (!at[bytes] || VG_(strchr)("(.@[<", at[bytes]))) {
+        if (VG_STREQN(bytes, wanted, at) && (!at[bytes] || VG_(strchr)(suffixes, at[bytes]))) {
             /* What follows must not be a member or a lambda of it. */
             const HChar *rest = at + bytes;
             return !VG_(strstr)(rest, ")::{") &&
@@ -126,10 +135,11 @@ Int op_function_at(Addr ip)
 void op_function_enter(UWord index, Addr sp, Addr ip)
 {
     session->op_function_entered[index] = 1;
-    if (self.op_frame != ~(Addr)0)
+    const HChar *name = session->op_functions[index];
+    if (self.op_frame != ~(Addr)0 || (is_go_name(name) && goroutine_enters_operation(name, sp, ip)))
         return;
     self.op_frame = sp;
-    begin_operation(session->op_functions[index], NULL, stack_at(ip));
+    begin_operation(name, NULL, stack_at(ip));
 }
 
 /* The stack pointer is above the return address: by a return, longjmp or an exception. A tail call

@@ -106,7 +106,7 @@ static UInt group_number(void)
 
 static void note_store(ULong offset, SizeT bytes)
 {
-    UInt thread = (UInt)log_thread_id();
+    UInt thread = (UInt)log_author_id();
     for (ULong line = offset / LINE_BYTES; line * LINE_BYTES < offset + bytes; line++) {
         struct cl_stored_line *entry = entry_of(line);
         Bool is_shared = entry->group == group_number() && entry->thread != thread;
@@ -127,9 +127,9 @@ void overlaps_note_event(UInt kind, UInt flags, ULong offset, const void *payloa
 static void note_load_in_line(ULong offset, ULong bytes)
 {
     const struct cl_stored_line *entry = entry_of(offset / LINE_BYTES);
-    if (entry->group != group_number() || entry->thread == (UInt)log_thread_id())
+    if (entry->group != group_number() || entry->thread == (UInt)log_author_id())
         return;
-    struct recent_load load = {offset, bytes, log_thread_id(), session->overlaps.operations_begun,
+    struct recent_load load = {offset, bytes, log_author_id(), session->overlaps.operations_begun,
                                entry->stores};
     struct recent_load *recent = &recent_loads[(offset ^ offset >> 8) % RECENT_LOADS];
     if (VG_(memcmp)(recent, &load, sizeof load) == 0)

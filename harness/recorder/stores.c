@@ -5,6 +5,7 @@
  */
 #include "stores.h"
 
+#include "addresses.h"
 #include "deaths.h"
 #include "log.h"
 #include "mappings.h"
@@ -39,6 +40,11 @@ static void await_fence(void)
         session->fence_awaited = 1;
 }
 
+static Bool makes_remarks(void)
+{
+    return !tracking && !follows_registrations();
+}
+
 /* Logs what the pool holds at [start, stop), and returns the flags for any further piece. */
 static UInt log_stored(Addr start, Addr stop, UInt flags, UInt stack)
 {
@@ -63,6 +69,8 @@ static UInt log_stored(Addr start, Addr stop, UInt flags, UInt stack)
                           bytes);
                 flags |= CL_STORE_JOINED;
             }
+            if (persistent && makes_remarks())
+                addresses_after_store(stack, m->pool, offset, from, bytes);
             from += bytes;
             offset += bytes;
         }
@@ -195,6 +203,8 @@ void flush_line(Addr address, UWord kind, Addr ip)
     if (!m && follows_registrations())
         log_event(CL_FLUSH, kind, stack_at(ip), logged_stray_offset(VG_ROUNDDN(address, 64)), NULL,
                   0);
+    if (!m && makes_remarks())
+        log_event(CL_REMARK, CL_REMARK_STRAY_FLUSH, stack_at(ip), address, NULL, 0);
     if (!m || !m->shared || !session->recording)
         return;
     death_point(CL_BEFORE_FLUSH, ip);

@@ -8,7 +8,7 @@ target_link_options(serving PUBLIC LINKER:-z,now)
 add_executable(crashline-runner accesses.c client.c loop.c main.c ready.c stages.c supervise.c)
 target_link_libraries(crashline-runner PRIVATE serving)
 
-add_library(crashline-preload MODULE imports.c preload.c redirect.c)
+add_library(crashline-preload MODULE imports.c last_words.c preload.c redirect.c)
 set_target_properties(crashline-preload PROPERTIES C_VISIBILITY_PRESET hidden)
 target_link_libraries(crashline-preload PRIVATE serving)
 

@@ -57,6 +57,9 @@ static int serving_main(int argc, char **argv, char **environment)
         announce(startup_is_forkable() && !crashline_asked_for_operations);
         fork_for_each_request();
     }
+    /* The status of a run's first process is known anyway, and it leads a process group. */
+    if (getpgrp() != getpid())
+        name_process_at_death();
     return checker_main(argc, argv, environ);
 }
 

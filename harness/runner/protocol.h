@@ -34,8 +34,9 @@ enum { CL_HUNG = -1, CL_ENDED_TOO_SOON = 1 << 16 };
 struct cl_reply {
     uint32_t kind;
     int32_t status;
-    uint32_t page_faults; /* of a run that was forked */
-    uint32_t stage;       /* whose status it is */
+    uint32_t page_faults;      /* of a run that was forked */
+    uint32_t stage;            /* whose status it is */
+    uint32_t cpu_milliseconds; /* of the processes that were forked for the run */
 };
 
 /* A Valgrind client request: the fork server is about to fork. Its text is empty, but for the

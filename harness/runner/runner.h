@@ -52,6 +52,10 @@ void reopen(int fd, const char *path, int flags);
 
 int run_client(char **arguments);
 
+/* ---- last_words.c ---- */
+
+void name_process_at_death(void);
+
 /* ---- ready.c ---- */
 
 /* `address` is a port on loopback, or the path of a socket. */

@@ -155,6 +155,11 @@ void finish_run(struct cl_reply reply, uint64_t interrupted_before)
     send_reply(reply);
 }
 
+static uint32_t milliseconds(struct timeval time)
+{
+    return time.tv_sec * 1000 + time.tv_usec / 1000;
+}
+
 void fork_for_each_request(void)
 {
     for (;;) {
@@ -180,8 +185,11 @@ void fork_for_each_request(void)
             _exit(1);
         }
         end_descendants();
-        const struct cl_reply reply = {
-            .kind = CL_FINISHED, .status = status, .page_faults = (uint32_t)usage.ru_minflt};
+        const struct cl_reply reply = {.kind = CL_FINISHED,
+                                       .status = status,
+                                       .page_faults = (uint32_t)usage.ru_minflt,
+                                       .cpu_milliseconds = milliseconds(usage.ru_utime) +
+                                                           milliseconds(usage.ru_stime)};
         finish_run(reply, interrupted_before);
     }
 }

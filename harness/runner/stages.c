@@ -30,6 +30,7 @@ static struct stage server = {.name = CL_STAGE_SERVER};
 static struct stage oracle = {.name = CL_STAGE_ORACLE};
 static struct stage then = {.name = CL_STAGE_THEN};
 static const char *server_address;
+static uint32_t cpu_milliseconds; /* of this run so far */
 
 static _Noreturn void give_up(void)
 {
@@ -94,6 +95,7 @@ static void follow(struct stage *stage)
         _exit(1);
     stage->running = stage->reply.kind == CL_STARTED ? stage->reply.status : 0;
     stage->reply.stage = stage->name;
+    cpu_milliseconds += stage->reply.cpu_milliseconds;
 }
 
 /* Tells the engine what to blame if the run hangs from now on. */
@@ -190,6 +192,9 @@ int serve_stages(char **arguments)
     for (;;) {
         const struct cl_request request = accept_request();
         const uint64_t interrupted_before = interrupted_calls();
-        finish_run(run_stages(request), interrupted_before);
+        cpu_milliseconds = 0;
+        struct cl_reply reply = run_stages(request);
+        reply.cpu_milliseconds = cpu_milliseconds;
+        finish_run(reply, interrupted_before);
     }
 }

@@ -214,3 +214,12 @@ def test_every_operation_of_the_file_system(scratch, mode):
     there = crashline(*command, "--on", "qemu", "--nvdimm", mode)
     assert there.status == 0, there
     assert there.report["bounded_workloads"] == crashline(*command).report["bounded_workloads"]
+
+
+@pytest.mark.soak
+def test_lint_in_a_guest(scratch, build):
+    program = build("causes", "-lpmem2")
+    options = ("--on", "qemu", "--pool", "test.pool", "--setup", "truncate -s 4096 {pool}")
+    result = crashline("lint", *options, "--", program, "{pool}", "wrong_address")
+    assert result.status == 1 and "missing-flush" in result.out and "stray-flush" in result.out
+    assert crashline("lint", *options, "--", program, "{pool}", "choose_path").status == 0

@@ -1,7 +1,7 @@
 """`crashline lint`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,13 +9,17 @@ from crashline.commands import inputs
 from crashline.commands.command import ReportingCommand
 from crashline.settings import (
     DOMAIN,
+    GUEST_OPTIONS,
     LAYOUT,
     Domain,
+    Placement,
     Target,
     Words,
     require,
 )
+from crashline.util.errors import CrashlineError
 from crashline.util.options import from_option, group, option
+from crashline.util.scratch import scratch_folder
 
 if TYPE_CHECKING:
     from crashline.result.result import Result
@@ -40,6 +44,7 @@ class Lint(ReportingCommand):
     domain: Domain | None = from_option(DOMAIN, None, None)
     layouts: Words = from_option(LAYOUT, (), None)
     output: Path | None = option(None, "Keep the trace here.", "TRACE", short="o", is_output=True)
+    placement: Placement = group(only=GUEST_OPTIONS)
 
     @property
     def _source(self) -> Target | Path:
@@ -62,4 +67,17 @@ class Lint(ReportingCommand):
         linter = Linter(
             rules, self.strict, self.tx_only, self.domain, self.output, self.accepted, self.layouts
         )
-        return linter.lint(self._source)
+        source, guest = self._source, self.placement.guest
+        if not guest:
+            return linter.lint(source)
+        if isinstance(source, Path):
+            raise CrashlineError("a trace is linted without running anything. Leave out --on qemu.")
+        from crashline.vm import api
+
+        with scratch_folder() as scratch:
+            trace = self.output or scratch / "trace"
+            api.record(replace(source, annotations=True), trace, guest)
+            result = linter.lint(trace)
+        if not self.output:
+            result.conditions.trace = None
+        return result

@@ -10,8 +10,10 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from crashline import _engine
-from crashline.trace.symbols import Stack, is_library, unresolved
+from crashline.trace.reading import Remark, RemarkKind
+from crashline.trace.symbols import Stack, is_library, is_users_own, unresolved
 
+_ADDRESS_BYTES = 8
 _POOL_LIBRARY = re.compile(r"libpmem(obj|log|blk|pool)\b")
 _PRIMITIVE = re.compile(r"pmemobj_x?(persist|flush|drain)(@.*)?")
 # To pmemcheck, all lines of a function with such a name are one place.
@@ -35,6 +37,9 @@ class Fault(IntEnum):
     NEEDLESS_FENCE = 8
     MAPPING_WITHOUT_MAP_SYNC = 9
     UNFENCED_CLFLUSH = 10
+    # These two are from the recorder's remarks.
+    STRAY_FLUSH = 100
+    STORED_ADDRESS = 101
 
     @property
     def kind(self) -> str:
@@ -42,15 +47,15 @@ class Fault(IntEnum):
 
     @property
     def costs_only_time(self) -> bool:
-        return Fault.REDUNDANT_FLUSH <= self <= Fault.NEEDLESS_FENCE
+        return Fault.REDUNDANT_FLUSH <= self <= Fault.NEEDLESS_FENCE or self is Fault.STRAY_FLUSH
 
     @property
-    def depends_on_platform(self) -> bool:
-        """It loses data only on a file system or a processor that the rules do not describe."""
+    def is_only_advice(self) -> bool:
+        """Whether it does harm depends on the platform, or on what recovery does."""
         return self >= Fault.MAPPING_WITHOUT_MAP_SYNC
 
     def fails(self, *, strict: bool = False) -> bool:
-        return strict if self.costs_only_time else not self.depends_on_platform
+        return strict if self.costs_only_time else not self.is_only_advice
 
 
 class Note(NamedTuple):
@@ -123,6 +128,23 @@ def _is_librarys_own_waste(note: Note) -> bool:
     return _is_pool_librarys_own(note.stack) or (
         note.fault is Fault.OVERWRITTEN_STORE and _is_pool_librarys_own(note.earlier_stack)
     )
+
+
+def notes_from_remarks(
+    remarks: Sequence[Remark], stacks: Sequence[Stack], others: Sequence[Note]
+) -> list[Note]:
+    """An address that never becomes durable is among the `others`, as a missing flush or fence."""
+    not_durable = [note.stack for note in others if note.fault <= Fault.MISSING_FENCE]
+    notes = []
+    for kind, number, offset, times in remarks:
+        stack = stacks[number - 1] if 1 <= number <= len(stacks) else []
+        if kind == RemarkKind.STRAY_FLUSH and not _is_pool_librarys_own(stack):
+            notes.append(
+                Note(Fault.STRAY_FLUSH, stack, [], offset, 0, times=times, is_virtual=True)
+            )
+        elif kind == RemarkKind.ADDRESS and is_users_own(stack) and stack not in not_durable:
+            notes.append(Note(Fault.STORED_ADDRESS, stack, [], offset, _ADDRESS_BYTES, times=times))
+    return notes
 
 
 @dataclass

@@ -1,17 +1,15 @@
 """Lints a workload or a trace, and gives the result."""
 
 import hashlib
-import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
-from crashline.pmemcheck.checks import Checks, Fault, Note, uses_pool_library
+from crashline.pmemcheck.checks import Checks, Fault, Note, notes_from_remarks, uses_pool_library
 from crashline.pmemcheck.suppressions import Suppression
 from crashline.recording.recorder import capture, layouts_of
 from crashline.recording.restarting import each_schedule
@@ -24,14 +22,12 @@ from crashline.result.variants import joined
 from crashline.settings import Accepted, Domain, Target
 from crashline.trace.layout import name_fields
 from crashline.trace.reading import Trace, offset_text
-from crashline.trace.symbols import Stack, culprit_at, place, users_part
+from crashline.trace.symbols import Stack, culprit_at, past_flush_helpers, place, users_part
 from crashline.util.errors import CrashlineError
 from crashline.util.terminal import counted
 
 _CALL_PATHS_MAX = 4
 _POOL_SIGNATURES = (b"PMEMOBJ\0", b"PMEMLOG\0", b"PMEMBLK\0")
-# A program flushes and fences through a few helpers, whose own line would say nothing.
-_WRAPPER = re.compile(r"flush|fence|persist|drain|clwb|barrier", re.IGNORECASE)
 
 # What is counted, the summary, and what the earlier stack is.
 _TEXTS = {
@@ -80,18 +76,28 @@ _TEXTS = {
         "keep that order, but AMD's manual wants a fence.",
         "",
     ),
+    Fault.STRAY_FLUSH: (
+        "line",
+        "The flush at {} is of memory outside every pool. The wrong address may have been flushed.",
+        "",
+    ),
+    Fault.STORED_ADDRESS: (
+        "store",
+        "The store at {} puts an address outside every pool into a pool, and it becomes durable. "
+        "No other process can use it.",
+        "",
+    ),
 }
 
 
 def _blamed(stack: Stack, is_flush_or_fence: bool) -> Stack:
     stack = users_part(stack)
-    if is_flush_or_fence:
-        return list(dropwhile(lambda frame: _WRAPPER.search(frame.function), stack)) or stack
-    return stack
+    return past_flush_helpers(stack) if is_flush_or_fence else stack
 
 
 def _stacks(note: Note) -> tuple[Stack, Stack]:
-    flushes = note.fault >= Fault.REDUNDANT_FLUSH and note.fault is not Fault.OVERWRITTEN_STORE
+    stores = (Fault.OVERWRITTEN_STORE, Fault.STORED_ADDRESS)
+    flushes = note.fault >= Fault.REDUNDANT_FLUSH and note.fault not in stores
     return (
         _blamed(note.stack, flushes),
         _blamed(note.earlier_stack, note.fault is Fault.MISSING_FENCE),
@@ -233,11 +239,13 @@ class Linter:
 
     def _lint_once(self, source: Target | Path) -> Result:
         trace = None if isinstance(source, Target) else Trace(source)
-        on_disk = source.on_disk if isinstance(source, Target) else trace and trace.info.on_disk
-        domain = self.domain or Domain.recorded_for(bool(on_disk))
+        recorded = trace.info if trace else source
+        assert not isinstance(recorded, Path)
+        domain = self.domain or Domain.recorded_for(recorded.on_disk, recorded.for_eadr)
         checks = Checks(domain=domain.value, transactions_only=self.transactions_only)
         if isinstance(source, Target):
-            stacks, _ = capture(replace(source, annotations=True), self.output, checks.listen_to)
+            annotated = replace(source, annotations=True)
+            stacks, _, remarks = capture(annotated, self.output, checks.listen_to)
             kept, seed = self.output, source.seed if source.schedules else None
             layouts = layouts_of(source, {frame: None for stack in stacks for frame in stack})
         else:
@@ -245,12 +253,15 @@ class Linter:
             layouts = trace.layouts(self.layouts)
             stacks = [trace.stack(number + 1) for number in range(len(trace.info.stacks))]
             checks.read(trace.native, trace.stack)
+            remarks = trace.info.remarks
             kept, seed = source, None
         totals = checks.totals
         if totals.stores:
             _refuse_unannotated(trace, stacks, checks)
 
-        result = result_of(checks.notes(stacks)[0], self.suppressions, strict=self.strict)
+        notes = checks.notes(stacks)[0]
+        notes += notes_from_remarks(remarks, stacks, notes)
+        result = result_of(notes, self.suppressions, strict=self.strict)
         name_fields([*result.findings, *result.advice, *result.suppressed], layouts)
         if trace and trace.info.imported_from:
             result.warnings.append(
@@ -267,7 +278,10 @@ class Linter:
             schedules=None if seed is None else 1,
         )
         result.conditions = Conditions(
-            domain=domain.value, schedule_seed=seed, trace=str(kept.absolute()) if kept else None
+            domain=domain.value,
+            recorded_on=trace.info.recorded_on if trace else None,
+            schedule_seed=seed,
+            trace=str(kept.absolute()) if kept else None,
         )
         return result
 

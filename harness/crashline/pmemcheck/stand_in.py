@@ -78,7 +78,10 @@ class _Run:
             self._wanted |= {Fault.REDUNDANT_FLUSH, Fault.NEEDLESS_FLUSH}
         if flags.mult_stores:
             self._wanted.add(Fault.OVERWRITTEN_STORE)
+        # With this setting libpmem2 flushes nothing, as on a platform whose caches survive.
+        keeps_caches = os.environ.get("PMEM2_FORCE_GRANULARITY", "").upper() == "BYTE"
         self.checks = Checks(
+            domain="eadr" if keeps_caches else "adr",
             transactions_only=flags.tx_only,
             as_pmemcheck=True,
             keeps_stores_apart=flags.mult_stores,

@@ -17,6 +17,7 @@ from crashline import _engine
 from crashline.recording.recorder import (
     ReadyTarget,
     Session,
+    environment_for,
     mounts_for,
     placeholder_paths,
     recording_session,
@@ -256,7 +257,7 @@ class LiveOracle:
                     stdin=stdin.fileno(),
                     stdout=output.fileno(),
                     stderr=output.fileno(),
-                    on_disk=self._target.on_disk,
+                    environment=environment_for(self._target),
                     wait=wait,
                 )
             except HungError:

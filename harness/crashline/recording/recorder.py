@@ -10,8 +10,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from crashline import _engine
+from crashline.recording.avx512 import host_has_avx512, objects_with_avx512_stores
 from crashline.recording.printing import printed_by_client, printed_by_workload
 from crashline.recording.serving import Client
 from crashline.result.report import Frame
@@ -23,11 +25,11 @@ from crashline.sandbox.stages import OWN_NETWORK
 from crashline.sandbox.valgrind import SESSION_NAME, find_valgrind, tool_command, tool_setting
 from crashline.settings import Target
 from crashline.trace.layout import Layout
-from crashline.trace.reading import Change, PoolNames, SideFiles, TraceInfo
+from crashline.trace.reading import Change, PoolNames, Remark, RemarkKind, SideFiles, TraceInfo
 from crashline.trace.symbols import Stack, place, plain_name, symbolize
 from crashline.util import image_store
 from crashline.util.errors import CrashlineError
-from crashline.util.processes import describe_status, run_supervised
+from crashline.util.processes import describe_status, program_environment, run_supervised
 from crashline.util.scratch import atomic_output, check_outputs, scratch_folder
 from crashline.util.shell import files_named, fill_arguments, fill_script, script_words
 from crashline.util.terminal import counted, note
@@ -65,6 +67,10 @@ def placeholder_paths(target: Target) -> list[str]:
     return [*target.alias_paths, *paths[len(target.aliases) :]]
 
 
+def environment_for(target: Target) -> dict[str, str]:
+    return program_environment(target.on_disk, target.for_eadr)
+
+
 def mounts_for(target: Target) -> AbstractContextManager[tuple[Mounts, list[Path]]]:
     return pools_at_aliases([Path(pool).resolve() for pool in target.pools], target.alias_paths)
 
@@ -87,7 +93,7 @@ def _run_setup(target: Target, script: str) -> None:
             ["/bin/sh", "-c", fill_script(script, *placeholder_paths(target))],
             options=mounts.options(),
             stdin=subprocess.DEVNULL,
-            on_disk=target.on_disk,
+            environment=environment_for(target),
         )
     if status != 0:
         _refuse_full_disk(target)
@@ -176,7 +182,7 @@ def run_recorded(
     prefix: Sequence[str] = (),
     *,
     options: Sequence[str] = (),
-    on_disk: bool = False,
+    environment: Mapping[str, str] | None = None,
     stdin: int | None = None,
     output: int | None = None,
     look: Callable[[], None] = lambda: None,
@@ -191,7 +197,7 @@ def run_recorded(
     status = run_supervised(
         client.command(recorded) if client else recorded,
         options=["wait-all", "env", tool_setting(scratch), *options],
-        on_disk=on_disk,
+        environment=environment,
         stdin=stdin,
         stdout=output,
         stderr=output,
@@ -243,6 +249,7 @@ def describe(target: ReadyTarget) -> TraceInfo:
         info.pools = [PoolNames(path=target.on_host[0], given=target.on_host[1])]
     info.recorded_on = image_store.current.name
     info.annotations, info.on_disk = target.annotations, target.on_disk
+    info.for_eadr = target.for_eadr
     info.schedule_seed = target.seed if target.schedules else None
     return info
 
@@ -299,7 +306,7 @@ class Session:
                 self.recording,
                 self.scratch,
                 options=[*self.mounts.options(), *options],
-                on_disk=self.target.on_disk,
+                environment=environment_for(self.target),
                 stdin=stdin,
                 output=output,
                 look=look,
@@ -327,6 +334,12 @@ class Session:
     def stacks(self) -> list[Stack]:
         return symbolize(self.recording.stacks())
 
+    def remarks(self) -> list[Remark]:
+        """On a disk a flush does nothing, wherever it is aimed."""
+        remarks = map(Remark._make, self.recording.remarks())
+        ignored = RemarkKind.STRAY_FLUSH if self.target.on_disk else None
+        return [remark for remark in remarks if remark.kind != ignored]
+
     def checked_stacks(self) -> list[Stack]:
         """Refuses a run that stored nothing, or whose --op-function was missed."""
         if self.recording.tally().stores == 0:
@@ -343,6 +356,9 @@ class Session:
     def finish(self, stacks: list[Stack], changes: Mapping[Path, Change]) -> None:
         """Completes the trace."""
         self.info.set_stacks(stacks)
+        self.info.remarks = self.remarks()
+        if host_has_avx512() and not self.target.on_disk:
+            self.info.avx512_objects = objects_with_avx512_stores(stacks)
         if self._client:
             self.info.printed = printed_by_client(self.recording, self._client.output)
         else:
@@ -399,11 +415,17 @@ def recording_session(
             yield Session(target, info, recording, scratch, mounts, followed_paths)
 
 
+class Captured(NamedTuple):
+    stacks: list[Stack]
+    tally: _engine.Tally
+    remarks: list[Remark]
+
+
 def capture(
     target: Target,
     output: Path | None,
     on_start: Callable[[_engine.Recording], None] = lambda _: None,
-) -> tuple[list[Stack], _engine.Tally]:
+) -> Captured:
     """Without `output` there is no trace, and the events go only to `on_start`'s listeners."""
     with set_up(target) as ready, recording_session(ready, output) as session:
         on_start(session.recording)
@@ -416,7 +438,7 @@ def capture(
         stacks = session.checked_stacks()
         if output:
             session.finish(stacks, changes)
-    return stacks, tally
+        return Captured(stacks, tally, session.remarks())
 
 
 def describe_tally(stores: int, flushes: int, fences: int) -> str:
@@ -425,5 +447,5 @@ def describe_tally(stores: int, flushes: int, fences: int) -> str:
 
 def record(target: Target, output: Path) -> str:
     """Returns what was recorded, in words."""
-    _, tally = capture(target, output)
+    tally = capture(target, output).tally
     return describe_tally(tally.stores, tally.flushes, tally.fences)

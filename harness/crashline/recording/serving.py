@@ -15,7 +15,7 @@ from crashline.util.processes import runner
 
 # These two are as in harness/runner/client.c.
 _READY_SECONDS = 60
-_RESULT = struct.Struct("=4xi4xI")
+_RESULT = struct.Struct("=4xi4xI4x")
 
 
 @dataclass(frozen=True)

@@ -23,3 +23,12 @@ def checksum_text(checksum: Checksum) -> str:
         f"{counted(checksum.ranges, 'range')}, the first with {counted(checksum.bytes, 'byte')} "
         f"in flight from offset {checksum.offset:#x}"
     )
+
+
+def avx512_text(report: Report) -> str | None:
+    if not report.avx512_objects:
+        return None
+    return (
+        f"{' and '.join(report.avx512_objects)} may take an AVX-512 path on this processor. "
+        "That was hidden, so another path was tested."
+    )

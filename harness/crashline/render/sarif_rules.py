@@ -62,6 +62,14 @@ _RULES = {
         "A store follows a clflush with no fence between, which AMD's manual does not order.",
         "Add a fence after the clflush.",
     ),
+    "stray-flush": Rule(
+        "A flush is of memory outside every pool.",
+        "Flush the address that was stored to, and not that of a pointer or a copy.",
+    ),
+    "stored-address": Rule(
+        "A pool durably holds an address that means something only in one process.",
+        "Store an offset or an index, or have recovery overwrite the address.",
+    ),
 }
 
 

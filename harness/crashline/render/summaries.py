@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from decimal import MAX_EMAX, Context, Decimal, localcontext
 from typing import NamedTuple
 
-from crashline.render.levels import checksum_text, level_text
+from crashline.render.levels import avx512_text, checksum_text, level_text
 from crashline.result.report import Report, Subject
 from crashline.settings import Level
 from crashline.util.terminal import counted
@@ -113,6 +113,8 @@ def _trace(report: Report) -> Iterator[Line]:
         yield _verdict(report, _BOUNDED_PASS, bounded=True)
     yield Line(_trace_coverage(report))
     yield from _level(report)
+    if text := avx512_text(report):
+        yield Line(text)
     scope = f"{report.search} search, domain {report.domain}, tearing by {report.tear}, "
     scope += (
         counted(report.operations, "operation") if report.operations else "no operations marked"

@@ -35,6 +35,8 @@ def finding_lines(finding: Finding) -> Iterator[Line]:
         yield Line(f"  {'also':<10}{', '.join(others)}")
     if finding.outcome:
         yield Line(f"  {finding.program or 'checker':<10}{finding.outcome}")
+    if finding.needs_no_crash:
+        yield Line(f"{_INDENT}It also fails with no crash at all, on the workload's final image.")
     for text in filter(None, (finding.diff, finding.output)):
         yield from (Line(f"{_INDENT}| {line}") for line in text.split("\n"))
     if finding.repro:

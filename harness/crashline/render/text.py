@@ -1,6 +1,6 @@
 """The words that the formats share: a finding's story, and what a result covers."""
 
-from crashline.render.levels import checksum_text, level_text
+from crashline.render.levels import avx512_text, checksum_text, level_text
 from crashline.render.summaries import approximate
 from crashline.render.terminal import as_text, finding_lines
 from crashline.result.report import Finding, Report, Subject
@@ -74,6 +74,7 @@ def not_covered(report: Report) -> list[str]:
         ),
         (report.deaths, "Several deaths in one run, and other interleavings of the processes."),
         (report.deaths and not report.search, "Power failures; --crash both covers them."),
+        (report.avx512_objects, avx512_text(report) or ""),
         (report.shard, "The work of the other shards; crashline merge adds them up."),
         (report.crash_points == 0 and not report.coverage, "The crash states were not searched."),
         (searched and report.depth == 1, "Crashes during recovery; --depth 2 covers them."),

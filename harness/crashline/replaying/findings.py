@@ -1,6 +1,7 @@
 """Groups the engine's causes into findings, and tells each in the user's source lines."""
 
 import os
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -14,8 +15,8 @@ from crashline.result.fingerprints import FLAKY, fingerprint
 from crashline.result.report import Culprit, Failure, Finding, Frame, Role, Step, Timeline
 from crashline.result.variants import joined
 from crashline.sandbox.stages import Stage, describe_outcome
-from crashline.trace.reading import Kind, Trace, event_name, offset_text
-from crashline.trace.symbols import Stack, culprit_at, place, users_part
+from crashline.trace.reading import Kind, RemarkKind, Trace, event_name, offset_text
+from crashline.trace.symbols import Stack, culprit_at, is_users_own, place, users_part
 from crashline.util.grouping import group_by_keys
 from crashline.util.terminal import counted
 
@@ -23,6 +24,8 @@ _FLAKY_SUMMARY = (
     "The checker gave two answers for one image. Make it depend on the image alone; "
     "with --observe, --ignore-lines and --unordered hide output that varies."
 )
+# See harness/runner/last_words.c.
+_LAST_WORDS = re.compile(rb"crashline: (.* was killed by SIG\w+)\n")
 _OUTPUT_MAX_CHARACTERS = 4000
 _STEPS_PER_ROLE_MAX = 8
 _VARIANT_TIMELINES_MAX = 32
@@ -185,12 +188,29 @@ class FindingBuilder:
             others = (place(frame) for each in own for frame in each.lines_at_fault)
             finding.sources = list(dict.fromkeys([*finding.sources, *others]))
             finding.failing_states = sum(each.cause.failing_states for each in group)
+        if any(each.cause.fails_without_crash for each in group):
+            self._add_stored_addresses(finding)
         return Failure(
             keys=sorted({ascii(key) for each in own for key in each.keys}),
             rank=group[0].rank,
             continues=all(each.cause.shape is Shape.ALREADY_BAD for each in own),
             findings=[finding],
         )
+
+    def _add_stored_addresses(self, finding: Finding) -> None:
+        """They are a likely cause if the oracle fails with no crash at all."""
+        steps = {}
+        for remark in self._trace.remarks(RemarkKind.ADDRESS):
+            if is_users_own(self._trace.stack(remark.stack)):
+                stack = self._trace.users_stack(remark.stack)
+                where = offset_text(remark.first_offset)
+                text = f"the pool holds an address of one process at {where}"
+                steps[_at(stack)] = Step(
+                    role="earlier", text=text, stack=stack, offset=remark.first_offset
+                )
+        shown = list(steps)[:_STEPS_PER_ROLE_MAX]
+        finding.steps = [*(steps[source] for source in shown), *(finding.steps or [])]
+        finding.sources = list(dict.fromkeys([*shown, *finding.sources]))
 
     def _whole_stack(self, number: int, in_recovery: bool) -> Stack:
         if not in_recovery:
@@ -243,6 +263,9 @@ class FindingBuilder:
         named = named or [step.stack[0] for step in steps if step.stack]
         observed = cause.verdict is Verdict.WRONG_OUTPUT
         stage = Stage(cause.stage)
+        outcome = describe_outcome(cause.status, self._timeout, stage)
+        if death := _LAST_WORDS.search(cause.stderr):
+            outcome += f", after {death[1].decode(errors='replace')}"
         return Finding(
             id=cause.id,
             fingerprint=fingerprint(kind, located.lines_at_fault),
@@ -250,9 +273,12 @@ class FindingBuilder:
             summary=self._summary(located, kind),
             sources=list(dict.fromkeys(place(frame) for frame in named)),
             steps=steps,
-            outcome=None if observed else describe_outcome(cause.status, self._timeout, stage),
+            outcome=None if observed else outcome,
             program=None if observed or stage is Stage.ORACLE else stage.program,
-            output=quoted_output(b"" if observed else cause.stdout, cause.stderr) or None,
+            output=quoted_output(
+                b"" if observed else cause.stdout, _LAST_WORDS.sub(b"", cause.stderr)
+            )
+            or None,
             diff=self._diff(cause, kind) if observed else None,
             failing_states=cause.failing_states,
             timeline=timeline,

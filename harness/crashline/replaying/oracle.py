@@ -15,7 +15,7 @@ from crashline.sandbox.pools import check_volatile, image_names, stand_ins
 from crashline.sandbox.side_files import SideFileCheck
 from crashline.sandbox.stages import OWN_NETWORK, check_own_network
 from crashline.sandbox.valgrind import SESSION_NAME, tool_command, tool_setting
-from crashline.settings import Oracle
+from crashline.settings import Domain, Oracle
 from crashline.trace.reading import TraceInfo
 from crashline.util import image_store
 from crashline.util.errors import CrashlineError
@@ -168,7 +168,7 @@ class OracleLauncher:
         scratch: Path,
         *,
         tracks: bool,
-        on_disk: bool,
+        domain: Domain,
         shows_output: bool,
     ) -> None:
         self._oracle = oracle
@@ -178,7 +178,7 @@ class OracleLauncher:
             check_own_network()
         check_volatile(info, scratch)
         self._info = info
-        self._on_disk = on_disk
+        self._on_disk, self._for_eadr = domain.on_disk, domain is Domain.EADR
         self._scratch = scratch
         self._tracks = tracks
         for library in _PRELOADS["valgrind"]:
@@ -332,7 +332,8 @@ class OracleLauncher:
         return settings
 
     def _environment(self, images: list[Path], poolsets: list[Path]) -> dict[str, str]:
-        environment = program_environment(self._on_disk) | self._redirections(images, poolsets)
+        environment = program_environment(self._on_disk, self._for_eadr)
+        environment |= self._redirections(images, poolsets)
         environment |= {
             "CRASHLINE_OPS_DONE": "0",
             "CRASHLINE_CLOCK_SHIFT": "0",

@@ -234,7 +234,7 @@ def _replay_once(
 ) -> Replayed:
     trace = Trace(path)
     trace.info.volatile = list(dict.fromkeys([*trace.info.volatile, *oracle.volatile_paths]))
-    recorded_for = Domain.recorded_for(trace.info.on_disk)
+    recorded_for = Domain.recorded_for(trace.info.on_disk, trace.info.for_eadr)
     search = replace(search, domain=search.domain or recorded_for)
     on_disk = search.on_disk
     outputs = Outputs(oracle) if oracle.observe else None
@@ -254,7 +254,7 @@ def _replay_once(
             trace.info,
             scratch,
             tracks=_needs_valgrind(search),
-            on_disk=on_disk,
+            domain=search.domain or recorded_for,
             shows_output=attempt.shows_output,
         )
         settings = EngineSettings(
@@ -296,7 +296,7 @@ def _replay_once(
             launcher.side_files.refuse_dependence_between_runs()
 
     failures += builder(recovery_stacks).failures(causes)
-    if obstacle:
+    if obstacle or (summary["crash_points"] and not summary["tracks_reads"]):
         search = replace(search, kind=SearchKind.EAGER)
     result = result_of(summary, failures, trace, search, None if rule else outputs, tested_pools)
     if obstacle:

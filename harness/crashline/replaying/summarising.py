@@ -7,9 +7,9 @@ from crashline.replaying.outputs import Outputs
 from crashline.result.merge import merged_checksums
 from crashline.result.report import Checksum, Evidence, Failure, Stop, Subject
 from crashline.result.result import Conditions, Counts, Result
-from crashline.settings import Level, Search
-from crashline.trace.reading import Trace, TraceInfo
-from crashline.trace.symbols import place, users_part
+from crashline.settings import Domain, Level, Search
+from crashline.trace.reading import RemarkKind, Trace, TraceInfo
+from crashline.trace.symbols import past_flush_helpers, place, users_part
 from crashline.util import image_store
 from crashline.util.terminal import counted
 
@@ -76,12 +76,23 @@ def _warnings(
             "The trace was recorded for a disk, and --domain names another.",
         ),
         (
+            failed and info.for_eadr and search.domain is not Domain.EADR,
+            "The trace was recorded with --domain eadr, so libpmem2 left out its flushes.",
+        ),
+        (
             failed and not info.on_disk and search.on_disk,
             "The trace was recorded without --domain disk, so PMDK and MAP_SYNC took the pool for "
             "persistent memory, and the workload may have left out its syncs.",
         ),
     )
     return [text for applies, text in candidates if applies]
+
+
+def _stray_flushes(trace: Trace) -> list[str]:
+    """A store that is lost was often meant to be flushed by one of these."""
+    stacks = (trace.users_stack(remark.stack) for remark in trace.remarks(RemarkKind.STRAY_FLUSH))
+    places = sorted({place(past_flush_helpers(stack)[0]) for stack in stacks if stack})
+    return [f"Memory outside every pool is flushed at {', '.join(places)}."] if places else []
 
 
 def _integer(digits: str) -> int:
@@ -159,6 +170,10 @@ def result_of(
             checked_on=image_store.current.name or "host",
             stopped_by=_stopped_by(summary),
             level_wanted=search.level,
+            avx512_objects=info.avx512_objects or None,
         ),
-        warnings=_warnings(summary, info, search, bool(failures)),
+        warnings=[
+            *_warnings(summary, info, search, bool(failures)),
+            *(_stray_flushes(trace) if failures else []),
+        ],
     )

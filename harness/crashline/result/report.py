@@ -260,6 +260,8 @@ class Report(BaseModel):
     runner: str | None = None
     recorded_on: str | None = None
     checked_on: str | None = None
+    avx512_objects: list[str] | None = None
+    """Those whose AVX-512 code the recording's processor has, but Valgrind hid."""
     trace: str | None = None
     findings: list[Finding] = []
     warnings: list[str] | None = None

@@ -62,6 +62,7 @@ class Conditions:
     trace: str | None = None
     stopped_by: Stop | None = None
     level_wanted: Level | None = None
+    avx512_objects: list[str] | None = None
 
 
 @dataclass(frozen=True)

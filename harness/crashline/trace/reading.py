@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from enum import IntEnum, IntFlag
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import BaseModel, NonNegativeInt, model_validator
 
@@ -147,6 +148,22 @@ class Printed(BaseModel):
         return self
 
 
+class RemarkKind(IntEnum):
+    STRAY_FLUSH = 0
+    ADDRESS = 1
+    """The store put an address of its process, outside every pool, into a pool."""
+
+
+class Remark(NamedTuple):
+    """Something that one stack did, and that no event shows."""
+
+    kind: int
+    stack: NonNegativeInt
+    first_offset: NonNegativeInt
+    """For a stray flush it is the address."""
+    times: NonNegativeInt
+
+
 class TraceInfo(BaseModel):
     """The INFO chunk of spec/trace-format.md."""
 
@@ -156,9 +173,12 @@ class TraceInfo(BaseModel):
     side_files: SideFiles | None = None
     schedule_seed: int | None = None
     on_disk: bool = False
+    for_eadr: bool = False
     workload: list[str] = []
     server: list[str] | None = None
     printed: Printed | None = None
+    remarks: list[Remark] = []
+    avx512_objects: list[str] = []
     annotations: bool = False
     imported_from: str | None = None
     recorded_on: str | None = None
@@ -236,6 +256,9 @@ class Trace:
         if not 1 <= number <= len(self.info.stacks):
             return []
         return [self.info.frames[frame] for frame in self.info.stacks[number - 1]]
+
+    def remarks(self, kind: RemarkKind) -> list[Remark]:
+        return [remark for remark in self.info.remarks if remark.kind == kind]
 
     def users_stack(self, number: int) -> Stack:
         return users_part(self.stack(number))

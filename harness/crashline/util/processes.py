@@ -19,6 +19,7 @@ from crashline.util.paths import bundled
 
 # PMDK takes an ordinary file for persistent memory only when told to.
 _PMDK_DEFAULTS = {"PMEM_IS_PMEM_FORCE": "1", "PMEM2_FORCE_GRANULARITY": "CACHE_LINE"}
+_EADR_DEFAULTS = _PMDK_DEFAULTS | {"PMEM2_FORCE_GRANULARITY": "BYTE"}
 # A pool or a crash image may lie on tmpfs, where libsimurghfs would leave out msync.
 _DISK_DEFAULTS = {"PMEM2_FORCE_GRANULARITY": "PAGE"}
 # PMDK 2 refuses to create a pool where it cannot read a device's count of unsafe shutdowns.
@@ -26,10 +27,11 @@ _NO_SHUTDOWN_STATE = "sds.at_create=0"
 _LEFT_PROCESSES = b"\xff" * 4
 
 
-def program_environment(on_disk: bool = False) -> dict[str, str]:
+def program_environment(on_disk: bool = False, for_eadr: bool = False) -> dict[str, str]:
     if image_store.current.is_persistent_memory:
         return dict(os.environ)
-    environment = (_DISK_DEFAULTS if on_disk else _PMDK_DEFAULTS) | dict(os.environ)
+    defaults = _DISK_DEFAULTS if on_disk else _EADR_DEFAULTS if for_eadr else _PMDK_DEFAULTS
+    environment = defaults | dict(os.environ)
     # In this list a later setting wins, so the user's do.
     settings = filter(None, (_NO_SHUTDOWN_STATE, os.environ.get("PMEMOBJ_CONF")))
     return environment | {"PMEMOBJ_CONF": ";".join(settings)}
@@ -102,7 +104,6 @@ def run_supervised(
     stdout: int | None = None,
     stderr: int | None = None,
     environment: Mapping[str, str] | None = None,
-    on_disk: bool = False,
     wait: Callable[[int, bool], None] = _wait,
 ) -> int:
     """Returns the command's wait status. For `options` see harness/runner/supervise.c.
@@ -112,7 +113,7 @@ def run_supervised(
     those run on until this process ends, as a server that a set-up has started must.
     """
     if environment is None:
-        environment = program_environment(on_disk)
+        environment = program_environment()
     with ExitStack() as ending:
         lifeline = ending.enter_context(
             supervised(command, options, env=environment, stdin=stdin, stdout=stdout, stderr=stderr)

@@ -139,6 +139,14 @@ void bind_recording(nb::module_ &module)
         .def("follow_output", [](Self &self, int fd) { self->follow_output(fd); })
         .def("follow_client_output",
              [](Self &self, const nb::bytes &path) { self->follow_client_output(text(path)); })
+        .def("remarks",
+             [](Self &self) {
+                 nb::list remarks;
+                 for (const auto &[key, remark] : self->remarks())
+                     remarks.append(
+                         nb::make_tuple(key.first, key.second, remark.first_offset, remark.count));
+                 return remarks;
+             })
         .def("printing",
              [](Self &self) {
                  const auto &[printed, marks, is_complete] = self->printing();
@@ -293,6 +301,7 @@ nb::dict summary_of(Replay &replay)
     summary["runs_without_fork"] = oracle.totals().runs_without_fork;
     summary["unfollowed_runs"] = oracle.unfollowed_runs();
     summary["oracle_seconds"] = oracle.totals().seconds;
+    summary["tracks_reads"] = oracle.tracks_reads();
     summary["native_choice"] = oracle.native_choice();
     summary["out_of_time"] = oracle.stop() == Stop::TIME_LIMIT;
     summary["too_many_hangs"] = oracle.stop() == Stop::HANGS;

@@ -77,6 +77,7 @@ std::optional<Run> CommandRunner::request_run(const RunRequest &request,
         return std::nullopt;
     run.status = reply->status & ~WCOREFLAG;
     run.page_faults = reply->page_faults;
+    run.cpu_milliseconds = reply->cpu_milliseconds;
     run.without_fork = reply->kind == CL_FINISHED_IN_LOOP;
     return run;
 }

@@ -16,6 +16,8 @@ constexpr unsigned HANGS_MAX = 4;
 constexpr size_t TREE_STEPS_MAX = 1 << 25;
 constexpr uint32_t FAULTS_WORTH_HUGE_PAGES = 2048;
 constexpr double TRACKED_SLOWDOWN_ALLOWANCE = 4;
+constexpr uint32_t DEAR_RUN_MILLISECONDS = 1000;
+constexpr double TRACKED_RUNS_AT_LEAST = 4;
 constexpr double TRACKED_START_SECONDS = 10;
 // Damage may send a correct checker round a cycle, which is not worth a long wait.
 constexpr double DAMAGED_TIMEOUT_SECONDS = 1;
@@ -73,6 +75,19 @@ void Oracle::track_reads(double seconds)
 {
     tracks_ = true;
     tracked_timeout_ = settings_.timeout_seconds + TRACKED_SLOWDOWN_ALLOWANCE * seconds;
+}
+
+void Oracle::weigh_tracking(const Crash &final_image, double states)
+{
+    const auto is_too_dear = [&](uint32_t tracked) {
+        return tracked >= DEAR_RUN_MILLISECONDS &&
+               states * probe_cpu_milliseconds_[0] < TRACKED_RUNS_AT_LEAST * tracked;
+    };
+    // Only tracking can show that the oracle reads what the workload changed. The probe also paid
+    // for translations, which later runs may inherit.
+    if (tracks_ && !settings_.records_recovery && read_pools_ != 0 &&
+        is_too_dear(probe_cpu_milliseconds_[1]))
+        tracks_ = !is_too_dear(run(final_image, true).cpu_milliseconds);
 }
 
 void Oracle::watch_too(const EventList &events)
@@ -267,6 +282,7 @@ Run Oracle::run(const Crash &crash, bool tracked)
 Run Oracle::probe(const Crash &crash, bool tracked)
 {
     Run result = run(crash, tracked);
+    probe_cpu_milliseconds_.at(tracked) = result.cpu_milliseconds;
     if (!tracked)
         remember(crash, intern(result));
     if (result.page_faults >= FAULTS_WORTH_HUGE_PAGES && !tracked &&

@@ -100,6 +100,8 @@ public:
     // Turns read tracking on. `seconds` is what a tracked run of a good image took.
     void track_reads(double seconds);
     [[nodiscard]] bool tracks_reads() const { return tracks_; }
+    // Turns it off again if a few tracked runs would cost more than a native run of so many states.
+    void weigh_tracking(const Crash &final_image, double states);
     void watch_too(const EventList &events);
     // See UnreadLines. Once this has returned true, any question may throw SetAsideLineWasRead.
     bool presume_unread(uint64_t offset, uint64_t bytes);
@@ -157,6 +159,7 @@ private:
     double deadline_;
     double tracked_timeout_;
     bool tracks_ = false;
+    std::array<uint32_t, 2> probe_cpu_milliseconds_{}; // native, then tracked
     PoolSet read_pools_ = 0;
     uint64_t tracked_questions_ = 0;
     Stop stop_ = Stop::NOT_STOPPED;

@@ -52,7 +52,7 @@ struct Run {
     uint32_t stage = CL_STAGE_ORACLE; // that gave the status
     Output output;
     bool without_fork = false;
-    uint32_t page_faults = 0;
+    uint32_t page_faults = 0, cpu_milliseconds = 0;
     std::string refusal; // why the runner could not give reads or recovery's events
     TrackedReads tracking;
     std::shared_ptr<const EventList> recovery;

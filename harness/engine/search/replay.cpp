@@ -80,6 +80,10 @@ void Replay::list_points(const SearchSettings &settings)
 void Replay::search_in_levels(const SearchSettings &settings)
 {
     list_points(settings);
+    if (coverage_.total_is_exact && coverage_.total <= settings.max_states) {
+        timeline_.locate(final_);
+        oracle_.weigh_tracking({.point = &final_}, coverage_.total.get_d());
+    }
     // Without stacks, only trying every crash point is sure to reach each place in the code.
     const Level least = survey_.has_stacks ? Level::SITES : Level::POINTS;
     // A second recovery may read a range that the first has rejected.

@@ -156,6 +156,14 @@ void Collector::take_place(const cl_record &record, Bytes payload)
         places_.push_back(place);
 }
 
+void Collector::take_remark(const cl_record &record)
+{
+    if (record.flags == CL_REMARK_NO_ADDRESS)
+        remarks_.erase({CL_REMARK_ADDRESS, stack_of(record)});
+    else
+        remarks_.try_emplace({record.flags, stack_of(record)}, record.offset).first->second.count++;
+}
+
 void Collector::take_printed(const cl_record &record, Bytes payload)
 {
     std::string &text = printing_.text;
@@ -187,6 +195,8 @@ void Collector::take(const cl_record &record, Bytes payload)
         waits_.erase(thread_id_);
     } else if (record.kind == CL_PLACE) {
         take_place(record, payload);
+    } else if (record.kind == CL_REMARK) {
+        take_remark(record);
     } else if (record.kind == CL_PRINTED) {
         take_printed(record, payload);
     } else if (record.kind == CL_REPLY) {

@@ -29,6 +29,12 @@ struct Printing {
     bool is_complete = true;
 };
 
+// The CL_REMARK records of one kind and stack.
+struct Remark {
+    uint64_t first_offset = 0, count = 0;
+};
+using Remarks = std::map<std::pair<uint8_t, uint32_t>, Remark>; // by kind and stack
+
 class Session
 {
 public:
@@ -69,12 +75,14 @@ public:
     void recover_from_death();
     [[nodiscard]] const SideFiles &side_files() const { return side_files_; }
     [[nodiscard]] const Printing &printing() const { return printing_; }
+    [[nodiscard]] const Remarks &remarks() const { return remarks_; }
     // In order, and then the last wait of each thread that has not ended.
     [[nodiscard]] std::vector<Place> places() const;
 
 private:
     void take(const cl_record &record, Bytes payload);
     void take_place(const cl_record &record, Bytes payload);
+    void take_remark(const cl_record &record);
     void take_printed(const cl_record &record, Bytes payload);
     [[nodiscard]] uint32_t stack_of(const cl_record &record) const;
     void switch_thread(uint64_t id);
@@ -90,6 +98,7 @@ private:
     Encoder sync_payload_;
     SideFiles side_files_;
     Printing printing_;
+    Remarks remarks_;
     std::vector<Place> places_;
     std::map<uint64_t, Place> waits_; // by thread id
     uint64_t thread_id_ = 0;

@@ -45,6 +45,7 @@ public:
     [[nodiscard]] const StackTable &stacks() const { return stacks_; }
     [[nodiscard]] const SideFiles &side_files() const { return collector_.side_files(); }
     [[nodiscard]] const Printing &printing() const { return collector_.printing(); }
+    [[nodiscard]] const Remarks &remarks() const { return collector_.remarks(); }
     [[nodiscard]] std::vector<Place> places() const { return collector_.places(); }
     [[nodiscard]] std::vector<bool> op_functions_entered() const;
 

@@ -50,7 +50,15 @@ enum {
     CL_SIDE_FILE = 106,   /* the path of a file that was changed; the flags say how */
     CL_PLACE = 110,       /* the flags are a cl_place, and the payload its cl_place_details */
     CL_PRINTED = 114,     /* bytes written to standard output */
-    CL_REPLY = 115, /* a server may be replying; the offset is the size of its client's output */
+    CL_REPLY = 115,  /* a server may be replying; the offset is the size of its client's output */
+    CL_REMARK = 116, /* on what its stack did; the flags are a cl_remark */
+};
+
+/* crashline/trace/reading.py has the first two too. */
+enum cl_remark {
+    CL_REMARK_STRAY_FLUSH, /* the offset is the address, which is in no pool */
+    CL_REMARK_ADDRESS,     /* it stored an address at the offset; see addresses.c */
+    CL_REMARK_NO_ADDRESS,  /* those were numbers after all */
 };
 
 /* The flag of a CL_PRINTED for bytes that the kernel copied from another file. */
