@@ -186,8 +186,60 @@ static Bool ends_by_itself(UInt number)
     }
 }
 
+enum readiness { WANTS_TURN, CANNOT_RUN, UNSETTLED };
+
+static enum readiness readiness_of(UInt slot)
+{
+    const struct cl_process *process = &turns->processes[slot];
+    Int pid = process->pid;
+    if (pid == 0)
+        return CANNOT_RUN;
+    if (slot == our_slot)
+        return WANTS_TURN;
+    enum activity activity = pid == FORKING ? AWAKE : process_activity(pid);
+    /* Others can tell a zombie from a process that is gone, and the supervisor reaps at once. */
+    if (activity == ENDED && process_parent(pid) == turns->supervisor_pid)
+        return UNSETTLED;
+    if (activity == ENDED)
+        remove_process(slot, pid);
+    if (activity == ENDED || activity == STOPPED)
+        return CANNOT_RUN;
+    if (process->is_active)
+        return WANTS_TURN;
+    return activity == ASLEEP ? CANNOT_RUN : UNSETTLED;
+}
+
+/* What these take, the kernel also gives to a sleeper that it wakes, without the turn. */
+static Bool competes_in_kernel(UInt number)
+{
+    switch (number) {
+    case __NR_fcntl:
+    case __NR_flock:
+    case __NR_read:
+    case __NR_readv:
+    case __NR_recvfrom:
+    case __NR_recvmsg:
+    case __NR_accept:
+    case __NR_accept4:
+        return True;
+    default:
+        return False;
+    }
+}
+
+static void let_woken_go_first(UInt number)
+{
+    static const struct vki_timespec pause = {0, POLL_NANOSECONDS};
+    if (!competes_in_kernel(number) || !turn_is_shared())
+        return;
+    for (UInt slot = 0; slot < turns->slots_used; slot++)
+        while (!turns->processes[slot].is_active && readiness_of(slot) == UNSETTLED)
+            raw_syscall(__NR_nanosleep, (UWord)&pause, 0, 0, 0);
+}
+
 Bool turns_before_syscall(UInt number, const UWord *args)
 {
+    let_woken_go_first(number);
     is_in_vfork = number == __NR_clone && (args[0] & VKI_CLONE_VFORK);
     Bool pauses = is_pause(number, args);
     if (!pauses && !ends_by_itself(number) && !self.may_sleep) {
@@ -235,29 +287,6 @@ void turn_give_up(void)
         next.holder = NOBODY;
         replace_turn(seen, next);
     }
-}
-
-enum readiness { WANTS_TURN, CANNOT_RUN, UNSETTLED };
-
-static enum readiness readiness_of(UInt slot)
-{
-    const struct cl_process *process = &turns->processes[slot];
-    Int pid = process->pid;
-    if (pid == 0)
-        return CANNOT_RUN;
-    if (slot == our_slot)
-        return WANTS_TURN;
-    enum activity activity = pid == FORKING ? AWAKE : process_activity(pid);
-    /* Others can tell a zombie from a process that is gone, and the supervisor reaps at once. */
-    if (activity == ENDED && process_parent(pid) == turns->supervisor_pid)
-        return UNSETTLED;
-    if (activity == ENDED)
-        remove_process(slot, pid);
-    if (activity == ENDED || activity == STOPPED)
-        return CANNOT_RUN;
-    if (process->is_active)
-        return WANTS_TURN;
-    return activity == ASLEEP ? CANNOT_RUN : UNSETTLED;
 }
 
 /* Lists those that want the turn, but for `left_out`. Returns -1 if that is not settled yet. */

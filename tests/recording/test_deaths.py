@@ -150,6 +150,17 @@ def test_a_seed_fixes_the_interleaving_of_processes_and_their_threads(here, buil
     assert all(len({thread for thread, _, _ in order}) == 5 for order in orders)
 
 
+def test_a_process_that_the_kernel_wakes_for_a_file_lock_always_gets_it_first(here, build):
+    queue = build("queue", "-mclwb")
+    target = ["--pool", "pool", "--setup", f"{queue} create {{pool}}", "--schedules", 1]
+
+    def order():
+        crashline("record", *target, "-o", "trace", "--", queue, "work", "{pool}", 3, 30)
+        return [event.thread for event in events_of(Path("trace"), tf.STORE)]
+
+    assert order() == order()
+
+
 def test_the_queues_bug_that_needs_a_death_is_found_through_the_api(here, build):
     queue = build("queue", "-mclwb")
     report = api.run(

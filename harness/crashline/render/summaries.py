@@ -140,6 +140,8 @@ def _deaths(report: Report) -> Iterator[Line]:
         f"{counted(report.schedules or 0, 'schedule')} of "
         f"{counted(report.processes or 0, 'process')} on the pool."
     )
+    if report.level and not report.findings:
+        yield Line(f"The search reached level {report.level.value}.")
     scope = "one death in each run; --schedules tries other interleavings"
     if report.search:
         runs = counted((report.states_checked or 0) - deaths, "run")
