@@ -144,10 +144,20 @@ Int written_fd(UInt number, const UWord *args)
     return writes ? (Int)args[0] : -1;
 }
 
+/* Moving a new reader out of the program's way closes a descriptor, which drops locks too. */
+static void open_reader_before_lock(UInt number, const UWord *args)
+{
+    Bool locks = number == __NR_fcntl && (args[1] == VKI_F_SETLK || args[1] == VKI_F_SETLKW);
+    Int pool = locks ? pool_of_fd((Int)args[0]) : -1;
+    if (pool >= 0)
+        pool_reader(pool);
+}
+
 /* Nothing else touches a pool from the start of a write until the write is logged. Otherwise the
  * position, the size and the bytes that are read back could be another thread's or process's. */
 void writes_before_syscall(UInt number, const UWord *args)
 {
+    open_reader_before_lock(number, args);
     if (!writes_at_position(number) && !writes_at_offset(number))
         return;
     self.written_pool = pool_of_fd((Int)args[0]);

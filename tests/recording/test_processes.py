@@ -45,3 +45,7 @@ def test_one_instruction_gets_the_stack_of_each_caller(here, build, flags):
         line_of("processes", tag) for tag in ("inside put", "first caller", "second caller")
     )
     assert stacks == [[inside, first], [inside, second]] * 2
+
+
+def test_a_file_lock_on_the_pool_outlasts_a_recorded_write(here, build):
+    assert len(events_of(recorded(build("file_lock")), tf.STORE)) == 1
