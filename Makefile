@@ -2,6 +2,7 @@
 # make test     lint, type-check and test everything
 # make soak     the tests that take too long for `make test`
 # make bench    the benchmarks; PMREORDER=path/to/pmreorder.py sets the peer beside them
+#               OLD=path/to/crashline and PMDK=path/to/sources add an older build and PMDK's maps
 # make format   rewrite the code as the linters want it
 
 PYTHON ?= python3

@@ -5,6 +5,7 @@ find_library(VALGRIND_GCC_SUPPORT gcc-sup-amd64-linux HINTS ${VALGRIND_LIBRARY_D
 add_executable(recorder
   addresses.c
   call_control.c
+  code_path.c
   context.c
   deaths.c
   decode.c

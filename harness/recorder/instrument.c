@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "instrument.h"
 
+#include "code_path.h"
 #include "deaths.h"
 #include "decode.h"
 #include "goroutines.h"
@@ -247,6 +248,9 @@ static void begin_instruction(struct builder *b, const IRSB *in, Int mark)
     Int end = mark + 1;
     for (; end < in->stmts_used && in->stmts[end]->tag != Ist_IMark; end++)
         stores += writes_memory(in->stmts[end]);
+    if (tracking && is_first)
+        addStmtToIRSB(b->out, IRStmt_Store(Iend_LE, constant((Addr)code_path_mark(b->ip)),
+                                           IRExpr_Const(IRConst_U8(1))));
     if (is_scheduled())
         add_switches(b, in, is_first, end == in->stmts_used);
     b->store_flags = b->instruction.locked ? CL_STORE_ATOMIC : 0;

@@ -5,6 +5,7 @@
  * tracks which bytes of a crash image a checker reads. Valgrind runs one thread of a process at a
  * time, so only what lies in the session needs atomics.
  */
+#include "code_path.h"
 #include "context.h"
 #include "deaths.h"
 #include "escapes.h"
@@ -62,10 +63,12 @@ static void post_clo_init(void)
         open_session();
     context_start();
     log_reset_process();
-    if (tracking)
+    if (tracking) {
         escapes_program_starts();
-    else
+        code_path_program_starts();
+    } else {
         overlaps_program_starts();
+    }
     if (is_scheduled()) {
         schedule_start();
         /* A thread may be stopped in the middle of a block. */
@@ -142,6 +145,8 @@ static void forked(ThreadId tid)
     markers_after_fork();
     deaths_after_fork();
     translation_cache_after_fork();
+    if (tracking)
+        code_path_begin();
     if (is_scheduled())
         schedule_after_fork(tid);
 }
@@ -302,8 +307,10 @@ static void print_usage(void)
 
 static void fini(Int status)
 {
-    if (tracking)
+    if (tracking) {
         escapes_process_ends();
+        code_path_end();
+    }
     if (!process_is_exiting())
         deaths_process_is_signalled();
     if (mapping_ever_made())

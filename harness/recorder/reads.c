@@ -4,6 +4,7 @@
  */
 #include "reads.h"
 
+#include "code_path.h"
 #include "escapes.h"
 #include "holes.h"
 #include "mappings.h"
@@ -218,6 +219,10 @@ void reads_before_syscall(UInt number, const UWord *args)
         if ((args[2] & VKI_PROT_EXEC) && mapping_within(args[0], args[0] + args[1]))
             read_everything();
         break;
+    case __NR_execve:
+    case __NR_execveat:
+        code_path_end();
+        break;
     case __NR_madvise:
         before_madvise(args[0], args[0] + args[1]);
         break;
@@ -263,6 +268,8 @@ void reads_after_syscall(UInt number, const UWord *args, SysRes result)
 {
     thread_slots_after_syscall();
     escapes_after_syscall(number, args, result);
+    if (number == __NR_execve || number == __NR_execveat)
+        code_path_begin();
     if (sr_isError(result))
         return;
     holes_after_syscall(number, args);

@@ -120,7 +120,7 @@ def eager(peers):
     base = states / seconds if peers.pmreorder else spawn_rate("applog")
     show(f"baseline: {baseline}", base, "states/s")
     for (flag, oracle), target, bound in zip(
-        oracles("applog").items(), (15, 100), (256, 1024), strict=True
+        oracles("applog").items(), (20, 100), (256, 1024), strict=True
     ):
         report = replay(trace, *oracle, "--search", "eager", "--max-states", bound)
         show(f"{flag}, {report['states_checked']:,} states", report["rate"], "states/s")
@@ -168,6 +168,8 @@ def lazy(peers):
             states, seconds, ended = pmreorder(peers.pmreorder, peers.pmemcheck, name)
             how = "ended, not exhaustive" if ended else "stopped"
             show(f"  pmreorder, {states:,.0f} states; {how}", seconds, "s")
+            if ended:
+                show("  times sooner, from the trace", seconds / report["wall"], at_least=25)
 
 
 def main():

@@ -7,21 +7,16 @@ for the maps among its examples. The older build replays the same traces, under 
 import argparse
 import json
 import os
-import resource
 import subprocess
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
-from harness_bench import CRASHLINE, WORKLOADS, missed, run, show
+from harness_bench import CRASHLINE, MIB, WORKLOADS, missed, run, show
 
 LEVELS = ["none", "sites", "points", "checksums", "exhaustive"]
 MAPS = {"btree": "tree_map", "rbtree": "tree_map", "skiplist": "list_map"}
-
-
-def cpu_seconds():
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
 
 
 def record(program, *arguments, operation=None):
@@ -32,14 +27,19 @@ def record(program, *arguments, operation=None):
 
 
 def replay(build, *options):
-    """The report, which is empty if there is no verdict, with the time that the command took."""
+    """The report, which is empty if there is no verdict, with what the command took."""
     report = Path("report.json")
     report.unlink(missing_ok=True)
-    began, cpu = time.perf_counter(), cpu_seconds()
-    command = [build, "replay", "trace", "--report", report, *options]
-    subprocess.run(list(map(str, command)), capture_output=True, check=False)
+    began = time.perf_counter()
+    command = map(str, [build, "replay", "trace", "--report", report, *options])
+    process = subprocess.Popen(list(command), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, _, usage = os.wait4(process.pid, 0)
     fields = json.loads(report.read_text()) if report.exists() else {}
-    return fields | {"wall": time.perf_counter() - began, "cpu": cpu_seconds() - cpu}
+    return fields | {
+        "wall": time.perf_counter() - began,
+        "cpu": usage.ru_utime + usage.ru_stime,
+        "peak": usage.ru_maxrss * 1024,
+    }
 
 
 def describe(name, report):
@@ -47,7 +47,7 @@ def describe(name, report):
     outcome = f"{report['verdict']}, {extent}" if "verdict" in report else "no verdict"
     print(
         f"  {name}: {outcome}; {report.get('states_checked', 0):,} runs, {report['wall']:.1f} s, "
-        f"{report['cpu']:.1f} s of CPU",
+        f"{report['cpu']:.1f} s of CPU, {report['peak'] / MIB:.0f} MiB",
         flush=True,
     )
 
@@ -105,8 +105,43 @@ def maps(given):
         show("time", report["wall"], "s", at_most=120)
 
 
+def class_cost(given):
+    """txrecord, one transaction of 64 bytes. Both builds run all its classes, on one worker."""
+    record("txrecord", "good", 1, 64)
+    options = ["--check", "./txrecord check", "--jobs", 1]
+    describe("this build", report := replay(CRASHLINE, *options))
+    show_level(report, "exhaustive")
+    if given.old:
+        describe("older build", old := replay(given.old, *options))
+        classes = old["states_checked"] / 2  # it makes a tracked run and a native one for each
+        show("a class, older build", 1000 * old["cpu"] / classes, "ms of CPU")
+        show("a class", 1000 * report["cpu"] / classes, "ms of CPU")
+        show("  its share of the older cost", report["cpu"] / old["cpu"], at_most=0.25)
+
+
+def unflushed(given):
+    """Stores that are never flushed and never read, beside ever more crash points."""
+    run("cc", "-O2", "-g", WORKLOADS / "unflushed.c", "-lpmem", "-o", "unflushed")
+    for mode in ("plain", "lock", "counter", "lines"):
+        reports = []
+        for toggles in (1000, 10_000, 100_000):
+            print(f" {mode}, {toggles:,}")
+            record("unflushed", mode, toggles)
+            oracle = ["--check", "./unflushed check"]
+            if toggles <= 10_000:
+                reports.append(compare(given, oracle, 20))
+            else:  # the older build counts every crash point, even past its time limit
+                describe("this build", report := replay(CRASHLINE, *oracle))
+                reports.append(report)
+        show("passes exhaustively", all(each.get("exhaustive") for each in reports), at_least=1)
+        for name, figure in (("CPU time", "cpu"), ("memory", "peak")):
+            step = max(larger[figure] / smaller[figure] for smaller, larger in pairwise(reports))
+            show(f"the largest step in {name}", step, "times", at_most=12)
+
+
 def main():
-    parts = {part.__name__: part for part in (checksummed, late_bug, observed, maps)}
+    benchmarks = (checksummed, late_bug, observed, maps, class_cost, unflushed)
+    parts = {part.__name__: part for part in benchmarks}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--old", type=os.path.abspath, help="an older build's crashline")
     parser.add_argument("--pmdk", type=os.path.abspath, help="the folder of PMDK's sources")

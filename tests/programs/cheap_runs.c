@@ -100,6 +100,20 @@ static int mapped(const char *path)
     return is_broken(map_pool(path));
 }
 
+/* Loads from every page, after it has checked that the first is a hole just if it is blank. */
+static int scanning(const char *path)
+{
+    enum { POOL_BYTES = 4 << 20 };
+    int fd = open_pool(path, O_RDWR);
+    int is_hole = lseek(fd, 0, SEEK_HOLE) == 0;
+    log_line(lseek(fd, PAGE, SEEK_HOLE) == PAGE ? "sparse" : "filled");
+    word *pool = map_range(fd, POOL_BYTES, 0, MAP_SHARED);
+    uint64_t rest = 0;
+    for (size_t at = PAGE; at < POOL_BYTES; at += PAGE)
+        rest |= pool[at / sizeof *pool];
+    return rest || is_hole != (!pool[0] && !pool[LINE]) || is_broken(pool);
+}
+
 /* Only when the flag is set does it read the payload, and then in a way that is not followed. */
 static int by_late_splice(const char *path)
 {
@@ -131,5 +145,5 @@ static int amid_signals(const char *path)
 }
 
 MAIN(CASE(by_memcmp), CASE(by_strlen), CASE(by_strnlen), CASE(by_memchr), CASE(by_strcmp),
-     CASE(by_strncmp), CASE(threads_and_forks), CASE(large_heap), CASE(mapped),
+     CASE(by_strncmp), CASE(threads_and_forks), CASE(large_heap), CASE(mapped), CASE(scanning),
      CASE(by_late_splice), CASE(amid_signals))

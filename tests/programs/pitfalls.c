@@ -32,6 +32,24 @@ static int follow_pointer(const char *path)
     return held > 1 && *(const char *)held != 'h';
 }
 
+static const char blanks[256];
+
+static int offsets_and_a_pointer(const char *path)
+{
+    word *pool = map_pool(path);
+    for (uint64_t i = 1; i < sizeof blanks; i++)
+        set(pool + HELD, i == 150 && !fixed() ? (uint64_t)blanks : i);
+    return 0;
+}
+
+/* It has no branch, so that it runs the same code for both. */
+static int follow_offset_or_pointer(const char *path)
+{
+    uint64_t held = map_pool(path)[HELD];
+    uint64_t is_offset = ((held >> 8) - 1) >> 63;
+    return *(const volatile char *)(held + ((uint64_t)blanks & -is_offset));
+}
+
 /* Empties the file first. Unless fixed, it is formatted only after its operations have returned. */
 static int format_late(const char *path)
 {
@@ -87,5 +105,6 @@ static int fail_at_the_end(const char *path)
     return map_pool(path)[COUNT] == 200;
 }
 
-MAIN(CASE(raw_pointer), CASE(follow_pointer), CASE(format_late), CASE(is_formatted),
-     CASE(count_under_lock), CASE(print_count), CASE(print_slowly), CASE(fail_at_the_end))
+MAIN(CASE(raw_pointer), CASE(follow_pointer), CASE(offsets_and_a_pointer),
+     CASE(follow_offset_or_pointer), CASE(format_late), CASE(is_formatted), CASE(count_under_lock),
+     CASE(print_count), CASE(print_slowly), CASE(fail_at_the_end))

@@ -63,6 +63,13 @@ def test_the_users_own_tunables_stand(search, monkeypatch):
     assert set(logged()) == {"glibc.malloc.perturb=0"}
 
 
+def test_the_holes_that_a_scan_fills_stay_filled_but_for_the_changed_pages(search):
+    zeroed = [tf.store(PAYLOAD, 1), *tf.persist(PAYLOAD), tf.store(PAYLOAD, 0)]
+    for events, verdict in ((BUGGY, "fail"), (zeroed + CORRECT, "pass")):
+        assert search(events, "scanning", "eager", initial=bytes(4 << 20)).verdict == verdict
+    assert {"sparse", "filled"} == set(logged())
+
+
 def many_crash_points(stores_before=lambda _: []):
     """More of them than a line must stay undecided for before it is set aside."""
     events = []

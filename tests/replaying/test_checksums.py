@@ -10,9 +10,13 @@ from support.harness import crashline, line_of, recorded, replayed
 SOUND = [{"SUM": "hash"}, {"SUM": "xor"}]
 FLAWED = [
     {"FLAW": "length"},
+    {"FLAW": "kind"},
+    {"FLAW": "sequence"},
     {"FLAW": "stale"},
+    {"FLAW": "stale", "TWIST": "overwritten"},
     {"FLAW": "cancelling", "SUM": "xor"},
     {"FLAW": "cancelling", "SUM": "add"},
+    {"FLAW": "cancelling", "SUM": "xor", "TWIST": "numbered", "RECORDS": "12", "WORDS": "4"},
     {"FLAW": "zeros"},
     {"FLAW": "repair"},
     {"FLAW": "compares", "RECORDS": "1", "WORDS": "5"},
@@ -56,11 +60,14 @@ def test_a_wrong_checksum_is_found(log, description):
     assert report.verdict == every_image.verdict == "fail"
 
 
-@pytest.mark.soak
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.soak] * (seed > 3)) for seed in range(100)]
+)
 def test_generated_logs_get_the_brute_force_verdict(log, seed):
     rng = random.Random(seed)
-    description = {"SUM": rng.choice(["hash", "xor", "add"])} | rng.choice([{}] * 3 + FLAWED)
+    description = {"SUM": rng.choice(["hash", "xor", "add"])} | rng.choice([{}] * 4 + FLAWED)
+    if seed % 4 == 0:
+        description = {"SUM": rng.choice(["xor8", "add8"]), "RECORDS": str(rng.randint(1, 2))}
     description["STORES"] = rng.choice(["streaming", "streaming", "cached"])
     words = rng.randint(14, 20) if description["STORES"] == "cached" else rng.randint(5, 8)
     trace, oracle = log(description, rng.randint(2, 5), words, seed)
@@ -72,7 +79,7 @@ def test_generated_logs_get_the_brute_force_verdict(log, seed):
 @pytest.mark.soak
 @pytest.mark.parametrize("description", FLAWED[:-2], ids=name_of)
 def test_a_wrong_checksum_is_found_in_a_large_record(log, description):
-    trace, oracle = log(description, records=12, words=40)
+    trace, oracle = log(description | {"WORDS": "40"}, records=12)
     assert replayed(trace, oracle, "lazy", level=Level.CHECKSUMS).findings
 
 

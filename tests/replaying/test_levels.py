@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from crashline.settings import Level, Oracle
+from support import tracefile as tf
 from support.harness import crashline, line_of, logged, recorded, replayed
 
 
@@ -30,6 +31,13 @@ def test_each_level_covers_more(program):
     assert [it.exhaustive for it in (sites, points, whole)] == [False, False, True]
     assert int(sites.states_covered) < int(points.states_covered) < int(whole.states_total)
     assert int(points.states_covered) >= 2 * points.crash_points
+
+
+def test_without_stacks_only_every_crash_point_is_sure_to_reach_every_site(here, program):
+    count = 64
+    events = [event for i in range(1, 9) for event in (tf.store(count, i), *tf.persist(count))]
+    trace = tf.write(here / "t.trace", bytes(4096), [tf.store(0, 1), *events])
+    assert replayed(trace, f"{program} print", level=Level.SITES).level == "points"
 
 
 @pytest.mark.parametrize("operations", [("step",), ()], ids=["marked", "unmarked"])

@@ -3,6 +3,7 @@
 import pytest
 
 from crashline.settings import Oracle
+from crashline.util.errors import CrashlineError
 from support.harness import recorded, replayed
 
 
@@ -17,6 +18,16 @@ def test_a_raw_pointer_that_works_only_under_valgrind(program, monkeypatch):
     assert "SIGSEGV" in finding.outcome
     monkeypatch.setenv("FIXED", "1")
     assert replayed(recorded(program, "raw_pointer"), check, "lazy").verdict == "pass"
+
+
+def test_a_raw_pointer_on_a_code_path_that_was_confirmed_natively(program, monkeypatch):
+    check = f"{program} follow_offset_or_pointer"
+    (finding,) = replayed(recorded(program, "offsets_and_a_pointer"), check, "lazy").findings
+    assert "SIGSEGV" in finding.outcome
+    monkeypatch.setenv("FIXED", "1")
+    report = replayed(recorded(program, "offsets_and_a_pointer"), check, "lazy")
+    assert (report.verdict, report.exhaustive) == ("pass", True)
+    assert report.states_checked < 1.25 * report.crash_points
 
 
 def test_an_unformatted_pool_is_no_excuse_once_an_operation_has_returned(program, monkeypatch):
@@ -35,7 +46,7 @@ def test_an_observer_that_hangs_on_reference_images(program):
 
 def test_references_that_never_ran_raise_no_alarm(program):
     trace = recorded(program, "count_under_lock")
-    report = replayed(trace, Oracle(observe=f"{program} print_slowly"), time_limit=0.5)
+    report = replayed(trace, Oracle(observe=f"{program} print_slowly"), time_limit=0.01)
     assert (report.level, report.findings) == ("none", [])
 
 
@@ -45,8 +56,7 @@ def test_a_failing_final_image_counts_though_time_ran_out(program):
     assert (report.verdict, report.exhaustive) == ("fail", False)
 
 
-def test_a_checker_that_reads_nothing_gets_a_warning(program):
+def test_a_checker_that_reads_nothing_is_refused(program):
     trace = recorded(program, "raw_pointer")
-    assert "never read" in replayed(trace, "head -c0", "lazy").warnings[0]
-    trace = recorded(program, "count_under_lock")
-    assert not replayed(trace, f"{program} follow_pointer", "lazy").warnings
+    with pytest.raises(CrashlineError, match="never read"):
+        replayed(trace, "head -c0", "lazy")

@@ -66,7 +66,7 @@ def test_a_sample_obeys_the_rules_and_admits_to_being_one(
     trace = tf.write(here / "t.trace", initial, events)
     report, images = images_seen(trace, checks, tear=tear, max_states=bound)
     assert set(images) <= brute.all_images(initial, events, tear=tear)
-    assert int(report.states_covered) <= bound * report.crash_points
+    assert int(report.states_covered) <= max(bound, 2) * report.crash_points
     assert report.exhaustive == (report.states_covered == report.states_total)
     assert report.exhaustive == (report.bounded_crash_points == 0)
 

@@ -69,8 +69,10 @@ def _evidence(parts: Sequence[Evidence]) -> Evidence:
 def _level(parts: Sequence[Result]) -> Level | None:
     level = lowest(part.level for part in parts)
     # A part that has no level of its own, such as a sample of schedules, may still be bounded.
-    if level is Level.EXHAUSTIVE and any(part.exhaustive is False for part in parts):
-        return Level.POINTS
+    if level and any(
+        part.exhaustive is False and part.level in (None, Level.EXHAUSTIVE) for part in parts
+    ):
+        return lowest([level, Level.POINTS])
     return level
 
 

@@ -122,6 +122,19 @@ void PoolImage::punch(uint64_t first_page, uint64_t end_page)
         fail_with_errno("write " + file_.label());
 }
 
+// The pages are in order.
+void PoolImage::punch_each(const std::vector<uint64_t> &pages)
+{
+    uint64_t first = 0;
+    uint64_t end = 0;
+    for (const uint64_t page : pages) {
+        if (page != end)
+            punch(std::exchange(first, page), end);
+        end = page + 1;
+    }
+    punch(first, end);
+}
+
 void PoolImage::punch_zeroed_pages()
 {
     zeroed_.erase_if([&](uint64_t page) { return !has_page(page) || !is_zero(page_bytes(page)); });
@@ -129,14 +142,7 @@ void PoolImage::punch_zeroed_pages()
         return;
     present_.erase_if([&](uint64_t page) { return zeroed_.contains(page); });
     zeroed_.sort();
-    uint64_t first = 0;
-    uint64_t end = 0;
-    for (const uint64_t page : zeroed_.pages()) {
-        if (page != end)
-            punch(std::exchange(first, page), end);
-        end = page + 1;
-    }
-    punch(first, end);
+    punch_each(zeroed_.pages());
     zeroed_.clear();
 }
 
@@ -162,6 +168,24 @@ void PoolImage::punch_holes()
         punch(std::exchange(first, page + 1), page);
     punch(first, (size_ + PAGE_BYTES - 1) / PAGE_BYTES);
     other_blocks_ = count_other_blocks();
+}
+
+void PoolImage::punch_holes_among(const std::vector<uint64_t> &pages)
+{
+    zeroed_.erase_if([&](uint64_t page) { return !std::ranges::binary_search(pages, page); });
+    punch_zeroed_pages();
+    std::vector<uint64_t> absent;
+    std::ranges::copy_if(pages, std::back_inserter(absent),
+                         [&](uint64_t page) { return !has_page(page); });
+    punch_each(absent);
+}
+
+uint64_t PoolImage::count_pages_to_punch() const
+{
+    if (file_.is_device())
+        return 0;
+    const int64_t filled = std::max<int64_t>(0, count_other_blocks() - other_blocks_);
+    return zeroed_.pages().size() + filled / BLOCKS_PER_PAGE;
 }
 
 std::optional<uint64_t> PoolImage::first_difference(const File &other,
@@ -221,6 +245,15 @@ void Image::punch_holes()
 {
     for (PoolImage &pool : pools_)
         pool.punch_holes();
+}
+
+void Image::punch_holes_among(const std::vector<uint64_t> &pages)
+{
+    std::vector<std::vector<uint64_t>> by_pool(pools_.size());
+    for (const uint64_t page : pages)
+        by_pool[pool_of(page * PAGE_BYTES)].push_back(within_pool(page * PAGE_BYTES) / PAGE_BYTES);
+    for (size_t pool = 0; pool < pools_.size(); pool++)
+        pools_[pool].punch_holes_among(by_pool[pool]);
 }
 
 void Image::copy_from(const Image &model)

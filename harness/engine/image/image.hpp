@@ -83,6 +83,10 @@ public:
     // Makes each page that holds only zeros a hole, so that the file's holes and block count
     // follow from its contents and not from what it held earlier.
     void punch_holes();
+    // The same for only these pages, which are in order.
+    void punch_holes_among(const std::vector<uint64_t> &pages);
+    // About how many `punch_holes` would punch.
+    [[nodiscard]] uint64_t count_pages_to_punch() const;
     // The first offset at which `other`, a file of the same size, differs.
     [[nodiscard]] std::optional<uint64_t> first_difference(const File &other,
                                                            const Heartbeat &heartbeat) const;
@@ -96,6 +100,7 @@ private:
     [[nodiscard]] Bytes page_bytes(uint64_t page) const;
     void allocate(uint64_t page, Bytes contents);
     void punch(uint64_t first_page, uint64_t end_page);
+    void punch_each(const std::vector<uint64_t> &pages);
     void punch_zeroed_pages();
     [[nodiscard]] int64_t count_other_blocks() const;
 
@@ -143,6 +148,7 @@ public:
     }
     void copy_from(const Image &model);
     void punch_holes();
+    void punch_holes_among(const std::vector<uint64_t> &pages);
 
 private:
     std::vector<PoolImage> pools_;

@@ -43,6 +43,7 @@ public:
     struct Leaf {
         OutcomeId outcome = NO_OUTCOME; // none if the run was not followed
         std::shared_ptr<const EventList> recovery;
+        CodePath path = UNKNOWN_PATH;
     };
     struct Walk {
         std::optional<Leaf> leaf;

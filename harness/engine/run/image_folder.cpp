@@ -126,7 +126,8 @@ void ImageFolder::reset()
     restore();
 }
 
-void ImageFolder::begin_run(const Crash &crash, const Alter &alter)
+void ImageFolder::begin_run(const Crash &crash, const Alter &alter,
+                            const std::optional<std::vector<uint64_t>> &pages_to_punch)
 {
     Image &image = cursor_->image;
     undo_ = timeline_.build(*cursor_, crash);
@@ -136,7 +137,10 @@ void ImageFolder::begin_run(const Crash &crash, const Alter &alter)
             image.put(patch);
         }
     }
-    image.punch_holes();
+    if (pages_to_punch)
+        image.punch_holes_among(*pages_to_punch);
+    else
+        image.punch_holes();
     if (own_writes_seen_ != image.system_writes())
         forget_activity();
     remove_matching(config_.volatile_paths);
@@ -152,6 +156,14 @@ Activity ImageFolder::end_run()
     else
         Timeline::revert(*cursor_, undo_);
     return activity;
+}
+
+uint64_t ImageFolder::holes_filled() const
+{
+    uint64_t pages = 0;
+    for (const PoolImage &pool : cursor_->image.pools())
+        pages += pool.count_pages_to_punch();
+    return pages;
 }
 
 void ImageFolder::begin_start_up()

@@ -32,10 +32,14 @@ public:
 
     // Gives the lines to write over a crash image.
     using Alter = std::function<std::vector<Patch>(const Image &)>;
-    // Makes the files hold that crash state, for one run.
-    void begin_run(const Crash &crash, const Alter &alter);
+    // Makes the files hold that crash state, for one run. See SharedState for `pages_to_punch`.
+    void begin_run(const Crash &crash, const Alter &alter,
+                   const std::optional<std::vector<uint64_t>> &pages_to_punch);
     // Undoes the crash state and whatever the run changed. Returns what the run did to the files.
     Activity end_run();
+
+    // How many pages the last run has turned from holes into zeros.
+    [[nodiscard]] uint64_t holes_filled() const;
 
     // A runner's mounts need the files of all pools, also of those that do not exist yet.
     void begin_start_up();

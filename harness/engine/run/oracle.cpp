@@ -3,6 +3,7 @@
 #include <future>
 #include <numeric>
 #include <sys/eventfd.h>
+#include <sys/wait.h>
 #include <unordered_set>
 
 namespace crashline
@@ -15,6 +16,7 @@ namespace
 constexpr unsigned HANGS_MAX = 4;
 constexpr size_t TREE_STEPS_MAX = 1 << 25;
 constexpr uint32_t FAULTS_WORTH_HUGE_PAGES = 2048;
+constexpr uint64_t HOLES_WORTH_KEEPING_FILLED = 256;
 constexpr double TRACKED_SLOWDOWN_ALLOWANCE = 4;
 constexpr uint32_t DEAR_RUN_MILLISECONDS = 1000;
 constexpr double TRACKED_RUNS_AT_LEAST = 4;
@@ -243,18 +245,20 @@ AuditResult Oracle::audit(Worker &worker, const Crash &crash, const Run &tracked
                        run_altered);
 }
 
-// Valgrind is slower than a CPU, knows fewer instructions and system calls, and gives every run the
-// same addresses, so that a raw pointer kept in the pool still works. So its answer counts only if
-// a native run agrees; otherwise the native answer stands, for this image alone.
+// If the native run does not agree with the tracked one, its answer stands, for this image alone.
 Run Oracle::run_confirmed(Worker &worker, const Crash &crash, AuditPlan plan)
 {
     Run tracked = run_on(worker, crash, true);
+    if (plan.patterns == 0 && confirmations_.can_spare(tracked))
+        return tracked;
     Run native = run_on(worker, crash, false);
     tracked.opened_pools |= native.opened_pools;
     if (outcome_of(native) == outcome_of(tracked) && tracked.refusal.empty()) {
         // A process that opened the image only natively did not get that far under Valgrind.
-        if (native.opens > tracked.opens)
+        if (native.opens > tracked.opens) {
             tracked.tracking.complete = false;
+            tracked.differs_natively = true;
+        }
         const AuditResult audited = audit(worker, crash, tracked, plan);
         if (audited == AuditResult::MISSED_READS)
             throw MissedReads(MISSED_READS);
@@ -269,6 +273,7 @@ Run Oracle::run_confirmed(Worker &worker, const Crash &crash, AuditPlan plan)
          outcome_of(run_on(worker, crash, false)) != outcome_of(native)))
         native.status = TWO_ANSWERS;
     native.tracking.reads = std::move(tracked.tracking.reads);
+    native.differs_natively = true;
     return native;
 }
 
@@ -279,12 +284,28 @@ Run Oracle::run(const Crash &crash, bool tracked)
     return result;
 }
 
+// On tmpfs a load fills a hole. An oracle that scans an empty pool would spend most of each run on
+// that, and has no use for holes. The pages that the workload changes are still punched.
+void Oracle::keep_filled_holes(const Crash &crash, const Run &first)
+{
+    if (shared_.pages_to_punch || settings_.records_recovery || first.status != 0 ||
+        workers_[0]->folder().holes_filled() < HOLES_WORTH_KEEPING_FILLED)
+        return;
+    shared_.pages_to_punch = watched_.pages();
+    if (intern(run(crash, false)) != intern(first)) {
+        shared_.pages_to_punch.reset();
+        workers_[0]->folder().restore();
+    }
+}
+
 Run Oracle::probe(const Crash &crash, bool tracked)
 {
     Run result = run(crash, tracked);
     probe_cpu_milliseconds_.at(tracked) = result.cpu_milliseconds;
-    if (!tracked)
+    if (!tracked) {
         remember(crash, intern(result));
+        keep_filled_holes(crash, result);
+    }
     if (result.page_faults >= FAULTS_WORTH_HUGE_PAGES && !tracked &&
         !std::exchange(shared_.uses_huge_pages, true))
         workers_[0]->stop_runners();
@@ -317,6 +338,10 @@ bool Oracle::samples_at_random(const Crash &crash, double seconds)
                 worker.run(crash, fresh ? RunKind::FRESH : RunKind::NATIVE, request, alter).status;
             if (status == HUNG)
                 return AlteredAnswer::NONE;
+            // A function that crashes is never called without a fork again, but this is no crash
+            // state.
+            if (WIFSIGNALED(status) && !fresh)
+                worker.stop_native_runner();
             return status == 0 ? AlteredAnswer::SAME : AlteredAnswer::OTHER;
         });
     });
@@ -342,8 +367,10 @@ Oracle::Knowledge Oracle::look_up(const Crash &crash, std::vector<Read> *reads)
         if (!walk.leaf)
             return {.track = true, .question = walk.edge};
         if (walk.leaf->outcome != NO_OUTCOME)
-            return {
-                .outcome = walk.leaf->outcome, .by_reads = true, .recovery = walk.leaf->recovery};
+            return {.outcome = walk.leaf->outcome,
+                    .by_reads = true,
+                    .recovery = walk.leaf->recovery,
+                    .path = walk.leaf->path};
     }
     const Hash image = key(crash);
     return {.outcome = images_.find(image), .question = image};
@@ -361,6 +388,7 @@ void Oracle::learn(const Question &question, Result &result)
         remember(question.crash, outcome);
     if (!question.track)
         return;
+    confirmations_.note(run);
     unfollowed_runs_ += !by_reads;
     note_read_pools(run);
     // Tracking such an oracle again would only be slower.
@@ -368,7 +396,7 @@ void Oracle::learn(const Question &question, Result &result)
         tracked.reads.clear();
     const std::vector<Patch> undo = timeline_.build(timeline_.own(), question.crash);
     tree_.add(root(question.crash), timeline_.own().image, tracked.reads,
-              by_reads ? ReadTree::Leaf{outcome, run.recovery} : ReadTree::Leaf{});
+              by_reads ? ReadTree::Leaf{outcome, run.recovery, tracked.path} : ReadTree::Leaf{});
     Timeline::revert(timeline_.own(), undo);
 }
 

@@ -7,6 +7,7 @@
 
 #include "answers.hpp"
 #include "audit.hpp"
+#include "confirmations.hpp"
 #include "patience.hpp"
 #include "stack_table.hpp"
 #include "unread_lines.hpp"
@@ -65,6 +66,7 @@ public:
         bool track = false; // if there is no outcome: whether a tracked run is worth making
         Hash question = 0;  // runs for different questions cannot answer each other
         std::shared_ptr<const EventList> recovery;
+        CodePath path = UNKNOWN_PATH;
     };
     Knowledge look_up(const Crash &crash, std::vector<Read> *reads = nullptr);
 
@@ -141,6 +143,7 @@ private:
     Run run_on(Worker &worker, const Crash &crash, bool tracked);
     Run run_confirmed(Worker &worker, const Crash &crash, AuditPlan plan);
     AuditResult audit(Worker &worker, const Crash &crash, const Run &tracked, AuditPlan plan);
+    void keep_filled_holes(const Crash &crash, const Run &first);
     void note_read_pools(const Run &tracked);
     void learn(const Question &question, Result &result);
     // Calls `job` in that many threads, each with its own worker.
@@ -164,6 +167,7 @@ private:
     uint64_t tracked_questions_ = 0;
     Stop stop_ = Stop::NOT_STOPPED;
     Patience patience_;
+    Confirmations confirmations_;
     unsigned hangs_ = 0;
     std::atomic<uint64_t> runs_ = 0;
     uint64_t unfollowed_runs_ = 0;

@@ -91,6 +91,13 @@ bool WatchedBytes::includes_any(Read read) const
     return (in_line(read.offset() - within_line) >> within_line & read.bytes) != 0;
 }
 
+std::vector<uint64_t> WatchedBytes::pages() const
+{
+    std::vector<uint64_t> pages = page_order_;
+    std::ranges::sort(pages);
+    return pages;
+}
+
 HoleReads WatchedBytes::reads_of_holes(const Image &image, PoolSet pools) const
 {
     HoleReads holes;

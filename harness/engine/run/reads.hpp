@@ -17,6 +17,10 @@ struct Read {
     bool operator==(const Read &) const = default;
 };
 
+// A hash of the set of blocks of code that a run executed.
+using CodePath = uint64_t;
+constexpr CodePath UNKNOWN_PATH = 0;
+
 // What decides which pages of an image are holes.
 struct HoleReads {
     std::vector<Read> reads;   // these settle it for this image
@@ -44,6 +48,8 @@ public:
     [[nodiscard]] const std::vector<Entry> &entries() const { return entries_; }
     void seal() { sealed_ = entries_.size(); }
 
+    // The numbers of the pages that hold them, in order.
+    [[nodiscard]] std::vector<uint64_t> pages() const;
     [[nodiscard]] HoleReads reads_of_holes(const Image &image, PoolSet pools) const;
 
 private:

@@ -45,6 +45,9 @@ struct TrackedReads {
     uint32_t opens = 0;            // of the image, by tracked processes
     bool complete = false;         // if not, the run may have read anything
     bool began_by_reading_everything = false;
+    CodePath path = UNKNOWN_PATH;
+    uint64_t program_end = 0;         // of the addresses that the runner gave the oracle's own file
+    bool may_include_address = false; // the worker finds out whether a word read holds one
 };
 
 struct Run {
@@ -61,6 +64,8 @@ struct Run {
     double seconds = 0;
     uint32_t opens = 0; // of the image, by any process
     PoolSet opened_pools = 0;
+
+    bool differs_natively = false; // a tracked run and a native one did not do the same
 };
 
 struct RunnerConfig {
@@ -83,6 +88,8 @@ struct SharedState {
     bool records_recovery, on_disk;
     int cancel;                   // a descriptor
     bool uses_huge_pages = false; // for the oracle's heap
+    // If given, only these pages are made holes again, and others stay as a run has filled them.
+    std::optional<std::vector<uint64_t>> pages_to_punch;
 };
 
 class Runner

@@ -18,6 +18,11 @@ constexpr size_t CHEAP_WORDS_MAX = 16;
 // Of 512 bytes each: no page, one page, and more than any pool has.
 constexpr std::array<int64_t, 3> FALSE_BLOCK_COUNTS = {0, 8, 1LL << 40};
 
+// Where Valgrind puts a program, and where its libraries, heap, stacks and mappings.
+constexpr uint64_t PROGRAM_START = 0x108000;
+constexpr uint64_t MAPPINGS_START = 0x4000000;
+constexpr uint64_t MAPPINGS_END = 1ULL << 47;
+
 // Each worker has another image, and no answer may depend on which one gave it.
 void hide_path(std::string &text, const std::string &path, const std::string &shown)
 {
@@ -74,6 +79,21 @@ HoleReads Worker::reads_of_holes(const Crash &crash, PoolSet pools)
     return holes;
 }
 
+bool Worker::has_read_address(const Crash &crash, const TrackedReads &tracking)
+{
+    if (tracking.reads.empty())
+        return false;
+    Cursor &cursor = folder_.cursor();
+    const std::vector<Patch> undo = shared_.timeline.build(cursor, crash);
+    const bool found = std::ranges::any_of(tracking.reads, [&](Read read) {
+        const uint64_t value = cursor.image.word(read.offset());
+        return (value >= PROGRAM_START && value <= tracking.program_end) ||
+               (value >= MAPPINGS_START && value < MAPPINGS_END);
+    });
+    Timeline::revert(cursor, undo);
+    return found;
+}
+
 bool Worker::uses_block_count(const Crash &crash, RunRequest request, const Run &run)
 {
     return std::ranges::any_of(FALSE_BLOCK_COUNTS, [&](int64_t count) {
@@ -97,6 +117,7 @@ Run Worker::run(const Crash &crash, RunKind kind, const RunRequest &request,
         (tracking.block_counts_read & ~tracking.holes_read) && tracking.complete &&
         !uses_block_count(crash, request, run))
         holes = reads_of_holes(crash, tracking.holes_read);
+    tracking.may_include_address = has_read_address(crash, tracking);
     tracking.reads.insert(tracking.reads.end(), holes.reads.begin(), holes.reads.end());
     return run;
 }
@@ -114,7 +135,7 @@ Run Worker::run_once(const Crash &crash, Runner &runner, const RunRequest &reque
     for (unsigned runs_that_opened_a_pool = 0;;) {
         if (!runner.is_ready())
             runner.start(std::max(request.timeout_seconds, request.start_seconds));
-        folder_.begin_run(crash, alter);
+        folder_.begin_run(crash, alter, shared_.pages_to_punch);
         show_workload_output(crash);
         const double began = seconds_now();
         std::optional<Run> run = runner.run(request);

@@ -34,6 +34,7 @@ public:
 
     // The next run starts its runner anew.
     void stop_runners();
+    void stop_native_runner() { runners_[0]->stop(); }
 
     [[nodiscard]] ImageFolder &folder() { return folder_; }
 
@@ -51,6 +52,7 @@ private:
                  const ImageFolder::Alter &alter);
     void show_workload_output(const Crash &crash) const;
     HoleReads reads_of_holes(const Crash &crash, PoolSet pools);
+    bool has_read_address(const Crash &crash, const TrackedReads &tracking);
     // Whether the oracle does otherwise than in `run` when stat gives it other block counts.
     bool uses_block_count(const Crash &crash, RunRequest request, const Run &run);
 

@@ -1,42 +1,21 @@
 // Recognises checksums from what the oracle reads, with no knowledge of its code.
 //
 // If losing any one of several words makes a run read the same bytes and give the same passing
-// answer, and a whole version of those words does not, then recovery rejects them when they are
-// torn. All torn contents are then taken to be rejected alike, but for those that a faulty checksum
-// would accept: these are tried. docs/search.md lists them.
+// answer (probes.hpp), and a whole version of those words does not, then recovery rejects them when
+// they are torn. Each whole version is searched as usual (versions.hpp). The tears that a faulty
+// checksum would accept are tried (tears.hpp), and the others are taken on trust.
 #pragma once
 
 #include <set>
 
-#include "history.hpp"
-#include "strategy.hpp"
-#include "weak_sums.hpp"
+#include "probes.hpp"
+#include "tears.hpp"
 
 namespace crashline
 {
 
-// What the oracle did with one state.
-struct Response {
-    OutcomeId outcome;
-    bool passes; // and the reads are complete
-    std::vector<Read> reads;
-
-    bool operator==(const Response &) const = default;
-};
-
-// Gives nothing if the oracle has not yet run on that state. It then runs before the next round.
-using Ask = std::function<std::optional<Response>(const Crash &)>;
-
 // The stacks of the stores to a checksummed range.
 using WritingStacks = std::set<uint32_t>;
-
-// How the two values of a word differ. Recovery often gives zero a meaning of its own.
-struct WordChange {
-    uint8_t bytes = 0; // a bit for each
-    bool keeps_zero = false, loses_to_zero = false;
-
-    auto operator<=>(const WordChange &) const = default;
-};
 
 // What has been learnt at all crash points so far.
 class Checksums
@@ -57,7 +36,7 @@ public:
         uint64_t ranges = 0;
     };
 
-    explicit Checksums(const ReturningValues &returning) : returning_(returning) {}
+    explicit Checksums(WordHistory history) : history_(std::move(history)) {}
 
     // `member` is the response to the set's member. `example` is the crash point's own.
     Result examine(Classes &classes, const Classes::Set *set, const Response &member,
@@ -71,22 +50,15 @@ public:
 private:
     class Examination;
 
-    // A word of a record, wherever the record lies.
-    struct Field {
-        // How often each was rejected when no other word changed.
-        std::map<WordChange, unsigned> rejected_changes;
-        bool was_rejected = false;
-        bool is_doubtful = false; // it is probed each time
-    };
     // The ranges that one piece of code writes.
     struct Writer {
-        std::array<bool, 2> is_sampled{}; // over blank words, and over used ones
-        // For each of WEAK_SUMS, how much speaks against its being this checksum.
-        std::array<unsigned, WEAK_SUMS.size()> refutations{};
+        std::array<bool, 2> had_many_tears{}; // over blank words, and over used ones
+        // By the code path along which recovery rejects a tear.
+        std::map<CodePath, std::array<WeakSumTrial, WEAK_SUMS.size()>> trials;
     };
 
-    const ReturningValues &returning_;
-    std::unordered_map<Hash, Field, HashHasher> fields_;
+    WordHistory history_;
+    Fields fields_;
     std::map<WritingStacks, Writer> writers_;
     std::set<WritingStacks> being_probed_; // other crash points wait for what that will show
     std::map<WritingStacks, Trusted> trusted_;

@@ -7,19 +7,13 @@ namespace
 {
 
 constexpr size_t INITIAL_LINES_MAX = 1 << 20;
-constexpr uint64_t BITS_PER_EVENT = 256;
-constexpr uint64_t BITS_MIN = 1 << 16;
-constexpr uint64_t BITS_MAX = 1 << 30;
 
 } // namespace
 
 void InitialLines::add(const Event &event, const Timeline &timeline)
 {
-    if (event.kind == CL_RESIZE || lines_.size() > INITIAL_LINES_MAX) {
-        suffice_ = false;
-        lines_ = {};
-    }
-    if (!suffice_)
+    suffice_ = suffice_ && event.kind != CL_RESIZE && lines_.size() <= INITIAL_LINES_MAX;
+    if (event.kind == CL_RESIZE || lines_.size() > INITIAL_LINES_MAX)
         return;
     each_line(event, [&](uint64_t offset) {
         if (const auto [found, is_new] = lines_.try_emplace(offset); is_new)
@@ -42,37 +36,41 @@ void InitialLines::restore(Timeline &timeline, const std::vector<uint64_t> &pool
     forget();
 }
 
-ReturningValues::ReturningValues(uint64_t events)
-    : bits_(std::clamp(BITS_PER_EVENT * events, BITS_MIN, BITS_MAX))
+Content InitialLines::line(uint64_t offset) const
 {
+    const auto found = lines_.find(offset);
+    return found == lines_.end() ? Content{} : found->second;
 }
 
-size_t ReturningValues::bit(char kind, uint64_t word, uint64_t value) const
+void WordHistory::read_trace()
 {
-    const std::array<uint64_t, 2> key{word, value};
-    return XXH3_64bits_withSeed(key.data(), sizeof key, kind) % bits_.size();
+    std::unordered_map<uint64_t, Content> lines;
+    uint64_t epoch = 0;
+    EventReader reader(trace_);
+    while (const Event *event = reader.next()) {
+        if (event->index % 4096 == 0)
+            heartbeat_();
+        epoch += event->kind == CL_FLUSH || event->kind == CL_RANGE_FLUSH ||
+                 event->kind == CL_FENCE || event->kind == CL_SYNC;
+        if (event->kind != CL_STORE)
+            continue;
+        each_line(*event, [&](uint64_t offset) {
+            Content &content = lines.try_emplace(offset, initial_.line(offset)).first->second;
+            const Content before = content;
+            overlay_store(*event, offset, content);
+            for (size_t i = 0; i < LINE_WORDS; i++)
+                if (before[i] != content[i])
+                    by_word_[offset / WORD_BYTES + i].push_back({event->index, epoch, before[i]});
+        });
+    }
 }
 
-void ReturningValues::add(const Event &store, const Timeline &timeline)
+std::span<const WordHistory::Change> WordHistory::changes(uint64_t word, uint64_t event)
 {
-    each_line(store, [&](uint64_t offset) {
-        const Content before = timeline.line(offset);
-        Content after = before;
-        overlay_store(store, offset, after);
-        for (size_t i = 0; i < LINE_WORDS; i++) {
-            if (before[i] == after[i])
-                continue;
-            const uint64_t word = offset / WORD_BYTES + i;
-            if (bits_[bit('v', word, after[i])])
-                bits_[bit('e', word, store.index)] = true;
-            bits_[bit('v', word, before[i])] = true;
-        }
-    });
-}
-
-bool ReturningValues::includes(uint64_t event, uint64_t word) const
-{
-    return bits_[bit('e', word, event)];
+    if (by_word_.empty())
+        read_trace();
+    const std::vector<Change> &all = by_word_[word];
+    return {all.begin(), std::ranges::lower_bound(all, event, {}, &Change::event)};
 }
 
 } // namespace crashline

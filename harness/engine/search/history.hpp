@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "timeline.hpp"
+#include "trace.hpp"
 
 namespace crashline
 {
@@ -20,28 +21,39 @@ public:
     // `pool_bytes` has each pool's size. `forget` empties the Timeline's journal.
     void restore(Timeline &timeline, const std::vector<uint64_t> &pool_bytes,
                  const std::function<void()> &forget) const;
+    // Zeros for a line that is one too many.
+    [[nodiscard]] Content line(uint64_t offset) const;
 
 private:
     std::unordered_map<uint64_t, Content> lines_;
     bool suffice_ = true;
 };
 
-// The stores that give a word a value that it has held before. With those alone, a stale record may
-// become valid again. It may name a few other stores too.
-class ReturningValues
+// Each value that each word has had. The trace is read for them when they are first wanted.
+class WordHistory
 {
 public:
-    explicit ReturningValues(uint64_t events = 0);
+    struct Change {
+        uint64_t event;
+        uint64_t epoch; // how many flushes, fences and syncs came before it
+        uint64_t before;
+    };
 
-    // Takes each store before the Timeline does.
-    void add(const Event &store, const Timeline &timeline);
-    // `word` is its number in the pool.
-    [[nodiscard]] bool includes(uint64_t event, uint64_t word) const;
+    WordHistory(const Trace &trace, const InitialLines &initial, const Heartbeat &heartbeat)
+        : trace_(trace), initial_(initial), heartbeat_(heartbeat)
+    {
+    }
+
+    // Those before the event, in order. `word` is its number in the pool.
+    [[nodiscard]] std::span<const Change> changes(uint64_t word, uint64_t event);
 
 private:
-    [[nodiscard]] size_t bit(char kind, uint64_t word, uint64_t value) const;
+    void read_trace();
 
-    std::vector<bool> bits_; // a Bloom filter, of past values and of the stores
+    const Trace &trace_;
+    const InitialLines &initial_;
+    const Heartbeat &heartbeat_;
+    std::unordered_map<uint64_t, std::vector<Change>> by_word_;
 };
 
 } // namespace crashline

@@ -2,6 +2,7 @@
 #include <unordered_set>
 
 #include "checksums.hpp"
+#include "strategy.hpp"
 
 namespace crashline
 {
@@ -59,7 +60,7 @@ Checksums::Result look_for_checksum(PointSearch &search, const Classes::Set *set
         const bool passes = sink.passes(search.result, known.outcome);
         if (!passes && search.failed_probes.size() < FAILURES_PER_LARGE_POINT)
             search.failed_probes.try_emplace(crash.hash(), crash, known.outcome);
-        return Response{known.outcome, passes && known.by_reads, std::move(reads)};
+        return Response{known.outcome, passes && known.by_reads, std::move(reads), known.path};
     };
     const Checksums::Result result =
         search.checksums->examine(search.classes, set, member, search.example, respond);
@@ -85,7 +86,8 @@ void advance(PointSearch &search, Questions &questions, Oracle &oracle, OutcomeS
             continue;
         }
         if (search.checksums && known.by_reads) {
-            const Response member{known.outcome, sink.passes(search.result, known.outcome), *reads};
+            const Response member{known.outcome, sink.passes(search.result, known.outcome), *reads,
+                                  known.path};
             const auto result = look_for_checksum(search, set, member, questions, oracle, sink);
             if (result == Checksums::Result::TRUSTED)
                 continue;
@@ -106,13 +108,11 @@ void advance(PointSearch &search, Questions &questions, Oracle &oracle, OutcomeS
     classes.open.insert(classes.open.begin(), waiting.begin(), waiting.end());
 }
 
-// A point that may prove too large keeps a quarter of its runs for the eager strategy, which begins
-// with the most telling states.
 class Lazy final : public Strategy
 {
 public:
     Lazy(uint64_t max_states, uint64_t seed, Checksums *checksums)
-        : max_states_(max_states), reserve_(max_states / 4), checksums_(checksums),
+        : max_states_(max_states), reserve_(eager_reserve(max_states)), checksums_(checksums),
           eager_(eager_strategy(std::max(reserve_, EXTREME_STATES), seed))
     {
     }

@@ -95,6 +95,17 @@ std::vector<Piece> Range::pieces_of(const Word &word) const
     return pieces;
 }
 
+bool Range::is_rewritten() const
+{
+    for (const Word &word : words_) {
+        uint8_t written = 0;
+        for (const Piece &piece : pieces_of(word))
+            if (std::exchange(written, written | piece.bytes) & piece.bytes)
+                return true;
+    }
+    return false;
+}
+
 double Range::contents() const
 {
     double product = 1;
@@ -131,6 +142,14 @@ Range::State Range::member() const
     for (const LineOptions &line : lines_)
         state.push_back(line.options[0]);
     return state;
+}
+
+Range::Values Range::intact() const
+{
+    Values found;
+    for (const Word &word : words_)
+        found.push_back(word.values[0]);
+    return found;
 }
 
 Range::Values Range::durable() const

@@ -34,12 +34,15 @@ public:
     [[nodiscard]] const Line &line_of(const Word &word) const;
     // The stores in flight to a word, in order.
     [[nodiscard]] std::vector<Piece> pieces_of(const Word &word) const;
+    // Whether some byte has two stores in flight.
+    [[nodiscard]] bool is_rewritten() const;
     // How many different contents the words have together.
     [[nodiscard]] double contents() const;
 
     [[nodiscard]] uint64_t value(const Word &word, uint32_t option) const;
     [[nodiscard]] Values values(const State &state) const;
     [[nodiscard]] State member() const;
+    [[nodiscard]] Values intact() const; // those of the member
     [[nodiscard]] Values durable() const;
     // The state that has most of these values. It has that of the word `exact`, if any state does.
     [[nodiscard]] State nearest(const Values &wanted, size_t exact = SIZE_MAX) const;

@@ -12,7 +12,8 @@ Replay::Replay(const Trace &trace, const std::string &image_path, OracleSettings
       oracle_(std::move(settings), timeline_, std::move(survey_.watched),
               survey_.largest_pool_bytes, heartbeat_),
       walk_(trace_, survey_, timeline_, oracle_, heartbeat_), judge_(oracle_),
-      blame_(trace_, timeline_, oracle_, judge_), checksums_(survey_.returning_values)
+      blame_(trace_, timeline_, oracle_, judge_),
+      checksums_({trace_, survey_.initial_lines, heartbeat_})
 {
     timeline_.locate(final_);
     final_.events = trace_.event_count();
@@ -90,14 +91,22 @@ void Replay::search_in_levels(const SearchSettings &settings)
     const bool seeks_checksums = oracle_.tracks_reads() && settings.depth == 1;
     const std::vector<Pass> passes =
         passes_up_to(std::max(settings.level, least), points_.size(), seeks_checksums);
+    bool last_needed_runs = true;
     for (const Pass &pass : passes) {
+        if (points_.all_reach(Level::EXHAUSTIVE) && level_ >= Level::POINTS)
+            return;
         if (pass.enumerates_checksums && !can_become_exhaustive(settings))
             return;
+        // Spreading the runs over the trace is not worth a walk if there seem to be none to make.
+        if (pass.stride > 1 && !last_needed_runs)
+            continue;
         SearchSettings own = settings;
         if (&pass != &passes.back())
             own.depth = 1;
         own.completes_points = own.depth == settings.depth;
+        const uint64_t runs = oracle_.runs();
         make_pass(pass, own);
+        last_needed_runs = oracle_.runs() > runs || pass.level == Level::SITES;
         if (is_stopped())
             return;
         if (pass.stride == 1 && pass.level >= least)
@@ -108,7 +117,7 @@ void Replay::search_in_levels(const SearchSettings &settings)
 // Whether enumerating the checksummed ranges can make the whole result exhaustive.
 bool Replay::can_become_exhaustive(const SearchSettings &settings) const
 {
-    return !points_.all_reach(Level::EXHAUSTIVE) && points_.all_reach(Level::CHECKSUMS) &&
+    return points_.all_reach(Level::CHECKSUMS) &&
            checksums_.most_torn_contents() <=
                static_cast<double>(classes_per_point_max(settings.max_states));
 }
@@ -116,7 +125,9 @@ bool Replay::can_become_exhaustive(const SearchSettings &settings) const
 std::unique_ptr<Strategy> Replay::strategy_for(const Pass &pass, const SearchSettings &settings)
 {
     if (pass.level == Level::SITES)
-        return telling_strategy(settings.max_states, settings.seed);
+        return telling_strategy(oracle_.tracks_reads() ? eager_reserve(settings.max_states)
+                                                       : settings.max_states,
+                                settings.seed);
     if (pass.level == Level::POINTS)
         return eager_strategy(EXTREME_STATES, settings.seed);
     if (!oracle_.tracks_reads())

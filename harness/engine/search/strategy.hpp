@@ -82,6 +82,11 @@ std::unique_ptr<Strategy> telling_strategy(uint64_t max_states, uint64_t seed);
 // Tries one image for each class that the oracle's reads tell apart, up to `max_states` at a point.
 // With `checksums`, the torn contents that one rejects are a single class.
 std::unique_ptr<Strategy> lazy_strategy(uint64_t max_states, uint64_t seed, Checksums *checksums);
+// At a point that may prove too large, the lazy strategy keeps so many runs for the eager one.
+constexpr uint64_t eager_reserve(uint64_t max_states)
+{
+    return max_states / 4;
+}
 // The lazy strategy cannot finish a crash point that has more classes than this.
 constexpr uint64_t classes_per_point_max(uint64_t max_states)
 {

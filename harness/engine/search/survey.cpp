@@ -50,7 +50,6 @@ public:
         }
         if (old_pools_ == 0)
             survey_.pools_new_from = 0;
-        survey_.returning_values = ReturningValues(trace.event_count());
     }
 
     void add(const Event &event)
@@ -90,7 +89,6 @@ private:
                 note_signs_of_use(event, store, change);
         }
         survey_.watched.add_changes(event, timeline_);
-        survey_.returning_values.add(event, timeline_);
         timeline_.store(event);
     }
 

@@ -19,7 +19,6 @@ struct Survey {
     std::vector<uint64_t> largest_pool_bytes;
     WatchedBytes watched;
     InitialLines initial_lines;
-    ReturningValues returning_values;
 
     PoolSet stored_pools = 0;
     PoolSet changed_pools = 0;        // those in which some store changed a byte

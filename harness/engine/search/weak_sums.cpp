@@ -1,5 +1,6 @@
 #include "weak_sums.hpp"
 
+#include <bit>
 #include <set>
 
 namespace crashline
@@ -10,6 +11,8 @@ namespace
 
 constexpr size_t COMBINATIONS_MAX = 1 << 12;
 constexpr size_t SAME_SUM_STATES_MAX = 128;
+// In a larger one, some tear that keeps the stored sum is all but sure to cancel.
+constexpr size_t SMALL_RANGE_WORDS = 11;
 
 constexpr uint64_t low_bits(unsigned bits)
 {
@@ -36,7 +39,9 @@ uint64_t negated(const WeakSum &sum, uint64_t value)
     return sum.kind == WeakSum::Kind::XOR ? value : -value & low_bits(sum.bits);
 }
 
-uint64_t sum_of_line(const WeakSum &sum, const Range &range, size_t line, uint32_t option)
+// The word `stored` is subtracted, since it holds the sum of the others.
+uint64_t sum_of_line(const WeakSum &sum, const Range &range, size_t line, uint32_t option,
+                     size_t stored)
 {
     uint64_t total = 0;
     for (const size_t position : range.lines()[line].words) {
@@ -46,7 +51,7 @@ uint64_t sum_of_line(const WeakSum &sum, const Range &range, size_t line, uint32
             uint64_t unit = value >> shift & low_bits(sum.unit_bits);
             if (sum.kind == WeakSum::Kind::FLETCHER)
                 unit = two_sums(unit, unit * (2 * uint64_t{word.read.word} + shift / 32));
-            total = plus(sum, total, unit);
+            total = plus(sum, total, position == stored ? negated(sum, unit) : unit);
         }
     }
     return total;
@@ -62,7 +67,7 @@ struct SumChange {
 
 // One for each content of the line but that of `valid`.
 std::vector<SumChange> changes_to_line(const WeakSum &sum, const Range &range,
-                                       const Range::State &valid, size_t line)
+                                       const Range::State &valid, size_t line, size_t stored)
 {
     const auto content = [&](uint32_t option) {
         Range::Values values;
@@ -70,20 +75,18 @@ std::vector<SumChange> changes_to_line(const WeakSum &sum, const Range &range,
             values.push_back(range.value(range.words()[word], option));
         return values;
     };
-    const uint64_t base = negated(sum, sum_of_line(sum, range, line, valid[line]));
+    const uint64_t base = negated(sum, sum_of_line(sum, range, line, valid[line], stored));
     std::set<Range::Values> seen{content(valid[line])};
     std::vector<SumChange> changes;
     for (const uint32_t option : range.lines()[line].options)
         if (seen.insert(content(option)).second)
             changes.push_back(
-                {plus(sum, base, sum_of_line(sum, range, line, option)), 0, line, option});
+                {plus(sum, base, sum_of_line(sum, range, line, option, stored)), 0, line, option});
     return changes;
 }
 
-} // namespace
-
-std::vector<Range::State> states_with_same_sum(const Range &range, const Range::State &valid,
-                                               const WeakSum &sum)
+std::vector<Range::State> cancelling_states(const Range &range, const Range::State &valid,
+                                            const WeakSum &sum, size_t stored)
 {
     std::vector<Range::State> found;
     std::vector<SumChange> changes(1);
@@ -93,7 +96,7 @@ std::vector<Range::State> states_with_same_sum(const Range &range, const Range::
             changes.push_back(change);
     };
     for (size_t line = 0; line < range.lines().size(); line++) {
-        const std::vector<SumChange> own = changes_to_line(sum, range, valid, line);
+        const std::vector<SumChange> own = changes_to_line(sum, range, valid, line, stored);
         for (const SumChange &change : own) {
             const auto opposite = by_difference.find(negated(sum, change.difference));
             if (opposite == by_difference.end())
@@ -111,6 +114,34 @@ std::vector<Range::State> states_with_same_sum(const Range &range, const Range::
             for (const SumChange &change : own)
                 keep({plus(sum, changes[rest].difference, change.difference), rest, line,
                       change.option});
+    }
+    return found;
+}
+
+} // namespace
+
+std::vector<Range::State> states_with_same_sum(const Range &range, const Range::State &valid,
+                                               const WeakSum &sum)
+{
+    return cancelling_states(range, valid, sum, SIZE_MAX);
+}
+
+std::vector<Range::State>
+states_with_other_stored_sum(const Range &range, const Range::State &valid, const WeakSum &sum)
+{
+    std::vector<Range::State> found;
+    if (sum.kind != WeakSum::Kind::SUM || sum.bits > 8 || range.words().size() > SMALL_RANGE_WORDS)
+        return found;
+    for (size_t stored = 0; stored < range.words().size(); stored++) {
+        // Only one byte of such a word changes.
+        const uint64_t change = range.words()[stored].values[0] ^ range.words()[stored].values[1];
+        if (change >> (std::countr_zero(change) / 8 * 8) > 0xff)
+            continue;
+        for (Range::State &state : cancelling_states(range, valid, sum, stored))
+            if (range.values(state)[stored] != range.values(valid)[stored]) {
+                found.push_back(std::move(state));
+                break;
+            }
     }
     return found;
 }

@@ -32,4 +32,9 @@ constexpr std::array<WeakSum, 12> WEAK_SUMS{{{WeakSum::Kind::XOR, 64, 64},
 std::vector<Range::State> states_with_same_sum(const Range &range, const Range::State &valid,
                                                const WeakSum &sum);
 
+// A sum of one byte also accepts, by chance, tears that lose the word in which it is stored. For a
+// small range this gives one such state for each word that might be that one.
+std::vector<Range::State>
+states_with_other_stored_sum(const Range &range, const Range::State &valid, const WeakSum &sum);
+
 } // namespace crashline

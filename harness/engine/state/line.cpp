@@ -91,7 +91,7 @@ public:
     Boxes(const Line &line, std::vector<Option> &options) : options_(options), set_(options)
     {
         for (size_t word = 0; word < LINE_WORDS; word++)
-            steps_[word].push_back({line.durable[word], 0});
+            steps_[word].assign(1, {line.durable[word], 0});
         const Piece *previous = nullptr;
         for (const Piece &piece : line.pieces) {
             if (!piece.non_temporal && (!previous || previous->store != piece.store))
@@ -134,6 +134,16 @@ private:
         uint32_t store; // counts ordinary stores from 1; 0 for a non-temporal one
     };
 
+    using Steps = std::array<std::vector<Step>, LINE_WORDS>; // each word's after 0, 1, ... pieces
+    using Cuts = std::array<std::vector<uint32_t>, LINE_WORDS>;
+
+    // Allocating these anew for each line would take most of a walk over the trace.
+    template <class Vectors> static Vectors &reused()
+    {
+        static thread_local Vectors vectors;
+        return vectors;
+    }
+
     // The last cut for each distinct value of the word.
     void choose_cuts(size_t word, uint32_t low, uint32_t high)
     {
@@ -162,8 +172,8 @@ private:
 
     std::vector<Option> &options_;
     OptionSet set_;
-    std::array<std::vector<Step>, LINE_WORDS> steps_; // each word's value after 0, 1, ... pieces
-    std::array<std::vector<uint32_t>, LINE_WORDS> cuts_;
+    Steps &steps_ = reused<Steps>();
+    Cuts &cuts_ = reused<Cuts>();
     uint32_t stores_ = 0;
     uint32_t partial_ = 0;
 };
@@ -253,6 +263,7 @@ UndecidedLine::UndecidedLine(Line line, bool keep_options)
 
 bool UndecidedLine::list_options() const
 {
+    options_.reserve(std::min(line_.pieces.size(), LINE_WORDS) + 1);
     if (line_.is_sector())
         return list_prefixes(line_, everything_, options_);
     return Boxes(line_, options_).list(everything_);

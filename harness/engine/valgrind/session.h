@@ -248,6 +248,9 @@ struct cl_tracking {
     uint64_t holes_read;         /* a bit for each pool; see holes.h */
     uint64_t block_counts_read;
     int64_t false_block_count; /* unless it is negative, stat gives this for an image */
+    uint64_t code_path;        /* the sum of each process's; see code_path.h */
+    int64_t open_code_paths;   /* processes that have begun, less those that have added theirs */
+    uint64_t program_end;      /* the highest of any process: where its own file's memory ends */
     uint32_t ended_pids[CL_ENDED_PIDS_MAX]; /* by their low bits: processes that the tool saw end */
     struct cl_cache_steps cache_steps[2];   /* for each fork server; see CL_SECOND_PROGRAM */
     uint64_t touches[CL_TOUCHES_MAX];

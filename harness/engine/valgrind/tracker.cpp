@@ -41,6 +41,13 @@ void Tracker::catch_up(const WatchedBytes &watched)
         session_.reserve(tracking.touches, sizeof(uint64_t) * (touches_reserved_ = likely));
 }
 
+// A fork server has begun a path of its own, and never ends it.
+void Tracker::begin_code_path()
+{
+    session_.tracking().code_path = 0;
+    session_.tracking().open_code_paths = 0;
+}
+
 bool Tracker::began_by_reading(const WatchedBytes &watched) const
 {
     const cl_tracking &tracking = session_.tracking();
@@ -57,7 +64,9 @@ TrackedReads Tracker::take_reads(const WatchedBytes &watched)
                         .block_counts_read = std::exchange(tracking.block_counts_read, 0),
                         .opens = std::exchange(tracking.opens, 0),
                         .complete = std::exchange(tracking.unfollowed, 0) == 0,
-                        .began_by_reading_everything = began_by_reading(watched)};
+                        .began_by_reading_everything = began_by_reading(watched),
+                        .path = tracking.open_code_paths == 0 ? tracking.code_path : UNKNOWN_PATH,
+                        .program_end = tracking.program_end};
     for (uint32_t i = 0; i < std::min<uint32_t>(tracking.touch_count, CL_TOUCHES_MAX); i++) {
         const uint64_t touch = std::exchange(tracking.touches[i], 0);
         if (touch == 0) // its process was killed before the access

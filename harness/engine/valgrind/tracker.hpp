@@ -15,6 +15,7 @@ public:
     [[nodiscard]] const Session &session() const { return session_; }
     // Tells the tool of the bytes that have been added since the last call.
     void catch_up(const WatchedBytes &watched);
+    void begin_code_path();
     // Returns the reads since the last call, and makes ready for the next run.
     TrackedReads take_reads(const WatchedBytes &watched);
 

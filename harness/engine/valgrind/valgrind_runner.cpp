@@ -62,6 +62,7 @@ std::optional<Run> ValgrindRunner::record_run(const RunRequest &request)
 std::optional<Run> ValgrindRunner::run(const RunRequest &request)
 {
     tracker_->catch_up(shared().watched);
+    tracker_->begin_code_path();
     tracker_->session().follow(folder().image_paths());
     tracker_->session().restart(shared().records_recovery);
     tracker_->session().tracking().false_block_count = request.false_block_count.value_or(-1);
