@@ -34,6 +34,7 @@ bench: tools
 		$(if $(PMEMCHECK),--pmemcheck '$(PMEMCHECK)')
 	$(BIN)/python tests/bench/search_bench.py $(if $(OLD),--old '$(OLD)') \
 		$(if $(PMDK),--pmdk '$(PMDK)')
+	$(BIN)/python tests/bench/folder_bench.py
 	$(BIN)/python tests/bench/cluster_bench.py
 	$(BIN)/python tests/bench/fs_bench.py
 	$(BIN)/python tests/bench/app_bench.py

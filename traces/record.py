@@ -39,6 +39,15 @@ def file_system(text, fault=None):
     return make
 
 
+def rename_without_sync(trace):
+    source = ROOT / "tests/programs/file_calls.c"
+    include = f"-I{ROOT}/harness/crashline/include"
+    subprocess.run(["cc", "-O1", "-g", "-D_GNU_SOURCE", include, source, "-o", "calls"], check=True)
+    workload = ["./calls", "data", "do", "write tmp new", "rename tmp toc", "fsync ."]
+    setup = "mkdir data; printf old >data/toc"
+    crashline.record(workload, pool="data", output=trace, setup=setup, domain="disk")
+
+
 def imported(trace):
     log, pool = (
         ROOT / f"tests/pmemcheck/logs/record-noflush.{end}" for end in ("stacks.log", "pool.gz")
@@ -59,6 +68,7 @@ CORPUS = {
     "fs-rename-clears-first": file_system("create a\nrename a b\n", "rename-clears-first"),
     "fs-size-before-data": file_system("create a\nappend a 13\n", "size-before-data"),
     "imported": imported,
+    "rename-v2": rename_without_sync,
 }
 
 
@@ -68,7 +78,7 @@ def without_local_paths(trace, folder):
         if tag == b"INFO":
             data = data.replace(f"{ROOT}/".encode(), b"").replace(folder.encode(), b"/corpus")
             chunks[place] = tag, data
-    return tracefile.pack(chunks)
+    return tracefile.pack(chunks, version=trace.read_bytes()[8])
 
 
 def main():

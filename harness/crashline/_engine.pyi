@@ -27,9 +27,28 @@ class Trace:
     pool_bytes: list[int | None]
     def boundaries(self) -> list[tuple[int, bool]]:
         """The event of each boundary of an operation, and whether the operation begins there."""
+    follows_files: bool
+    tree: FileTree | None
+    def change_events(self) -> list[int]:
+        """The first event of each change to a name, a size or a mode."""
+    def write_folder(
+        self, finding_id: bytes, folder: bytes, names: list[bytes], scratch: bytes, /
+    ) -> None:
+        """For a trace with a tree. `scratch` is an empty folder on the same file system."""
     def write_image(self, finding_id: bytes, path: bytes, label: bytes, /) -> None: ...
     def write_images(self, finding_id: bytes, paths: list[bytes], label: bytes, /) -> int:
         """Returns a bit for each pool that exists in that state."""
+
+class FileTree:
+    """See harness/engine/trace/file_table.hpp."""
+
+    def names(self) -> list[tuple[int | None, bytes, int | None]]:
+        """The folder, the text and the first file of each."""
+    def changes(self) -> list[tuple[int, list[tuple[int, int | None]], int, int]]:
+        """The call, each name with its new file, and for any other change its file and value."""
+    def is_folder(self, file: int, /) -> bool: ...
+    def locate(self, offset: int, /) -> tuple[int, int] | None:
+        """The file that has this offset of the image, and the offset within it."""
 
 class EventReader:
     def __init__(self, trace: Trace, /) -> None: ...

@@ -91,6 +91,7 @@ class _SearchOptions(_Anywhere, _Placement, total=False):
     time_limit: float | None
     depth: int
     tear: Literal["word", "line"]
+    fs_model: Literal["posix", "ordered"]
 
 
 class ReplayOptions(_SearchOptions, total=False):

@@ -70,6 +70,13 @@ class Domain(str, Enum):
         return Domain.DISK if on_disk else Domain.EADR if for_eadr else Domain.ADR
 
 
+class FsModel(str, Enum):
+    """What a disk's file system promises of names and sizes."""
+
+    POSIX = "posix"
+    ORDERED = "ordered"
+
+
 class Scope(Enum):
     """Which states of a segment's crash points are searched."""
 
@@ -149,7 +156,7 @@ def _parse_shard(text: str) -> tuple[int, int]:
 
 Words = tuple[str, ...]
 
-_POOL = Option("The file that is mapped, or a poolset. May repeat.", "FILE", "pool", None, Words)
+_POOL = Option("The file, folder or poolset that crashes. May repeat.", "PATH", "pool", None, Words)
 _SEED = Option("For schedules, and the sample past --max-states.", "N", "seed", default=0)
 DOMAIN = Option(
     "With eadr, caches survive a crash; on a disk, only syncs count.  "
@@ -404,6 +411,9 @@ class Search:
     depth: int = option(1, "2 also crashes during recovery.", "N")
     domain: Domain | None = from_option(DOMAIN, None, None)
     tear: Tear = option(Tear.WORD, "The unit in which one store can tear.")
+    fs_model: FsModel = option(
+        FsModel.POSIX, "On a disk: only what is promised, or a journalling file system."
+    )
     scopes: tuple[Scope, ...] = ()
     """One for each segment of the trace. Those past the end are searched in full."""
     part: tuple[int, int] | None = None
@@ -435,6 +445,15 @@ class Search:
     @property
     def on_disk(self) -> bool:
         return self.domain is not None and self.domain.on_disk
+
+    @property
+    def rules(self) -> str:
+        """The domain's name in the engine."""
+        domain: str = (self.domain or Domain.ADR).value
+        if self.fs_model is FsModel.POSIX:
+            return domain
+        require(self.on_disk, f"--fs-model {self.fs_model.value} is for --domain disk. Add that.")
+        return f"{self.fs_model.value} {domain}"
 
     @property
     def workers(self) -> int:

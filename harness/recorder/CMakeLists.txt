@@ -12,6 +12,7 @@ add_executable(recorder
   escapes.c
   file_limit.c
   goroutines.c
+  files.c
   holes.c
   instrument.c
   java.c
@@ -19,6 +20,8 @@ add_executable(recorder
   main.c
   mappings.c
   markers.c
+  name_reads.c
+  names.c
   overlaps.c
   placement.c
   pools.c

@@ -44,6 +44,18 @@ void switch_thread(ThreadId tid)
     self_tid = tid;
 }
 
+Bool copy_path(Addr from, HChar *path)
+{
+    for (SizeT i = 0; i < CL_PATH_BYTES; i++) {
+        if ((i == 0 || (from + i) % CL_PAGE_BYTES == 0) && !is_readable(from + i, 1))
+            return False;
+        path[i] = ((const HChar *)from)[i];
+        if (!path[i])
+            return True;
+    }
+    return False;
+}
+
 void refuse(const HChar *format, ...)
 {
     if (__atomic_exchange_n(&session->refused, 1, __ATOMIC_ACQ_REL))

@@ -51,12 +51,19 @@ void context_thread_created(ThreadId child);
 void context_after_fork(void);
 /* Saves `self`, and loads that thread's state into it. */
 void switch_thread(ThreadId tid);
+/* Copies a string of the program's into CL_PATH_BYTES. Returns false if it is no valid path. */
+Bool copy_path(Addr from, HChar *path);
 /* Makes the run end with status 2 and this message. The first message is kept. */
 void refuse(const HChar *format, ...) PRINTF_CHECK(1, 2);
 
 static inline Bool follows_registrations(void)
 {
     return (session->mode & CL_MODE_REGISTERED) != 0;
+}
+
+static inline Bool follows_files(void)
+{
+    return (session->mode & CL_MODE_FILES) != 0;
 }
 
 static inline Bool is_scheduled(void)
@@ -67,6 +74,12 @@ static inline Bool is_scheduled(void)
 static inline ULong pool_start(UInt pool)
 {
     return pool * CL_POOL_SPAN_BYTES;
+}
+
+/* Which of the pools of --pool holds this file of a crash image. */
+static inline UInt image_pool_of(UInt pool)
+{
+    return session->pools[pool].image_start / CL_POOL_SPAN_BYTES;
 }
 
 static inline ULong pool_end(UInt pool)

@@ -35,7 +35,7 @@ static UInt field_count;
 static void note_read(Int pool)
 {
     if (pool >= 0)
-        __atomic_fetch_or(&tracking->holes_read, 1ULL << pool, __ATOMIC_RELAXED);
+        __atomic_fetch_or(&tracking->holes_read, 1ULL << image_pool_of(pool), __ATOMIC_RELAXED);
 }
 
 static void update_range(void)
@@ -72,7 +72,8 @@ static void release(UInt index)
     if (VG_(am_is_valid_for_client)(field.address, sizeof *value, VKI_PROT_WRITE))
         *value = field.blocks;
     if (!is_below_stack(field.address))
-        __atomic_fetch_or(&tracking->block_counts_read, 1ULL << field.pool, __ATOMIC_RELAXED);
+        __atomic_fetch_or(&tracking->block_counts_read, 1ULL << image_pool_of(field.pool),
+                          __ATOMIC_RELAXED);
 }
 
 void holes_before_load(Addr address, SizeT bytes)

@@ -10,10 +10,13 @@
 #include "deaths.h"
 #include "escapes.h"
 #include "file_limit.h"
+#include "files.h"
 #include "instrument.h"
 #include "log.h"
 #include "mappings.h"
 #include "markers.h"
+#include "name_reads.h"
+#include "names.h"
 #include "overlaps.h"
 #include "placement.h"
 #include "pools.h"
@@ -162,11 +165,17 @@ static void record_before_syscall(UInt number, const UWord *args)
     printing_before_syscall(number, args);
     syncs_before_syscall(number, args);
     writes_before_syscall(number, args);
+    if (follows_files()) {
+        files_before_syscall(number, args);
+        names_before_syscall(number, args);
+    }
 }
 
 static void record_after_syscall(UInt number, const UWord *args, SysRes result)
 {
     writes_after_syscall(number, args, result);
+    files_after_syscall(number, args, result);
+    names_after_syscall(number, args, result);
     processes_after_syscall(args, result);
     uring_after_syscall(number, args, result);
     if (sr_isError(result))
@@ -291,6 +300,8 @@ static void kernel_reads_string(CorePart part, ThreadId tid, const HChar *what, 
     /* The longest string that the kernel takes is an argument of exec. Measuring this one could
      * fault. */
     enum { LONGEST_STRING_BYTES = 32 * CL_PAGE_BYTES };
+    if (tracking)
+        name_reads_note_string(address);
     if (tracking && mapping_within(address, address + 1))
         reads_load(address, LONGEST_STRING_BYTES);
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "pools.h"
 
+#include "files.h"
 #include "log.h"
 #include "stacks.h"
 
@@ -37,6 +38,8 @@ static void refresh_one(UInt number, Bool may_be_moved_in)
 
 static void refresh_all(Bool may_be_moved_in)
 {
+    if (follows_files())
+        return;
     log_lock();
     for (UInt number = 0; number < session->pool_count; number++)
         refresh_one(number, may_be_moved_in);
@@ -48,8 +51,15 @@ void pools_refresh(void)
     refresh_all(False);
 }
 
+static Int if_regular(Int file)
+{
+    return file >= 0 && session->pools[file].type == CL_REGULAR_FILE ? file : -1;
+}
+
 Int pool_of_file(ULong device, ULong inode)
 {
+    if (follows_files())
+        return if_regular(cl_file_of_inode(session, device, inode));
     for (UInt i = 0; i < session->pool_count; i++) {
         const struct cl_pool *pool = &session->pools[i];
         if (pool->exists && pool->device == device && pool->inode == inode)
@@ -61,6 +71,8 @@ Int pool_of_file(ULong device, ULong inode)
 Int pool_of_fd(Int fd)
 {
     struct vg_stat status;
+    if (follows_files())
+        return if_regular(file_of_fd(fd));
     if (VG_(fstat)(fd, &status) != 0 || !(VKI_S_ISREG(status.mode) || VKI_S_ISCHR(status.mode)))
         return -1;
     /* Another process may have created a pool a moment ago, and not have logged it yet. */

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Which files are the pools, and their creation, removal and changes of size (P11). */
+/* Which files are the pools, and their creation, removal and changes of size (P11).
+ * Under CL_MODE_FILES a pool here is any regular file of files.h, which logs those changes. */
 #ifndef CRASHLINE_POOLS_H
 #define CRASHLINE_POOLS_H
 

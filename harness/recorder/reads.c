@@ -8,6 +8,7 @@
 #include "escapes.h"
 #include "holes.h"
 #include "mappings.h"
+#include "name_reads.h"
 #include "pools.h"
 #include "thread_slots.h"
 
@@ -85,7 +86,7 @@ static void access_page(struct cl_slot *slot, ULong offset, ULong end, Bool writ
 static void access_file(UInt pool, ULong offset, ULong bytes, Bool write, struct mapping *private)
 {
     const UInt *table = (const UInt *)(tracking + 1) + session->pools[pool].table_start;
-    ULong start = pool_start(pool);
+    ULong start = session->pools[pool].image_start;
     ULong limit = session->pools[pool].table_pages * CL_PAGE_BYTES;
     ULong end = min_of(offset + min_of(bytes, limit), limit);
     while (offset < end) {
@@ -184,6 +185,7 @@ void reads_before_syscall(UInt number, const UWord *args)
     self.read_bytes = 0;
     thread_slots_before_syscall(number, args);
     holes_before_syscall(number, args);
+    name_reads_before_syscall(number, args);
     switch (number) {
     case __NR_read:
     case __NR_pread64:
@@ -248,10 +250,19 @@ void reads_before_syscall(UInt number, const UWord *args)
     }
 }
 
+void reads_count_open(UInt pool)
+{
+    /* A file that this run has made is in no image. */
+    if (!follows_files() || session->pools[pool].table_pages > 0)
+        __atomic_fetch_add(&tracking->opens, 1, __ATOMIC_RELAXED);
+}
+
 static void after_open(Int fd)
 {
-    if (is_pool_fd(fd)) {
-        __atomic_fetch_add(&tracking->opens, 1, __ATOMIC_RELAXED);
+    name_reads_note_opened(fd);
+    Int pool = pool_of_fd(fd);
+    if (pool >= 0) {
+        reads_count_open(pool);
         return;
     }
     /* /proc/PID/mem shows a mapping without a load. */

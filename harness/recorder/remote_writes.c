@@ -18,9 +18,9 @@ static void log_if_pool(const HChar *line, Addr start, Addr stop)
     /* The device is not compared, since on some file systems it differs from that of stat. */
     ULong inode = VG_(strtoull10)(VG_(strchr)(rest + 1, ' '), NULL);
     Addr from = max_of(first, start);
-    for (UInt pool = 0; pool < session->pool_count; pool++)
+    for (UInt pool = 0; pool < max_of(session->pool_count, session->file_count); pool++)
         if (session->pools[pool].exists && session->pools[pool].inode == inode)
-            writes_log_range(pool, offset + (from - first), min_of(end, stop) - from, False);
+            writes_log_range(pool, offset + (from - first), min_of(end, stop) - from);
 }
 
 /* Logs the parts of the pools that the process has mapped within that range of its memory. */

@@ -2,6 +2,7 @@
 #include "syncs.h"
 
 #include "call_control.h"
+#include "files.h"
 #include "log.h"
 #include "mappings.h"
 #include "pools.h"
@@ -142,7 +143,14 @@ static void after_sync_of_file_system(Int fd)
     struct vg_stat status;
     if (fd >= 0 && VG_(fstat)(fd, &status) != 0)
         return;
-    for (UInt pool = 0; pool < session->pool_count; pool++)
+    UInt count = max_of(session->pool_count, session->file_count);
+    Bool covers_all = follows_files();
+    for (UInt pool = 0; pool < count && fd >= 0; pool++)
+        if (session->pools[pool].exists && session->pools[pool].device != status.dev)
+            covers_all = False;
+    if (covers_all)
+        log_sync(CL_SYNC_ALL, 0, 0);
+    for (UInt pool = 0; pool < count && !covers_all; pool++)
         if (fd < 0 || session->pools[pool].device == status.dev)
             log_fsync((Int)pool);
 }
@@ -179,7 +187,7 @@ void syncs_after_syscall(UInt number, const UWord *args)
     else if (is_file_sync(number) && follows_registrations())
         after_fsync_of_any_file((Int)args[0]);
     else if (is_file_sync(number))
-        log_fsync(pool_of_fd((Int)args[0]));
+        log_fsync(follows_files() ? file_of_fd((Int)args[0]) : pool_of_fd((Int)args[0]));
     else if (is_file_system_sync(number, args))
         after_sync_of_file_system(number == __NR_sync ? -1 : (Int)args[0]);
 }

@@ -3,6 +3,8 @@
 
 #include <linux/io_uring.h>
 
+#include "files.h"
+#include "names.h"
 #include "pools.h"
 #include "side_files.h"
 #include "unsupported.h"
@@ -78,10 +80,13 @@ static const HChar *last_name(const HChar *path)
 }
 
 /* A pool that does not exist yet can be told only by its name. */
-static Bool names_absent_pool(Addr path)
+static Bool names_absent_pool(Int folder_fd, Addr path)
 {
+    if (names_is_followed(folder_fd, path))
+        return pool_of_path(folder_fd, (const HChar *)path) < 0;
     for (UInt pool = 0; pool < session->pool_count && is_readable(path, 1); pool++)
-        if (!session->pools[pool].exists &&
+        if ((follows_files() ? session->pool_places[pool].file < 0
+                             : !session->pools[pool].exists) &&
             VG_STREQ(last_name((const HChar *)path), last_name(session->pool_paths[pool])))
             return True;
     return False;
@@ -89,7 +94,7 @@ static Bool names_absent_pool(Addr path)
 
 static Bool names_pool(Int folder_fd, Addr path)
 {
-    return pool_of_path(folder_fd, (const HChar *)path) >= 0 || names_absent_pool(path);
+    return pool_of_path(folder_fd, (const HChar *)path) >= 0 || names_absent_pool(folder_fd, path);
 }
 
 static Bool open_changes_pool(const struct io_uring_sqe *request, ULong flags)
@@ -97,12 +102,15 @@ static Bool open_changes_pool(const struct io_uring_sqe *request, ULong flags)
     if (!names_pool(request->fd, request->addr))
         return False;
     pool_is_fixed_file = pool_is_fixed_file || request->file_index != 0;
-    return (flags & VKI_O_TRUNC) || ((flags & VKI_O_CREAT) && names_absent_pool(request->addr));
+    return (flags & VKI_O_TRUNC) ||
+           ((flags & VKI_O_CREAT) && names_absent_pool(request->fd, request->addr));
 }
 
 static Bool is_on_pool(const struct io_uring_sqe *request)
 {
-    return request->flags & IOSQE_FIXED_FILE ? pool_is_fixed_file : is_pool_fd(request->fd);
+    if (request->flags & IOSQE_FIXED_FILE)
+        return pool_is_fixed_file;
+    return follows_files() ? file_of_fd(request->fd) >= 0 : is_pool_fd(request->fd);
 }
 
 static Bool receives_into_pool(Addr address)
@@ -151,8 +159,11 @@ static Bool changes_pool(const struct io_uring_sqe *request)
         return names_pool(request->fd, request->addr) ||
                names_pool((Int)request->len, request->addr2);
     case IORING_OP_LINKAT:
+        return names_absent_pool((Int)request->len, request->addr2);
     case IORING_OP_SYMLINKAT:
-        return names_absent_pool(request->addr2);
+        return names_absent_pool(request->fd, request->addr2);
+    case IORING_OP_MKDIRAT:
+        return names_is_followed(request->fd, request->addr);
     case IORING_OP_FILES_UPDATE:
         note_fixed_files(request->addr, request->len);
         return False;

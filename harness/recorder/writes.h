@@ -6,7 +6,7 @@
 #include "context.h"
 
 /* Logs what the file now holds in that range as one store by the kernel. */
-void writes_log_range(UInt pool, ULong start, ULong bytes, Bool durable);
+void writes_log_range(UInt pool, ULong start, ULong bytes);
 /* The descriptor whose file a call writes to or resizes, or -1. */
 Int written_fd(UInt number, const UWord *args);
 void writes_before_syscall(UInt number, const UWord *args);

@@ -205,7 +205,7 @@ static int granting_sync(int flags, int fd)
         return flags;
     for (int i = 0; i < file_count; i++)
         if (stat(files[i].image, &ours) == 0 && mapped.st_dev == ours.st_dev &&
-            mapped.st_ino == ours.st_ino)
+            (mapped.st_ino == ours.st_ino || S_ISDIR(ours.st_mode)))
             return is_dax(fd) ? flags : flags & ~MAP_SYNC;
     return flags;
 }

@@ -131,7 +131,7 @@ def test_a_replicated_poolset(here, build, mode, status):
         ("PMEMPOOLSET\n", "has no part"),
         ("PMEMPOOLSET\n8M part\n", "line 2"),
         ("PMEMPOOLSET\n8M /a\nREPLICA host remote.set\n", "remote replicas"),
-        ("PMEMPOOLSET\n8M /\n", "is a folder"),
+        ("PMEMPOOLSET\n8M /usr/\n8M /usr/part\n", "is in the pool"),
         ("PMEMPOOLSET\n8M /a\n8M /a\n", "one file"),
         ("PMEMPOOLSET\n" + "".join(f"8M /p{n}\n" for n in range(65)), "limit is 64"),
     ],

@@ -110,8 +110,9 @@ def replayed(*arguments, **options):
     return decide(_result(*arguments, **options)).report
 
 
-def merged_shards(trace, oracle, count):
-    return decide(merge([_result(trace, oracle, part=(n + 1, count)) for n in range(count)])).report
+def merged_shards(trace, oracle, count, **options):
+    parts = [_result(trace, oracle, part=(n + 1, count), **options) for n in range(count)]
+    return decide(merge(parts)).report
 
 
 def logged(name="log"):

@@ -41,7 +41,7 @@ def sync(offset, length, events_during=0):
 
 def sync_fields(event):
     """Its length, and how many of the events just before it it does not cover."""
-    return struct.unpack("<QQ", event.payload.ljust(16, b"\0"))
+    return struct.unpack("<QQ", event.payload[:16].ljust(16, b"\0"))
 
 
 def persist(offset, thread=1):
@@ -82,7 +82,7 @@ def pack(chunks, version=1):
 
 
 def unpack(data):
-    assert data[:12] == MAGIC + struct.pack("<I", 1)
+    assert data[:12] in (MAGIC + struct.pack("<I", version) for version in (1, 2))
     at, previous, chunks = 12, 0, []
     while at < len(data):
         tag, stored_bytes, raw_bytes, stated = struct.unpack_from("<4sIIQ", data, at)

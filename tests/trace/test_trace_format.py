@@ -2,6 +2,7 @@
 
 import json
 import struct
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -15,6 +16,7 @@ from support.harness import ROOT, crashline, images_seen, replayed
 from support.strategies import seeded
 
 VERSION_1 = ROOT / "traces/undo-v1.trace"
+VERSION_2 = ROOT / "traces/rename-v2.trace"
 EVENTS = [tf.store(0, 1), *tf.persist(0), tf.store(64, 2)]
 CHUNKS = tf.chunks_for(bytes(128), EVENTS)
 
@@ -29,6 +31,44 @@ def test_version_1_opens_whole(here, build):
     assert crashline("repro", VERSION_1, expected["id"], "-o", "image").status == 0
     assert (here / "image").read_bytes()[:129:64] == bytes([1, 0, 1])
     assert len(list(list_trace(Trace(VERSION_1), callers=True))) == 4 + expected["events"]
+
+
+def test_version_2_opens_whole(here):
+    assert crashline("repro", VERSION_2, "a5xvbynr7041r1gw0g201008", "-o", "crash").status == 0
+    assert [(path.name, path.read_bytes()) for path in (here / "crash").iterdir()] == [("toc", b"")]
+    report = replayed(VERSION_2, "grep -qax -e old -e new {pool}/toc", domain="disk")
+    assert (report.verdict, report.states_total, report.warnings) == ("fail", "20", None)
+
+
+def test_version_1_says_that_its_names_do_not_crash(here):
+    report = replayed(tf.write(here / "t.trace", bytes(128), EVENTS), "cat", domain="disk")
+    assert report.fs_model is None and "no syncs of folders" in report.warnings[0]
+
+
+def with_table(change):
+    chunks = tf.unpack(VERSION_2.read_bytes())
+    return tf.pack([(tag, change(raw) if tag == b"TREE" else raw) for tag, raw in chunks], 2)
+
+
+@pytest.mark.parametrize("name", [b"\2..", b"\4../x", b"\1.", b"\0", b"\2a\0", b"\3toc"])
+def test_no_name_in_a_trace_leads_out_of_its_folder(here, name):
+    (here / "t.trace").write_bytes(with_table(lambda raw: raw.replace(b"\3tmp", name)))
+    with pytest.raises(CrashlineError, match="corrupt"):
+        Trace(here / "t.trace")
+
+
+@seeded(200)
+@given(st.lists(st.tuples(st.integers(1, 60), st.integers(0, 70)), min_size=1, max_size=3))
+def test_a_changed_table_of_files_is_refused_or_listed(here, changes):
+    def change(raw):
+        table = bytearray(raw)
+        for from_end, value in changes:
+            table[-from_end] = value
+        return bytes(table)
+
+    (here / "t.trace").write_bytes(with_table(change))
+    with suppress(CrashlineError):
+        assert len(list(list_trace(Trace(here / "t.trace"), callers=False))) > 4
 
 
 def test_every_cut_and_every_flipped_bit_is_refused(here):
@@ -59,7 +99,7 @@ def with_event(event):
         (tf.pack(CHUNKS)[:-30], "cut off"),
         (tf.pack(CHUNKS[:-1]), "cut off"),
         (tf.pack(CHUNKS)[:-1] + b"\xff", "corrupt at byte"),
-        (tf.pack(CHUNKS, version=2), "newer crashline"),
+        (tf.pack(CHUNKS, version=3), "newer crashline"),
         (tf.pack([(b"NEXT", b"x"), *CHUNKS]), "newer crashline"),
         (with_event(tf.Event(12)), "newer crashline"),
         (with_event(tf.Event(tf.FLUSH, 3)), "newer crashline"),

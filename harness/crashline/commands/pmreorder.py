@@ -55,7 +55,7 @@ class Pmreorder(SearchingCommand):
     output_level: Level = option(
         Level.WARNING, "With debug or info, a pass goes to -o too.", short="e"
     )
-    search: Search = group(without=["depth", "domain", "tear"])
+    search: Search = group(without=["depth", "domain", "tear", "fs_model"])
 
     @property
     def _oracle(self) -> Oracle:

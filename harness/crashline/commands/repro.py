@@ -33,7 +33,9 @@ class Repro(Command):
         from crashline.replaying.reproducing import reproduce
 
         written = reproduce(self.trace, self.finding_id.strip(), self.output)
-        if written == [self.output]:
+        if written == [self.output] and not self.output.exists():
+            note(f"The pool is absent from that crash state, so there is no {self.output}.")
+        elif written == [self.output]:
             note(f"Wrote the crash image to {self.output}.")
         else:
             note(f"Wrote the crash images. Give the checker: {' '.join(map(str, written))}")

@@ -37,6 +37,9 @@ class Fault(IntEnum):
     NEEDLESS_FENCE = 8
     MAPPING_WITHOUT_MAP_SYNC = 9
     UNFENCED_CLFLUSH = 10
+    RENAMED_BEFORE_SYNC = 11
+    UNSYNCED_NAME = 12
+    UNSYNCED_SIZE = 13
     # These two are from the recorder's remarks.
     STRAY_FLUSH = 100
     STORED_ADDRESS = 101
@@ -52,7 +55,11 @@ class Fault(IntEnum):
     @property
     def is_only_advice(self) -> bool:
         """Whether it does harm depends on the platform, or on what recovery does."""
-        return self >= Fault.MAPPING_WITHOUT_MAP_SYNC
+        return self >= Fault.MAPPING_WITHOUT_MAP_SYNC and not self.is_of_files
+
+    @property
+    def is_of_files(self) -> bool:
+        return Fault.RENAMED_BEFORE_SYNC <= self <= Fault.UNSYNCED_SIZE
 
     def fails(self, *, strict: bool = False) -> bool:
         return strict if self.costs_only_time else not self.is_only_advice
@@ -75,8 +82,11 @@ class Note(NamedTuple):
     earlier_transaction: int = 0
     times: int = 1
     total_size: int = 0
+    change: int = 0
     is_virtual: bool = False
     """The address is one in the program's memory, and not an offset."""
+    subject: str = ""
+    """In a trace that follows files: what it is about, in words."""
 
 
 class Totals(NamedTuple):

@@ -1,6 +1,7 @@
 """Lints a workload or a trace, and gives the result."""
 
 import hashlib
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,7 +12,7 @@ from typing import Any
 
 from crashline.pmemcheck.checks import Checks, Fault, Note, notes_from_remarks, uses_pool_library
 from crashline.pmemcheck.suppressions import Suppression
-from crashline.recording.recorder import capture, layouts_of
+from crashline.recording.recorder import capture, data_bytes, layouts_of, set_up
 from crashline.recording.restarting import each_schedule
 from crashline.result.decide import decide
 from crashline.result.fingerprints import fingerprint
@@ -19,11 +20,14 @@ from crashline.result.merge import merge_schedules
 from crashline.result.report import Finding, Frame, Report, Step, Subject
 from crashline.result.result import Conditions, Counts, Result, failures_of
 from crashline.result.variants import joined
+from crashline.sandbox.pools import describe_pools
 from crashline.settings import Accepted, Domain, Target
+from crashline.trace.files import Files
 from crashline.trace.layout import name_fields
 from crashline.trace.reading import Trace, offset_text
 from crashline.trace.symbols import Stack, culprit_at, past_flush_helpers, place, users_part
 from crashline.util.errors import CrashlineError
+from crashline.util.scratch import scratch_folder
 from crashline.util.terminal import counted
 
 _CALL_PATHS_MAX = 4
@@ -87,6 +91,24 @@ _TEXTS = {
         "No other process can use it.",
         "",
     ),
+    Fault.RENAMED_BEFORE_SYNC: (
+        "time",
+        "The call at {} gives a file a new name before the file is synced, so a crash can leave "
+        "that name without the contents. Sync the file first.",
+        "the write",
+    ),
+    Fault.UNSYNCED_NAME: (
+        "name",
+        "The change to a name at {} is never made durable, so a crash can undo it at any later "
+        "time. Sync its folder.",
+        "",
+    ),
+    Fault.UNSYNCED_SIZE: (
+        "file",
+        "The size set at {} is never made durable, so a crash can undo it at any later time. Sync "
+        "the file.",
+        "",
+    ),
 }
 
 
@@ -98,6 +120,7 @@ def _blamed(stack: Stack, is_flush_or_fence: bool) -> Stack:
 def _stacks(note: Note) -> tuple[Stack, Stack]:
     stores = (Fault.OVERWRITTEN_STORE, Fault.STORED_ADDRESS)
     flushes = note.fault >= Fault.REDUNDANT_FLUSH and note.fault not in stores
+    flushes &= not note.fault.is_of_files
     return (
         _blamed(note.stack, flushes),
         _blamed(note.earlier_stack, note.fault is Fault.MISSING_FENCE),
@@ -110,10 +133,20 @@ def _address(note: Note) -> str:
 
 def _extent(note: Note) -> str:
     text = counted(note.times, _TEXTS[note.fault][0])
+    if note.subject:
+        return note.subject if note.times == 1 else f"{text}, the first {note.subject}"
     if not note.size:
         return text
     first = f"{counted(note.size, 'byte')} at {_address(note)}"
     return first if note.times == 1 else f"{text}, the first of {first}"
+
+
+def _with_subject(note: Note, files: Files) -> Note:
+    if note.change:
+        return note._replace(subject=files.effect_of_change(note.change).details)
+    if note.size:
+        return note._replace(subject=files.effect(sys.maxsize, note.address, note.size).details)
+    return note
 
 
 def _finding(notes: list[Note], reason: str | None) -> Finding:
@@ -238,6 +271,22 @@ class Linter:
         return merge_schedules(parts)
 
     def _lint_once(self, source: Target | Path) -> Result:
+        if not isinstance(source, Target):
+            return self._lint_events(source)
+        with set_up(source) as target:
+            if not target.on_disk and not describe_pools(target).folders:
+                return self._lint_events(target)
+            # Only a whole trace says which file each event is in.
+            with scratch_folder(data_bytes(Path(target.pool))) as scratch:
+                trace = self.output or scratch / "trace"
+                capture(replace(target, annotations=True), trace)
+                result = self._lint_events(trace)
+        result.conditions.trace = str(self.output.absolute()) if self.output else None
+        if target.schedules:
+            result.counts.schedules, result.conditions.schedule_seed = 1, target.seed
+        return result
+
+    def _lint_events(self, source: Target | Path) -> Result:
         trace = None if isinstance(source, Target) else Trace(source)
         recorded = trace.info if trace else source
         assert not isinstance(recorded, Path)
@@ -260,6 +309,8 @@ class Linter:
             _refuse_unannotated(trace, stacks, checks)
 
         notes = checks.notes(stacks)[0]
+        if notes and trace and trace.files:
+            notes = [_with_subject(note, trace.files) for note in notes]
         notes += notes_from_remarks(remarks, stacks, notes)
         result = result_of(notes, self.suppressions, strict=self.strict)
         name_fields([*result.findings, *result.advice, *result.suppressed], layouts)

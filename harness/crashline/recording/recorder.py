@@ -20,7 +20,13 @@ from crashline.result.report import Frame
 from crashline.sandbox.locking import locked
 from crashline.sandbox.loop_devices import refuse_loop_devices
 from crashline.sandbox.mounts import Mounts, pools_at_aliases
-from crashline.sandbox.pools import check_pool, check_volatile, describe_pools, real_paths
+from crashline.sandbox.pools import (
+    check_pool,
+    check_volatile,
+    describe_pools,
+    real_paths,
+    refuse_within_pools,
+)
 from crashline.sandbox.stages import OWN_NETWORK
 from crashline.sandbox.valgrind import SESSION_NAME, find_valgrind, tool_command, tool_setting
 from crashline.settings import Target
@@ -41,7 +47,10 @@ _STANDARD_OUTPUT = 1
 
 
 def data_bytes(pool: Path) -> int:
-    """How much of a possibly sparse file is data."""
+    """How much of a possibly sparse file is data, or of all the files in a folder."""
+    if pool.is_dir():
+        paths = (Path(folder, name) for folder, _, names in os.walk(pool) for name in names)
+        return sum(data_bytes(path) for path in paths if not path.is_symlink())
     return pool.stat().st_blocks * 512 if pool.is_file() else 0
 
 
@@ -369,6 +378,7 @@ class Session:
                 (str(path), int(change))
                 for path, change in sorted(changes.items())
                 if change != Change.CONSUMED
+                and (change & Change.XATTRS or not any(map(path.is_relative_to, self.info.folders)))
             ],
             folder=str(Path.cwd()),
             # A guest's clock is not the one that the host's files go by.
@@ -387,7 +397,13 @@ def recording_session(
 ) -> Iterator[Session]:
     """The trace reaches `output` when the block ends, unless that is by an exception."""
     info = describe(target)
+    if info.folders and (fatal_point is not None or watched is not None):
+        raise CrashlineError(
+            f"--crash process and both cannot follow the folder {info.folders[0]}. Give --pool "
+            "each of its files."
+        )
     if output:
+        refuse_within_pools(info, output, f"the trace {output}", "Write it elsewhere.")
         # The set-up may have made a poolset, or the program.
         check_outputs(
             [output], [*(Path(it.path) for it in info.pools), *files_named(*info.commands)]
@@ -397,6 +413,7 @@ def recording_session(
         mounts_for(target) as (mounts, alias_links),
         scratch_folder(sum(data_bytes(Path(pool.path)) for pool in info.pools)) as scratch,
     ):
+        refuse_within_pools(info, scratch, "the scratch folder", "Point TMPDIR elsewhere.")
         followed_paths = _followed_paths(target, info, alias_links)
         recording = _engine.Recording(
             pools=[os.fsencode(pool) for pool in followed_paths],

@@ -54,8 +54,9 @@ class _Snapshot:
 
     def __init__(self, info: TraceInfo, folder: Path) -> None:
         self._folder = folder
-        self._pools = [Path(pool.path) for pool in info.pools]
-        self._patterns = [Path(pattern) for pattern in info.volatile]
+        self._pools = [Path(pool.path) for pool in info.pools if not pool.is_folder]
+        # In a folder too, only what the workload has changed is put back.
+        self._patterns = [*map(Path, info.volatile), *info.folders]
         self._changes: dict[Path, Change] = {}
 
     def _copy_of(self, path: Path) -> Path:

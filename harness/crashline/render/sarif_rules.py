@@ -42,6 +42,15 @@ _RULES = {
         "A store is flushed or non-temporal, but no fence of that thread follows.",
         "Add an sfence, or a drain, in the thread that flushes.",
     ),
+    "renamed-before-sync": Rule(
+        "A file gets a new name before it is synced, so a crash can leave that name empty.",
+        "Call fsync on the file before the rename or link.",
+    ),
+    "unsynced-name": Rule(
+        "A name is made, moved or removed, and its folder is never synced.",
+        "Call fsync on the folder.",
+    ),
+    "unsynced-size": Rule("A file's new size is never synced.", "Call fsync on the file."),
     "outside-transaction": Rule(
         "A store inside a transaction is to a range that was not added, so it is not undone.",
         "Add the range to the transaction before storing to it.",

@@ -116,6 +116,8 @@ def _trace(report: Report) -> Iterator[Line]:
     if text := avx512_text(report):
         yield Line(text)
     scope = f"{report.search} search, domain {report.domain}, tearing by {report.tear}, "
+    if report.fs_model:
+        scope += f"file system model {report.fs_model}, "
     scope += (
         counted(report.operations, "operation") if report.operations else "no operations marked"
     )

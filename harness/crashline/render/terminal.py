@@ -39,6 +39,9 @@ def finding_lines(finding: Finding) -> Iterator[Line]:
         yield Line(f"{_INDENT}It also fails with no crash at all, on the workload's final image.")
     for text in filter(None, (finding.diff, finding.output)):
         yield from (Line(f"{_INDENT}| {line}") for line in text.split("\n"))
+    if finding.also_ordered is not None:
+        seen = "found too" if finding.also_ordered else "not found in a short search"
+        yield Line(f"  {'ordered':<10}{seen} under --fs-model ordered")
     if finding.repro:
         yield Line(f"  {'repro':<10}{finding.repro}")
     frames = [frame for step in steps for frame in step.stack]

@@ -79,6 +79,7 @@ def not_covered(report: Report) -> list[str]:
         (report.crash_points == 0 and not report.coverage, "The crash states were not searched."),
         (searched and report.depth == 1, "Crashes during recovery; --depth 2 covers them."),
         (searched and report.tear == "line", "Stores that tear within a cache line."),
+        (report.fs_model == "ordered", "File systems that reorder changes to names and sizes."),
         (report.domain == "eadr", "Platforms that lose their caches in a power failure."),
         (
             (report.threads or 0) > 1,

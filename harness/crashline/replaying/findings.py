@@ -15,6 +15,7 @@ from crashline.result.fingerprints import FLAKY, fingerprint
 from crashline.result.report import Culprit, Failure, Finding, Frame, Role, Step, Timeline
 from crashline.result.variants import joined
 from crashline.sandbox.stages import Stage, describe_outcome
+from crashline.trace.files import Files
 from crashline.trace.reading import Kind, RemarkKind, Trace, event_name, offset_text
 from crashline.trace.symbols import Stack, culprit_at, is_users_own, place, users_part
 from crashline.util.grouping import group_by_keys
@@ -112,11 +113,20 @@ def _at(stack: Stack) -> str:
     return place(stack[0]) if stack else "an unknown place"
 
 
-def _store_text(note: _engine.StoreNote) -> str:
+def _store_text(note: _engine.StoreNote, files: Files | None) -> str:
+    if files:
+        details = files.effect(note.store, note.offset, note.size).details
+        return details if note.size else f"{details}, already durable"
     if not note.size:
         return f"a store at {offset_text(note.offset)}, already durable"
     part = " of a longer store" if note.partly else ""
     return f"{counted(note.size, 'byte')}{part} at {offset_text(note.offset)}"
+
+
+def _is_one_call(lost: _engine.StoreNote, survivor: _engine.StoreNote, files: Files | None) -> bool:
+    """Whether they are the bytes and the size of one append, given that they have one stack."""
+    first, second = (files and files.effect(n.store, n.offset, 0) for n in (lost, survivor))
+    return bool(first and second and first.is_of_bytes and not second.is_of_bytes)
 
 
 def _moment_text(moment: _engine.Moment, in_recovery: bool) -> str:
@@ -153,6 +163,7 @@ class FindingBuilder:
         self._outputs = outputs
         self._timeout = timeout
         self._rule = rule
+        self._on_disk = on_disk
         self._atoms = "512-byte sectors" if on_disk else "aligned 8-byte words"
 
     def failures(self, causes: list[_engine.Cause]) -> list[Failure]:
@@ -307,48 +318,74 @@ class FindingBuilder:
         cause = located.cause
         for depth, level in enumerate(cause.levels):
             in_recovery = depth > 0
+            files = None if in_recovery else self._trace.files
+            survivor_text = _store_text(cause.survivor, files) if cause.survivor else ""
             if depth + 1 < len(cause.levels):
                 for note in level.lost:
-                    add("lost", _store_text(note), self._stack(note.stack, in_recovery), note)
+                    add(
+                        "lost", _store_text(note, files), self._stack(note.stack, in_recovery), note
+                    )
             else:
                 if cause.survivor and cause.shape is Shape.IN_ORDER:
-                    add("survived", _store_text(cause.survivor), located.survivor, cause.survivor)
+                    add("survived", survivor_text, located.survivor, cause.survivor)
                 if cause.shape is Shape.ALREADY_BAD and located.last_durable and not located.lost:
                     text = "the last store to become durable"
                     add("survived", text, located.last_durable, cause.last_durable)
                 for note, stack in located.lost:
-                    add("lost", _store_text(note), stack, note)
+                    add("lost", _store_text(note, files), stack, note)
                 if cause.survivor and cause.shape is not Shape.IN_ORDER:
-                    add("survived", _store_text(cause.survivor), located.survivor, cause.survivor)
+                    add("survived", survivor_text, located.survivor, cause.survivor)
             crash_stack = self._stack(level.before.stack, in_recovery)
             add("crash", _moment_text(level.before, in_recovery), crash_stack, level.before)
         return steps
 
+    def _what_goes_wrong(self, located: _Located) -> str:
+        cause = located.cause
+        files = self._trace.files if len(cause.levels) == 1 else None
+
+        def named(event: int, offset: int, stack: Stack) -> str:
+            return (
+                f"{files.effect(event, offset, 0).noun if files else 'the store'} at {_at(stack)}"
+            )
+
+        lost = survivor = fix = ""
+        if cause.survivor:
+            survivor = named(cause.survivor.store, cause.survivor.offset, located.survivor)
+        if located.lost:
+            note, stack = located.lost[0]
+            lost = named(note.store, note.offset, stack)
+            if files and self._on_disk:
+                fix = f". Sync {files.effect(note.store, note.offset, 0).synced_by}"
+        if cause.survivor and located.lost and note.store == cause.survivor.store:
+            return f"{lost} can be torn, since only {self._atoms} are atomic"
+        if cause.shape in (Shape.REORDERED, Shape.OUTLIVED):
+            if (
+                fix
+                and cause.survivor
+                and note.stack == cause.survivor.stack
+                and _is_one_call(note, cause.survivor, files)
+            ):
+                return (
+                    f"{lost} can be lost while the size that it gave the file survives, so that "
+                    "the file shows zeros or older bytes"
+                )
+            later = survivor.replace("the ", "the later ", 1).replace("later new", "new")
+            return f"{lost} can be lost while {later} survives{fix and f'{fix} between them'}"
+        if cause.shape is Shape.IN_ORDER:
+            return (
+                f"recovery goes wrong once {survivor} has persisted, even with all "
+                f"{'calls' if files else 'stores'} in program order"
+            )
+        if located.lost:
+            return f"{lost} is not yet durable when recovery needs it{fix and f'{fix} after it'}"
+        if located.last_durable:
+            last = named(cause.last_durable.index, cause.last_durable.offset, located.last_durable)
+            return f"recovery goes wrong with nothing lost, after {last}"
+        return "recovery goes wrong before any store has become durable"
+
     def _summary(self, located: _Located, kind: str) -> str:
         cause = located.cause
-        lost = _at(located.lost[0][1]) if located.lost else ""
-        if cause.survivor and located.lost and located.lost[0][0].store == cause.survivor.store:
-            what = f"the store at {lost} can be torn, since only {self._atoms} are atomic"
-        elif cause.shape in (Shape.REORDERED, Shape.OUTLIVED):
-            what = (
-                f"the store at {lost} can be lost while the later store at "
-                f"{_at(located.survivor)} survives"
-            )
-        elif cause.shape is Shape.IN_ORDER:
-            what = (
-                f"recovery goes wrong once the store at {_at(located.survivor)} has persisted, "
-                "even with all stores in program order"
-            )
-        elif located.lost:
-            what = f"the store at {lost} is not yet durable when recovery needs it"
-        elif located.last_durable:
-            what = (
-                f"recovery goes wrong with nothing lost, after the store at "
-                f"{_at(located.last_durable)}"
-            )
-        else:
-            what = "recovery goes wrong before any store has become durable"
-
+        what = self._what_goes_wrong(located)
         if len(cause.levels) > 1:
             what = f"in a crash during recovery, {what}"
         if cause.verdict is Verdict.WRONG_OUTPUT and self._rule and self._rule.failure:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crashline.sandbox.access_log import AccessLog, Use
-from crashline.sandbox.mounts import Mounts
-from crashline.sandbox.pools import check_volatile, image_names, stand_ins
+from crashline.sandbox.mounts import Mounts, can_mount
+from crashline.sandbox.pools import check_volatile, image_names, refuse_within_pools, stand_ins
 from crashline.sandbox.side_files import SideFileCheck
 from crashline.sandbox.stages import OWN_NETWORK, check_own_network
 from crashline.sandbox.valgrind import SESSION_NAME, tool_command, tool_setting
@@ -170,6 +170,7 @@ class OracleLauncher:
         tracks: bool,
         domain: Domain,
         shows_output: bool,
+        names_crash: bool = False,
     ) -> None:
         self._oracle = oracle
         self._shows_output = shows_output
@@ -177,6 +178,8 @@ class OracleLauncher:
         if self.has_server:
             check_own_network()
         check_volatile(info, scratch)
+        refuse_within_pools(info, scratch, "the scratch folder", "Point TMPDIR elsewhere.")
+        refuse_within_pools(info, Path.cwd().parent, "the current folder", "Run from outside it.")
         self._info = info
         self._on_disk, self._for_eadr = domain.on_disk, domain is Domain.EADR
         self._scratch = scratch
@@ -184,7 +187,7 @@ class OracleLauncher:
         for library in _PRELOADS["valgrind"]:
             (scratch / library).symlink_to(bundled(f"libexec/{library}"))
         self.native_names: list[str] = []
-        self.side_files = SideFileCheck(info, scratch, oracle.stdin)
+        self.side_files = SideFileCheck(info, scratch, oracle.stdin, names_crash=names_crash)
         self.stdin = Path(os.devnull)
         if oracle.stdin:
             self.stdin = scratch / "stdin"
@@ -298,6 +301,11 @@ class OracleLauncher:
             # The preloaded library redirects the pool's path; this does so for static programs too.
             if os.path.isfile(pool.path) or image_store.is_dax_device(Path(pool.path)):  # noqa: PTH113
                 binds += ["bind", str(image), pool.path]
+            if pool.is_folder and can_mount(self._scratch):
+                place = Path(pool.path)
+                if not place.is_dir():
+                    (place := private.divert(place)).mkdir()
+                binds += ["mount", str(image), str(place)]
             if pool.alias:
                 (place := private.divert(Path(pool.alias))).touch()
                 aliases += ["mount", str(image), str(place)]

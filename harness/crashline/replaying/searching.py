@@ -24,7 +24,7 @@ from crashline.replaying.workload_output import usable_output
 from crashline.result.report import Failure
 from crashline.result.result import Result
 from crashline.sandbox.stages import Stage, describe_outcome
-from crashline.settings import Domain, Level, Oracle, Search, SearchKind, Tear
+from crashline.settings import Domain, FsModel, Level, Oracle, Search, SearchKind, Tear
 from crashline.trace.reading import Printed, Trace
 from crashline.trace.symbols import symbolize
 from crashline.util.errors import CrashlineError
@@ -73,7 +73,7 @@ class _Prober:
         self._first = engine.probe(tracked=False)
         if launcher.has_withheld_output():
             raise _ReadsOutputError
-        if not self._first.opened_image:
+        if not self._first.opened_image and not launcher.side_files.uses_a_folder():
             raise CrashlineError(self._why_unopened())
         if outputs is not None:
             self._confirm(self._first, tracked=False)
@@ -120,7 +120,7 @@ class _Prober:
             raise _TwoAnswersError(self._first, run)
         if run.refusal:
             return run.refusal.decode(errors="replace").rstrip(".")
-        if not self._agree(self._first, run) or not run.opened_image:
+        if not self._agree(self._first, run) or run.opened_image < self._first.opened_image:
             self._confirm(self._first, tracked=False)
             self._confirm(run, tracked=True)
             return "it behaves differently under Valgrind"
@@ -154,7 +154,7 @@ def _search(
 
     number, count = search.part or (1, 1)
     engine.search(
-        domain=(search.domain or Domain.ADR).value,
+        domain=search.rules,
         tears_by_line=search.tear is Tear.LINE,
         max_states=search.states_per_point(SearchKind.EAGER if obstacle else search.kind),
         seed=search.seed,
@@ -197,7 +197,32 @@ def replay(
         if quiet or on_progress
         else progress("Checking crash states") as show
     ):
-        return replay_segments(path, oracle, search, None, show, announces=not quiet).result
+        result = replay_segments(path, oracle, search, None, show, announces=not quiet).result
+        if result.failures and result.conditions.fs_model == FsModel.POSIX.value:
+            _compare_with_ordered(result, path, oracle, search, show)
+        return result
+
+
+def _compare_with_ordered(
+    result: Result, path: Path, oracle: Oracle, search: Search, show: Progress
+) -> None:
+    """Says of each finding whether a short search under --fs-model ordered blames the same line."""
+    seconds_left = search.time_limit and search.time_limit - (result.counts.search_seconds or 0)
+    if Trace(path).native.tree is None or (seconds_left is not None and seconds_left <= 0):
+        return
+    search = replace(
+        search,
+        fs_model=FsModel.ORDERED,
+        level=Level.SITES if search.level is Level.SITES else Level.POINTS,
+        time_limit=seconds_left,
+        kind=SearchKind.EAGER,
+    )
+    ordered = replay_segments(path, oracle, search, None, show).result
+    keys = {key for failure in ordered.failures for key in failure.keys}
+    for failure in result.failures:
+        is_found = not keys.isdisjoint(failure.keys)
+        if is_found or not ordered.conditions.stopped_by:
+            failure.findings[0].also_ordered = is_found
 
 
 def replay_segments(
@@ -256,6 +281,7 @@ def _replay_once(
             tracks=_needs_valgrind(search),
             domain=search.domain or recorded_for,
             shows_output=attempt.shows_output,
+            names_crash=trace.native.tree is not None,
         )
         settings = EngineSettings(
             workers=[launcher.worker_config(number, lifetime) for number in range(search.workers)],

@@ -7,7 +7,7 @@ from crashline.replaying.outputs import Outputs
 from crashline.result.merge import merged_checksums
 from crashline.result.report import Checksum, Evidence, Failure, Stop, Subject
 from crashline.result.result import Conditions, Counts, Result
-from crashline.settings import Domain, Level, Search
+from crashline.settings import Domain, Level, Search, SearchKind
 from crashline.trace.reading import RemarkKind, Trace, TraceInfo
 from crashline.trace.symbols import past_flush_helpers, place, users_part
 from crashline.util import image_store
@@ -26,16 +26,23 @@ def _pool_names(info: TraceInfo, bits: int) -> list[str]:
 
 
 def _evidence(
-    summary: "_engine.Summary", info: TraceInfo, outputs: Outputs | None, tested_pools: int
+    summary: "_engine.Summary",
+    info: TraceInfo,
+    outputs: Outputs | None,
+    tested_pools: int,
+    *,
+    tracks_reads: bool,
 ) -> Evidence:
     looked_for = summary["transient_pools"] & (summary["opened_pools"] | tested_pools)
+    folders = sum(1 << number for number, pool in enumerate(info.pools) if pool.is_folder)
+    searched = folders & tested_pools
     distinct_outputs = None
     if outputs is not None:
         distinct_outputs = 0 if len(outputs) == 1 and not outputs.lines(0) else len(outputs)
     return Evidence(
         changed_pools=_pool_names(info, summary["changed_pools"]),
-        read_pools=_pool_names(info, summary["opened_pools"] | looked_for),
-        saw_change=bool(summary["read_pools"] or looked_for),
+        read_pools=_pool_names(info, summary["opened_pools"] | looked_for | searched),
+        saw_change=bool(summary["read_pools"] or looked_for or (searched and not tracks_reads)),
         distinct_outputs=distinct_outputs,
         formatted=not summary["stopped_while_formatting"],
         formatting_may_include_use=summary["formatting_may_include_use"],
@@ -47,9 +54,8 @@ def _evidence(
     )
 
 
-def _warnings(
-    summary: "_engine.Summary", info: TraceInfo, search: Search, failed: bool
-) -> list[str]:
+def _warnings(summary: "_engine.Summary", trace: Trace, search: Search, failed: bool) -> list[str]:
+    info = trace.info
     candidates = (
         (info.imported_from, STORE_LOG_LIMITS),
         (summary["out_of_time"], "--time-limit ran out, so the search stopped early."),
@@ -78,6 +84,11 @@ def _warnings(
         (
             failed and info.for_eadr and search.domain is not Domain.EADR,
             "The trace was recorded with --domain eadr, so libpmem2 left out its flushes.",
+        ),
+        (
+            search.on_disk and not trace.native.follows_files,
+            "The trace holds no syncs of folders, so names and sizes were taken to be durable at "
+            "once. To crash them too, record a power failure anew with --domain disk.",
         ),
         (
             failed and not info.on_disk and search.on_disk,
@@ -153,7 +164,9 @@ def result_of(
         Subject.TRACE,
         failures=failures,
         exhaustive=was_searched and summary["bounded_points"] == summary["undecided"] == 0,
-        evidence=_evidence(summary, info, outputs, tested_pools),
+        evidence=_evidence(
+            summary, info, outputs, tested_pools, tracks_reads=search.kind is SearchKind.LAZY
+        ),
         level=level,
         checksums=[] if level is Level.EXHAUSTIVE else _checksums(summary, trace),
         counts=_counts(summary, info, search),
@@ -161,6 +174,9 @@ def result_of(
             search=search.kind.value,
             domain=search.domain.value,
             tear="sector" if search.on_disk else search.tear.value,
+            fs_model=search.fs_model.value
+            if search.on_disk and trace.native.follows_files
+            else None,
             depth=search.depth,
             seed=search.seed,
             schedule_seed=info.schedule_seed,
@@ -173,7 +189,7 @@ def result_of(
             avx512_objects=info.avx512_objects or None,
         ),
         warnings=[
-            *_warnings(summary, info, search, bool(failures)),
+            *_warnings(summary, trace, search, bool(failures)),
             *(_stray_flushes(trace) if failures else []),
         ],
     )

@@ -9,6 +9,7 @@ from typing import Literal
 
 from crashline import _engine
 from crashline.result.report import Event, Frame, Timeline
+from crashline.trace.files import Files
 from crashline.trace.layout import LINE_BYTES
 from crashline.trace.reading import STORE_JOINED, Kind, Trace, event_name, mark_text, split_mark
 
@@ -88,10 +89,12 @@ class _Cut:
             self._omitted += not joined
         return True
 
-    def take(self, event: "_engine.RawEvent", store: int) -> None:
+    def take(self, event: "_engine.RawEvent", store: int, label: str | None) -> None:
         """`store` names the store that the event is a piece of, or else is its index."""
         index, kind, flags, _, thread, _, stack, offset, payload = event
-        row = Event(index=store, kind=_KINDS[kind], name=event_name(kind, flags), thread=thread)
+        row = Event(
+            index=store, kind=_KINDS[kind], name=label or event_name(kind, flags), thread=thread
+        )
         is_key = store in self._keys or index in self._keys
         if kind == Kind.STORE:
             row.offset, row.size, row.fate = offset, len(payload), self._fate(store, index)
@@ -139,6 +142,13 @@ class _Cut:
         )
 
 
+def _label(files: Files, event: "_engine.RawEvent") -> str | None:
+    index, kind, flags, _, _, _, _, offset, payload = event
+    if kind == Kind.SYNC:
+        return f"{event_name(kind, flags)} of {files.synced(payload, index)}"
+    return files.effect(index, offset, 0).noun.removeprefix("the ") if kind == Kind.STORE else None
+
+
 def timelines(trace: Trace, causes: Sequence[_engine.Cause]) -> list[Timeline]:
     """Of each cause's crash in the workload, from one pass over the trace."""
     frame = cache(lambda stack: next(iter(trace.users_stack(stack)), None))
@@ -157,6 +167,7 @@ def timelines(trace: Trace, causes: Sequence[_engine.Cause]) -> list[Timeline]:
             break
         if index < first or kind not in _KINDS:
             continue
+        label = _label(trace.files, event) if trace.files else None
         name, concerned = index, cuts
         if kind == Kind.STORE:
             name = stores[thread] = stores.get(thread, index) if flags & STORE_JOINED else index
@@ -165,5 +176,5 @@ def timelines(trace: Trace, causes: Sequence[_engine.Cause]) -> list[Timeline]:
             concerned = list(dict.fromkeys(c for line in lines for c in by_line.get(line, ())))
         for cut in concerned:
             if cut.first <= index <= cut.last:
-                cut.take(event, name)
+                cut.take(event, name, label)
     return [cut.timeline(index + 1) for cut in cuts]

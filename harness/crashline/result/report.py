@@ -124,6 +124,8 @@ class Finding(BaseModel):
     """The oracle also fails on the final image, with nothing lost."""
     invariant: str | None = None
     """The one of a specification that a recorded run breaks."""
+    also_ordered: bool | None = None
+    """Under --fs-model posix: whether a search under ordered finds it too."""
     culprit: Culprit | None = None
     variants: "list[Finding] | None" = None
     """A finding for each other store at fault, and for each other chain of calls to one."""
@@ -244,6 +246,7 @@ class Report(BaseModel):
     search: str | None = None
     domain: str | None = None
     tear: str | None = None
+    fs_model: str | None = None
     depth: int | None = None
     seed: int | None = None
     threads: int | None = None

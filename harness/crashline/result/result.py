@@ -50,6 +50,7 @@ class Conditions:
     search: str | None = None
     domain: str | None = None
     tear: str | None = None
+    fs_model: str | None = None
     depth: int | None = None
     seed: int | None = None
     schedule_seed: int | None = None

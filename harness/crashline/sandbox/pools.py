@@ -1,4 +1,4 @@
-"""The files that crash together: those that --pool names, with a PMDK poolset's parts for it."""
+"""The files and folders that crash together: those of --pool, or a PMDK poolset's parts."""
 
 import os
 import re
@@ -22,8 +22,18 @@ _OTHER_LINE = re.compile(r"(PMEMPOOLSET|REPLICA|OPTION(\s+\w+)+)?")
 
 
 def check_pool(pool: Path) -> None:
-    if pool.exists() and not pool.is_file() and not image_store.is_dax_device(pool):
-        raise CrashlineError(f"the pool {pool} is not a regular file. Name the file to be mapped.")
+    if pool.exists() and not (pool.is_file() or pool.is_dir() or image_store.is_dax_device(pool)):
+        raise CrashlineError(
+            f"the pool {pool} is not a regular file or a folder. Name the program's own."
+        )
+
+
+def refuse_within_pools(info: TraceInfo, path: Path, what: str, step: str) -> None:
+    for folder in info.folders:
+        if Path(os.path.realpath(path)).is_relative_to(folder):
+            raise CrashlineError(
+                f"{what} is in the pool {folder}, where everything crashes. {step}"
+            )
 
 
 def check_folder(folder: Path) -> None:
@@ -58,11 +68,6 @@ def _parts(poolset: PoolSet) -> Iterator[str]:
             raise CrashlineError(
                 f"line {number} of the poolset {poolset.given} is not a size and an absolute path, "
                 "REPLICA or OPTION. Correct it; remote replicas cannot be checked."
-            )
-        if part and os.path.isdir(part[2]):  # noqa: PTH112 (Path.is_dir may raise)
-            raise CrashlineError(
-                f"line {number} of the poolset {poolset.given} is a folder, in which PMDK adds "
-                "files as it goes. List the parts as files."
             )
         if part:
             yield part[2]
@@ -109,7 +114,14 @@ def describe_pools(target: Target) -> TraceInfo:
         )
     for pool in info.pools:
         check_pool(Path(pool.path))
+        pool.is_folder = os.path.isdir(pool.path) or None  # noqa: PTH112 (Path.is_dir may raise)
+        if pool.is_folder and pool.alias:
+            raise CrashlineError(f"--as cannot stand for the folder {pool.given}. Leave it out.")
     _refuse_repeats(info.pools)
+    for pool in info.pools:
+        refuse_within_pools(
+            info, Path(pool.path).parent, pool.given, "Give --pool only the folder."
+        )
     return info
 
 
@@ -119,6 +131,7 @@ def check_volatile(info: TraceInfo, scratch: Path | None = None) -> None:
             raise CrashlineError(
                 f"--volatile {pattern} takes in crashline's own files. Name just the program's."
             )
+        refuse_within_pools(info, Path(pattern).parent, f"--volatile {pattern}", "Leave it out.")
         for pool in info.pools:
             if any(lies_in(Path(path), Path(pattern)) for path in (pool.path, pool.alias) if path):
                 raise CrashlineError(

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from crashline.sandbox.access_log import AccessLog, Use
 from crashline.sandbox.mounts import can_mount, lies_in
-from crashline.trace.reading import Change, SideFiles, TraceInfo
+from crashline.trace.reading import Change, PoolNames, SideFiles, TraceInfo
 from crashline.util.errors import CrashlineError
 
 _CHANGING = Use.WRITTEN | Use.REPLACED
@@ -77,9 +77,13 @@ class _Access:
 class SideFileCheck:
     """Judges the access logs of one replay."""
 
-    def __init__(self, info: TraceInfo, scratch: Path, stdin: Path | None) -> None:
+    def __init__(
+        self, info: TraceInfo, scratch: Path, stdin: Path | None, *, names_crash: bool = False
+    ) -> None:
         self.logs: list[AccessLog] = []
         self._info = info
+        # Unless names crash, no run is made on a crash state that has no pool at all.
+        self._shows_absence = names_crash or len(info.pools) > 1
         self._scratch = scratch
         self._stdin = stdin
         self._began_ns = time.time_ns() - _CLOCK_TICK_NS
@@ -93,6 +97,7 @@ class SideFileCheck:
         accesses = list(self._accesses())
         self._refuse_unseen_uses()
         self._refuse_misleading_pool_paths(accesses)
+        self._refuse_misleading_folders(accesses)
         # A folder that holds a pool, or a file that the oracle uses, is judged by those files.
         used = (access.target for access in accesses if self._finds_or_makes_file(access))
         passed_through = _folders_above([*self._pools, *used])
@@ -129,13 +134,25 @@ class SideFileCheck:
                 )
 
     def tested_pools(self) -> int:
-        """A bit for each pool whose existence some run tested."""
+        """A bit for each pool whose existence some run tested, or in which it used a name."""
         tested = 0
         for log in self.logs:
             for uses, text in log.entries():
-                if uses & Use.TESTED and Path(text) in log.images:
-                    tested |= 1 << log.images.index(Path(text))
+                for number, (image, pool) in enumerate(
+                    zip(log.images, self._info.pools, strict=True)
+                ):
+                    if pool.is_folder:
+                        tested |= (
+                            any(map(Path(text).is_relative_to, (image, Path(pool.path)))) << number
+                        )
+                    elif uses & Use.TESTED and Path(text) == image:
+                        tested |= 1 << number
         return tested
+
+    def uses_a_folder(self) -> bool:
+        """Whether some run used a name in a pool that is a folder."""
+        tested = self.tested_pools()
+        return any(pool.is_folder and tested >> n & 1 for n, pool in enumerate(self._info.pools))
 
     def _accesses(self) -> Iterator[_Access]:
         if self._stdin:
@@ -144,7 +161,14 @@ class SideFileCheck:
             pools = dict(zip(log.images, self._info.pools, strict=True))
             for uses, text in log.entries():
                 path = Path(text)
-                if path in pools:
+                if within := self._path_in_folder(path, pools):
+                    # Only a symbolic link that leads out of the folder can reach a side file.
+                    target = self._real_path(within)
+                    is_inside = any(map(target.is_relative_to, self._info.folders))
+                    yield self._access(
+                        uses & Use.XATTRS_READ if is_inside else uses, worker, target
+                    )
+                elif path in pools:
                     yield self._access(uses & Use.XATTRS_READ, worker, Path(pools[path].path))
                 elif path.is_relative_to(log.image_folder):
                     # It looks for a file beside a pool. What it writes there is wiped.
@@ -158,6 +182,14 @@ class SideFileCheck:
                     and not _KERNEL_FILE.match(text)
                 ):
                     yield self._access(uses, worker, path)
+
+    @staticmethod
+    def _path_in_folder(path: Path, pools: dict[Path, PoolNames]) -> Path | None:
+        """The workload's path for one in the image of a folder."""
+        for image, pool in pools.items():
+            if pool.is_folder and path.is_relative_to(image):
+                return pool.path / path.relative_to(image)
+        return None
 
     def _access(self, uses: Use, worker: int, path: Path) -> _Access:
         steps = [each for each in (path, *path.parents) if each.name != ".."]
@@ -174,6 +206,7 @@ class SideFileCheck:
     def _is_exempt(self, path: Path) -> bool:
         return (
             path in self._pools
+            or any(map(path.is_relative_to, self._info.folders))
             or _RUNTIME_CACHE.search(str(path)) is not None
             or any(lies_in(path, Path(pattern)) for pattern in self._info.volatile)
         )
@@ -228,12 +261,11 @@ class SideFileCheck:
 
     def _refuse_misleading_pool_paths(self, accesses: list[_Access]) -> None:
         """A call that the preloaded library misses reaches the image only through a mount."""
-        for pool in self._info.pools:
+        for pool in (pool for pool in self._info.pools if not pool.is_folder):
             paths = {Path(path) for path in (pool.path, pool.alias) if path}
             uses = [access.uses for access in accesses if access.target in paths]
             change = self._pool_changes.get(Path(pool.path), _NO_CHANGE)
-            # No run is made on a crash state that has no pool at all.
-            may_be_absent = Change.NAME in change and len(self._info.pools) > 1
+            may_be_absent = Change.NAME in change and self._shows_absence
             if may_be_absent and any(each & (Use.TESTED | Use.READ) for each in uses):
                 cause = "cannot show that the pool is absent from some crash states"
             elif any(each & Use.READ for each in uses) and not can_mount(self._scratch):
@@ -244,6 +276,24 @@ class SideFileCheck:
                 f"the checker uses the path of {pool.given} from a static program or by a raw "
                 f"system call, where it {cause}. Have it use {{pool}}, {{pool2}} and so on."
             )
+
+    def _refuse_misleading_folders(self, accesses: list[_Access]) -> None:
+        changed = self._info.side_files.changed if self._info.side_files else []
+        for folder in self._info.folders:
+            uses = [access.uses for access in accesses if access.target.is_relative_to(folder)]
+            if any(each & Use.XATTRS_READ for each in uses) and any(
+                Path(text).is_relative_to(folder) and flags & Change.XATTRS
+                for text, flags in changed
+            ):
+                raise CrashlineError(
+                    f"the checker reads extended attributes in {folder}, where the workload sets "
+                    "some, and crash images have none. Have it judge the files' contents."
+                )
+            if any(each & ~Use.XATTRS_READ for each in uses) and not can_mount(self._scratch):
+                raise CrashlineError(
+                    f"the checker uses the folder {folder} by its own path, which cannot lead to "
+                    "the crash image without user namespaces. Have it use {pool}."
+                )
 
     def _why_use_depends(self, access: _Access) -> str | None:
         """Completes "the checker ...", if this access saw the workload's doing."""

@@ -8,8 +8,18 @@ from functools import cache
 
 from crashline import _engine
 from crashline.trace.events import events_of, fields_of
+from crashline.trace.files import Files
 from crashline.trace.layout import LINE_BYTES, Layout, field_name
-from crashline.trace.reading import STORE_JOINED, Kind, Trace, event_name, mark_text, split_mark
+from crashline.trace.reading import (
+    STORE_COUNT,
+    STORE_JOINED,
+    STORE_ROLE,
+    Kind,
+    Trace,
+    event_name,
+    mark_text,
+    split_mark,
+)
 from crashline.trace.symbols import place_and_function
 from crashline.util.terminal import counted
 
@@ -17,12 +27,14 @@ _SHOWN_BYTES_MAX = 16
 _WORD_BYTES = 8
 
 
+def _data(payload: bytes) -> str:
+    return payload[:_SHOWN_BYTES_MAX].hex() + ".." * (len(payload) > _SHOWN_BYTES_MAX)
+
+
 def _details(kind: int, flags: int, offset: int, payload: bytes, field: str) -> str:
     place = field or f"{offset:#x}"
     if kind == Kind.STORE:
-        data = payload[:_SHOWN_BYTES_MAX].hex()
-        if len(payload) > _SHOWN_BYTES_MAX:
-            data += ".."
+        data = _data(payload)
         if flags & STORE_JOINED:
             data += " (continued)"
         return f"{place} +{len(payload)} = {data}"
@@ -47,11 +59,25 @@ def _details(kind: int, flags: int, offset: int, payload: bytes, field: str) -> 
     return ""
 
 
+def _about_files(
+    files: Files, index: int, kind: int, flags: int, offset: int, payload: bytes
+) -> str | None:
+    if kind == Kind.SYNC:
+        return files.synced(payload, index)
+    if kind != Kind.STORE:
+        return None
+    effect = files.effect(index, offset, len(payload))
+    if flags & STORE_ROLE == STORE_COUNT and flags & STORE_JOINED:
+        return f"{struct.unpack('<Q', payload)[0]}"
+    return effect.details + (f" = {_data(payload)}" if effect.is_of_bytes else "")
+
+
 def list_trace(trace: Trace, layouts: Sequence[Layout] = (), *, callers: bool) -> Iterator[str]:
-    info = trace.info
+    info, files = trace.info, trace.files
     yield f"workload: {shlex.join(info.workload)}"
     for names, size in zip(info.pools, trace.native.pool_bytes, strict=True):
-        yield f"pool: {names.path}, at first {'absent' if size is None else counted(size, 'byte')}"
+        at_first = "absent" if size is None else counted(size, "byte")
+        yield f"pool: {names.path}, {'a folder' if names.is_folder else f'at first {at_first}'}"
     if info.server:
         yield f"server: {shlex.join(info.server)}"
     for path in info.volatile:
@@ -69,6 +95,7 @@ def list_trace(trace: Trace, layouts: Sequence[Layout] = (), *, callers: bool) -
     for index, kind, flags, pool, thread, pid, stack, offset, payload in _engine.EventReader(
         trace.native
     ):
+        whole_offset = offset
         offset %= _engine.POOL_SPAN_BYTES
         size = len(payload) if kind == Kind.STORE else LINE_BYTES
         field = field_name(layouts, pool, offset, size) if kind in (Kind.STORE, Kind.FLUSH) else ""
@@ -77,7 +104,9 @@ def list_trace(trace: Trace, layouts: Sequence[Layout] = (), *, callers: bool) -
             if kind == Kind.DEATH
             else _details(kind, flags, offset, payload, field)
         )
-        if len(info.pools) > 1 and kind not in (Kind.FENCE, Kind.MARKER, Kind.STEP, Kind.DEATH):
+        if files and (about := _about_files(files, index, kind, flags, whole_offset, payload)):
+            details = about
+        elif len(info.pools) > 1 and kind not in (Kind.FENCE, Kind.MARKER, Kind.STEP, Kind.DEATH):
             details = f"pool {pool + 1} {details}"
         name = event_name(kind, flags)
         yield f"{index:>7} {thread:>6}  {name:<19}{details:<32}  {where(stack)}".rstrip()

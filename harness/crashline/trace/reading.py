@@ -5,6 +5,7 @@ import os
 import struct
 from collections.abc import Sequence
 from enum import IntEnum, IntFlag
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from pydantic import BaseModel, NonNegativeInt, model_validator
 
 from crashline import _engine
 from crashline.result.report import Frame
+from crashline.trace.files import Files
 from crashline.trace.layout import Layout
 from crashline.trace.symbols import Stack, users_part
 from crashline.util.errors import CrashlineError
@@ -38,7 +40,7 @@ class Kind(IntEnum):
 _NAMES: dict[int, tuple[str, ...]] = {
     Kind.FLUSH: ("clflush", "clflushopt", "clwb"),
     Kind.FENCE: ("sfence", "mfence", "locked instruction"),
-    Kind.SYNC: ("msync", "fsync", "synchronous write"),
+    Kind.SYNC: ("msync", "fsync", "synchronous write", "sync"),
     Kind.RESIZE: ("resize", "create", "remove"),
     Kind.MARKER: ("marker", "begin", "end"),
     Kind.DEATH: ("exit", "killed"),
@@ -63,11 +65,16 @@ _NAMES: dict[int, tuple[str, ...]] = {
 }
 _STORE_NAMES = {1: "non-temporal store", 2: "kernel store", 4: "atomic store"}
 STORE_JOINED = 8
+STORE_ROLE = 0x70
+STORE_COUNT = 0x10
+"""The role of the store that counts the changes to files."""
+_ROLE_NAMES = {STORE_COUNT: "count of changes", 0x20: "name", 0x30: "size"}
 
 
 def event_name(kind: int, flags: int) -> str:
     if kind == Kind.STORE:
-        return _STORE_NAMES.get(flags & ~STORE_JOINED, "store")
+        name = _STORE_NAMES.get(flags & ~STORE_JOINED & ~STORE_ROLE, "store")
+        return _ROLE_NAMES.get(flags & STORE_ROLE, name)
     return _NAMES[kind][flags] if flags < len(_NAMES.get(kind, ())) else f"event {kind}"
 
 
@@ -93,6 +100,7 @@ class PoolNames(BaseModel):
     given: str
     alias: str | None = None
     poolset: NonNegativeInt | None = None
+    is_folder: bool | None = None
 
 
 class PoolSet(BaseModel):
@@ -202,6 +210,8 @@ class TraceInfo(BaseModel):
             not text.startswith("/") or {"", ".", ".."} & {*text[1:].split("/")} for text in entries
         ):
             raise ValueError("a path is not absolute and plain")
+        if any(not folder.is_absolute() or ".." in folder.parts for folder in self.folders):
+            raise ValueError("a folder's path is not absolute and plain")
         if {pool.poolset for pool in self.pools} - {None} != set(range(len(self.poolsets))):
             raise ValueError("the poolsets and their parts do not match")
         return self
@@ -210,6 +220,11 @@ class TraceInfo(BaseModel):
     def commands(self) -> list[str]:
         """The words of the workload and of its server."""
         return [*self.workload, *(self.server or [])]
+
+    @property
+    def folders(self) -> list[Path]:
+        """The pools that are."""
+        return [Path(pool.path) for pool in self.pools if pool.is_folder]
 
     def set_stacks(self, stacks: list[Stack]) -> None:
         numbers: dict[Frame, int] = {}
@@ -251,6 +266,13 @@ class Trace:
                     "trace's. Record again with --layout, which keeps the type in the trace."
                 )
         return read_layouts(options, self.info.frames, len(self.info.pools))
+
+    @cached_property
+    def files(self) -> Files | None:
+        """None if each pool is one file, whose name and size do not crash."""
+        if (tree := self.native.tree) is None:
+            return None
+        return Files(self.native, tree, [pool.given for pool in self.info.pools])
 
     def stack(self, number: int) -> Stack:
         if not 1 <= number <= len(self.info.stacks):

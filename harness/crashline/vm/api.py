@@ -54,6 +54,7 @@ def _check_target(target: Target) -> None:
     check_domain(Domain.recorded_for(target.on_disk))
     for given, what in (
         (target.more_pools, "a second --pool"),
+        (Path(target.pool).is_dir(), "a folder as --pool"),
         (target.aliases, "--as"),
         (target.schedules, "--schedules"),
         (target.server, "--server"),

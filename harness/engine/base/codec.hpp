@@ -13,6 +13,12 @@ struct Malformed : std::runtime_error {
     using std::runtime_error::runtime_error;
 };
 
+inline void require(bool holds, const char *otherwise)
+{
+    if (!holds)
+        throw Malformed(otherwise);
+}
+
 class Encoder
 {
 public:

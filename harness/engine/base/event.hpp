@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+#include <optional>
 #include <vector>
 
 #include "event_kinds.h"
@@ -25,6 +27,11 @@ constexpr uint64_t OFFSETS_END = CL_POOLS_MAX * POOL_SPAN_BYTES;
 constexpr uint64_t line_of(uint64_t offset)
 {
     return offset - offset % LINE_BYTES;
+}
+
+constexpr uint64_t whole_pages(uint64_t bytes)
+{
+    return (bytes + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES;
 }
 
 constexpr size_t pool_of(uint64_t offset)
@@ -50,6 +57,26 @@ constexpr PoolSet pool_bit(size_t pool)
 {
     return 1ULL << pool;
 }
+
+constexpr uint32_t CHANGES_MAX = (1 << 24) - 1;
+
+// What is stored for a change to a name or a size.
+struct ChangeWord {
+    static constexpr uint64_t FILE_MASK = (1 << 20) - 1;
+
+    uint32_t change = 0;                 // its number
+    std::array<uint32_t, 2> synced_by{}; // a sync of either file makes it durable
+
+    static ChangeWord of(uint64_t word)
+    {
+        return {static_cast<uint32_t>(word & CHANGES_MAX),
+                {static_cast<uint32_t>(word >> 24 & FILE_MASK), static_cast<uint32_t>(word >> 44)}};
+    }
+    [[nodiscard]] uint64_t packed() const
+    {
+        return change | (synced_by[0] & FILE_MASK) << 24 | (synced_by[1] & FILE_MASK) << 44;
+    }
+};
 
 struct Event {
     uint8_t kind = 0;
@@ -85,6 +112,13 @@ struct Event {
             return existing;
         const PoolSet ours = pool_bit(pool_of(offset));
         return flags == CL_REMOVED ? existing & ~ours : existing | ours;
+    }
+    // Of a store: CL_STORE_NAME or its like, or 0.
+    [[nodiscard]] int role() const { return flags & CL_STORE_ROLE; }
+    // Of a sync, in a trace that follows files.
+    [[nodiscard]] std::optional<uint64_t> synced_file() const
+    {
+        return payload.size() >= 3 * WORD_BYTES ? std::optional(payload_word(2)) : std::nullopt;
     }
     [[nodiscard]] bool continues_store() const
     {

@@ -5,6 +5,9 @@
 
 enum { CL_PAGE_BYTES = 4096, CL_POOLS_MAX = 64, CL_PAYLOAD_MAX_BYTES = 32768 };
 
+/* The first CL_POOLS_MAX numbers are kept for the files that the pools' paths first lead to. */
+enum { CL_FILES_MAX = 1 << 17, CL_NAME_BYTES = 256 };
+
 /* Loads are logged only among so many operations that overlap without a pause. */
 enum { CL_GROUP_MAX = 256 };
 
@@ -42,7 +45,16 @@ enum cl_kind {
 enum { CL_STORE_NON_TEMPORAL = 1, CL_STORE_KERNEL = 2, CL_STORE_ATOMIC = 4, CL_STORE_JOINED = 8 };
 enum { CL_CLFLUSH, CL_CLFLUSHOPT, CL_CLWB };
 enum { CL_SFENCE, CL_MFENCE, CL_LOCKED };
-enum { CL_MSYNC, CL_FSYNC, CL_SYNC_WRITE };
+/* In the high bits of a store's flags: what it stands for, unless that is bytes of a file. */
+enum {
+    CL_STORE_ROLE = 0x70,
+    CL_STORE_COUNT = 0x10, /* of the changes to names, sizes and modes */
+    CL_STORE_NAME = 0x20,
+    CL_STORE_SIZE = 0x30,
+    CL_STORE_APPENDED = 0x40, /* bytes past the file's size */
+    CL_STORE_CLEARED = 0x50,  /* zeros over bytes that were cut off */
+};
+enum { CL_MSYNC, CL_FSYNC, CL_SYNC_WRITE, CL_SYNC_ALL };
 enum { CL_RESIZED, CL_CREATED, CL_REMOVED };
 enum { CL_MARK_TEXT, CL_MARK_BEGIN, CL_MARK_END };
 enum { CL_EXITED, CL_KILLED };
@@ -60,6 +72,27 @@ enum {
     CL_TX_IGNORE,
     CL_CLAIMED_FLUSH = 254, /* these two serve `crashline pmemcheck`, and are never in a trace */
     CL_CLAIMED_FENCE = 255,
+};
+
+enum cl_file_type {
+    CL_REGULAR_FILE,
+    CL_FOLDER,
+    CL_SYMBOLIC_LINK,
+    CL_OUTER_FOLDER, /* it holds a pool, and its other names are not followed */
+};
+
+/* The calls that change a name, a size or a mode. */
+enum cl_change {
+    CL_CREATE,
+    CL_MKDIR,
+    CL_SYMLINK,
+    CL_LINK,
+    CL_UNLINK,
+    CL_RMDIR,
+    CL_RENAME,
+    CL_EXCHANGE,
+    CL_SET_SIZE,
+    CL_SET_MODE,
 };
 
 /* A bit of the third word of a map event's payload. */

@@ -63,8 +63,9 @@ uint64_t size_of(const struct stat &status)
     return bytes;
 }
 
-File::File(const std::string &path, int flags, std::string label)
-    : label_(std::move(label)), fd_(open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666))
+File::File(const std::string &path, int flags, std::string label, int folder_fd)
+    : label_(std::move(label)),
+      fd_(openat(folder_fd, path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666))
 {
     if (fd() < 0)
         fail_with_errno("open " + label_);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <fcntl.h>
 #include <functional>
 #include <memory>
 #include <span>
@@ -72,7 +73,7 @@ class File
 {
 public:
     // `label` is what error messages call the file.
-    File(const std::string &path, int flags, std::string label);
+    File(const std::string &path, int flags, std::string label, int folder_fd = AT_FDCWD);
 
     [[nodiscard]] int fd() const { return fd_.get(); }
     [[nodiscard]] const std::string &label() const { return label_; }

@@ -26,6 +26,8 @@ public:
         case CL_STORE:
             if (event.flags & CL_STORE_NON_TEMPORAL)
                 non_temporal_store(event);
+            else if (event.role() != 0 && event.role() != CL_STORE_APPENDED)
+                pending_.add(event, awaits_if_durable_at_once(event));
             else
                 pending_.add(event, ordinary_store_awaits_);
             break;

@@ -21,6 +21,8 @@ enum class Awaits : uint8_t {
     FENCE,   // it is non-temporal, and so private to its thread until `share`
     SYNC,    // and nothing else will do
     NOTHING, // it is durable once its instruction completes
+    // No image shows it before a later store persists, so it may as well be durable now.
+    LATER_STORE,
 };
 
 // Selects pending stores: those to [start, end) that came before an event.
@@ -85,7 +87,18 @@ std::unique_ptr<Domain> make_domain(std::string_view name, PendingStores &pendin
 inline Selection covered_by_sync(const Event &sync)
 {
     const uint64_t events_during = sync.payload.size() >= 16 ? sync.payload_word(1) : 0;
-    return {sync.offset, sync.range_end(), sync.index - std::min(events_during, sync.index)};
+    const uint64_t before = sync.index - std::min(events_during, sync.index);
+    if (sync.flags == CL_SYNC_ALL)
+        return {0, UINT64_MAX, before};
+    return {sync.offset, sync.range_end(), before};
+}
+
+// P11, for a store that stands for a change to a file. A crash point comes before the change, which
+// is the first of the stores that are joined.
+inline Awaits awaits_if_durable_at_once(const Event &store)
+{
+    return store.continues_store() || store.role() == CL_STORE_CLEARED ? Awaits::LATER_STORE
+                                                                       : Awaits::NOTHING;
 }
 
 } // namespace crashline

@@ -47,6 +47,30 @@ void PoolImage::allocate(uint64_t page, Bytes contents)
     file_.write_at(page * PAGE_BYTES, contents);
     system_writes_++;
     present_.insert(page);
+    changed_.insert(page);
+}
+
+void PoolImage::each_data_run(uint64_t start, uint64_t end,
+                              const std::function<void(uint64_t, Bytes)> &visit) const
+{
+    const auto has_data = [&](uint64_t at) {
+        return has_page(at / PAGE_BYTES) &&
+               !is_zero({memory_.data() + at, std::min(PAGE_BYTES, end - at)});
+    };
+    for (uint64_t at = start; at < end; at += PAGE_BYTES) {
+        const uint64_t first = at;
+        while (at < end && has_data(at))
+            at += PAGE_BYTES;
+        if (at > first)
+            visit(first, {memory_.data() + first, std::min(at, end) - first});
+    }
+}
+
+std::vector<uint64_t> PoolImage::take_changed_pages()
+{
+    std::vector<uint64_t> pages = changed_.pages();
+    changed_.clear();
+    return pages;
 }
 
 void PoolImage::write(uint64_t offset, Bytes bytes)
@@ -58,6 +82,7 @@ void PoolImage::write(uint64_t offset, Bytes bytes)
         const Bytes part = bytes.first(std::min(bytes.size(), PAGE_BYTES - offset % PAGE_BYTES));
         if (has_page(page)) {
             std::memcpy(memory_.data() + offset, part.data(), part.size());
+            changed_.insert(page);
             if (is_zero(part))
                 zeroed_.insert(page);
         } else if (part.size() == PAGE_BYTES && !is_zero(part)) {
@@ -99,8 +124,10 @@ void PoolImage::copy_from(const PoolImage &model)
 
     for (const uint64_t page : present_.pages()) {
         const Bytes wanted = model.page_bytes(page);
-        if (!same(wanted, memory_.data() + page * PAGE_BYTES))
+        if (!same(wanted, memory_.data() + page * PAGE_BYTES)) {
             std::memcpy(memory_.data() + page * PAGE_BYTES, wanted.data(), wanted.size());
+            changed_.insert(page);
+        }
         if (is_zero(wanted))
             zeroed_.insert(page);
     }

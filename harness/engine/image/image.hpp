@@ -77,6 +77,13 @@ public:
         return value;
     }
     void put(uint64_t offset, const Content &content);
+    // What the file holds of that page, or as many zeros.
+    [[nodiscard]] Bytes page_bytes(uint64_t page) const;
+    // Visits the runs of pages in [start, end) that are not all zeros. `start` is that of a page.
+    void each_data_run(uint64_t start, uint64_t end,
+                       const std::function<void(uint64_t offset, Bytes run)> &visit) const;
+    // Those that may have changed since the last call.
+    std::vector<uint64_t> take_changed_pages();
 
     // Makes this image equal to `model`, whatever another process has done to the file.
     void copy_from(const PoolImage &model);
@@ -96,8 +103,6 @@ private:
     {
         return page * PAGE_BYTES < size_ && present_.contains(page);
     }
-    // What the file holds of that page, or as many zeros.
-    [[nodiscard]] Bytes page_bytes(uint64_t page) const;
     void allocate(uint64_t page, Bytes contents);
     void punch(uint64_t first_page, uint64_t end_page);
     void punch_each(const std::vector<uint64_t> &pages);
@@ -108,8 +113,9 @@ private:
     uint64_t size_ = 0;
     uint64_t system_writes_ = 0;
     Mapping memory_;
-    PageSet present_;          // the file's other pages hold zeros, and are not touched
-    PageSet zeroed_;           // zeros were written here, so these pages may hold nothing else
+    PageSet present_; // the file's other pages hold zeros, and are not touched
+    PageSet zeroed_;  // zeros were written here, so these pages may hold nothing else
+    PageSet changed_;
     int64_t other_blocks_ = 0; // that the file system needs beside those of `present_`
 };
 

@@ -187,7 +187,12 @@ void Linter::store(const Event &event, Thread &thread)
 void Linter::add(const Event &store, Awaits awaits)
 {
     const uint64_t end = store.offset + store.payload.size();
-    if (awaits == Awaits::NOTHING) {
+    const bool is_pending = awaits != Awaits::NOTHING && awaits != Awaits::LATER_STORE;
+    if (store.role() == CL_STORE_NAME || store.role() == CL_STORE_SIZE) {
+        change_file(store, is_pending);
+        return;
+    }
+    if (!is_pending) {
         remove({store.offset, end});
         return;
     }
@@ -209,6 +214,50 @@ void Linter::add(const Event &store, Awaits awaits)
                     std::min(end, offset + LINE_BYTES) - start);
         line.pieces.push_back({bytes, store.index, store.stack, owner, owner});
     }
+}
+
+void Linter::change_file(const Event &store, bool is_pending)
+{
+    if (!files_)
+        return;
+    for (const uint32_t nameless : files_->add(store, is_pending))
+        remove({files_->bytes_of(nameless).start, files_->bytes_of(nameless).end});
+    const uint32_t number = ChangeWord::of(store.payload_word(0)).change;
+    const FileChange &change = files_->tree().changes[number];
+    if (change.kind != CL_LINK && change.kind != CL_RENAME && change.kind != CL_EXCHANGE)
+        return;
+    for (const auto [name, file] : change.bindings)
+        if (const auto stack = file == NO_FILE ? std::nullopt : pending_in_file(file, true))
+            note({.fault = Fault::RENAMED_BEFORE_SYNC,
+                  .stack = store.stack,
+                  .earlier_stack = *stack,
+                  .change = number});
+}
+
+std::optional<uint32_t> Linter::pending_in_file(uint32_t file, bool counts_size) const
+{
+    const Extent bytes = files_.value().bytes_of(file);
+    for (uint64_t offset = bytes.start; offset < bytes.end && !lines_.empty(); offset += LINE_BYTES)
+        if (const auto line = lines_.find(offset);
+            line != lines_.end() && !line->second.pieces.empty())
+            return line->second.pieces[0].stack;
+    const FileChecks::Change *size = counts_size ? files_.value().pending_size(file) : nullptr;
+    return size ? std::optional(size->stack) : std::nullopt;
+}
+
+// A file whose bytes are not durable either has been reported for those.
+void Linter::add_pending_changes(NoteTable &table) const
+{
+    if (!files_)
+        return;
+    for (const FileChecks::Change &change : files_->pending_names())
+        table.add({.fault = Fault::UNSYNCED_NAME, .stack = change.stack, .change = change.number},
+                  settings_.listed_max);
+    for (const FileChecks::Change &change : files_->pending_sizes())
+        if (!pending_in_file(files_->tree().changes[change.number].file, false))
+            table.add(
+                {.fault = Fault::UNSYNCED_SIZE, .stack = change.stack, .change = change.number},
+                settings_.listed_max);
 }
 
 void Linter::overwrite(Line &line, uint64_t bytes, const uint8_t *content, const Event &event)
@@ -361,8 +410,11 @@ void Linter::fence(const Event &event, Thread &thread)
 
 void Linter::make_durable(const Event &, std::span<Selection> selections)
 {
-    for (const Selection &selection : selections)
+    for (const Selection &selection : selections) {
         remove(selection);
+        if (files_)
+            files_->make_durable(selection);
+    }
 }
 
 void Linter::remove(const Selection &selection)
@@ -582,6 +634,7 @@ Linter::Notes Linter::notes(const std::vector<uint32_t> &places) const
 {
     NoteTable table = note_table_;
     add_pending(table, places, 0, UINT64_MAX);
+    add_pending_changes(table);
     for (const auto &[id, open] : transactions_)
         table.add({.fault = Fault::OPEN_TRANSACTION,
                    .stack = open.stack,

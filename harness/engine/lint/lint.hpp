@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "domain.hpp"
+#include "file_checks.hpp"
 #include "ranges.hpp"
 
 namespace crashline
@@ -24,6 +25,9 @@ enum class Fault : uint8_t {
     NEEDLESS_FENCE,
     MAPPING_WITHOUT_MAP_SYNC,
     UNFENCED_CLFLUSH,
+    RENAMED_BEFORE_SYNC,
+    UNSYNCED_NAME,
+    UNSYNCED_SIZE,
 };
 
 // One occurrence of a fault, or the first of several at the same stacks.
@@ -40,6 +44,7 @@ struct Note {
     uint64_t transaction = 0, nesting = 0;
     uint64_t earlier_address = 0, earlier_bytes = 0, earlier_transaction = 0;
     uint64_t count = 1, total_bytes = 0;
+    uint32_t change = 0; // the number of the change to a name or a size that it is about
 };
 
 struct LintSettings {
@@ -64,6 +69,8 @@ class Linter final : public Listener, private PendingStores
 public:
     explicit Linter(LintSettings settings);
 
+    // Call first, for a trace that has a tree.
+    void follow_files(const FileTree &tree) { files_.emplace(tree); }
     void take(const Event &event, ThreadInfo thread) override;
 
     struct Totals {
@@ -117,7 +124,7 @@ private:
     struct NoteTable {
         std::map<std::tuple<Fault, uint32_t, uint32_t, bool>, Note> summed;
         std::vector<Note> listed;
-        std::array<uint64_t, static_cast<size_t>(Fault::UNFENCED_CLFLUSH) + 1> counts{};
+        std::array<uint64_t, static_cast<size_t>(Fault::UNSYNCED_SIZE) + 1> counts{};
         void add(const Note &note, uint64_t listed_max);
     };
 
@@ -133,6 +140,10 @@ private:
     [[gnu::noinline]] void flush(const Event &event);
     [[nodiscard]] bool is_plain_store(const Event &event) const;
     void store(const Event &event, Thread &thread);
+    void change_file(const Event &store, bool is_pending);
+    // The stack of a write to the file, or of a change to its size, that is not durable.
+    [[nodiscard]] std::optional<uint32_t> pending_in_file(uint32_t file, bool counts_size) const;
+    void add_pending_changes(NoteTable &table) const;
     void overwrite(Line &line, uint64_t bytes, const uint8_t *content, const Event &event);
     void claimed_flush(const Event &event);
     bool flush_line(const Event &event, const Selection &selection, Line &line, uint64_t bytes);
@@ -157,6 +168,7 @@ private:
 
     LintSettings settings_;
     std::unique_ptr<Domain> domain_;
+    std::optional<FileChecks> files_;
     Totals totals_;
     NoteTable note_table_;
     Lines lines_;

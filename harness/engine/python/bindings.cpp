@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.hpp"
+#include "folder_copy.hpp"
 #include "recording.hpp"
 #include "replay.hpp"
 #include "state_id.hpp"
@@ -60,7 +61,7 @@ void bind_trace(nb::module_ &module)
         .def_prop_ro("pool_bytes",
                      [](const Trace &trace) {
                          std::vector<std::optional<uint64_t>> sizes;
-                         for (const PoolInfo &pool : trace.pools())
+                         for (const PoolInfo &pool : trace.given_pools())
                              sizes.push_back(pool.existed ? std::optional(pool.bytes)
                                                           : std::nullopt);
                          return sizes;
@@ -85,6 +86,26 @@ void bind_trace(nb::module_ &module)
                  image.punch_holes();
                  return image.existing();
              })
+        .def("write_folder",
+             [](const Trace &trace, const nb::bytes &id, const nb::bytes &folder, nb::handle names,
+                const nb::bytes &scratch) {
+                 if (!trace.tree() || nb::len(names) != trace.tree()->pools)
+                     throw nb::value_error("each pool needs one name");
+                 Image image(text(scratch) + "/image", trace.pools().size(), "a scratch file");
+                 build_image(trace, text(id), image, python_heartbeat());
+                 FolderCopy(*trace.tree(), text(folder), texts(names), text(scratch)).show(image);
+             })
+        .def("change_events",
+             [](const Trace &trace) {
+                 std::vector<uint64_t> events;
+                 EventReader reader(trace);
+                 while (const Event *event = reader.next())
+                     if (event->kind == CL_STORE && event->role() == CL_STORE_COUNT)
+                         events.push_back(event->index - event->continues_store());
+                 return events;
+             })
+        .def_prop_ro("follows_files", &Trace::follows_files)
+        .def_prop_ro("tree", &Trace::tree)
         .def("write_image", [](nb::handle self, nb::handle id, nb::handle path, nb::handle label) {
             self.attr("write_images")(id, nb::make_tuple(path), label);
         });
@@ -153,9 +174,8 @@ void bind_recording(nb::module_ &module)
                  return nb::make_tuple(to_bytes(printed), marks, is_complete);
              })
         .def("stop", [](Self &self) { return to_bytes(self->stop()); })
-        .def("verify", [](Self &self) { self->builder().verify(); })
-        .def("finish",
-             [](Self &self, const nb::bytes &info) { self->builder().finish(text(info)); })
+        .def("verify", [](Self &self) { self->verify(); })
+        .def("finish", [](Self &self, const nb::bytes &info) { self->finish(text(info)); })
         .def("stacks", [](Self &self) { return stacks_of(self->stacks()); })
         .def("op_functions_entered", [](Self &self) { return self->op_functions_entered(); })
         .def("side_files",
@@ -347,7 +367,7 @@ void bind_replay(nb::module_ &module)
         .def_prop_ro("stdout", [](const Run &run) { return to_bytes(run.output.out); })
         .def_prop_ro("stderr", [](const Run &run) { return to_bytes(run.output.err); })
         .def_prop_ro("refusal", [](const Run &run) { return to_bytes(run.refusal); })
-        .def_prop_ro("opened_image", [](const Run &run) { return run.opens > 0; })
+        .def_prop_ro("opened_image", [](const Run &run) { return run.opened_pools != 0; })
         .def_ro("seconds", &Run::seconds);
 
     nb::class_<Self>(module, "Replay")
@@ -364,8 +384,9 @@ void bind_replay(nb::module_ &module)
                                  replay->blame().causes_ever_found());
                     }
                 });
-                new (self) Self{std::make_unique<Replay>(trace, text(image),
-                                                         oracle_settings(settings), heartbeat)};
+                OracleSettings own = oracle_settings(settings);
+                own.file_tree = trace.tree();
+                new (self) Self{std::make_unique<Replay>(trace, text(image), own, heartbeat)};
                 *started = self->native.get();
             },
             nb::keep_alive<1, 2>())
@@ -431,6 +452,7 @@ NB_MODULE(_engine, module)
     module.attr("TWO_ANSWERS") = TWO_ANSWERS;
     module.attr("POOL_SPAN_BYTES") = POOL_SPAN_BYTES;
     module.attr("POOLS_MAX") = static_cast<int>(CL_POOLS_MAX);
+    bind_tree(module);
     bind_trace(module);
     bind_pmemcheck(module);
     bind_recording(module);

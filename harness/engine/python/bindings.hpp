@@ -48,6 +48,7 @@ inline std::vector<std::string> texts(nb::handle values)
     return result;
 }
 
+void bind_tree(nb::module_ &module);
 void bind_pmemcheck(nb::module_ &module);
 
 } // namespace crashline

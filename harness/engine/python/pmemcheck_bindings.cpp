@@ -16,10 +16,11 @@ nb::list notes_of(const std::vector<Note> &notes)
 {
     nb::list result;
     for (const Note &note : notes)
-        result.append(nb::make_tuple(
-            static_cast<int>(note.fault), note.stack, note.earlier_stack, note.address, note.bytes,
-            note.flushed, note.routine, note.transaction, note.nesting, note.earlier_address,
-            note.earlier_bytes, note.earlier_transaction, note.count, note.total_bytes));
+        result.append(nb::make_tuple(static_cast<int>(note.fault), note.stack, note.earlier_stack,
+                                     note.address, note.bytes, note.flushed, note.routine,
+                                     note.transaction, note.nesting, note.earlier_address,
+                                     note.earlier_bytes, note.earlier_transaction, note.count,
+                                     note.total_bytes, note.change));
     return result;
 }
 
@@ -55,16 +56,20 @@ void bind_lint(nb::module_ &module)
     nb::class_<Linter, Listener>(module, "Linter")
         .def("__init__",
              [](Linter *self, nb::handle owner) { new (self) Linter(lint_settings(owner)); })
-        .def("read",
-             [](Linter &self, const Trace &trace) {
-                 const Heartbeat heartbeat = python_heartbeat();
-                 EventReader reader(trace);
-                 while (const Event *event = reader.next()) {
-                     if (event->index % 65536 == 0)
-                         heartbeat();
-                     self.take(*event, reader.thread(event->thread));
-                 }
-             })
+        .def(
+            "read",
+            [](Linter &self, const Trace &trace) {
+                const Heartbeat heartbeat = python_heartbeat();
+                if (trace.tree())
+                    self.follow_files(*trace.tree());
+                EventReader reader(trace);
+                while (const Event *event = reader.next()) {
+                    if (event->index % 65536 == 0)
+                        heartbeat();
+                    self.take(*event, reader.thread(event->thread));
+                }
+            },
+            nb::keep_alive<1, 2>())
         .def("totals",
              [](const Linter &self) {
                  const Linter::Totals &all = self.totals();

@@ -32,7 +32,7 @@ protected:
                                    const std::function<void()> &meanwhile = {});
 
     [[nodiscard]] const RunnerConfig &config() const { return config_; }
-    [[nodiscard]] const ImageFolder &folder() const { return folder_; }
+    [[nodiscard]] ImageFolder &folder() const { return folder_; }
     [[nodiscard]] const SharedState &shared() const { return shared_; }
 
 private:

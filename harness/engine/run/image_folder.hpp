@@ -15,6 +15,10 @@ struct FolderConfig {
     std::vector<std::string> volatile_paths;
 };
 
+class FolderCopy;
+
+// mapped_images.cpp shows the pools' images themselves, and copied_images.cpp shows the files that
+// an image stands for.
 class ImageFolder
 {
 public:
@@ -22,6 +26,9 @@ public:
     // existing mounts would not show.
     ImageFolder(FolderConfig config, const Timeline &timeline,
                 std::function<void()> before_replacing);
+    ImageFolder(const ImageFolder &) = delete;
+    ImageFolder &operator=(const ImageFolder &) = delete;
+    virtual ~ImageFolder() = default;
 
     [[nodiscard]] const std::vector<std::string> &image_paths() const
     {
@@ -29,6 +36,8 @@ public:
     }
     [[nodiscard]] const std::vector<std::string> &pool_paths() const { return config_.pool_paths; }
     [[nodiscard]] Cursor &cursor() { return *cursor_; }
+    // Null if the oracle is given the images themselves.
+    [[nodiscard]] virtual const FolderCopy *copy() const { return nullptr; }
 
     // Gives the lines to write over a crash image.
     using Alter = std::function<std::vector<Patch>(const Image &)>;
@@ -36,7 +45,7 @@ public:
     void begin_run(const Crash &crash, const Alter &alter,
                    const std::optional<std::vector<uint64_t>> &pages_to_punch);
     // Undoes the crash state and whatever the run changed. Returns what the run did to the files.
-    Activity end_run();
+    virtual Activity end_run() = 0;
 
     // How many pages the last run has turned from holes into zeros.
     [[nodiscard]] uint64_t holes_filled() const;
@@ -45,29 +54,38 @@ public:
     void begin_start_up();
     // Whether an image was opened, or a volatile file made, since `begin_start_up`.
     bool was_used();
-    void end_start_up();
+    virtual void end_start_up() = 0;
 
     // Undoes anything that a process may have done to the folder.
-    void reset();
+    virtual void reset() = 0;
     // Copies the Timeline's image, after that has been resized or loaded anew.
-    void restore();
+    virtual void restore() = 0;
+
+protected:
+    [[nodiscard]] const FolderConfig &config() const { return config_; }
+    [[nodiscard]] const Timeline &timeline() const { return timeline_; }
+    void before_replacing() const { before_replacing_(); }
+    void set_cursor(std::unique_ptr<Cursor> cursor) { cursor_ = std::move(cursor); }
+    // Takes the cursor from the present crash state back to the journal's image.
+    void revert() { Timeline::revert(*cursor_, undo_); }
+
+    // After each of these two, `activity` has nothing of our own.
+    virtual void show_cursor(const std::optional<std::vector<uint64_t>> &pages_to_punch) = 0;
+    virtual void show_all_pools() = 0;
+    virtual Activity activity() = 0; // since the last call
 
 private:
-    void make_files();
-    void make_files_writable() const;
-    [[nodiscard]] std::string place_of(size_t pool) const;
-    [[nodiscard]] bool files_are_in_place() const;
-    void show_only(PoolSet pools);
-    void forget_activity();
-
     FolderConfig config_;
     const Timeline &timeline_;
     std::function<void()> before_replacing_;
-    Watcher watcher_;
     std::unique_ptr<Cursor> cursor_;
-    std::vector<Patch> undo_; // takes the present crash state back to the journal's image
-    PoolSet shown_ = 0;       // the files of other pools wait outside the folder
-    uint64_t own_writes_seen_ = 0;
+    std::vector<Patch> undo_;
 };
+
+struct SharedState;
+using ImageFolderFactory =
+    std::unique_ptr<ImageFolder>(const FolderConfig &config, const SharedState &shared,
+                                 const std::function<void()> &before_replacing);
+ImageFolderFactory make_mapped_images, make_copied_images;
 
 } // namespace crashline

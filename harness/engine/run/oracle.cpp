@@ -50,6 +50,7 @@ Oracle::Oracle(OracleSettings settings, Timeline &timeline, WatchedBytes watched
     if (cancel_.get() < 0)
         fail_with_errno("start the workers");
     watched_.seal();
+    shared_.tree = settings_.file_tree;
 }
 
 int64_t Oracle::operations_done(const Crash &crash) const

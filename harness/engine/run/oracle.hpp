@@ -32,6 +32,7 @@ struct OracleSettings {
     double time_limit_seconds = 0; // 0 is none
     bool records_recovery = false;
     bool on_disk = false;
+    const FileTree *file_tree = nullptr;
     // A campaign replays many short traces against one oracle, so it audits only a sample in each.
     bool audits_thoroughly = true;
     // For --observe. Any thread may call it.

@@ -10,6 +10,7 @@
 namespace crashline
 {
 
+class FileTree;
 class ImageFolder;
 class StackTable;
 struct WorkloadOutput;
@@ -90,6 +91,7 @@ struct SharedState {
     bool uses_huge_pages = false; // for the oracle's heap
     // If given, only these pages are made holes again, and others stay as a run has filled them.
     std::optional<std::vector<uint64_t>> pages_to_punch;
+    const FileTree *tree = nullptr; // of a trace that has one
 };
 
 class Runner

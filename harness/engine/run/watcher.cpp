@@ -1,10 +1,7 @@
 #include "watcher.hpp"
 
 #include <algorithm>
-#include <array>
-#include <cstring>
 #include <sys/inotify.h>
-#include <unistd.h>
 
 namespace crashline
 {
@@ -17,12 +14,6 @@ constexpr uint32_t REARRANGING = IN_CREATE | IN_DELETE | IN_MOVE | IN_ATTRIB | I
 
 } // namespace
 
-Watcher::Watcher() : inotify_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC))
-{
-    if (inotify_.get() < 0)
-        fail_with_errno("watch the crash image (see fs.inotify.max_user_instances)");
-}
-
 // The kernel merges equal events that follow each other. Watching the folder too puts its event
 // between any two opens of an image, so that they can be counted.
 void Watcher::watch(const std::string &folder, const std::vector<std::string> &images,
@@ -32,44 +23,32 @@ void Watcher::watch(const std::string &folder, const std::vector<std::string> &i
     // original, and a later watch replaces an earlier one.
     original_watches_.clear();
     for (const std::string &original : originals)
-        original_watches_.push_back(inotify_add_watch(inotify_.get(), original.c_str(), IN_OPEN));
+        original_watches_.push_back(notifications_.try_watch(original, IN_OPEN));
     image_watches_.clear();
     for (const std::string &image : images)
-        image_watches_.push_back(
-            inotify_add_watch(inotify_.get(), image.c_str(), IN_OPEN | IN_CLOSE | WRITING));
+        image_watches_.push_back(notifications_.watch(image, IN_OPEN | IN_CLOSE | WRITING));
     still_open_ = 0;
-    if (std::ranges::min(image_watches_) < 0 ||
-        inotify_add_watch(inotify_.get(), folder.c_str(), IN_OPEN | IN_CLOSE | REARRANGING) < 0)
-        fail_with_errno("watch the crash image (see fs.inotify.max_user_watches)");
+    notifications_.watch(folder, IN_OPEN | IN_CLOSE | REARRANGING);
 }
 
 Activity Watcher::activity()
 {
     Activity seen;
-    std::array<char, 4096> buffer; // NOLINT(cppcoreguidelines-pro-type-member-init)
-    const auto roomy = static_cast<ssize_t>(buffer.size() / 2);
-    for (ssize_t got = roomy; got >= roomy;) {
-        got = read(inotify_.get(), buffer.data(), buffer.size());
-        for (ssize_t at = 0; at < got;) {
-            inotify_event event; // NOLINT(cppcoreguidelines-pro-type-member-init)
-            std::memcpy(&event, &buffer.at(at), sizeof event);
-            at += static_cast<ssize_t>(sizeof event + event.len);
-            const size_t pool =
-                std::ranges::find(image_watches_, event.wd) - image_watches_.begin();
-            if (pool < image_watches_.size() && (event.mask & IN_OPEN)) {
-                seen.opens++;
-                seen.opened |= pool_bit(pool);
-            } else if (event.mask & IN_OPEN) {
-                const size_t original =
-                    std::ranges::find(original_watches_, event.wd) - original_watches_.begin();
-                if (original < original_watches_.size())
-                    seen.opened_originals |= pool_bit(original);
-            }
-            still_open_ -= pool < image_watches_.size() && (event.mask & IN_CLOSE);
-            seen.may_have_written |= (event.mask & (WRITING | IN_Q_OVERFLOW)) != 0;
-            seen.rearranged |= (event.mask & (REARRANGING | IN_Q_OVERFLOW)) != 0;
+    notifications_.take_all([&](const Notifications::Event &event) {
+        const size_t pool = std::ranges::find(image_watches_, event.watch) - image_watches_.begin();
+        if (pool < image_watches_.size() && (event.mask & IN_OPEN)) {
+            seen.opens++;
+            seen.opened |= pool_bit(pool);
+        } else if (event.mask & IN_OPEN) {
+            const size_t original =
+                std::ranges::find(original_watches_, event.watch) - original_watches_.begin();
+            if (original < original_watches_.size())
+                seen.opened_originals |= pool_bit(original);
         }
-    }
+        still_open_ -= pool < image_watches_.size() && (event.mask & IN_CLOSE);
+        seen.may_have_written |= (event.mask & (WRITING | IN_Q_OVERFLOW)) != 0;
+        seen.rearranged |= (event.mask & (REARRANGING | IN_Q_OVERFLOW)) != 0;
+    });
     // Only its close tells a writer from a reader, and that can come after the process has been
     // reaped: whoever is reading its /proc entry keeps its mappings alive.
     still_open_ += seen.opens;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "event.hpp"
+#include "notifications.hpp"
 
 namespace crashline
 {
@@ -17,14 +18,13 @@ struct Activity {
 class Watcher
 {
 public:
-    Watcher();
     void watch(const std::string &folder, const std::vector<std::string> &images,
                const std::vector<std::string> &originals);
     // Since the last call.
     Activity activity();
 
 private:
-    Descriptor inotify_;
+    Notifications notifications_;
     std::vector<int> image_watches_, original_watches_;
     int64_t still_open_ = 0;
 };

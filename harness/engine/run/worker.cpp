@@ -39,7 +39,8 @@ void hide_path(std::string &text, const std::string &path, const std::string &sh
 
 Worker::Worker(WorkerConfig config, const SharedState &shared)
     : config_(std::move(config)), shared_(shared),
-      folder_(config_.files, shared.timeline, [this] { stop_runners(); })
+      own_folder_((shared.tree ? make_copied_images : make_mapped_images)(
+          config_.files, shared, [this] { stop_runners(); }))
 {
     for (const RunnerConfig &runner : config_.runners)
         runners_.push_back(make_runner(runner, folder_, shared_));

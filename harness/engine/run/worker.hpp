@@ -58,7 +58,8 @@ private:
 
     WorkerConfig config_;
     const SharedState &shared_;
-    ImageFolder folder_;
+    std::unique_ptr<ImageFolder> own_folder_;
+    ImageFolder &folder_ = *own_folder_;
     std::vector<std::unique_ptr<Runner>> runners_;
     std::unique_ptr<Runner> fresh_runner_;
     Totals totals_;

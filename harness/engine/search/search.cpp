@@ -275,8 +275,8 @@ void Search::search_recovery(const Crash &crash, std::shared_ptr<const EventList
     for (size_t i = 0; i < events->size(); i++) {
         stores = stores || (*events)[i].kind == CL_STORE;
         if ((*events)[i].kind == CL_RESIZE)
-            throw Error("--depth cannot crash a recovery that resizes or replaces the pool. Use "
-                        "--depth 1.");
+            throw Error("--depth cannot crash a recovery that resizes or replaces the pool, or a "
+                        "file in it. Use --depth 1.");
     }
     if (!stores)
         return;

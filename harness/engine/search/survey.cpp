@@ -41,15 +41,18 @@ class Surveyor
 {
 public:
     Surveyor(const Trace &trace, Timeline &timeline, const Heartbeat &heartbeat)
-        : timeline_(timeline), heartbeat_(heartbeat)
+        : timeline_(timeline), heartbeat_(heartbeat), tree_(trace.tree())
     {
         for (const PoolInfo &pool : trace.pools()) {
             if (pool.bytes > 0)
                 old_pools_ |= pool_bit(survey_.largest_pool_bytes.size());
             survey_.largest_pool_bytes.push_back(pool.bytes);
         }
-        if (old_pools_ == 0)
+        if (tree_ ? std::ranges::all_of(tree_->files, std::logical_not{}, &FileEntry::bytes)
+                  : old_pools_ == 0)
             survey_.pools_new_from = 0;
+        if (tree_)
+            survey_.changed_pools = tree_->rearranged_pools();
     }
 
     void add(const Event &event)
@@ -71,7 +74,12 @@ public:
             add_resize(event);
     }
 
-    Survey take() { return std::move(survey_); }
+    Survey take()
+    {
+        if (survey_.pools_new_from)
+            survey_.overwrites.resize(survey_.last_changing_store + 1);
+        return std::move(survey_);
+    }
 
 private:
     void add_store(const Event &event)
@@ -85,7 +93,7 @@ private:
         if (const Change change = change_by(event, timeline_); change != Change::NOTHING) {
             survey_.changed_pools |= pool;
             survey_.last_changing_store = std::max(survey_.last_changing_store, store);
-            if (survey_.pools_new_from)
+            if (survey_.pools_new_from && event.role() != CL_STORE_COUNT)
                 note_signs_of_use(event, store, change);
         }
         survey_.watched.add_changes(event, timeline_);
@@ -95,7 +103,7 @@ private:
     void note_signs_of_use(const Event &event, uint64_t store, Change change)
     {
         survey_.overwrites.resize(survey_.last_changing_store + 1);
-        if (change == Change::DATA)
+        if (change == Change::DATA && event.role() != CL_STORE_SIZE)
             survey_.overwrites[store] = true;
         if (store >= survey_.first_repeating_store)
             return;
@@ -124,6 +132,7 @@ private:
 
     Timeline &timeline_;
     const Heartbeat &heartbeat_;
+    const FileTree *tree_;
     Survey survey_;
     StoreNumbers numbers_;
     uint32_t thread_ = 1;

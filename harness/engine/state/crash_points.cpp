@@ -55,6 +55,9 @@ void CrashPoints::add(const Event &store, Awaits awaits)
                       .is_private = awaits == Awaits::FENCE};
     stores_++;
     each_line(store, [&](uint64_t offset) {
+        // It must not overtake the stores to its line that are pending.
+        if (awaits == Awaits::LATER_STORE && !pending_.contains(line_start(offset)))
+            return;
         const auto [found, is_new] = pending_.try_emplace(line_start(offset));
         Pending &pending = found->second;
         if (is_new)

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "codec.hpp"
+#include "file_table.hpp"
 #include "image.hpp"
 
 namespace crashline
 {
 
-constexpr uint32_t TRACE_VERSION = 1;
+constexpr uint32_t TRACE_VERSION = 2; // the latest, which only a trace that follows files has
 constexpr std::string_view TRACE_MAGIC{"\x89"
                                        "CRL\r\n\x1a\n",
                                        8};
@@ -32,16 +33,17 @@ class TraceWriter
 {
 public:
     TraceWriter(const std::string &path, const std::string &label,
-                const std::vector<PoolInfo> &pools);
+                const std::vector<PoolInfo> &pools, bool follows_files);
 
     // All of the initial image comes before the first event.
     void add_data(uint64_t offset, Bytes bytes);
     void add_event(const Event &event, ThreadInfo thread);
-    void finish(std::string_view info);
+    void finish(std::string_view info, const std::optional<FileTable> &table);
 
 private:
     void begin(std::string_view tag);
     void end_chunk();
+    void add_in_chunks(std::string_view tag, Bytes bytes);
     void encode(const Event &event, bool has_offset);
 
     File file_;
@@ -61,7 +63,12 @@ class Trace
 public:
     Trace(const std::string &path, const Heartbeat &heartbeat);
 
+    // Those of the image. With a tree there is one more than the user gave.
     [[nodiscard]] const std::vector<PoolInfo> &pools() const { return pools_; }
+    [[nodiscard]] const std::vector<PoolInfo> &given_pools() const { return given_pools_; }
+    [[nodiscard]] bool follows_files() const { return version_ >= 2; }
+    // Null if each pool is one file, whose name and size are as events say.
+    [[nodiscard]] const FileTree *tree() const { return tree_.get(); }
     [[nodiscard]] const std::string &info() const { return info_; }
     [[nodiscard]] uint64_t event_count() const { return event_count_; }
     [[nodiscard]] uint64_t checksum() const { return checksum_; }
@@ -81,14 +88,20 @@ private:
         uint32_t stored_bytes, raw_bytes;
     };
 
+    // The range of the image that a pool's number, or with a tree a file's, stands for.
+    [[nodiscard]] Extent range_of(uint64_t number) const;
     uint64_t read_header();
+    void lay_out_files();
     void take_chunk(std::string_view tag, const Chunk &chunk);
     void unpack(const Chunk &chunk, std::vector<uint8_t> &out) const;
     [[noreturn]] void damaged(uint64_t position, const std::string &what) const;
     [[noreturn]] void newer(const std::string &what) const;
 
     File file_;
-    std::vector<PoolInfo> pools_;
+    uint32_t version_ = 0;
+    std::vector<PoolInfo> pools_, given_pools_;
+    std::vector<uint8_t> encoded_table_; // until it is decoded
+    std::unique_ptr<FileTree> tree_;
     std::vector<Chunk> data_, events_;
     std::string info_;
     uint64_t event_count_ = 0;
@@ -110,15 +123,16 @@ private:
     bool decode();
     void switch_thread();
     void check_event();
+    void check_change();
 
     const Trace &trace_;
     size_t chunks_read_ = 0;
     std::vector<uint8_t> buffer_;
     Decoder decoder_;
     Event event_;
-    uint64_t count_ = 0;
-    uint64_t offset_ = 0; // within the pool
-    uint32_t pool_ = 0;
+    uint64_t count_ = 0, changes_ = 0;
+    uint64_t offset_ = 0; // within the pool or file
+    Extent range_;        // of the pool or file that the following events are in
     std::vector<PoolInfo> pools_;
     std::vector<ThreadInfo> threads_;
 };

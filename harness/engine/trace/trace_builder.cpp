@@ -9,12 +9,13 @@ namespace crashline
 TraceBuilder::TraceBuilder(const TraceBuilderSettings &settings, Heartbeat heartbeat)
     : pool_paths_(settings.pool_paths), heartbeat_(std::move(heartbeat))
 {
-    if (!settings.image_path.empty() && !pool_paths_.empty())
+    if (!settings.image_path.empty() && !pool_paths_.empty() && !settings.follows_files)
         image_.emplace(settings.image_path, pool_paths_.size(), "a scratch copy of the pool");
     if (!settings.trace_path.empty())
-        writer_.emplace(settings.trace_path, settings.trace_label, settings.pools);
+        writer_.emplace(settings.trace_path, settings.trace_label, settings.pools,
+                        settings.follows_files);
     for (size_t number = 0; number < settings.pools.size(); number++)
-        if (settings.pools[number].existed)
+        if (settings.pools[number].existed && !settings.follows_files)
             copy_initial_image(number, settings.pools[number].bytes);
 }
 
@@ -28,8 +29,7 @@ void TraceBuilder::copy_initial_image(size_t number, uint64_t bytes)
     each_data_page(pool, bytes, heartbeat_, [&](uint64_t offset, Bytes page) {
         if (image_)
             image_->pools()[number].write(offset, page);
-        if (writer_)
-            writer_->add_data(pool_start(number) + offset, page);
+        add_initial_data(pool_start(number) + offset, page);
     });
 }
 
@@ -58,10 +58,10 @@ void TraceBuilder::verify(const Image &image, size_t number) const
                     "the workload. Keep such writers away from the pool.");
 }
 
-void TraceBuilder::finish(std::string_view info)
+void TraceBuilder::finish(std::string_view info, const std::optional<FileTable> &table)
 {
     if (writer_)
-        writer_->finish(info);
+        writer_->finish(info, table);
 }
 
 } // namespace crashline

@@ -14,6 +14,8 @@ struct TraceBuilderSettings {
     std::vector<PoolInfo> pools;
     std::string trace_path, trace_label; // if empty, no trace is written
     std::string image_path;              // of scratch files; if empty, there is no `verify`
+    // Then the source reads the pools and verifies them itself, and offsets are within files.
+    bool follows_files = false;
 };
 
 class TraceBuilder
@@ -22,6 +24,11 @@ public:
     // Copies the pools as they are now into the trace.
     TraceBuilder(const TraceBuilderSettings &settings, Heartbeat heartbeat);
 
+    void add_initial_data(uint64_t offset, Bytes bytes)
+    {
+        if (writer_)
+            writer_->add_data(offset, bytes);
+    }
     void add(const Event &event, ThreadInfo thread)
     {
         if (image_)
@@ -32,7 +39,7 @@ public:
     // Throws unless the initial image and the events add up to the pools as they now are.
     void verify() const;
     // `info` is the INFO chunk, in which the source names the code behind its stacks.
-    void finish(std::string_view info);
+    void finish(std::string_view info, const std::optional<FileTable> &table = {});
 
 private:
     void copy_initial_image(size_t number, uint64_t bytes);

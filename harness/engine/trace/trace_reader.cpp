@@ -12,12 +12,6 @@ namespace
 
 constexpr size_t INFO_MAX_BYTES = 256 << 20;
 
-void require(bool holds, const char *otherwise)
-{
-    if (!holds)
-        throw Malformed(otherwise);
-}
-
 } // namespace
 
 void Trace::damaged(uint64_t position, const std::string &what) const
@@ -40,7 +34,7 @@ uint64_t Trace::read_header()
     if (got < header.size() || text_of(decoder.raw(TRACE_MAGIC.size())) != TRACE_MAGIC)
         throw Error(file_.label() +
                     " is not a crashline trace. Make one with `crashline record -o TRACE`.");
-    const auto version = decoder.fixed<uint32_t>();
+    const uint32_t version = version_ = decoder.fixed<uint32_t>();
     if (version > TRACE_VERSION)
         newer("format version " + std::to_string(version) + ", and this one reads up to " +
               std::to_string(TRACE_VERSION));
@@ -80,6 +74,34 @@ Trace::Trace(const std::string &path, const Heartbeat &heartbeat) : file_(path, 
         damaged(position, "there is more after its end");
     if (pools_.empty())
         damaged(position, "it names no pool");
+    given_pools_ = pools_;
+    try {
+        if (!encoded_table_.empty())
+            lay_out_files();
+    } catch (const Malformed &error) {
+        damaged(position, error.what());
+    }
+}
+
+void Trace::lay_out_files()
+{
+    const std::vector<uint8_t> encoded = std::move(encoded_table_);
+    Decoder decoder(encoded);
+    tree_ = std::make_unique<FileTree>(FileTable::decode(decoder, pools_.size()));
+    pools_.clear();
+    for (const uint64_t bytes : tree_->image_bytes())
+        pools_.push_back({true, bytes});
+}
+
+Extent Trace::range_of(uint64_t number) const
+{
+    if (!tree_ || number == tree_->pools) {
+        require(number < pools_.size(), "it names a pool that is not there");
+        return {pool_start(number), pool_start(number + 1)};
+    }
+    require(number < tree_->files.size(), "it names a file that is not there");
+    const FileTree::PlacedFile &file = tree_->placed(number);
+    return {file.start, file.start + file.room};
 }
 
 void Trace::take_chunk(std::string_view tag, const Chunk &chunk)
@@ -102,6 +124,9 @@ void Trace::take_chunk(std::string_view tag, const Chunk &chunk)
     } else if (tag == "INFO") {
         require(info_.size() < INFO_MAX_BYTES, "its symbols are too large");
         info_ += text_of(raw);
+    } else if (tag == "TREE" && follows_files()) {
+        require(encoded_table_.size() < INFO_MAX_BYTES, "its table of files is too large");
+        encoded_table_.insert(encoded_table_.end(), raw.begin(), raw.end());
     } else if (tag == "DONE") {
         event_count_ = decoder.number();
     } else {
@@ -149,8 +174,10 @@ void Trace::load_initial(Image &image, const Heartbeat &heartbeat) const
         unpack(chunk, raw);
         try {
             for (Decoder decoder(raw); !decoder.done();) {
-                PoolImage &pool = image.pools()[decoder.number(pools_.size() - 1)];
-                const uint64_t offset = decoder.number(pool.size());
+                const uint64_t start = range_of(decoder.number()).start;
+                PoolImage &pool = image.pools()[pool_of(start)];
+                const uint64_t offset =
+                    within_pool(start) + decoder.number(pool.size() - within_pool(start));
                 const Bytes bytes = decoder.sized();
                 require(bytes.size() <= pool.size() - offset, "data lies outside the pool");
                 pool.write(offset, bytes);
@@ -161,7 +188,10 @@ void Trace::load_initial(Image &image, const Heartbeat &heartbeat) const
     }
 }
 
-EventReader::EventReader(const Trace &trace) : trace_(trace), pools_(trace.pools()) {}
+EventReader::EventReader(const Trace &trace)
+    : trace_(trace), range_(trace.range_of(0)), pools_(trace.pools())
+{
+}
 
 const Event *EventReader::next()
 {
@@ -198,13 +228,13 @@ bool EventReader::decode()
         return false;
     }
     if (event_.kind == KIND_POOL) {
-        pool_ = Decoder(event_.payload).fixed<uint32_t>();
-        require(pool_ < pools_.size(), "an event names a pool that is not there");
+        range_ = trace_.range_of(Decoder(event_.payload).fixed<uint32_t>());
         return false;
     }
     require(event_.thread != 0, "an event belongs to no thread");
     check_event();
-    event_.offset = pool_start(pool_) + std::min(offset_, POOL_SPAN_BYTES - 1);
+    event_.offset =
+        range_.start + std::min(offset_, std::max<uint64_t>(range_.end - range_.start, 1) - 1);
     event_.index = count_++;
     return true;
 }
@@ -220,6 +250,15 @@ void EventReader::switch_thread()
         threads_.push_back(info);
 }
 
+void EventReader::check_change()
+{
+    const FileTree *tree = trace_.tree();
+    changes_ += event_.role() == CL_STORE_COUNT;
+    require(tree && event_.payload.size() == WORD_BYTES && changes_ < tree->changes.size() &&
+                ChangeWord::of(event_.payload_word(0)).change < tree->changes.size(),
+            "an event stands for a change that is not there");
+}
+
 void EventReader::check_event()
 {
     // The largest flags value of each kind, or -1 where there is no such kind.
@@ -232,21 +271,30 @@ void EventReader::check_event()
                 "a load has no valid length");
     if (event_.kind >= FIRST_OPTIONAL_KIND)
         return;
-    if (event_.kind >= FLAGS_MAX.size() || event_.flags > FLAGS_MAX[event_.kind])
+    int flags = event_.flags;
+    if (event_.kind == CL_STORE && trace_.follows_files() && event_.role() <= CL_STORE_CLEARED)
+        flags -= event_.role();
+    if (event_.kind == CL_SYNC && trace_.follows_files() && flags == CL_SYNC_ALL)
+        flags = 0;
+    if (event_.kind >= FLAGS_MAX.size() || flags > FLAGS_MAX[event_.kind])
         trace_.newer("a kind of event that this one does not know");
 
-    PoolInfo &pool = pools_[pool_];
+    PoolInfo &pool = pools_[pool_of(range_.start)];
     const uint64_t bytes = event_.payload.size();
     if (event_.kind == CL_STORE) {
-        require(bytes > 0 && event_.offset < pool.bytes && bytes <= pool.bytes - event_.offset,
+        const uint64_t room = std::min(range_.end - range_.start, pool.bytes);
+        require(bytes > 0 && event_.offset < room && bytes <= room - event_.offset,
                 "a store lies outside the pool");
+        if (event_.role() != 0 && event_.role() < CL_STORE_APPENDED)
+            check_change();
     } else if (event_.kind == CL_SYNC) {
         require(bytes >= 8 && event_.payload_word(0) <= UINT64_MAX - event_.offset,
                 "a sync has no valid length");
     } else if (event_.kind == CL_MAP || event_.kind == CL_UNMAP) {
         require(bytes >= 16, "a mapping has no address");
     } else if (event_.kind == CL_RESIZE) {
-        require(event_.offset <= (event_.flags == CL_REMOVED ? 0 : POOL_MAX_BYTES) &&
+        require(!trace_.tree() &&
+                    event_.offset <= (event_.flags == CL_REMOVED ? 0 : POOL_MAX_BYTES) &&
                     pool.existed == (event_.flags != CL_CREATED),
                 "a change of size is impossible");
         pool = {event_.flags != CL_REMOVED, event_.offset};

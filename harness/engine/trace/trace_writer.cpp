@@ -41,12 +41,12 @@ void each_data_page(const File &file, uint64_t bytes, const Heartbeat &heartbeat
 }
 
 TraceWriter::TraceWriter(const std::string &path, const std::string &label,
-                         const std::vector<PoolInfo> &pools)
+                         const std::vector<PoolInfo> &pools, bool follows_files)
     : file_(path, O_WRONLY | O_CREAT | O_TRUNC, label)
 {
     Encoder header;
     header.raw(bytes_of(TRACE_MAGIC));
-    header.fixed(TRACE_VERSION);
+    header.fixed<uint32_t>(follows_files ? 2 : 1);
     file_.write_at(0, header.bytes());
     position_ = header.bytes().size();
 
@@ -130,12 +130,21 @@ void TraceWriter::add_event(const Event &event, ThreadInfo thread)
     events_++;
 }
 
-void TraceWriter::finish(std::string_view info)
+void TraceWriter::add_in_chunks(std::string_view tag, Bytes bytes)
 {
-    for (size_t at = 0; at < info.size(); at += CHUNK_TARGET_BYTES) {
-        begin("INFO");
-        chunk_.raw(bytes_of(info.substr(at, CHUNK_TARGET_BYTES)));
+    for (size_t at = 0; at < bytes.size(); at += CHUNK_TARGET_BYTES) {
+        begin(tag);
+        chunk_.raw(bytes.subspan(at, std::min(CHUNK_TARGET_BYTES, bytes.size() - at)));
     }
+}
+
+void TraceWriter::finish(std::string_view info, const std::optional<FileTable> &table)
+{
+    Encoder encoded;
+    if (table)
+        table->encode(encoded);
+    add_in_chunks("TREE", encoded.bytes());
+    add_in_chunks("INFO", bytes_of(info));
     begin("DONE");
     chunk_.number(events_);
     end_chunk();

@@ -36,8 +36,9 @@ Session::Session(const std::string &path, uint32_t mode, const std::vector<uint6
     std::vector<cl_pool> pools;
     uint64_t pages = 0;
     for (const uint64_t size : tracked_bytes) {
-        pools.push_back(
-            {.table_start = pages, .table_pages = (size + PAGE_BYTES - 1) / PAGE_BYTES});
+        pools.push_back({.table_start = pages,
+                         .table_pages = whole_pages(size) / PAGE_BYTES,
+                         .image_start = pool_start(pools.size())});
         pages += pools.back().table_pages;
     }
     uint64_t bytes = sizeof(cl_session);
@@ -46,7 +47,9 @@ Session::Session(const std::string &path, uint32_t mode, const std::vector<uint6
     file_.resize(bytes);
     memory_ = Mapping(&file_, bytes);
     reserve(memory_.data(),
-            mode & CL_MODE_RECORD ? sizeof(cl_session) : offsetof(cl_session, ring));
+            mode & CL_MODE_RECORD ? offsetof(cl_session, pools) : offsetof(cl_session, ring));
+    reserve((*this)->pools, mode & CL_MODE_FILES ? sizeof(cl_session) - offsetof(cl_session, pools)
+                                                 : CL_POOLS_MAX * sizeof(cl_pool));
     (*this)->mode = mode;
     (*this)->engine_pid = getpid();
     std::ranges::copy(pools, (*this)->pools);
@@ -71,12 +74,29 @@ void Session::follow(const std::vector<std::string> &pool_paths) const
             throw Error("the pool's path is too long. Use a shorter one.");
         std::memcpy(session.pool_paths[session.pool_count], path.c_str(), path.size() + 1);
         cl_pool &pool = session.pools[session.pool_count++];
+        if (session.mode & CL_MODE_FILES)
+            continue;
         struct stat status{};
         pool.exists = stat(path.c_str(), &status) == 0;
         pool.device = status.st_dev;
         pool.inode = status.st_ino;
         pool.bytes = size_of(status);
     }
+}
+
+void Session::follow_files(std::span<const cl_pool> files) const
+{
+    cl_session *session = operator->();
+    std::vector<uint32_t *> used;
+    for (const cl_pool &old : std::span(session->pools, session->file_count))
+        used.push_back(cl_inode_slot(session, old.device, old.inode));
+    for (uint32_t *slot : used)
+        *slot = 0;
+    std::ranges::copy(files, session->pools);
+    session->file_count = files.size();
+    for (uint32_t number = 0; number < files.size(); number++)
+        if (files[number].exists)
+            cl_index_file(session, number);
 }
 
 void Session::restart(bool recording) const
@@ -99,8 +119,8 @@ std::string Session::refusal() const
                             : "";
 }
 
-Collector::Collector(const Session &session, StackTable &stacks, Sink sink)
-    : session_(session), stacks_(stacks), sink_(std::move(sink))
+Collector::Collector(const Session &session, StackTable &stacks, Sink sink, RecordFilter *filter)
+    : session_(session), stacks_(stacks), sink_(std::move(sink)), filter_(filter)
 {
 }
 
@@ -116,9 +136,25 @@ uint64_t Collector::drain()
 
     for (Decoder decoder(buffer_); !decoder.done();) {
         const auto record = decoder.fixed<cl_record>();
-        take(record, decoder.raw((record.payload_bytes + 7U) & ~7U).first(record.payload_bytes));
+        receive(record, decoder.raw((record.payload_bytes + 7U) & ~7U).first(record.payload_bytes));
     }
     return bytes;
+}
+
+void Collector::receive(const cl_record &record, Bytes payload)
+{
+    if (!filter_ || record.kind == CL_THREAD) {
+        take(record, payload);
+        return;
+    }
+    const uint64_t thread = thread_id_;
+    filter_->take({thread, record, payload}, [this](const ThreadRecord &passed) {
+        if (passed.thread != thread_id_)
+            switch_thread(passed.thread);
+        take(passed.head, passed.payload);
+    });
+    if (thread != thread_id_)
+        switch_thread(thread);
 }
 
 void Collector::switch_thread(uint64_t id)
@@ -129,15 +165,16 @@ void Collector::switch_thread(uint64_t id)
 }
 
 // Adds the number of events that came while the sync ran, if there were any.
-Bytes Collector::sync_payload(const cl_record &record, Bytes length)
+Bytes Collector::sync_payload(const cl_record &record, Bytes payload)
 {
     const auto start = sync_starts_.find(thread_id_);
     if (record.flags == CL_SYNC_WRITE || start == sync_starts_.end() ||
         start->second == event_count_)
-        return length;
+        return payload;
     sync_payload_.clear();
-    sync_payload_.raw(length);
+    sync_payload_.raw(payload.first(WORD_BYTES));
     sync_payload_.fixed(event_count_ - start->second);
+    sync_payload_.raw(payload.subspan(std::min<size_t>(2 * WORD_BYTES, payload.size())));
     return sync_payload_.bytes();
 }
 
@@ -225,6 +262,26 @@ void Collector::take(const cl_record &record, Bytes payload)
     }
 }
 
+void Collector::log_intended_store(const cl_intent &intent)
+{
+    const size_t number = pool_of(intent.offset);
+    const std::string path = filter_ ? filter_->path_of(number) : session_->pool_paths[number];
+    if (path.empty())
+        return;
+    const File pool(path, O_RDONLY, "the pool");
+    std::vector<uint8_t> bytes(CL_PAYLOAD_MAX_BYTES);
+    cl_record record{CL_STORE, static_cast<uint8_t>(intent.flags), 0, intent.stack, intent.offset};
+    const uint64_t end =
+        std::min(intent.offset + intent.bytes, pool_start(number) + session_->pools[number].bytes);
+    for (; record.offset < end; record.offset += bytes.size()) {
+        bytes.resize(std::min(bytes.size(), end - record.offset));
+        if (pool.read_at(within_pool(record.offset), bytes) < bytes.size())
+            break;
+        receive(record, bytes);
+        record.flags |= CL_STORE_JOINED;
+    }
+}
+
 void Collector::recover_from_death()
 {
     const std::atomic_ref lock(session_->lock);
@@ -234,21 +291,8 @@ void Collector::recover_from_death()
     drain();
     const cl_intent intent = std::exchange(session_->intent, {});
     if (intent.bytes > 0 && !(session_->mode & CL_MODE_REGISTERED)) {
-        const size_t number = pool_of(intent.offset);
-        const File pool(session_->pool_paths[number], O_RDONLY, "the pool");
         switch_thread(intent.thread);
-        std::vector<uint8_t> bytes(CL_PAYLOAD_MAX_BYTES);
-        cl_record record{CL_STORE, static_cast<uint8_t>(intent.flags), 0, intent.stack,
-                         intent.offset};
-        const uint64_t end = std::min(intent.offset + intent.bytes,
-                                      pool_start(number) + session_->pools[number].bytes);
-        for (; record.offset < end; record.offset += bytes.size()) {
-            bytes.resize(std::min(bytes.size(), end - record.offset));
-            if (pool.read_at(within_pool(record.offset), bytes) < bytes.size())
-                break;
-            take(record, bytes);
-            record.flags |= CL_STORE_JOINED;
-        }
+        log_intended_store(intent);
         take({CL_DEATH, CL_KILLED, 0, 0, 0}, {});
     }
     session_->last_thread = 0;

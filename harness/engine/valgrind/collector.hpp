@@ -34,6 +34,34 @@ struct Remark {
     uint64_t first_offset = 0, count = 0;
 };
 using Remarks = std::map<std::pair<uint8_t, uint32_t>, Remark>; // by kind and stack
+struct ThreadRecord {
+    uint64_t thread; // pid << 32 | tid
+    cl_record head;
+    Bytes payload;
+
+    // Whether its offset is that of a pool, or under CL_MODE_FILES of a file.
+    [[nodiscard]] bool is_of_file() const
+    {
+        const bool is_event = head.kind <= CL_UNMAP || head.kind >= CL_ANNOTATION;
+        return head.kind == CL_NEW_MODE || (is_event && Event{.kind = head.kind}.has_offset());
+    }
+};
+
+// Stands between the ring and the collector, under CL_MODE_FILES.
+class RecordFilter
+{
+public:
+    using Pass = std::function<void(const ThreadRecord &)>;
+
+    RecordFilter() = default;
+    RecordFilter(const RecordFilter &) = delete;
+    RecordFilter &operator=(const RecordFilter &) = delete;
+    virtual ~RecordFilter() = default;
+
+    virtual void take(const ThreadRecord &record, const Pass &pass) = 0;
+    // One that leads to the file now, or else "".
+    [[nodiscard]] virtual std::string path_of(uint32_t file) const = 0;
+};
 
 class Session
 {
@@ -51,6 +79,8 @@ public:
     void reserve(const void *start, uint64_t bytes) const;
     // Tells the tool which files the pools are now.
     void follow(const std::vector<std::string> &pool_paths) const;
+    // Under CL_MODE_FILES, after `follow`: the files by their numbers.
+    void follow_files(std::span<const cl_pool> files) const;
     // Makes ready for a run. No process may be logging.
     void restart(bool recording) const;
     // What the tool could not follow, or nothing.
@@ -67,7 +97,8 @@ class Collector
 public:
     using Sink = std::function<void(const Event &, ThreadInfo)>;
 
-    Collector(const Session &session, StackTable &stacks, Sink sink);
+    Collector(const Session &session, StackTable &stacks, Sink sink,
+              RecordFilter *filter = nullptr);
 
     // Takes what is in the ring, and returns how many bytes that was.
     uint64_t drain();
@@ -80,17 +111,20 @@ public:
     [[nodiscard]] std::vector<Place> places() const;
 
 private:
+    void receive(const cl_record &record, Bytes payload);
     void take(const cl_record &record, Bytes payload);
     void take_place(const cl_record &record, Bytes payload);
     void take_remark(const cl_record &record);
     void take_printed(const cl_record &record, Bytes payload);
     [[nodiscard]] uint32_t stack_of(const cl_record &record) const;
     void switch_thread(uint64_t id);
-    Bytes sync_payload(const cl_record &record, Bytes length);
+    Bytes sync_payload(const cl_record &record, Bytes payload);
+    void log_intended_store(const cl_intent &intent);
 
     const Session &session_;
     StackTable &stacks_;
     Sink sink_;
+    RecordFilter *filter_;
     std::vector<uint8_t> buffer_;
     std::vector<uint32_t> stack_numbers_; // by the tool's number
     std::unordered_map<uint64_t, uint32_t> thread_numbers_;

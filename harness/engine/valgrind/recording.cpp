@@ -1,5 +1,6 @@
 #include "recording.hpp"
 
+#include <filesystem>
 #include <poll.h>
 #include <sys/stat.h>
 
@@ -9,15 +10,27 @@ namespace crashline
 namespace
 {
 
+// Runs that kill a process are compared by their pools' offsets, so they keep to P11.
+bool follows_files(const RecordingSettings &settings)
+{
+    const auto is_folder = [](const std::string &path) {
+        std::error_code ignored;
+        return std::filesystem::is_directory(path, ignored);
+    };
+    if (settings.pool_paths.empty() || settings.fatal_point || settings.watched)
+        return false;
+    return settings.on_disk || std::ranges::any_of(settings.pool_paths, is_folder);
+}
+
 Session open_session(const RecordingSettings &settings)
 {
-    Session session(settings.session_path,
-                    CL_MODE_RECORD | (settings.annotations ? CL_MODE_ANNOTATIONS : 0) |
-                        (settings.pool_paths.empty() ? CL_MODE_REGISTERED : 0) |
-                        (settings.on_disk ? CL_MODE_DISK : 0) |
-                        (settings.schedule_seed ? CL_MODE_SCHEDULED : 0) |
-                        (settings.fatal_point ? CL_MODE_DEATHS : 0) |
-                        (settings.watched ? CL_MODE_WATCH : 0));
+    Session session(
+        settings.session_path,
+        CL_MODE_RECORD | (settings.annotations ? CL_MODE_ANNOTATIONS : 0) |
+            (settings.pool_paths.empty() ? CL_MODE_REGISTERED : 0) |
+            (settings.on_disk ? CL_MODE_DISK : 0) | (follows_files(settings) ? CL_MODE_FILES : 0) |
+            (settings.schedule_seed ? CL_MODE_SCHEDULED : 0) |
+            (settings.fatal_point ? CL_MODE_DEATHS : 0) | (settings.watched ? CL_MODE_WATCH : 0));
     session.follow(settings.pool_paths);
     if (settings.pool_paths.empty())
         session->pools[0].bytes = UINT64_MAX;
@@ -44,18 +57,40 @@ TraceBuilderSettings builder_settings(const RecordingSettings &settings, const S
     std::vector<PoolInfo> pools;
     for (const cl_pool &pool : std::span(session->pools, settings.pool_paths.size()))
         pools.push_back({pool.exists != 0, pool.bytes});
-    return {settings.pool_paths, pools, settings.trace_path, settings.trace_label,
-            settings.image_path};
+    return {settings.pool_paths, pools,
+            settings.trace_path, settings.trace_label,
+            settings.image_path, follows_files(settings)};
 }
 
 } // namespace
 
 Recording::Recording(const RecordingSettings &settings, Heartbeat heartbeat)
     : has_pools_(!settings.pool_paths.empty()), session_(open_session(settings)),
+      files_(follows_files(settings)
+                 ? std::make_unique<FileRecording>(session_, settings.pool_paths,
+                                                   settings.image_path, heartbeat)
+                 : nullptr),
       builder_(builder_settings(settings, session_), std::move(heartbeat)),
-      collector_(session_, stacks_,
-                 [this](const Event &event, ThreadInfo thread) { add(event, thread); })
+      collector_(
+          session_, stacks_, [this](const Event &event, ThreadInfo thread) { add(event, thread); },
+          files_.get())
 {
+    if (files_)
+        files_->read_initial_data(
+            [&](uint64_t offset, Bytes page) { builder_.add_initial_data(offset, page); });
+}
+
+void Recording::verify() const
+{
+    if (files_)
+        files_->verify();
+    else
+        builder_.verify();
+}
+
+void Recording::finish(std::string_view info)
+{
+    builder_.finish(info, files_ ? files_->table() : std::nullopt);
 }
 
 void Recording::add(const Event &event, ThreadInfo thread)
@@ -73,7 +108,7 @@ void Recording::add(const Event &event, ThreadInfo thread)
         if (event.flags == CL_MARK_BEGIN)
             tally_.stacks_beginning_operations.insert(event.stack);
     }
-    if (has_pools_ && event.kind == CL_STORE)
+    if (has_pools_ && !files_ && event.kind == CL_STORE)
         tally_.stored_pools |= pool_bit(pool_of(event.offset));
     builder_.add(event, thread);
     for (Listener *listener : listeners_)

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "collector.hpp"
+#include "file_recording.hpp"
 #include "trace_builder.hpp"
 
 namespace crashline
@@ -40,7 +40,9 @@ public:
     // Once the workload has ended: takes the last events, and returns what the tool refused, if
     // any.
     std::string stop();
-    [[nodiscard]] TraceBuilder &builder() { return builder_; }
+    // These two are as in TraceBuilder.
+    void verify() const;
+    void finish(std::string_view info);
 
     [[nodiscard]] const StackTable &stacks() const { return stacks_; }
     [[nodiscard]] const SideFiles &side_files() const { return collector_.side_files(); }
@@ -62,6 +64,7 @@ private:
 
     bool has_pools_;
     Session session_;
+    std::unique_ptr<FileRecording> files_; // under CL_MODE_FILES
     TraceBuilder builder_;
     std::vector<Listener *> listeners_;
     StackTable stacks_;

@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #include "event_kinds.h"
+#include "lookups.h"
 
 enum {
     CL_WORDS_PER_PAGE = CL_PAGE_BYTES / 8,
@@ -22,6 +23,7 @@ enum {
     CL_ENDED_PIDS_MAX = 1 << 14,
     CL_STORED_LINES_MAX = 1 << 14,
     CL_SPANS_MAX = 16384,
+    CL_INODE_SLOTS = 2 * CL_FILES_MAX,
     CL_UNFENCED_THREADS_MAX = 1024,
     CL_PROCESSES_MAX = 4096,
     CL_WATCHED_MAX = 256, /* crashline/recording/deaths.py has this too */
@@ -38,6 +40,7 @@ enum {
     CL_MODE_REGISTERED = 8, /* there is no pool: follow the ranges that the program registers */
     CL_MODE_SCHEDULED = 16, /* `schedule_seed` decides which process and thread runs */
     CL_MODE_DISK = 32,      /* the pools are not made to look like persistent memory */
+    CL_MODE_FILES = 64,     /* files are followed by their inodes, with their names and sizes */
     CL_MODE_DEATHS = 256,   /* scheduled, and a process is killed at `fatal_point` */
     CL_MODE_WATCH = 512, /* scheduled, and tells which pools an oracle reads and where it waits */
 };
@@ -47,6 +50,9 @@ enum {
     CL_STACK = 100,       /* per frame: 8-byte address, object path, NUL, function name, NUL */
     CL_THREAD_END = 101,  /* the kernel may now reuse the thread's id */
     CL_SYNC_BEGINS = 102, /* the thread enters a call that may sync a pool */
+    CL_NEW_FILE = 103,    /* the flags are its type, the offset its mode, the payload its target */
+    CL_NEW_MODE = 104,    /* the offset within the file is its mode */
+    CL_NAMES = 105,       /* the flags are a cl_change, and the payload one or two cl_binding */
     CL_SIDE_FILE = 106,   /* the path of a file that was changed; the flags say how */
     CL_PLACE = 110,       /* the flags are a cl_place, and the payload its cl_place_details */
     CL_PRINTED = 114,     /* bytes written to standard output */
@@ -118,12 +124,28 @@ struct cl_intent {
     uint32_t flags;
 };
 
+/* What a name now leads to. */
+struct cl_binding {
+    int32_t folder, file; /* -1 for none */
+    int32_t pool;         /* whose own path this is, or -1 for a name within a pool */
+    char name[CL_NAME_BYTES];
+};
+
+/* The file at a pool's path, and the folder that holds it. -1 for none. */
+struct cl_pool_place {
+    int32_t file, folder;
+};
+
+/* Under CL_MODE_FILES there is one for each file and folder. */
 struct cl_pool {
     uint32_t exists;
+    uint16_t type, mode;
+    uint32_t is_unlinked;
     uint32_t generation;    /* counts removals: older mappings show another file */
     uint32_t is_dax_device; /* some process has reached it by a DAX device's path */
     uint64_t device, inode, bytes;
     uint64_t table_start, table_pages; /* its part of the page table */
+    uint64_t image_start;              /* the offset by which its reads are reported */
 };
 
 /* Who stored to the lines with one hash. */
@@ -201,7 +223,8 @@ struct cl_session {
     /* The threads, as `pid << 32 | tid`, that have non-temporal stores and no fence after them. */
     uint32_t unfenced_count;
     uint64_t unfenced[CL_UNFENCED_THREADS_MAX];
-    struct cl_pool pools[CL_POOLS_MAX];
+    uint32_t file_count;
+    struct cl_pool_place pool_places[CL_POOLS_MAX];
     char pool_paths[CL_POOLS_MAX][CL_PATH_BYTES];
     __attribute__((aligned(64))) uint64_t head;
     __attribute__((aligned(64))) uint64_t tail;
@@ -210,8 +233,39 @@ struct cl_session {
     struct cl_overlaps overlaps; /* guarded by the lock too */
     struct {
         uint64_t device, inode;
-    } spans[CL_SPANS_MAX]; /* guarded by the lock too */
+    } spans[CL_SPANS_MAX];                   /* guarded by the lock too */
+    struct cl_pool pools[CL_FILES_MAX];      /* likewise */
+    uint32_t files_by_inode[CL_INODE_SLOTS]; /* a hash table of their numbers plus 1 */
 };
+
+/* Where `files_by_inode` has that inode, or would have it. */
+static inline uint32_t *cl_inode_slot(struct cl_session *session, uint64_t device, uint64_t inode)
+{
+    for (uint64_t at = inode * 0x9e3779b97f4a7c15ULL >> 32;; at++) {
+        uint32_t *slot = &session->files_by_inode[at % CL_INODE_SLOTS];
+        const uint32_t entry = __atomic_load_n(slot, __ATOMIC_ACQUIRE);
+        if (entry == 0 || (session->pools[entry - 1].device == device &&
+                           session->pools[entry - 1].inode == inode))
+            return slot;
+    }
+}
+
+static inline void cl_index_file(struct cl_session *session, uint32_t number)
+{
+    const struct cl_pool *file = &session->pools[number];
+    __atomic_store_n(cl_inode_slot(session, file->device, file->inode), number + 1,
+                     __ATOMIC_RELEASE);
+}
+
+/* Its number, or -1. */
+static inline int32_t cl_file_of_inode(struct cl_session *session, uint64_t device, uint64_t inode)
+{
+    const uint32_t entry = *cl_inode_slot(session, device, inode);
+    if (entry == 0)
+        return -1;
+    const struct cl_pool *file = &session->pools[entry - 1];
+    return file->exists && file->device == device && file->inode == inode ? (int32_t)entry - 1 : -1;
+}
 
 /* One bit per byte, so one array element per word, of a page that differs between crash states. */
 struct cl_slot {
@@ -253,6 +307,7 @@ struct cl_tracking {
     uint64_t program_end;      /* the highest of any process: where its own file's memory ends */
     uint32_t ended_pids[CL_ENDED_PIDS_MAX]; /* by their low bits: processes that the tool saw end */
     struct cl_cache_steps cache_steps[2];   /* for each fork server; see CL_SECOND_PROGRAM */
+    struct cl_lookups lookups;
     uint64_t touches[CL_TOUCHES_MAX];
     struct cl_slot slots[CL_SLOTS_MAX];
 };

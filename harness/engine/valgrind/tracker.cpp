@@ -10,12 +10,45 @@ Tracker::Tracker(const std::string &path, uint32_t mode, const std::vector<uint6
     : session_(path, CL_MODE_TRACK | mode, pool_bytes)
 {
     session_.reserve(&session_.tracking(), offsetof(cl_tracking, touches));
+    for (const cl_pool &pool : std::span(session_->pools, pool_bytes.size()))
+        table_starts_.push_back(pool.table_start);
+}
+
+void Tracker::follow(const FileTree &tree, const FolderCopy &copy, bool tracks_all)
+{
+    std::vector<cl_pool> files;
+    const auto add = [&](size_t number) {
+        const FolderCopy::Copy &real = copy.copies()[number];
+        if (real.names.empty() || real.file == NO_FILE)
+            return;
+        if (real.names[0] < tree.pools)
+            session_->pool_places[real.names[0]].file = static_cast<int32_t>(files.size());
+        const FileTree::PlacedFile &placed = tree.placed(real.file);
+        files.push_back({.exists = 1,
+                         .type = static_cast<uint16_t>(tree.files[real.file].type),
+                         .mode = static_cast<uint16_t>(real.mode),
+                         .device = real.device,
+                         .inode = real.inode,
+                         .bytes = real.bytes,
+                         .table_start = table_starts_[pool_of(placed.start)] +
+                                        within_pool(placed.start) / PAGE_BYTES,
+                         .table_pages = placed.room / PAGE_BYTES,
+                         .image_start = placed.start});
+    };
+    std::ranges::fill(session_->pool_places, cl_pool_place{-1, -1});
+    for (const uint32_t file : tree.changing_files())
+        if (!tracks_all && tree.files[file].is_written)
+            add(file);
+    for (size_t number = tracks_all ? 0 : tree.files.size(); number < copy.copies().size();
+         number++)
+        add(number);
+    session_.follow_files(files);
+    session_.tracking().lookups = {};
 }
 
 uint32_t &Tracker::table_entry(uint64_t offset) const
 {
-    const uint64_t page =
-        session_->pools[pool_of(offset)].table_start + within_pool(offset) / PAGE_BYTES;
+    const uint64_t page = table_starts_[pool_of(offset)] + within_pool(offset) / PAGE_BYTES;
     return reinterpret_cast<uint32_t *>(&session_.tracking() + 1)[page];
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "collector.hpp"
+#include "folder_copy.hpp"
 #include "runner.hpp"
 
 namespace crashline
@@ -13,6 +14,8 @@ public:
     Tracker(const std::string &path, uint32_t mode, const std::vector<uint64_t> &pool_bytes);
 
     [[nodiscard]] const Session &session() const { return session_; }
+    // Under CL_MODE_FILES: tells the tool which real files show which ranges of the image.
+    void follow(const FileTree &tree, const FolderCopy &copy, bool tracks_all);
     // Tells the tool of the bytes that have been added since the last call.
     void catch_up(const WatchedBytes &watched);
     void begin_code_path();
@@ -25,6 +28,7 @@ private:
     [[nodiscard]] uint32_t &table_entry(uint64_t offset) const;
 
     Session session_;
+    std::vector<uint64_t> table_starts_; // by pool, in pages
     size_t entries_applied_ = 0;
     uint32_t slots_used_ = 0;
     uint64_t touches_reserved_ = 0;
