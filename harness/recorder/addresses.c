@@ -60,11 +60,16 @@ void addresses_after_store(UInt stack, UInt pool, ULong offset, Addr stored, Siz
             continue;
         UWord value;
         __builtin_memcpy(&value, (const UWord *)stored + word, sizeof value);
-        if (value == 0 || mapping_within(value, value + 1))
+        if (value == 0)
             continue;
-        if (is_address(value, pool)) {
+        ULong place = offset + word * sizeof value;
+        if (mapping_within(value, value + 1)) {
+            if (!(evidence->held_address & bit))
+                log_event(CL_REMARK, CL_REMARK_POOL_ADDRESS, stack, place, NULL, 0);
             evidence->held_address |= bit;
-            log_event(CL_REMARK, CL_REMARK_ADDRESS, stack, offset + word * sizeof value, NULL, 0);
+        } else if (is_address(value, pool)) {
+            evidence->held_address |= bit;
+            log_event(CL_REMARK, CL_REMARK_ADDRESS, stack, place, NULL, 0);
         } else {
             evidence->held_number |= bit;
             if (evidence->held_address == bit)

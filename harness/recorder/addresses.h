@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Notices stores that put an address of this process, outside every pool, into a pool. */
+/* Notices stores that put an address of this process into a pool. */
 #ifndef CRASHLINE_ADDRESSES_H
 #define CRASHLINE_ADDRESSES_H
 

@@ -41,6 +41,20 @@ static int store_heap_address(const char *path)
     return 0;
 }
 
+static int store_pool_address(const char *path)
+{
+    word *pool = map_pool(path);
+    pool[0] = (uint64_t)&pool[1]; // within the pool
+    persist(pool);
+    return 0;
+}
+
+static int follow_address(const char *path)
+{
+    word *pool = map_pool(path);
+    return pool[0] && *(word *)pool[0];
+}
+
 // An address within the pool, a robust mutex's list, and a number that equals an address by chance.
 static int store_harmless(const char *path)
 {
@@ -144,5 +158,6 @@ static int bytewise_check(const char *path)
 }
 
 MAIN(CASE(store_object), CASE(use_object), CASE(store_heap_address), CASE(store_harmless),
-     CASE(wrong_address), CASE(check_order), CASE(check_dearly), CASE(choose_path),
-     CASE(bytewise_buggy), CASE(bytewise_fixed), CASE(bytewise_check))
+     CASE(store_pool_address), CASE(follow_address), CASE(wrong_address), CASE(check_order),
+     CASE(check_dearly), CASE(choose_path), CASE(bytewise_buggy), CASE(bytewise_fixed),
+     CASE(bytewise_check))

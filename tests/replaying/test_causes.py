@@ -33,6 +33,14 @@ def test_a_finding_names_the_address_and_the_process_that_died(causes):
     assert "holds an address of one process" in finding.steps[0].text
 
 
+def test_a_finding_names_an_address_within_the_pool_that_recovery_follows(causes):
+    (finding,) = replayed(
+        recorded(causes, "store_pool_address"), f"{causes} follow_address"
+    ).findings
+    assert finding.needs_no_crash and "holds an address" in finding.steps[0].text
+    assert finding.sources[0] == line_of("causes", "// within the pool")
+
+
 def test_a_finding_that_needs_a_crash_says_none_of_that_but_names_a_stray_flush(causes):
     report = replayed(recorded(causes, "wrong_address"), f"{causes} check_order")
     assert [finding.outcome for finding in report.findings] == ["exited with status 1"]

@@ -211,7 +211,10 @@ class FindingBuilder:
     def _add_stored_addresses(self, finding: Finding) -> None:
         """They are a likely cause if the oracle fails with no crash at all."""
         steps = {}
-        for remark in self._trace.remarks(RemarkKind.ADDRESS):
+        remarks = self._trace.remarks(RemarkKind.ADDRESS)
+        if re.search("SIGSEGV|SIGBUS", finding.outcome or ""):
+            remarks += self._trace.remarks(RemarkKind.POOL_ADDRESS)
+        for remark in remarks:
             if is_users_own(self._trace.stack(remark.stack)):
                 stack = self._trace.users_stack(remark.stack)
                 where = offset_text(remark.first_offset)

@@ -160,6 +160,8 @@ class RemarkKind(IntEnum):
     STRAY_FLUSH = 0
     ADDRESS = 1
     """The store put an address of its process, outside every pool, into a pool."""
+    POOL_ADDRESS = 2
+    """Likewise an address within a pool, which lasts only if the pool is always mapped there."""
 
 
 class Remark(NamedTuple):

@@ -179,12 +179,29 @@ std::optional<size_t> Blame::continued_cause(const Shrunk &shrunk, Verdict verdi
     return previous.continues.value_or(*context.previous);
 }
 
+// With no time left to shrink it, such a state would be put down to whichever store came last.
+std::optional<size_t> Blame::hang_from_kept_store(const Crash &crash) const
+{
+    const std::vector<StoreNote> kept = stores_in(crash, true);
+    for (size_t number = causes_.size(); number-- > 0;) {
+        const Cause &cause = causes_[number];
+        if (cause.status == HUNG && cause.shape == Shape::IN_ORDER && cause.survivor &&
+            (cause.levels.size() > 1) == (crash.point->outer != nullptr) &&
+            std::ranges::count(kept, cause.survivor->stack, &StoreNote::stack) > 0)
+            return number;
+    }
+    return std::nullopt;
+}
+
 size_t Blame::analyse(const Crash &crash, OutcomeId outcome, const Context &context)
 {
     const CrashPoint &point = *crash.point;
     const Verdict verdict = judge_(point, outcome);
     if (verdict == Verdict::FLAKY)
         return flaky(crash, {});
+    if (oracle_.outcome(outcome).status == HUNG && hangs_ >= HANGS_WHILE_SHRINKING_MAX)
+        if (const auto known = hang_from_kept_store(crash))
+            return *known;
     const Shrunk shrunk = shrink_within_budget(crash, verdict, context.excuse);
 
     // A stretch of crash points that fail with nothing lost is one cause. The store that ends the

@@ -90,6 +90,7 @@ private:
     void count(size_t number, const Crash &crash, OutcomeId outcome, bool loses_nothing);
     [[nodiscard]] std::optional<size_t> continued_cause(const Shrunk &shrunk, Verdict verdict,
                                                         const Context &context) const;
+    [[nodiscard]] std::optional<size_t> hang_from_kept_store(const Crash &crash) const;
     size_t analyse(const Crash &crash, OutcomeId outcome, const Context &context);
     Shrunk shrink_within_budget(const Crash &crash, Verdict verdict, const Excuse &excuse);
     Run confirming_run(const Crash &crash, Verdict verdict, Hash key);

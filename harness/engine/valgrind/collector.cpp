@@ -195,10 +195,13 @@ void Collector::take_place(const cl_record &record, Bytes payload)
 
 void Collector::take_remark(const cl_record &record)
 {
-    if (record.flags == CL_REMARK_NO_ADDRESS)
-        remarks_.erase({CL_REMARK_ADDRESS, stack_of(record)});
-    else
-        remarks_.try_emplace({record.flags, stack_of(record)}, record.offset).first->second.count++;
+    const uint32_t stack = stack_of(record);
+    if (record.flags != CL_REMARK_NO_ADDRESS) {
+        remarks_.try_emplace({record.flags, stack}, record.offset).first->second.count++;
+        return;
+    }
+    remarks_.erase({CL_REMARK_ADDRESS, stack});
+    remarks_.erase({CL_REMARK_POOL_ADDRESS, stack});
 }
 
 void Collector::take_printed(const cl_record &record, Bytes payload)

@@ -60,11 +60,12 @@ enum {
     CL_REMARK = 116, /* on what its stack did; the flags are a cl_remark */
 };
 
-/* crashline/trace/reading.py has the first two too. */
+/* crashline/trace/reading.py has all but the last too. */
 enum cl_remark {
-    CL_REMARK_STRAY_FLUSH, /* the offset is the address, which is in no pool */
-    CL_REMARK_ADDRESS,     /* it stored an address at the offset; see addresses.c */
-    CL_REMARK_NO_ADDRESS,  /* those were numbers after all */
+    CL_REMARK_STRAY_FLUSH,  /* the offset is the address, which is in no pool */
+    CL_REMARK_ADDRESS,      /* it stored an address at the offset; see addresses.c */
+    CL_REMARK_POOL_ADDRESS, /* likewise of one within a pool, and only the first time */
+    CL_REMARK_NO_ADDRESS,   /* those were numbers after all */
 };
 
 /* The flag of a CL_PRINTED for bytes that the kernel copied from another file. */
