@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from crashline.replaying.workload_output import problem_with_output
 from crashline.sandbox.access_log import AccessLog, Use
 from crashline.sandbox.mounts import Mounts, can_mount
 from crashline.sandbox.pools import check_volatile, image_names, refuse_within_pools, stand_ins
@@ -252,9 +253,9 @@ class OracleLauncher:
         """Whether a run so far has found CRASHLINE_OUTPUT empty only because none had read it."""
         if self._shows_output or self._oracle.observe:
             return False
-        printed = self._info.printed
         return any(
-            Path(path).name == _OUTPUT_NAME or (uses & Use.UNWATCHED and printed and printed.text)
+            Path(path).name == _OUTPUT_NAME
+            or (uses & Use.UNWATCHED and not problem_with_output(self._info))
             for log in self.side_files.logs
             for uses, path in log.entries()
         )

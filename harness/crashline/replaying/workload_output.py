@@ -20,23 +20,28 @@ def _came_through_a_buffer(printed: Printed) -> bool:
     )
 
 
-def usable_output(info: TraceInfo) -> Printed:
-    """For a checker that reads it. With too little there, the checker would insist on nothing."""
+def problem_with_output(info: TraceInfo) -> str | None:
+    """With too little in CRASHLINE_OUTPUT, a checker would insist on nothing."""
     printed = info.printed
     if printed is None:
-        problem = "this trace does not have the workload's output. Record it again."
-    elif not printed.is_complete:
-        problem = (
+        return "this trace does not have the workload's output. Record it again."
+    if not printed.is_complete:
+        return (
             "the output could not be kept. Have the workload print at most 16 MiB, with `write`, "
             "to the standard output that it is given."
         )
-    elif not printed.text and info.schedule_seed is None:
-        problem = "the workload printed nothing. Have it print to its standard output."
-    elif _came_through_a_buffer(printed):
-        problem = (
+    if not printed.text and info.schedule_seed is None:
+        return "the workload printed nothing. Have it print to its standard output."
+    if _came_through_a_buffer(printed):
+        return (
             "the workload kept its lines in a buffer, so a crash finds too few of them printed. "
             "Have it flush each line, or begin its command with `stdbuf -oL`."
         )
-    else:
-        return printed
-    raise CrashlineError(f"the checker reads CRASHLINE_OUTPUT, but {problem}")
+    return None
+
+
+def usable_output(info: TraceInfo) -> Printed:
+    if problem := problem_with_output(info):
+        raise CrashlineError(f"the checker reads CRASHLINE_OUTPUT, but {problem}")
+    assert info.printed
+    return info.printed
