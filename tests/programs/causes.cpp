@@ -84,7 +84,7 @@ static int wrong_address(const char *path)
 {
     word *pool = map_pool(path);
     pool[0] = 1;
-    flush(&pool); // the pointer's own address
+    flush((void *)&pool); // the pointer's own address
     pool[LINE] = 1;
     persist(&pool[LINE]);
     return 0;
