@@ -133,6 +133,20 @@ Match(e) == Holds(e) /\ n' = e.kind"""
     assert f"the store at {line_of('layouts', 'inherited = 1')}" in result.report["warnings"][0]
 
 
+@pytest.mark.soak
+def test_a_module_may_use_any_name_of_the_standard_modules_that_it_does_not_extend(here):
+    Path("M.tla").write_text("""---- MODULE M ----
+VARIABLE t
+This == 1
+Len(a, b) == a = b
+PrintT == 2
+Init == t = 0
+Match(e) == Len(e.value, IF t = 0 THEN This ELSE PrintT) /\\ t' = e.value
+====""")
+    assert conform(stores(1, 2), "M.tla").status == 0
+    assert conform(stores(1, 1), "M.tla").status == 1
+
+
 def test_long_data_is_broken_into_lines_only_between_values():
     words = [text(f'a, "b\\", {number}') for number in range(100)]
     lines = definition("X", f"<<{', '.join(words)}>>").splitlines()

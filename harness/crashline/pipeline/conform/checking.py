@@ -1,8 +1,10 @@
 """Validates the runs and their tampered copies, and makes a result of that."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from crashline.pipeline.conform.rejections import event_label, event_place, rejection
 from crashline.pipeline.conform.runs import RecordedRun, read_run, record_runs
@@ -15,8 +17,8 @@ from crashline.result.result import Counts, Result, failures_of
 from crashline.settings import Target, require
 from crashline.tlc.catalogue import Model
 from crashline.tlc.mapping import read_mapping
-from crashline.tlc.validating import EvaluationError, EventMapping, EventTrace, Validation, validate
-from crashline.tlc.workspace import Limits, Workspace, workspace_for
+from crashline.tlc.validating import EvaluationError, EventTrace, Validation, validate
+from crashline.tlc.workspace import Limits, workspace_for
 from crashline.util.errors import CrashlineError
 from crashline.util.scratch import scratch_folder
 from crashline.util.terminal import counted, note
@@ -39,115 +41,96 @@ class Recordings:
     deaths: bool
 
 
-class _Check:
-    def __init__(
-        self, mapping: EventMapping, workspace: Workspace, runs: list[RecordedRun]
-    ) -> None:
-        self._mapping = mapping
-        self._workspace = workspace
-        self._runs = runs
-        self._traces = [EventTrace(run.in_tla(run.events)) for run in runs]
-        self._tamperings = list(tamperings(runs))
-        self._validations: list[Validation] = []
-        self._noticed: list[tuple[Tampering, bool]] = []
+Validator = Callable[[Sequence[EventTrace]], list[Validation]]
 
-    def _validate(self, traces: list[EventTrace]) -> list[Validation]:
-        return validate(self._mapping, traces, self._workspace)
 
-    def validate(self) -> None:
-        count = len(self._runs)
-        try:
-            try:
-                found = self._validate([*self._traces, *(it.trace for it in self._tamperings)])
-                self._noticed = [
-                    (each, not validation.conforms(each.trace))
-                    for each, validation in zip(self._tamperings, found[count:], strict=True)
-                ]
-            except EvaluationError as error:
-                if error.trace < count:
-                    raise
-                # A specification need not be defined on events that never happened.
-                self._noticed = [(self._tamperings[error.trace - count], True)]
-                found = self._validate(self._traces)
-        except EvaluationError as error:
-            run = self._runs[error.trace]
-            at_end = error.consumed == len(run.events)
-            where = (
-                "after the last event"
-                if at_end
-                else f"at {event_label(run, run.events[error.consumed])}"
-            )
-            raise CrashlineError(f"{where}: {error}") from error
-        self._validations = found[:count]
+class _Outcome(NamedTuple):
+    run: RecordedRun
+    trace: EventTrace
+    validation: Validation
 
-    def rejections(self) -> list[tuple[Finding, RecordedRun]]:
-        """The first few that are at different lines. TLC runs again, to print their states."""
-        by_site: dict[object, tuple[RecordedRun, EventTrace]] = {}
-        for run, trace, validation in zip(self._runs, self._traces, self._validations, strict=True):
-            if validation.conforms(trace):
-                continue
-            consumed, broken = validation.consumed, validation.broken
-            require(
-                consumed or not broken,
-                f"{broken} fails in every initial state, before any event. Correct it or Init.",
-            )
-            event = run.events[consumed - bool(broken)]
-            cut = replace(
-                trace, events=trace.events[: consumed + 1], shows=range(consumed, consumed + 1)
-            )
-            by_site.setdefault((broken, event.kind, event_place(run, event)), (run, cut))
-        chosen = list(by_site.values())[:_FINDINGS_MAX]
-        shown = self._validate([trace for _, trace in chosen]) if chosen else []
-        findings: dict[str, tuple[Finding, RecordedRun]] = {}
-        for (run, trace), validation in zip(chosen, shown, strict=True):
-            require(
-                validation.states and validation.consumed == trace.shows[0],
-                "TLC followed one trace twice, with different results. Keep chance, time and "
-                "TLCGet out of the specification.",
-            )
-            finding = rejection(run, validation, self._mapping.model.name)
-            findings.setdefault(finding.id, (finding, run))
-        return list(findings.values())
 
-    def _unchecked_places(self) -> list[str]:
-        """Where the mapping accepts every change to an event."""
-        is_checked: dict[str, bool] = {}
-        for each, noticed in self._noticed:
-            label = f"the {each.event.kind} at {event_place(each.run, each.event)}"
-            if each.is_followed or noticed:
-                is_checked[label] = is_checked.get(label, False) or noticed
-        return [label for label in is_checked if not is_checked[label]]
+def _validate_with_tampering(
+    validator: Validator, traces: list[EventTrace], tampered: list[Tampering]
+) -> tuple[list[Validation], list[tuple[Tampering, bool]]]:
+    """Also says of each tampered trace that was tried whether it is rejected."""
+    try:
+        found = validator([*traces, *(each.trace for each in tampered)])
+    except EvaluationError as error:
+        if error.trace < len(traces):
+            raise
+        # A specification need not be defined on events that never happened.
+        return validator(traces), [(tampered[error.trace - len(traces)], True)]
+    pairs = zip(tampered, found[len(traces) :], strict=True)
+    return found[: len(traces)], [(each, not it.conforms(each.trace)) for each, it in pairs]
 
-    def result(self, findings: list[Finding]) -> Result:
-        pairs = list(zip(self._traces, self._validations, strict=True))
-        result = Result(
-            Subject.TRACE_CONFORMANCE,
-            failures_of(findings),
-            coverage={
-                "recorded runs": len(pairs),
-                "runs that conform": sum(it.conforms(trace) for trace, it in pairs),
-                "events matched": sum(it.consumed for _, it in pairs),
-                "deaths among them": sum(
-                    event.kind == "death"
-                    for run, it in zip(self._runs, self._validations, strict=True)
-                    for event in run.events[: it.consumed]
-                ),
-                "invariants": len(self._mapping.model.config.invariants),
-            },
+
+def _follow(
+    validator: Validator, runs: list[RecordedRun]
+) -> tuple[list[_Outcome], list[tuple[Tampering, bool]]]:
+    traces = [EventTrace(run.in_tla(run.events)) for run in runs]
+    try:
+        validations, tried = _validate_with_tampering(validator, traces, list(tamperings(runs)))
+    except EvaluationError as error:
+        run = runs[error.trace]
+        coming = run.events[error.consumed : error.consumed + 1]
+        where = f"at {event_label(run, coming[0])}" if coming else "after the last event"
+        raise CrashlineError(f"{where}: {error}") from error
+    return list(map(_Outcome, runs, traces, validations)), tried
+
+
+def _rejections(
+    validator: Validator, outcomes: list[_Outcome], module: str
+) -> list[tuple[Finding, RecordedRun]]:
+    """The first few that are at different lines. TLC runs again, to print their states."""
+    by_site: dict[object, tuple[RecordedRun, EventTrace]] = {}
+    for run, trace, validation in outcomes:
+        if validation.conforms(trace):
+            continue
+        consumed, broken = validation.consumed, validation.broken
+        require(
+            consumed or not broken,
+            f"{broken} fails in every initial state, before any event. Correct it or Init.",
         )
-        if not findings:
-            rejected = sum(noticed for _, noticed in self._noticed)
-            result.coverage["tampered traces"] = len(self._noticed)
-            result.coverage["tampered traces rejected"] = rejected
-            result.counts = Counts(rejected_tamperings=rejected)
-            if unchecked := self._unchecked_places():
-                result.warnings.append(f"The mapping notices no change to {_listed(unchecked)}.")
-        return result
+        event = run.events[consumed - bool(broken)]
+        cut = EventTrace(trace.events[: consumed + 1], shows=range(consumed, consumed + 1))
+        by_site.setdefault((broken, event.kind, event_place(run, event)), (run, cut))
+    chosen = list(by_site.values())[:_FINDINGS_MAX]
+    shown = validator([trace for _, trace in chosen]) if chosen else []
+    findings: dict[str, tuple[Finding, RecordedRun]] = {}
+    for (run, trace), validation in zip(chosen, shown, strict=True):
+        require(
+            validation.states and not validation.conforms(trace),
+            "TLC followed one trace twice, with different results. Keep chance, time and "
+            "TLCGet out of the specification.",
+        )
+        finding = rejection(run, validation, module)
+        findings.setdefault(finding.id, (finding, run))
+    return list(findings.values())
 
 
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _PLACES_MAX:,} more" if len(names) > _PLACES_MAX else ""
-    return ", ".join(names[:_PLACES_MAX]) + more
+def _coverage(outcomes: list[_Outcome], model: Model) -> dict[str, int]:
+    matched = [event for run, _, it in outcomes for event in run.events[: it.consumed]]
+    return {
+        "recorded runs": len(outcomes),
+        "runs that conform": sum(it.conforms(trace) for _, trace, it in outcomes),
+        "events matched": len(matched),
+        "deaths among them": sum(event.kind == "death" for event in matched),
+        "invariants": len(model.config.invariants),
+    }
+
+
+def _add_tampering(result: Result, tried: list[tuple[Tampering, bool]]) -> None:
+    rejected = sum(is_rejected for _, is_rejected in tried)
+    result.coverage |= {"tampered traces": len(tried), "tampered traces rejected": rejected}
+    result.counts = Counts(rejected_tamperings=rejected)
+    checked = {each.site for each, is_rejected in tried if is_rejected}
+    sites = dict.fromkeys(each.site for each, _ in tried if each.is_followed)
+    if unchecked := [site for site in sites if site not in checked]:
+        more = f" and {len(unchecked) - _PLACES_MAX:,} more" * (len(unchecked) > _PLACES_MAX)
+        result.warnings.append(
+            f"The mapping notices no change to {', '.join(unchecked[:_PLACES_MAX])}{more}."
+        )
 
 
 def _runs_of(source: Traces | Recordings, scratch: Path) -> Iterable[RecordedRun]:
@@ -175,10 +158,14 @@ def conform(
         events = counted(sum(len(run.events) for run in runs), "event")
         note(f"Holding {events} in {counted(len(runs), 'run')} to {model.name}...")
         with workspace_for(model, limits) as workspace:
-            check = _Check(mapping, workspace, runs)
-            check.validate()
-            rejections = check.rejections()
+            validator = partial(validate, mapping, workspace=workspace)
+            outcomes, tried = _follow(validator, runs)
+            rejections = _rejections(validator, outcomes, model.name)
         for finding, run in rejections:
             path = keep(run.path, finding) if is_recorded else run.path
             finding.trace, finding.repro = str(path.absolute()), command_for(path)
-        return check.result([finding for finding, _ in rejections])
+    failures = failures_of(finding for finding, _ in rejections)
+    result = Result(Subject.TRACE_CONFORMANCE, failures, coverage=_coverage(outcomes, model))
+    if not failures:
+        _add_tampering(result, tried)
+    return result

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from crashline.pipeline.conform.rejections import event_place
 from crashline.pipeline.conform.runs import RecordedRun
 from crashline.tlc.validating import EventTrace
 from crashline.trace.events import Event
@@ -13,8 +14,8 @@ _FOLLOWING_EVENTS = 100
 
 @dataclass(frozen=True)
 class Tampering:
-    run: RecordedRun
-    event: Event
+    site: str
+    """The kind and the source line of the event."""
     trace: EventTrace
     is_followed: bool
     """Whether its thread has a further event. If not, dropping it may only end the run sooner."""
@@ -50,5 +51,6 @@ def tamperings(runs: Sequence[RecordedRun]) -> Iterator[Tampering]:
         if following:
             endings += [rest, [rest[0], own, *rest[1:]]]
         is_followed = any(each.thread == event.thread for each in following)
+        site = f"the {event.kind} at {event_place(run, event)}"
         for ending in endings:
-            yield Tampering(run, event, EventTrace(ending, parent=number, after=at), is_followed)
+            yield Tampering(site, EventTrace(ending, parent=number, after=at), is_followed)
