@@ -159,12 +159,13 @@ def _model(mapping: EventMapping, traces: Sequence[EventTrace], workspace: Works
     """Writes the module that joins the mapping with the traces."""
     config = mapping.model.config
     data = "".join(definition(*each) for each in mapping.constants.items()) + _data(traces)
+    # The configuration replaces their definitions. As constants they take SANY far longer.
     larges = list(dict.fromkeys(_LARGE.findall(notation.without_strings(data))))
     tests = (f"IF ~{name} THEN {n} ELSE " for n, name in enumerate(config.invariants, 1))
     text = _TEXT.format(
         module=_MODULE,
         mapping=mapping.model.module.stem,
-        data="".join(f"CONSTANT {large(name)}\n" for name in larges) + data,
+        data="".join(f"{large(name)} == 0\n" for name in larges) + data,
         init=config.init or "Init",
         broken=f"{''.join(tests)}0",
         shown=mapping.shown,
