@@ -84,6 +84,29 @@ def test_findings_and_timelines_name_the_members(here, build):
     assert ": busy, " in linted
 
 
+def test_in_a_folder_events_have_their_files_and_the_offsets_within_them(here):
+    Path("d").mkdir()
+    Path("d/first").write_text("x")
+    script = "printf hello >d/a; sync d/a; chmod 600 d/a; mv d/a d/b; sync d"
+    assert (
+        crashline(
+            "record", "--domain", "disk", "--pool", "d", "-o", "t", "--", "sh", "-c", script
+        ).status
+        == 0
+    )
+    events = shown("t")
+    assert [(it["kind"], it["name"], it["old_file"], it["file"]) for it in events] == [
+        ("change", "create", "", "d/a"),
+        ("store", "kernel store", "", "d/a"),
+        ("resize", "resize", "", "d/a"),
+        ("sync", "fsync", "", "d/a"),
+        ("change", "chmod", "", "d/a"),
+        ("change", "rename", "d/a", "d/b"),
+        ("sync", "fsync", "", "d"),
+    ]
+    assert (events[1]["offset"], events[2]["size"], events[4]["args"]) == (0, 5, [0o600])
+
+
 def test_the_pieces_of_a_store_are_one_event_and_a_pid_may_come_again(tmp_path):
     events = [
         tf.store(8, b"ab"),

@@ -47,5 +47,6 @@ class Replay(SearchingCommand):
         search = replace(self.search, accepted=self.accepted)
         layouts = Trace(traces_in(self.trace)[0]).layouts(self.layouts) if self.layouts else []
         result = replay_placed(self.trace, self.oracle, search, self.placement)
-        name_fields(result.findings, layouts)
+        for finding in result.findings if layouts else []:
+            name_fields([finding], layouts, Trace(Path(finding.trace or self.trace)).place_of)
         return result

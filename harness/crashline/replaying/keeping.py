@@ -44,5 +44,6 @@ def attach_trace(result: Result, trace: Path, *, is_scratch: bool = False) -> Re
     result.conditions.trace = str(kept.absolute())
     set_repro(result.findings, kept)
     if result.findings:
-        name_fields(result.findings, Trace(trace).layouts())
+        opened = Trace(trace)
+        name_fields(result.findings, opened.layouts(), opened.place_of)
     return result

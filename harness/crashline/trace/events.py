@@ -7,13 +7,25 @@ from itertools import islice
 from typing import Any
 
 from crashline import _engine
+from crashline.trace.files import Files
 from crashline.trace.layout import LINE_BYTES, Field, Layout, field_at
-from crashline.trace.reading import STORE_JOINED, Kind, Trace, event_name, split_mark
+from crashline.trace.reading import (
+    STORE_APPENDED,
+    STORE_COUNT,
+    STORE_JOINED,
+    STORE_ROLE,
+    Kind,
+    Trace,
+    event_name,
+    split_mark,
+)
 
 PARTS_MAX = 64
 _WORD_BYTES = 8
 _MARKS = ("step", "begin", "end")
 _KILLED = 1
+_WITH_RANGE = ("store", "flush", "sync")
+_ROLES_OF_BYTES = (0, STORE_APPENDED)
 _KINDS: dict[int, str] = {
     Kind.STORE: "store",
     Kind.FLUSH: "flush",
@@ -37,6 +49,8 @@ class Event:
     pid: int
     pool: int = 0
     """From 1, or 0 if the event concerns none."""
+    file: str = ""
+    old_file: str = ""
     offset: int = 0
     size: int = 0
     data: bytes | bytearray = b""
@@ -66,15 +80,49 @@ class _Numbering:
         self._latest_thread.pop(pid, None)
 
 
+def _kind_of(kind: int, flags: int) -> str | None:
+    """None for what is no event here."""
+    if kind == Kind.MARKER:
+        return _MARKS[flags]
+    if kind == Kind.STORE and flags & STORE_ROLE not in _ROLES_OF_BYTES:
+        return "change" if flags & STORE_ROLE == STORE_COUNT else None
+    return None if kind == Kind.DEATH and flags != _KILLED else _KINDS.get(kind)
+
+
+def _add_place(event: Event, trace: Trace, offset: int, payload: bytes) -> None:
+    """For a store, a flush or a sync."""
+    if event.kind == "store":
+        event.data, event.size = payload, len(payload)
+    else:
+        event.size = LINE_BYTES if event.kind == "flush" else struct.unpack_from("<Q", payload)[0]
+    if not (place := trace.place_of(offset)):
+        event.size = 0
+    else:
+        event.pool, event.offset = place[0] + 1, place[1]
+    if not trace.files:
+        event.file = trace.info.pools[event.pool - 1].given
+    elif event.kind == "sync":
+        event.file = trace.files.synced(payload, event.index).removeprefix("the folder ")
+    else:
+        event.file = trace.files.effect(event.index, offset, 0).synced_by
+
+
+def _add_change(event: Event, files: Files) -> None:
+    event.name, (event.file, *others), value = files.change(event.index)
+    event.old_file = "".join(others)
+    if event.name == "set_size":
+        event.kind, event.name, event.size = "resize", "resize", value
+    elif event.name == "set_mode":
+        event.name, event.args = "chmod", (value,)
+
+
 def _pieces(trace: Trace) -> Iterator[tuple[Event, bool]]:
     """Each event, and whether it continues a store."""
     numbering, operations = _Numbering(), {}
     for index, kind, flags, pool, thread, pid, stack, offset, payload in _engine.EventReader(
         trace.native
     ):
-        is_exit = kind == Kind.DEATH and flags != _KILLED
-        word = _MARKS[flags] if kind == Kind.MARKER else _KINDS.get(kind)
-        if word and not is_exit:
+        if word := _kind_of(kind, flags):
             who = numbering.of(thread, pid, is_death=kind == Kind.DEATH)
             event = Event(index, stack, word, event_name(kind, flags), *who, pid)
             if word in _MARKS:
@@ -83,31 +131,28 @@ def _pieces(trace: Trace) -> Iterator[tuple[Event, bool]]:
                     operations[thread] = event.name
                 elif word == "end":
                     event.name = operations.get(thread, "")
-            elif kind == Kind.RESIZE:
+            elif word == "resize":
                 event.pool, event.size = pool + 1, offset % _engine.POOL_SPAN_BYTES
-            elif kind not in (Kind.FENCE, Kind.DEATH):
-                event.pool, event.offset = pool + 1, offset % _engine.POOL_SPAN_BYTES
-            if kind == Kind.STORE:
-                event.data, event.size = payload, len(payload)
-            elif kind == Kind.FLUSH:
-                event.size = LINE_BYTES
-            elif kind == Kind.SYNC:
-                event.size = struct.unpack_from("<Q", payload)[0]
-            yield event, kind == Kind.STORE and bool(flags & STORE_JOINED)
+                event.file = trace.info.pools[pool].given
+            elif word == "change" and trace.files:
+                _add_change(event, trace.files)
+            elif word in _WITH_RANGE:
+                _add_place(event, trace, offset, payload)
+            yield event, word == "store" and bool(flags & STORE_JOINED)
         if kind == Kind.DEATH:
             numbering.forget(pid)
+
+
+def _adjoins(first: Event, second: Event) -> bool:
+    is_alike = (first.kind, first.thread, first.file) == (second.kind, second.thread, second.file)
+    return is_alike and first.offset + first.size == second.offset
 
 
 def events_of(trace: Trace) -> Iterator[Event]:
     """The adjoining pieces of one instruction or system call are one store."""
     held = None
     for event, continues in _pieces(trace):
-        place = (event.kind, event.thread, event.pool, event.offset)
-        if (
-            held
-            and continues
-            and place == (held.kind, held.thread, held.pool, held.offset + held.size)
-        ):
+        if held and continues and _adjoins(held, event):
             held.data = held.data if isinstance(held.data, bytearray) else bytearray(held.data)
             held.data += event.data
             held.size += event.size
@@ -148,7 +193,7 @@ def _parts(event: Event, field: Field | None) -> list[dict[str, Any]]:
 
 def fields_of(event: Event, layouts: Sequence[Layout]) -> dict[str, Any]:
     """Every event has every field, with 0 or nothing in those that do not apply to it."""
-    has_range = event.kind in ("store", "flush", "sync") and event.size > 0
+    has_range = event.kind in _WITH_RANGE and event.size > 0
     field = field_at(layouts, event.pool - 1, event.offset, event.size) if has_range else None
     return {
         "kind": event.kind,
@@ -157,6 +202,8 @@ def fields_of(event: Event, layouts: Sequence[Layout]) -> dict[str, Any]:
         "process": event.process,
         "pid": event.pid,
         "pool": event.pool,
+        "file": event.file,
+        "old_file": event.old_file,
         **_range(event, event.offset, event.offset + event.size, field),
         "parts": _parts(event, field) if event.kind == "store" else [],
         "args": event.args,

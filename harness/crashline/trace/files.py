@@ -99,6 +99,20 @@ class Files:
             return f"the folder {path}"
         return path if self._namings[file] else "the folder of a pool"
 
+    def offset_in_file(self, offset: int) -> int | None:
+        """None if that offset of the image is in no file."""
+        located = self._tree.locate(offset)
+        return located[1] if located else None
+
+    def change(self, event: int) -> tuple[str, list[str], int]:
+        """The call that this event is of, its paths with any new one first, and its new value."""
+        number = self._change_at(event)
+        call, bindings, file, value = self._changes[number]
+        if not bindings:
+            return _Call(call).name.lower(), [self._path_of_file(file, number)], value
+        paths = [str(self._path_of_name(name, number)) for name, _ in bindings]
+        return _Call(call).name.lower(), paths, 0
+
     def effect(self, event: int, offset: int, size: int) -> Effect:
         """Of the store that begins at this event. `size` is 0 if it is not known."""
         change = self._change_at(event)

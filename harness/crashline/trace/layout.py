@@ -1,6 +1,6 @@
 """Names for offsets: which member of a program's type lies where in a pool."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
@@ -139,19 +139,27 @@ def field_at(layouts: Sequence[Layout], pool: int, offset: int, size: int) -> Fi
     return whole.narrowest(offset, offset + size)
 
 
-def field_name(layouts: Sequence[Layout], pool: int, offset: int, size: int) -> str:
-    """Empty where there is no field."""
-    field = field_at(layouts, pool, offset, size)
-    return field.name_of(offset, offset + size) if field else ""
+Locator = Callable[[int], tuple[int, int] | None]
+"""Gives the pool, and the offset in its file, for an offset of an image."""
 
 
-def name_fields(findings: Iterable[Finding], layouts: Sequence[Layout]) -> None:
+def _in_plain_pools(offset: int) -> tuple[int, int]:
+    return divmod(offset, _engine.POOL_SPAN_BYTES)
+
+
+def field_name(layouts: Sequence[Layout], place: tuple[int, int] | None, size: int) -> str:
+    """`place` is a pool and an offset. The name is empty where there is no field."""
+    field = place and field_at(layouts, *place, size)
+    return field.name_of(place[1], place[1] + size) if place and field else ""
+
+
+def name_fields(
+    findings: Iterable[Finding], layouts: Sequence[Layout], locate: Locator = _in_plain_pools
+) -> None:
     """Fills in the `field` of each step and each event of a timeline."""
 
     def name(offset: int | None, size: int | None) -> str | None:
-        if offset is None:
-            return None
-        return field_name(layouts, *divmod(offset, _engine.POOL_SPAN_BYTES), size or 1) or None
+        return None if offset is None else field_name(layouts, locate(offset), size or 1) or None
 
     for finding in variants_of(findings) if layouts else []:
         for step in finding.steps or []:

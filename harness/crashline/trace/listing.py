@@ -98,14 +98,15 @@ def list_trace(trace: Trace, layouts: Sequence[Layout] = (), *, callers: bool) -
         whole_offset = offset
         offset %= _engine.POOL_SPAN_BYTES
         size = len(payload) if kind == Kind.STORE else LINE_BYTES
-        field = field_name(layouts, pool, offset, size) if kind in (Kind.STORE, Kind.FLUSH) else ""
+        is_named = layouts and kind in (Kind.STORE, Kind.FLUSH)
+        field = field_name(layouts, trace.place_of(whole_offset), size) if is_named else ""
         details = (
             f"process {pid}"
             if kind == Kind.DEATH
             else _details(kind, flags, offset, payload, field)
         )
         if files and (about := _about_files(files, index, kind, flags, whole_offset, payload)):
-            details = about
+            details = f"{field}, {about}" if field else about
         elif len(info.pools) > 1 and kind not in (Kind.FENCE, Kind.MARKER, Kind.STEP, Kind.DEATH):
             details = f"pool {pool + 1} {details}"
         name = event_name(kind, flags)

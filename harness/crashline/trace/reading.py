@@ -68,6 +68,8 @@ STORE_JOINED = 8
 STORE_ROLE = 0x70
 STORE_COUNT = 0x10
 """The role of the store that counts the changes to files."""
+STORE_APPENDED = 0x40
+"""That of bytes past their file's size."""
 _ROLE_NAMES = {STORE_COUNT: "count of changes", 0x20: "name", 0x30: "size"}
 
 
@@ -275,6 +277,12 @@ class Trace:
         if (tree := self.native.tree) is None:
             return None
         return Files(self.native, tree, [pool.given for pool in self.info.pools])
+
+    def place_of(self, offset: int) -> tuple[int, int] | None:
+        """The pool that has an offset of the image, and the offset in its file."""
+        pool, within = divmod(offset, _engine.POOL_SPAN_BYTES)
+        in_file = self.files.offset_in_file(offset) if self.files else within
+        return None if in_file is None else (pool, in_file)
 
     def stack(self, number: int) -> Stack:
         if not 1 <= number <= len(self.info.stacks):

@@ -26,15 +26,21 @@ def event_text(run: RecordedRun, event: Event) -> str:
     """`store slot[2].seq = 3`."""
     fields = fields_of(event, run.layouts)
     where = fields["field"] or f"{event.offset:#x}"
-    if len(run.trace.info.pools) > 1:
-        where += f" of pool {event.pool}"
+    if len(run.trace.info.pools) > 1 or run.trace.info.folders:
+        where += f" of {event.file}"
     match event.kind:
         case "store" if event.size <= _WORD_BYTES:
             return f"{event.name} {where} = {fields['value']}"
+        case "sync" if not event.size:
+            return f"{event.name} of {event.file}"
         case "store" | "sync":
             return f"{event.name} of {counted(event.size, 'byte')} at {where}"
         case "flush":
             return f"{event.name} {where}"
+        case "resize":
+            return f"{event.name} {event.file} to {counted(event.size, 'byte')}"
+        case "change":
+            return " ".join(filter(None, [event.name, event.old_file, event.file]))
         case "begin" | "end" | "step":
             return f"{event.kind} {mark_text(event.name, event.args)}"
     return event.name

@@ -24,6 +24,8 @@ class Tampering:
 def _altered(event: Event) -> Iterator[Event]:
     if event.kind == "store":
         yield replace(event, data=bytes([event.data[0] ^ 1, *event.data[1:]]))
+    elif event.kind == "change" or (event.kind == "sync" and event.name != "msync"):
+        yield replace(event, file=f"{event.file}~")
     elif event.kind in ("flush", "sync"):
         yield replace(event, offset=event.offset + event.size)
     elif event.args:
