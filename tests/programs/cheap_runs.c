@@ -47,6 +47,7 @@ static int by_strcmp(const char *path)
 
 static int by_strncmp(const char *path)
 {
+    /* NOLINTNEXTLINE(bugprone-not-null-terminated-result): the bound is meant to be too long */
     return strncmp(name_in(path), "abcdefghi", 64) == 0;
 }
 

@@ -11,12 +11,14 @@ enum { USUAL_LENGTH = 5, LAST_LENGTH = 7 };
 
 static int is_set(const char *name, const char *value)
 {
-    return getenv(name) && strcmp(getenv(name), value) == 0;
+    const char *given = getenv(name);
+    return given && strcmp(given, value) == 0;
 }
 
 static uint64_t number(const char *name)
 {
-    return strtoull(getenv(name), NULL, 10);
+    const char *given = getenv(name);
+    return given ? strtoull(given, NULL, 10) : 0;
 }
 
 static uint64_t mix(uint64_t value)
@@ -100,7 +102,7 @@ static void put(word *at, uint64_t value, int streams)
 static int append(const char *path)
 {
     word *pool = map_pool(path);
-    uint64_t record[PAYLOAD + WORDS_MAX], words = PAYLOAD + number("WORDS");
+    uint64_t record[PAYLOAD + WORDS_MAX] = {0}, words = PAYLOAD + number("WORDS");
     for (uint64_t id = 1; id <= number("RECORDS"); id++) {
         make_record(id, record);
         for (uint64_t i = 0; i < words; i++)
@@ -131,7 +133,7 @@ static int count_words_of(uint64_t id, const uint64_t *record)
 int check(const char *path)
 {
     word *pool = map_pool(path);
-    uint64_t record[PAYLOAD + WORDS_MAX], expected[PAYLOAD + WORDS_MAX];
+    uint64_t record[PAYLOAD + WORDS_MAX] = {0}, expected[PAYLOAD + WORDS_MAX];
     uint64_t words = number("WORDS"), last = number("RECORDS"), retired = pool[RETIRED];
     for (uint64_t i = 0; i < PAYLOAD + words; i++)
         record[i] = pool[i];

@@ -122,6 +122,7 @@ Checksums::Result Checksums::Examination::examine(Classes &classes, const Classe
     rejection_ = std::move(*rejection);
 
     std::vector<Read> words;
+    words.reserve(rejection_.words.size());
     for (const size_t word : rejection_.words)
         words.push_back(read_.words()[word].read);
     const std::vector<Read> other_reads = other_than(words, rejection_.response.reads);

@@ -64,7 +64,7 @@ std::optional<WeakSumTrial::Words> WeakSumTrial::two_words_in_all(const std::vec
         if (lacking == tears.end())
             return Words{first};
         for (const uint64_t second : *lacking)
-            if (const Words both{first, second};
+            if (Words both{first, second};
                 std::ranges::all_of(tears, [&](const Words &tear) { return overlap(both, tear); }))
                 return both;
     }
