@@ -1,21 +1,21 @@
 """How each worker starts the user's oracle, natively and under read tracking."""
 
 import os
-import re
 import shutil
-import struct
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from crashline.replaying.runners import RUNNERS
+from crashline.replaying.runners.runner import Launch, Runner
 from crashline.replaying.workload_output import problem_with_output
 from crashline.sandbox.access_log import AccessLog, Use
 from crashline.sandbox.mounts import Mounts, can_mount
 from crashline.sandbox.pools import check_volatile, image_names, refuse_within_pools, stand_ins
 from crashline.sandbox.side_files import SideFileCheck
 from crashline.sandbox.stages import OWN_NETWORK, check_own_network
-from crashline.sandbox.valgrind import SESSION_NAME, tool_command, tool_setting
+from crashline.sandbox.valgrind import SESSION_NAME, tool_setting
 from crashline.settings import Domain, Oracle
 from crashline.trace.reading import TraceInfo
 from crashline.util import image_store
@@ -24,12 +24,8 @@ from crashline.util.paths import bundled
 from crashline.util.processes import program_environment, runner
 from crashline.util.shell import PLACEHOLDER, fill_script, placeholder, script_words
 
-_PRELOAD = "libcrashline-preload.so"
-# The libraries that each kind of runner preloads. See harness/runner/exact.c.
-_PRELOADS = {"native": [_PRELOAD], "valgrind": [_PRELOAD, "libcrashline-exact.so"]}
 _LIFELINE_FD = 4
 _OUTPUT_NAME = "workload-output"
-_PT_INTERP = 3
 
 
 @dataclass(frozen=True)
@@ -71,88 +67,17 @@ class EngineSettings:
     number_output: Callable[[bytes], tuple[int, int]] | None
 
 
-@dataclass(frozen=True)
-class _Launch:
-    name: str
-    command: list[str]
-    settings: tuple[str, ...] = ()
-
-
-def is_dynamic(program: str) -> bool:
-    """Whether it is an x86-64 ELF program that will load a preloaded library."""
-    try:
-        with Path(program).open("rb") as file:
-            head = file.read(4096)
-        table, entry_bytes, entries = struct.unpack_from("<Q14xHH", head, 32)
-        return head.startswith(b"\x7fELF\x02") and any(
-            struct.unpack_from("<I", head, table + i * entry_bytes) == (_PT_INTERP,)
-            for i in range(entries)
-        )
-    except (OSError, struct.error, OverflowError):
-        return False
-
-
-def _first_line(program: str) -> bytes:
-    try:
-        with Path(program).open("rb") as file:
-            return file.readline(256)
-    except OSError:
-        return b""
-
-
-def _command_launches(script: str, tool: list[str] | None) -> tuple[list[_Launch], list[_Launch]]:
-    words = script_words(script)
-    program = None if words == ["/bin/sh", "-c", script] else shutil.which(words[0])
-    spawn = _Launch("spawn", [runner(), "spawn", *words])
-    bind_now = "LD_BIND_NOW=1"
-    native = [spawn]
-    if program and is_dynamic(program):
-        native.insert(0, _Launch("fork server", words, ("CRASHLINE_SERVE=natively", bind_now)))
-    if tool is None:
-        return native, []
-
-    # Valgrind is slow to start, so there even a shell or an interpreter is worth forking.
-    first_line = _first_line(program) if program else b"#!"
-    through_env = re.fullmatch(rb"#! ?/usr/bin/env +([\w.+-]+)\s*", first_line)
-    if program and through_env:
-        words = [os.fsdecode(through_env[1]), program, *words[1:]]
-    tracked = [_Launch("spawn", [runner(), "spawn", *tool, *words])]
-    if first_line.startswith(b"#!") or len(native) > 1:
-        settings = ("CRASHLINE_SERVE=in-valgrind", bind_now)
-        tracked.insert(0, _Launch("fork server", [*tool, *words], settings))
-    return native, tracked
-
-
-def _library_launches(
-    check_lib: str, image: Path, tool: list[str] | None
-) -> tuple[list[_Launch], list[_Launch]]:
-    library, _, function = check_lib.rpartition(":")
-    if Path(library).exists():
-        library = str(Path(library).absolute())
-    call = [library, function, str(image)]
-    native = [
-        _Launch("fork server", [runner(), "loop", *call]),
-        _Launch("spawn", [runner(), "spawn", runner(), "call", *call]),
-    ]
-    if tool is None:
-        return native, []
-    return native, [
-        _Launch("fork server", [*tool, runner(), "fork", *call]),
-        _Launch("spawn", [runner(), "spawn", *tool, runner(), "call", *call]),
-    ]
-
-
-def _in_stages(stages: list[tuple[list[str], list[_Launch]]]) -> list[_Launch]:
+def _in_stages(stages: list[tuple[list[str], list[Launch]]]) -> list[Launch]:
     """Each stage has its heading for harness/runner/stages.c, and its own ways to be started."""
-    if len(stages) == 1 or not all(launches for _, launches in stages):
-        return min((launches for _, launches in stages), key=len)
+    if len(stages) == 1:
+        return stages[0][1]
 
-    def combined(name: str, choice: int) -> _Launch:
+    def combined(name: str, choice: int) -> Launch:
         command = [runner(), "stages"]
         for heading, launches in stages:
             words = [*launches[choice].settings, "--", *launches[choice].command]
             command += [*heading, str(len(words)), *words]
-        return _Launch(name, command)
+        return Launch(name, command)
 
     spawn = combined("spawn", -1)
     can_fork = any(len(launches) > 1 for _, launches in stages)
@@ -185,7 +110,11 @@ class OracleLauncher:
         self._on_disk, self._for_eadr = domain.on_disk, domain is Domain.EADR
         self._scratch = scratch
         self._tracks = tracks
-        for library in _PRELOADS["valgrind"]:
+        suitable = [kind for kind in RUNNERS if kind.suits(oracle)]
+        self._runners = suitable[:1]
+        if tracks:
+            self._runners.append(next(kind for kind in suitable if kind.tracks_reads))
+        for library in {library for kind in self._runners for library in kind.preloads}:
             (scratch / library).symlink_to(bundled(f"libexec/{library}"))
         self.native_names: list[str] = []
         self.side_files = SideFileCheck(info, scratch, oracle.stdin, names_crash=names_crash)
@@ -210,10 +139,9 @@ class OracleLauncher:
         (home / "sets").mkdir()
         handed = stand_ins(self._info, images, home / "sets")
         session = home / SESSION_NAME
-        tool = tool_command(session) if self._tracks else None
-
-        native, tracked = self._launches(handed, tool)
-        self.native_names = [launch.name for launch in native]
+        runners = [kind(session) for kind in self._runners]
+        launches = {each: self._launches(each, runners[0], handed) for each in runners}
+        self.native_names = [launch.name for launch in launches[runners[0]]]
 
         private = Mounts(home)
         mounts, volatile = self._mounts(private, images, checks=number == 0)
@@ -239,13 +167,12 @@ class OracleLauncher:
             ],
             runners=[
                 RunnerConfig(
-                    kind,
-                    [self._supervised(kind, launch, mounts) for launch in launches],
+                    each.engine_kind,
+                    [self._supervised(each, launch, mounts) for launch in launches[each]],
                     [os.fsencode(f"{name}={value}") for name, value in environment.items()],
                     os.fsencode(session),
                 )
-                for kind, launches in {"native": native, "valgrind": tracked}.items()
-                if launches
+                for each in runners
             ],
         )
 
@@ -267,31 +194,33 @@ class OracleLauncher:
             script = " ".join([script, *map(placeholder, range(count))])
         return fill_script(script, *map(str, handed))
 
-    def _launches(
-        self, handed: list[Path], tool: list[str] | None
-    ) -> tuple[list[_Launch], list[_Launch]]:
-        """The ways to make a native run, fastest first, and those to make a tracked one."""
+    def _launches(self, chosen: Runner, plain: Runner, handed: list[Path]) -> list[Launch]:
+        """The ways in which `chosen` can make a run, fastest first."""
         oracle = self._oracle
 
-        def of_user(script: str) -> tuple[list[_Launch], list[_Launch]]:
-            """A client does not open the image, so it runs natively even in a tracked run."""
-            native, tracked = _command_launches(self._script(script, handed), tool)
-            return native, native if self.has_server else tracked
+        def of_script(starter: Runner, given: str) -> list[Launch]:
+            script = self._script(given, handed)
+            words = script_words(script)
+            needs_shell = words == ["/bin/sh", "-c", script]
+            return starter.launches(words, None if needs_shell else shutil.which(words[0]))
 
+        # A server's client does not open the image, so its reads need no tracking.
+        for_oracle = plain if oracle.server else chosen
         stages = []
         if oracle.server:
-            launches = _command_launches(self._script(oracle.server.command, handed), tool)
+            launches = of_script(chosen, oracle.server.command)
             stages.append((["server", oracle.server.ready], launches))
         if oracle.check_lib:
-            stages.append((["oracle"], _library_launches(oracle.check_lib, handed[0], tool)))
+            library, _, function = oracle.check_lib.rpartition(":")
+            if Path(library).exists():
+                library = str(Path(library).absolute())
+            launches = chosen.library_launches([library, function, str(handed[0])])
+            stages.append((["oracle"], launches))
         else:
-            stages.append((["oracle"], of_user(oracle.command)))
+            stages.append((["oracle"], of_script(for_oracle, oracle.command)))
         if oracle.then:
-            stages.append((["then"], of_user(oracle.then)))
-        return (
-            _in_stages([(heading, native) for heading, (native, _) in stages]),
-            _in_stages([(heading, tracked) for heading, (_, tracked) in stages]),
-        )
+            stages.append((["then"], of_script(for_oracle, oracle.then)))
+        return _in_stages(stages)
 
     def _mounts(
         self, private: Mounts, images: list[Path], *, checks: bool
@@ -315,8 +244,8 @@ class OracleLauncher:
             private.check()
         return [*binds, *aliases, *private.options()], volatile
 
-    def _supervised(self, kind: str, launch: _Launch, mounts: list[str]) -> list[bytes]:
-        ours = [str(self._scratch / library) for library in _PRELOADS[kind]]
+    def _supervised(self, chosen: Runner, launch: Launch, mounts: list[str]) -> list[bytes]:
+        ours = [str(self._scratch / library) for library in chosen.preloads]
         preloads = " ".join([os.environ.get("LD_PRELOAD", ""), *ours]).strip()
         command = [runner(), "supervise", str(_LIFELINE_FD), "oracle", *mounts]
         for setting in (f"LD_PRELOAD={preloads}", *launch.settings):

@@ -2,14 +2,30 @@
 
 import os
 import re
+import struct
 import subprocess
 from pathlib import Path
 
 from crashline.util.shell import files_named
 
 ELF_MAGIC = b"\x7fELF\2"
+_PT_INTERP = 3
 _SOURCE_SUFFIXES = (".so", ".py", ".sh", ".jar")
 _SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/bin/", "/usr/bin/")
+
+
+def is_dynamic(program: str) -> bool:
+    """Whether it is an x86-64 ELF program that will load a preloaded library."""
+    try:
+        with Path(program).open("rb") as file:
+            head = file.read(4096)
+        table, entry_bytes, entries = struct.unpack_from("<Q14xHH", head, 32)
+        return head.startswith(ELF_MAGIC) and any(
+            struct.unpack_from("<I", head, table + i * entry_bytes) == (_PT_INTERP,)
+            for i in range(entries)
+        )
+    except (OSError, struct.error, OverflowError):
+        return False
 
 
 def _imported_by(script: Path, text: str) -> list[Path]:

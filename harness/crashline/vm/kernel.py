@@ -14,9 +14,9 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-from crashline.replaying.oracle import is_dynamic
 from crashline.util import paths
 from crashline.util.errors import CrashlineError
+from crashline.util.programs import is_dynamic
 from crashline.vm.packages import Apt, download, unpack
 
 # A module that is not there is taken to be built in; the guest's init says so if it is not.
