@@ -126,7 +126,7 @@ def test_qemu_and_its_backing_file_end_with_the_command(scratch, number):
         (["--pool", "other"], {}, ["a second --pool does not work in a guest"]),
         (["--as", "other"], {}, ["--as does not work in a guest"]),
         (["--schedules", "2"], {}, ["--schedules does not work in a guest"]),
-        (["--domain", "disk"], {}, ["--domain disk does not work in a guest"]),
+        (["--domain", "disk"], {}, ["--domain disk does not work on an NVDIMM"]),
         ([], {"CRASHLINE_QEMU_MEMORY": "1K"}, ["256M to 512G"]),
     ],
 )

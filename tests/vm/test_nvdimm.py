@@ -52,7 +52,7 @@ def causes(report):
     return [(finding.kind, finding.fingerprint, finding.sources) for finding in report.findings]
 
 
-@both_modes
+@in_modes("fsdax", pytest.param("devdax", marks=pytest.mark.soak))
 @pytest.mark.parametrize("command", ["buggy", "fixed"])
 @pytest.mark.parametrize(
     "search", [SAMPLE, pytest.param(Search(jobs=1), marks=pytest.mark.soak)], ids=["sample", "all"]
@@ -135,11 +135,16 @@ def test_a_pool_larger_than_a_running_guests_nvdimm_is_refused(here, note, machi
     "machine", [pytest.param("fsdax", marks=pytest.mark.soak), "devdax"], indirect=True
 )
 class TestFileSystem:
+    @pytest.mark.soak
     def test_its_operations_on_names_recover(self, here, machine):
         calls = "setup mkdir A\ncreate foo\nrename foo bar\nrename bar A/foo\nunlink A/foo\n"
         report = campaign_in(machine, PowerCampaign(Search(jobs=1)), calls)
         assert (report.verdict, report.exhaustive) == ("pass", True)
         assert report.crash_points > 4 and report.checked_on == machine.layout.mode.label
+
+    def test_a_change_of_mode_recovers(self, here, machine):
+        report = campaign_in(machine, PowerCampaign(EAGER), "chmod . 700\n")
+        assert (report.verdict, report.checked_on) == ("pass", machine.layout.mode.label)
 
     def test_a_seeded_fault_is_caught(self, here, machine):
         fault = faults.find("attributes-not-durable")

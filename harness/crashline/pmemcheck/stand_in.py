@@ -40,7 +40,7 @@ def _banner(call: Invocation) -> list[str]:
     lines = [
         "pmemcheck-1.0, a simple persistent store checker",
         "Copyright (c) 2014-2020, Intel Corporation",
-        f"Using crashline on {valgrind_version()}, in place of the tool named above",
+        f"Using Valgrind-{_engine.VALGRIND_VERSION} and crashline, in place of the tool above",
         f"Command: {' '.join(call.program)}",
     ]
     if call.flags.log_file:

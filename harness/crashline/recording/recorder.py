@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import select
 import shutil
 import subprocess
 import time
@@ -140,7 +141,7 @@ def _collecting(
         look()
         if not ended:
             explain_at = time.monotonic() + _PATIENCE_SECONDS
-        elif time.monotonic() > explain_at:
+        elif time.monotonic() > explain_at and not select.select([fd], [], [], 0)[0]:
             explain_at = float("inf")
             note("The workload has ended; waiting for the processes that it left running...")
 

@@ -26,6 +26,7 @@ _NO_CHANGE = Change(0)
 _RUNTIME_CACHE = re.compile(
     r"/(__pycache__|hsperfdata_[^/]+|node-compile-cache|go-build)(/|$)"
     r"|\.(pyc(\.\d+)?|gcda|profraw)$|/\.coverage(\.[^/]*)?$|^/dev/shm/lttng-ust-"
+    r"|^/etc/ld\.so\.cache$"
 )
 _KERNEL_FILE = re.compile(r"/(proc|sys|dev/fd)/|/dev/std(in|out|err)$")
 _SCRATCH = re.compile(r"/crashline-[0-9a-f]{12}/")

@@ -100,7 +100,7 @@ def test_git(bash):
     printf '#!/bin/sh\\necho hook ran\\n' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit
     echo more >>layer/streams.c; git mv large moved; (cd layer; git commit -am second 2>&1)
     rm -r layer; git status --short; git reset --hard HEAD~; git fsck --strict --full 2>&1
-    git -c pack.threads=1 gc -q; git fsck --strict; git log --stat; git status --short
+    git -c pack.threads=1 gc -q --prune=now; git fsck --strict; git log --stat; git status --short
     git clone -q . ../clone; diff -r --no-dereference -x .git . ../clone || true; rm -rf ../clone
     """
     printed = bash(script, unstable=["index"])
@@ -109,6 +109,7 @@ def test_git(bash):
 
 def test_make_with_cc(bash):
     printed = bash("""
+    export MAKE_TMPDIR=/tmp  # for the FIFO of make 4.4, which a volume cannot hold
     export TMPDIR=$PWD; unset MAKEFLAGS MAKELEVEL MFLAGS
     echo 'int twice(int);' >twice.h; echo 'int twice(int n) { return 2 * n; }' >twice.c
     printf '#include "twice.h"\\nint printf(const char *, ...);

@@ -3,7 +3,6 @@
 import fcntl
 import os
 import stat
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -125,28 +124,30 @@ class PreloadedCampaign(Campaign):
 
     def check(self, workloads: Batch, context: Context, *, explains: bool = False) -> Checked:
         contract = _Atomic if self.file_system.contract is Contract.ATOMIC else _Synced
-        one_recording = threading.Lock()
 
-        def check_one(volume: Volume, workload: Workload, ours: Context) -> Checked:
+        def judge(workload: Workload, results: list[int], trace: Path, ours: Context) -> Checked:
             context.heartbeat("", None)
-            with scratch_folder() as folder:
-                with one_recording:
-                    results = _record(volume, workload, folder / "trace")
-                if (died := len(results)) < len(workload.calls):
-                    result = batch_result(self.subject, None, changed=False)
-                    result.failures = unshrunk([batch.death_finding(workload.calls[died])])
-                    return Checked(result, failing={0: died})
-                plan = [(0, n, call) for n, call in enumerate((RESET, *workload.calls), -1)]
-                return batch.judge(
-                    batch.Recorded([workload], plan, [0, *results], 0, folder / "trace"),
-                    partial(contract, blames=explains),
-                    volume.oracle(),
-                    ours.fit(self.batch_search),
-                    ours.heartbeat,
-                )
+            if (died := len(results)) < len(workload.calls):
+                result = batch_result(self.subject, None, changed=False)
+                result.failures = unshrunk([batch.death_finding(workload.calls[died])])
+                return Checked(result, failing={0: died})
+            plan = [(0, n, call) for n, call in enumerate((RESET, *workload.calls), -1)]
+            return batch.judge(
+                batch.Recorded([workload], plan, [0, *results], 0, trace),
+                partial(contract, blames=explains),
+                volume.oracle(),
+                ours.fit(self.batch_search),
+                ours.heartbeat,
+            )
 
-        with self._volume_in_turn() as volume:
-            jobs = [partial(check_one, volume, workload) for workload in workloads]
+        with self._volume_in_turn() as volume, scratch_folder() as folder:
+            # All are recorded first: a replay would take a recording's open of the pool for its
+            # own oracle's.
+            jobs = []
+            for number, workload in enumerate(workloads):
+                context.heartbeat("", None)
+                (trace := folder / str(number) / "trace").parent.mkdir()
+                jobs.append(partial(judge, workload, _record(volume, workload, trace), trace))
             parts = dict(sorted(Threads(context.cores).run(jobs), key=lambda pair: pair[0]))
         if len(parts) == 1:
             return parts[0]
