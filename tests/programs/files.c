@@ -42,7 +42,7 @@ static int synchronous_mapping(const char *path)
 
 static int huge(const char *path)
 {
-    map_pool(path)[(64ULL << 30) / 8 - 1] = 1;
+    map_pool(path)[(64ULL << 30) / 8 - 1] += 1;
     return 0;
 }
 
