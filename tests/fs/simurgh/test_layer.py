@@ -70,7 +70,8 @@ def test_a_removed_file_outlasts_exec_in_its_only_holder(pool):
 
 def test_threads_keep_their_places_while_another_forks(pool):
     script = """
-    import threading
+    import threading, warnings
+    warnings.simplefilter("ignore", DeprecationWarning)  # of a fork beside threads
     def fill(name):
         for turn in range(40):
             fd = os.open(f"{name}{turn % 4}", os.O_CREAT | os.O_WRONLY | os.O_TRUNC)
