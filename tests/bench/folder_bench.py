@@ -5,10 +5,11 @@ import tempfile
 from pathlib import Path
 
 from harness_bench import CRASHLINE, missed, run, show
-from search_bench import LEVELS, cpu_seconds, describe, replay
+from search_bench import LEVELS, describe, replay
 
 TRANSACTIONS = 100
 RECORD = [CRASHLINE, "record", "--domain", "disk", "--pool", "data", "-o", "trace"]
+OPERATIONS = [f"--op-function=sqlite3_{name}" for name in ("prepare_v2", "step", "close")]
 QUERY = ["--observe", "sqlite3 {pool}/db 'pragma integrity_check' 'select n from t'"]
 
 
@@ -18,13 +19,11 @@ def sqlite(mode, synchronous):
     setup += "'create table t(n, text)'"
     inserts = [f"insert into t values({n}, hex(zeroblob(100)))" for n in range(TRANSACTIONS)]
     workload = ["sqlite3", "data/db", f"pragma synchronous={synchronous}", *inserts]
-    cpu = cpu_seconds()
-    seconds, _ = run(*RECORD, "--setup", setup, "--op-function", "sqlite3_step", "--", *workload)
+    seconds, _ = run(*RECORD, "--setup", setup, *OPERATIONS, "--", *workload)
     report = replay(CRASHLINE, *QUERY, "--level", "points")
     describe("replay", report)
     assert report["verdict"] == "pass" and report["level"] in LEVELS[2:]
     show("from recording to level points", seconds + report["wall"], "s", at_most=60)
-    show("the same, in CPU time", cpu_seconds() - cpu, "s")
 
 
 def seconds_per_state(untouched):

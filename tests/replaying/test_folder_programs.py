@@ -6,8 +6,9 @@ import pytest
 
 from support.harness import crashline
 
-DISK = ["--domain", "disk", "--pool", "data", "-j", "1", "-o", "t"]
+DISK = ["--domain", "disk", "--pool", "data", "-j", "1", "-o", "trace"]
 QUERY = "sqlite3 {pool}/db 'pragma integrity_check' 'select n from t'"
+OPERATIONS = [f"--op-function=sqlite3_{name}" for name in ("prepare_v2", "step", "close")]
 
 
 def sqlite(mode, synchronous, *options):
@@ -16,7 +17,7 @@ def sqlite(mode, synchronous, *options):
         f"pragma synchronous={synchronous}",
         *(f"insert into t values({n})" for n in "12"),
     ]
-    oracle = ["--op-function", "sqlite3_step", "--observe", QUERY, *options]
+    oracle = [*OPERATIONS, "--observe", QUERY, *options]
     return crashline(
         "run", *DISK, "--setup", setup, *oracle, "--", "sqlite3", "data/db", *statements
     )
@@ -31,6 +32,7 @@ def soak(*values):
     [
         ("delete", "extra", set()),
         soak("wal", "full", set()),
+        soak("delete", "normal", {"not-durable"}),
         soak("delete", "full", {"not-durable"}),
         ("wal", "normal", {"not-durable"}),
     ],
@@ -61,5 +63,5 @@ def test_git_can_be_left_with_a_reference_to_nothing(here, fsync, model, fails):
     result = crashline("run", *DISK, *options, "--level", "points", "--", "sh", "-c", script)
     assert result.status == fails
     for number, finding in enumerate(result.findings):
-        assert crashline("repro", "t", finding["id"], "-o", f"crash-{number}").status == 0
+        assert crashline("repro", "trace", finding["id"], "-o", f"crash-{number}").status == 0
         assert subprocess.run(["sh", "-c", FSCK.format(pool=f"crash-{number}")]).returncode != 0

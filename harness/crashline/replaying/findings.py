@@ -16,7 +16,16 @@ from crashline.result.report import Culprit, Failure, Finding, Frame, Role, Step
 from crashline.result.variants import joined
 from crashline.sandbox.stages import Stage, describe_outcome
 from crashline.trace.files import Files
-from crashline.trace.reading import Kind, RemarkKind, Trace, event_name, offset_text
+from crashline.trace.reading import (
+    STORE_COUNT,
+    STORE_ROLE,
+    STORE_SIZE,
+    Kind,
+    RemarkKind,
+    Trace,
+    event_name,
+    offset_text,
+)
 from crashline.trace.symbols import Stack, culprit_at, is_users_own, place, users_part
 from crashline.util.grouping import group_by_keys
 from crashline.util.terminal import counted
@@ -136,6 +145,8 @@ def _moment_text(moment: _engine.Moment, in_recovery: bool) -> str:
         return "at the boundary of an operation"
     if moment.kind == Kind.RESIZE:
         return "before the pool changed size"
+    if moment.kind == Kind.STORE and STORE_COUNT <= moment.flags & STORE_ROLE <= STORE_SIZE:
+        return "during this call"
     return f"before this {event_name(moment.kind, moment.flags)} completed"
 
 

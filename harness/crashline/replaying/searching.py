@@ -217,7 +217,11 @@ def _compare_with_ordered(
         time_limit=seconds_left,
         kind=SearchKind.EAGER,
     )
-    ordered = replay_segments(path, oracle, search, None, show).result
+    try:
+        ordered = replay_segments(path, oracle, search, None, show).result
+    except CrashlineError as error:
+        result.warnings.append(f"The search under --fs-model ordered gave no verdict: {error}")
+        return
     keys = {key for failure in ordered.failures for key in failure.keys}
     for failure in result.failures:
         is_found = not keys.isdisjoint(failure.keys)

@@ -42,6 +42,7 @@ class _Cut:
             named.append((survivor.store, survivor.offset))
         elif in_workload and cause.last_durable.kind:
             named.append((cause.last_durable.index, cause.last_durable.offset))
+        self._named = named
         self._keys = {store for store, _ in named}
         self._partly = {note.store: note.partly for note in level.lost}
         self._survivor = survivor.store if survivor else None
@@ -131,11 +132,16 @@ class _Cut:
         self._waiting.clear()
         self._omitted, self._wanted = 0, _CONTEXT_ROWS
 
-    def timeline(self, events: int) -> Timeline:
+    def _title(self, line: int, files: Files) -> str:
+        store, offset = next((each for each in self._named if _line(each[1]) == line), (0, line))
+        return files.effect(store, offset, 0).noun
+
+    def timeline(self, events: int, files: Files | None) -> Timeline:
         if not self._crashed:
             self._keep_waiting()
         return Timeline(
             lines=sorted(self.lines),
+            titles=[self._title(line, files) for line in sorted(self.lines)] if files else None,
             events=self._rows,
             crash=min(self._crash, events),
             omitted_lines=self._omitted_lines,
@@ -146,7 +152,7 @@ def _label(files: Files, event: "_engine.RawEvent") -> str | None:
     index, kind, flags, _, _, _, _, offset, payload = event
     if kind == Kind.SYNC:
         return f"{event_name(kind, flags)} of {files.synced(payload, index)}"
-    return files.effect(index, offset, 0).noun.removeprefix("the ") if kind == Kind.STORE else None
+    return files.effect(index, offset, len(payload)).details if kind == Kind.STORE else None
 
 
 def timelines(trace: Trace, causes: Sequence[_engine.Cause]) -> list[Timeline]:
@@ -177,4 +183,4 @@ def timelines(trace: Trace, causes: Sequence[_engine.Cause]) -> list[Timeline]:
         for cut in concerned:
             if cut.first <= index <= cut.last:
                 cut.take(event, name, label)
-    return [cut.timeline(index + 1) for cut in cuts]
+    return [cut.timeline(index + 1, trace.files) for cut in cuts]

@@ -65,6 +65,8 @@ class Timeline(BaseModel):
     """What --layout calls each line."""
     events: list[Event]
     crash: int
+    titles: list[str] | None = None
+    """In a trace that follows files: what each of `lines` stands for."""
     omitted_lines: int = 0
 
 

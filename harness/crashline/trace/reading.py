@@ -66,11 +66,11 @@ _NAMES: dict[int, tuple[str, ...]] = {
 _STORE_NAMES = {1: "non-temporal store", 2: "kernel store", 4: "atomic store"}
 STORE_JOINED = 8
 STORE_ROLE = 0x70
-STORE_COUNT = 0x10
-"""The role of the store that counts the changes to files."""
+STORE_COUNT, STORE_NAME, STORE_SIZE = 0x10, 0x20, 0x30
+"""The roles of the stores that stand for a change to a file."""
 STORE_APPENDED = 0x40
 """That of bytes past their file's size."""
-_ROLE_NAMES = {STORE_COUNT: "count of changes", 0x20: "name", 0x30: "size"}
+_ROLE_NAMES = {STORE_COUNT: "count of changes", STORE_NAME: "name", STORE_SIZE: "size"}
 
 
 def event_name(kind: int, flags: int) -> str:

@@ -236,12 +236,12 @@ void Linter::change_file(const Event &store, bool is_pending)
 
 std::optional<uint32_t> Linter::pending_in_file(uint32_t file, bool counts_size) const
 {
-    const Extent bytes = files_.value().bytes_of(file);
+    const Extent bytes = files_->bytes_of(file);
     for (uint64_t offset = bytes.start; offset < bytes.end && !lines_.empty(); offset += LINE_BYTES)
         if (const auto line = lines_.find(offset);
             line != lines_.end() && !line->second.pieces.empty())
             return line->second.pieces[0].stack;
-    const FileChecks::Change *size = counts_size ? files_.value().pending_size(file) : nullptr;
+    const FileChecks::Change *size = counts_size ? files_->pending_size(file) : nullptr;
     return size ? std::optional(size->stack) : std::nullopt;
 }
 

@@ -70,7 +70,7 @@ public:
     explicit Linter(LintSettings settings);
 
     // Call first, for a trace that has a tree.
-    void follow_files(const FileTree &tree) { files_.emplace(tree); }
+    void follow_files(const FileTree &tree) { files_ = std::make_unique<FileChecks>(tree); }
     void take(const Event &event, ThreadInfo thread) override;
 
     struct Totals {
@@ -168,7 +168,7 @@ private:
 
     LintSettings settings_;
     std::unique_ptr<Domain> domain_;
-    std::optional<FileChecks> files_;
+    std::unique_ptr<FileChecks> files_;
     Totals totals_;
     NoteTable note_table_;
     Lines lines_;
