@@ -284,6 +284,7 @@ def test_lint_names_each_missing_sync(here, calls, left_out, kinds):
     assert (result.status, {finding["kind"] for finding in result.findings}) == (bool(kinds), kinds)
 
 
+@pytest.mark.soak
 def test_a_recovery_that_writes_is_crashed_and_one_that_renames_is_refused(here, calls):
     trace = trace_of(calls, ["write a xx", "fsync a", "fsync ."])
     ours = f"{calls} {{pool}}"
@@ -294,3 +295,23 @@ def test_a_recovery_that_writes_is_crashed_and_one_that_renames_is_refused(here,
     assert (here / "crash/old").read_text() == "z"
     with pytest.raises(CrashlineError, match="--depth cannot crash"):
         on_disk(trace, f"{check} 'create b'", depth=2)
+
+
+@pytest.mark.soak
+def test_then_gets_the_folder_as_recovery_left_it(here, calls):
+    trace = trace_of(calls, COMMIT)
+    ours = f"{calls} {{pool}}"
+    mark = f"{ours} holds old o new && {ours} do 'create mark'"
+    oracle = Oracle(check=mark, then=f"{ours} holds mark ''")
+    assert on_disk(trace, oracle).verdict == "pass"
+    oracle = Oracle(check=mark, then=f"{ours} holds tmp - new")
+    assert "f/tmp" in on_disk(trace, oracle).findings[0].summary
+
+
+def test_the_gate_checks_a_folder(here, calls):
+    trace_of(calls, ["write tmp new", "rename tmp old", "fsync ."])
+    check = f'kind = "replay"\ntrace = "t"\ncheck = "{calls} {{pool}} holds old o new"'
+    posix = f'[checks.posix]\n{check}\nexpect = "fail"\n'
+    Path("crashline.toml").write_text(f'{posix}[checks.ordered]\n{check}\nfs-model = "ordered"\n')
+    result = crashline("gate")
+    assert result.status == 0, result

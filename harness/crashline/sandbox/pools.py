@@ -131,7 +131,12 @@ def check_volatile(info: TraceInfo, scratch: Path | None = None) -> None:
             raise CrashlineError(
                 f"--volatile {pattern} takes in crashline's own files. Name just the program's."
             )
-        refuse_within_pools(info, Path(pattern).parent, f"--volatile {pattern}", "Leave it out.")
+        refuse_within_pools(
+            info,
+            Path(pattern).parent,
+            f"the volatile {pattern}",
+            "Leave out --volatile, and keep the socket of --ready elsewhere.",
+        )
         for pool in info.pools:
             if any(lies_in(Path(path), Path(pattern)) for path in (pool.path, pool.alias) if path):
                 raise CrashlineError(
