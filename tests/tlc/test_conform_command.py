@@ -116,6 +116,7 @@ def test_an_error_names_its_event_unless_that_was_tampered_with(here):
     conform(stores(1, 2, 7, 8), module).refused("at event 2 (store 0x0 = 7", "CASE")
 
 
+@pytest.mark.soak
 def test_large_negative_and_quoted_values_reach_the_mapping_whole(here, build):
     trace = recorded(build("layouts", "-gdwarf-5"), layouts=("store::Root",))
     match = r"""

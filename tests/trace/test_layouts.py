@@ -54,6 +54,7 @@ def test_each_kind_of_member_is_named(here, build, version):
     ]
 
 
+@pytest.mark.soak
 def test_a_layout_is_read_later_only_from_the_program_that_was_recorded(here, build):
     program = shutil.copy(build("layouts", "-gdwarf-5"), here)
     trace = recorded(program, layouts=("store::Root",))
