@@ -148,6 +148,8 @@ int main(int argc, char **argv)
         pool[LOCK] = 0;
     if (is("recover"))
         return printf("%lu\n", pool[COUNT]) < 0;
+    if (is("is-free"))
+        return pool[LOCK] != 0;
     if (is("divide"))
         return pool[HAS_DIVISOR] && 7 / pool[DIVISOR] != 1;
     if (is("check-acknowledged"))

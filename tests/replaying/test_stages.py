@@ -46,6 +46,13 @@ def test_the_lazy_search_varies_what_only_then_reads(service, mode, verdict):
     assert (report.verdict, report.search, report.runner) == (verdict, "lazy", "fork server")
 
 
+@pytest.mark.parametrize(("mode", "status"), [("buggy", 1), ("fixed", 0)])
+def test_then_follows_the_checker_after_a_process_has_died(service, mode, status):
+    oracle = ["--check", command(service, f"recover-{mode}"), "--then", command(service, "is-free")]
+    options = ["--crash", "process", "--pool", new_pool(), *oracle]
+    assert crashline("run", *options, "--", service, "{pool}", "lock").status == status
+
+
 def test_then_may_read_what_the_checker_wrote_in_the_same_run(service):
     check = command(service, "recover-fixed") + " > {pool}.count"
     oracle = Oracle(check=check, then="test -s {pool}.count")
