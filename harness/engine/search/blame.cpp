@@ -199,10 +199,11 @@ size_t Blame::analyse(const Crash &crash, OutcomeId outcome, const Context &cont
     const Verdict verdict = judge_(point, outcome);
     if (verdict == Verdict::FLAKY)
         return flaky(crash, {});
-    if (oracle_.outcome(outcome).status == HUNG && hangs_ >= HANGS_WHILE_SHRINKING_MAX)
+    const Shrunk shrunk = shrink_within_budget(crash, verdict, context.excuse);
+    if (oracle_.outcome(outcome).status == HUNG && hangs_ >= HANGS_WHILE_SHRINKING_MAX &&
+        shrunk.shape == Shape::IN_ORDER)
         if (const auto known = hang_from_kept_store(crash))
             return *known;
-    const Shrunk shrunk = shrink_within_budget(crash, verdict, context.excuse);
 
     // A stretch of crash points that fail with nothing lost is one cause. The store that ends the
     // stretch is a cause too, so that a second bug that prolongs the stretch can be noticed.
