@@ -40,7 +40,7 @@ class _Anywhere(TypedDict, total=False):
     ready: int | StrPath | None
     layout: str | Sequence[str]
     seed: int
-    domain: Literal["adr", "eadr", "disk"]
+    domain: str
 
 
 class _Placement(TypedDict, total=False):

@@ -50,7 +50,7 @@ class Crash(str, Enum):
 
 
 class Domain(str, Enum):
-    """A domain's name in harness/engine/domain/domain.cpp, and whether it is a disk's."""
+    """A domain's DomainName in harness/engine/domain/, and whether it is a disk's."""
 
     ADR = "adr", False
     EADR = "eadr", False

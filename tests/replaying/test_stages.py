@@ -111,7 +111,8 @@ def test_a_client_can_observe(service):
     ],
 )
 def test_a_server_that_fails_on_an_image_is_a_finding(service, mode, outcome):
-    (finding,) = served(service, f"serve-{mode}", "7411", "client-divisor", timeout=2).findings
+    limit = {"timeout": 2} if mode == "hanging" else {}
+    (finding,) = served(service, f"serve-{mode}", "7411", "client-divisor", **limit).findings
     assert (finding.program, finding.outcome) == ("server", outcome)
     assert finding.sources[0] == line_of("service", "/* divisor */")
     assert served(service, f"serve-{mode}-fixed", "7411", "client-divisor").verdict == "pass"

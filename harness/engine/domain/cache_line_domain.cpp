@@ -117,8 +117,6 @@ private:
     std::vector<std::vector<Selection>> awaiting_fence_; // by thread
 };
 
-} // namespace
-
 std::unique_ptr<Domain> make_adr(PendingStores &pending)
 {
     return std::make_unique<CacheLineDomain>(pending, Awaits::FLUSH);
@@ -128,5 +126,10 @@ std::unique_ptr<Domain> make_eadr(PendingStores &pending) // P9
 {
     return std::make_unique<CacheLineDomain>(pending, Awaits::NOTHING);
 }
+
+const DomainName ADR("adr", make_adr);
+const DomainName EADR("eadr", make_eadr);
+
+} // namespace
 
 } // namespace crashline

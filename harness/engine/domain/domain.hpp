@@ -4,8 +4,9 @@
 // are not yet durable, and what it takes from them. It never looks at the bytes. There are two
 // kinds of PendingStores: one turns them into crash points, and lint's reports those that are left.
 //
-// To add a domain, write its rules in a file of their own and name it in domain.cpp. What is not a
-// pool's contents, such as a file's name, can be given to PendingStores as stores to further lines.
+// To add a domain, write its rules and its DomainName in a file of their own, and add that name to
+// `Domain` in settings.py. What is not a pool's contents, such as a file's name, can be given to
+// PendingStores as stores to further lines.
 #pragma once
 
 #include <memory>
@@ -63,7 +64,7 @@ public:
 };
 
 struct DomainTraits {
-    uint64_t line_bytes; // the stores within so many aligned bytes persist in order
+    uint64_t line_bytes; // LINE_BYTES or SECTOR_BYTES: the stores within one persist in order
     bool stores_tear;    // between the words of one line
     bool has_flushes;    // flushes, fences and non-temporal stores mean something
 };
@@ -78,6 +79,13 @@ public:
 
     [[nodiscard]] virtual DomainTraits traits() const = 0;
     virtual void take(const Event &event) = 0;
+};
+
+using MakeDomain = std::unique_ptr<Domain>(PendingStores &);
+
+// A constant of this type makes a domain known to make_domain.
+struct DomainName {
+    DomainName(std::string_view name, MakeDomain *make) noexcept;
 };
 
 // `name` is that of --domain. `pending` must outlive the result.

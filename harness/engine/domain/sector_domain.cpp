@@ -90,8 +90,6 @@ private:
     std::unordered_map<uint64_t, std::vector<Change>> changes_; // by a file whose sync covers them
 };
 
-} // namespace
-
 std::unique_ptr<Domain> make_disk(PendingStores &pending)
 {
     return std::make_unique<SectorDomain>(pending, false);
@@ -101,5 +99,10 @@ std::unique_ptr<Domain> make_ordered_disk(PendingStores &pending)
 {
     return std::make_unique<SectorDomain>(pending, true);
 }
+
+const DomainName DISK("disk", make_disk);
+const DomainName ORDERED_DISK("ordered disk", make_ordered_disk);
+
+} // namespace
 
 } // namespace crashline
