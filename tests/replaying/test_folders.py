@@ -98,6 +98,8 @@ def check_against_second_model(calls, steps):
     for model in ("posix", "ordered"):
         expected = all_folders(steps, model)
         assert folders_seen(calls, trace, model) == expected, model
+    assert on_disk(trace, f"{calls} {{pool}} log", max_states=10**5).exhaustive
+    assert {frozenset(line.split()) for line in logged()} == all_folders(steps, "posix")
     # What follows reads must come to every content of the one file that it reads.
     report = on_disk(trace, f"{calls} {{pool}} log old")
     contents = {
@@ -107,6 +109,20 @@ def check_against_second_model(calls, steps):
     assert report.exhaustive and set(logged()) == contents
 
 
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "write d/a x; rename d e; mkdir d; rename old d/a; fsync d; remove e/a; remove e",
+        "mkdir e; write e/a x; exchange d e; fsync d/a; rename d e/d; fsync e",
+        "link old d/a; append d/a x; create old; fsync d; write old yy; remove old",
+        "rename old a; create old; rename a d/a; fsync d; rename old a",
+    ],
+)
+def test_folders_that_move_and_files_with_two_names(here, calls, steps):
+    check_against_second_model(calls, ["append old z", *steps.split("; ")])
+
+
 @settings(seeded(4), phases=[Phase.generate])  # shrinking would record hundreds of programs
 @given(programs())
 def test_the_folders_are_those_of_the_rules(here, calls, steps):
@@ -114,7 +130,7 @@ def test_the_folders_are_those_of_the_rules(here, calls, steps):
 
 
 @pytest.mark.soak
-@seeded(300)
+@settings(seeded(300), phases=[Phase.generate])
 @given(programs())
 def test_the_folders_are_those_of_the_rules_at_length(here, calls, steps):
     check_against_second_model(calls, ["append old z", *steps])
