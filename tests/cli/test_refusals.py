@@ -28,7 +28,7 @@ def trace(here):
         ([], ["./absent"], "not an executable file"),
         ([], [], "no workload"),
         (["--setup", "exit 4"], WRITER, "--setup exited with status 4"),
-        (["--setup", "rm {pool}; mkdir {pool}"], WRITER, "not a regular file"),
+        (["--setup", "rm {pool}; mkfifo {pool}"], WRITER, "not a regular file"),
         (["--pool", "./test.pool"], WRITER, "are one file"),
         (["-o", "test.pool"], WRITER, "would replace"),
         (["-o", "absent/t.trace"], WRITER, "no folder"),
