@@ -1,6 +1,5 @@
 /* file_calls FOLDER do CALL...   makes each call, such as "rename a b", within the folder
- * file_calls FOLDER list         prints each path in it, with a file's bytes or a link's target
- * file_calls FOLDER log [NAME]   adds that, or one file, to the file `log`, as one line
+ * file_calls FOLDER log [NAME]   adds a line to `log` with all that it holds, or with one file
  * file_calls FOLDER holds NAME TEXT...   succeeds if the file is one of the texts; "-" is no file
  */
 #include <dirent.h>
@@ -128,27 +127,43 @@ static void list(FILE *out, const char *folder)
     }
 }
 
+static int holds(const char *name, char **texts)
+{
+    const char *found = contents_of(name);
+    for (; *texts; texts++)
+        if (strcmp(found, *texts) == 0)
+            return 0;
+    printf("%s holds \"%s\"\n", name, found);
+    return 1;
+}
+
+/* `name` may be null. The runs that have a clock shift are on altered images. */
+static void add_to_log(const char *folder, const char *name)
+{
+    const char *shift = getenv("CRASHLINE_CLOCK_SHIFT");
+    if (shift && strcmp(shift, "0") != 0)
+        return;
+    FILE *log = fopen("log", "a");
+    MUST(log && chdir(folder) == 0);
+    if (name)
+        fputs(contents_of(name), log);
+    else
+        list(log, ".");
+    fputc('\n', log);
+    fclose(log);
+}
+
 int main(int argc, char **argv)
 {
     const char *verb = argv[2];
-    FILE *out = IS("log") ? fopen("log", "a") : stdout;
-    MUST(out && chdir(argv[1]) == 0);
-    if (IS("do")) {
-        for (int i = 3; i < argc; i++)
-            make_call(argv[i]);
-    } else if (IS("holds")) {
-        const char *found = contents_of(argv[3]);
-        for (int i = 4; i < argc; i++)
-            if (strcmp(found, argv[i]) == 0)
-                return 0;
-        printf("%s holds \"%s\"\n", argv[3], found);
-        return 1;
-    } else if (!IS("log") || strcmp(getenv("CRASHLINE_CLOCK_SHIFT"), "0") == 0) { /* no audit */
-        if (argc > 3)
-            fputs(contents_of(argv[3]), out);
-        else
-            list(out, ".");
-        fputc('\n', out);
+    if (IS("log")) {
+        add_to_log(argv[1], argv[3]);
+        return 0;
     }
+    MUST(chdir(argv[1]) == 0);
+    if (IS("holds"))
+        return holds(argv[3], argv + 4);
+    for (int i = 3; i < argc; i++)
+        make_call(argv[i]);
     return 0;
 }

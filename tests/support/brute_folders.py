@@ -155,7 +155,7 @@ class Disk:
 
 
 def all_folders(calls, model):
-    """Each as a set of the words that `file_calls list` prints."""
+    """Each as a set of the words that `file_calls log` writes."""
     disk = Disk(model)
     for words in calls:
         disk.call(words)
