@@ -69,14 +69,14 @@ LogImporter::LogImporter(ImportSettings settings, const Heartbeat &heartbeat)
         throw Error("there are more than 64 pools, which is the limit. Use fewer files.");
     std::vector<PoolInfo> infos;
     for (const std::string &path : settings_.image_paths) {
-        const uint64_t bytes =
-            File(path, O_RDONLY, "the initial image " + path).size();
+        const uint64_t bytes = File(path, O_RDONLY, "the initial image " + path).size();
         if (bytes > POOL_MAX_BYTES)
             throw Error("the pool is larger than 1 TiB, which is the limit. Use a smaller one.");
         pools_.push_back({bytes, Mapping(nullptr, bytes / LINE_BYTES / 8 + PAGE_BYTES)});
         infos.push_back({true, bytes});
     }
-    builder_.emplace(TraceBuilderSettings{.pool_paths = settings_.image_paths, .pools = infos,
+    builder_.emplace(TraceBuilderSettings{.pool_paths = settings_.image_paths,
+                                          .pools = infos,
                                           .trace_path = settings_.trace_path,
                                           .trace_label = settings_.trace_label},
                      heartbeat);
