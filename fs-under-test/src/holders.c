@@ -106,7 +106,8 @@ static void unlink_own_slots(const struct simurgh *v)
     size_t bytes;
     if (syscall(SYS_get_robust_list, 0, &head, &bytes) != 0 || !head)
         return;
-    while ((uintptr_t)head->list.next - (uintptr_t)v->shared->threads < sizeof v->shared->threads)
+    const size_t slots_bytes = sizeof v->shared->threads;
+    while ((uintptr_t)head->list.next - (uintptr_t)v->shared->threads < slots_bytes)
         head->list.next = head->list.next->next;
     /* The link back lies just before each entry, whose lowest address bit is a flag. */
     struct robust_list **first = (struct robust_list **)((uintptr_t)head->list.next & ~1UL);

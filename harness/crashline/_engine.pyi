@@ -46,6 +46,7 @@ class FileTree:
         """The folder, the text and the first file of each."""
     def changes(self) -> list[tuple[int, list[tuple[int, int | None]], int, int]]:
         """The call, each name with its new file, and for any other change its file and value."""
+    def link_targets(self) -> list[bytes]: ...
     def is_folder(self, file: int, /) -> bool: ...
     def locate(self, offset: int, /) -> tuple[int, int] | None:
         """The file that has this offset of the image, and the offset within it."""

@@ -84,9 +84,12 @@ static Bool status_of_subject(UInt number, const UWord *args, struct vki_stat *s
     switch (number) {
     case __NR_ftruncate:
     case __NR_fchmod:
+    case __NR_fsetxattr: /* an access control list sets the mode too */
         return raw_syscall(__NR_fstat, args[0], (UWord)status, 0, 0) == 0;
     case __NR_truncate:
     case __NR_chmod:
+    case __NR_setxattr:
+    case __NR_lsetxattr:
         return raw_syscall(__NR_stat, args[0], (UWord)status, 0, 0) == 0;
     case __NR_fchmodat:
     case NR_FCHMODAT2:

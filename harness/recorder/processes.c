@@ -51,7 +51,7 @@ static enum activity activity_of_threads(Int pid)
         return ENDED;
     VG_(strcat)(format, "/%d/stat");
     enum activity most = ENDED;
-    ULong entries[256];
+    ULong entries[256] = {0};
     Long bytes;
     while ((bytes = raw_syscall(__NR_getdents64, folder, (UWord)entries, sizeof entries, 0)) > 0) {
         for (Long at = 0; at < bytes && most != AWAKE;) {

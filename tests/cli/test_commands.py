@@ -74,12 +74,11 @@ def test_a_bounded_pass_says_so_and_can_be_refused(here):
 
 
 def test_a_time_limit_bounds_the_search(here):
-    events = [event for n in range(1, 5000) for event in (tf.store(0, n), *tf.persist(0))]
-    trace = tf.write(here / "t.trace", bytes(64), events)
+    trace = tf.write(here / "t.trace", bytes(4096), [tf.store(64 * n, 1) for n in range(64)])
     options = ["--check", "sleep 0.05; cat", "--search", "eager", "--time-limit"]
     result = crashline("replay", trace, *options, "3")
     assert (result.status, result.report["exhaustive"]) == (0, False)
-    assert result.report["crash_points"] == 5000 and "--time-limit ran out" in result.out
+    assert result.report["level"] == "points" and "--time-limit ran out" in result.out
     assert crashline("replay", trace, *options, "0.001").status == 3
 
 

@@ -218,3 +218,22 @@ def test_lmdb_survives_the_death_of_any_writer(here, build):
         *("--check", writers, "--", writers, "{pool}", 3, 2),
     )
     assert (result.status, result.report["level"], result.report["processes"]) == (0, "points", 3)
+
+
+def killed_shell(script, check, *options):
+    target = ["--pool", "pool", "--setup", "printf 00 >pool", "--crash", "process", *options]
+    return crashline("run", *target, "--check", check, "--", "sh", "-c", script)
+
+
+def test_output_that_a_victim_would_take_with_it_is_refused(here):
+    check = 'read -r line <{pool}; read -r line <"$CRASHLINE_OUTPUT"; true'
+    script = "printf 1 1<>pool; printf 22 1<>pool; "
+    killed_shell(script + r"printf 'a\nb\n'", check).refused("CRASHLINE_OUTPUT", "buffer")
+    assert killed_shell(script + "echo a; echo b", check).status == 0
+
+
+def test_what_a_checker_leaves_in_a_volatile_file_reaches_no_later_run(here):
+    check = "read -r line <{pool}; test ! -e seen && : >seen"
+    result = killed_shell("printf 1 1<>pool; printf 22 1<>pool", check, "--volatile", "seen")
+    assert result.status == 0 and result.report["deaths"] > 1
+    assert Path("pool").read_text() == "00" and not Path("seen").exists()

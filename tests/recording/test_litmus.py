@@ -60,7 +60,7 @@ def definitions(program):
 
 
 def rows():
-    text = (ROOT / "spec/persistency.md").read_text()
+    text = (ROOT / "spec/persistency.md").read_text().partition("### Folders")[0]
     for program, outcome, verdict in re.findall(r"\| (.+) \| (.+) \| (allowed|forbidden)", text):
         for flush in ("clwb", "clflushopt") if "wb " in program else ("clwb",):
             yield program, flush, outcome, verdict

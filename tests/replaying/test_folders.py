@@ -331,3 +331,32 @@ def test_the_gate_checks_a_folder(here, calls):
     Path("crashline.toml").write_text(f'{posix}[checks.ordered]\n{check}\nfs-model = "ordered"\n')
     result = crashline("gate")
     assert result.status == 0, result
+
+
+def run_shell(setup, script, check, *options, **more):
+    target = ["--domain", "disk", "--pool", "f", "--setup", f"rm -rf f; mkdir f; {setup}"]
+    command = [*target, "--search", "eager", "--check", check, *options, "--", "sh", "-ec", script]
+    return crashline("run", *command, **more)
+
+
+def test_each_schedule_starts_with_the_set_ups_links_and_follows_no_new_one(here):
+    setup = "mkdir f/d outside; echo x | tee f/d/x outside/x >f/a; ln f/a f/b"
+    script = "echo y >>f/a; stat -c '%h %s' f/b; rm -r f/d; ln -s ../outside f/d; /bin/true & wait"
+    result = run_shell(setup, script, "ls {pool}", "--schedules", 2)
+    assert result.status == 0 and result.out.count("2 4") == 2, result
+    assert Path("outside/x").read_text() == "x\n"
+
+
+def test_an_absolute_link_into_the_folder_never_leads_to_the_real_one(here):
+    setup = f"mkdir f/v; echo old >f/v/toc; ln -s {here}/f/v f/current"
+    case = (setup, "echo new >f/v/tmp; mv f/v/tmp f/v/toc", "grep -q . {pool}/current/toc")
+    (finding,) = run_shell(*case, "-o", "t").findings
+    reproduce(Path("t"), finding["id"], Path("image"))
+    assert Path("image/current/toc").read_text().strip("\0") == ""
+    run_shell(*case, prefix=["unshare", "--user"]).refused("symbolic link", "user namespaces")
+
+
+def test_a_mode_that_an_access_control_list_sets_is_in_the_image(here):
+    setup = "echo >source; chmod 755 source; cp -p source f/s"
+    script = "cp -p source f/tmp; sync f/tmp; mv f/tmp f/s; sync f"
+    assert run_shell(setup, script, "cat {pool}/s; stat -c %a {pool}/s | grep -q 755").status == 0

@@ -81,6 +81,14 @@ def test_output_that_would_let_a_checker_insist_on_nothing_is_refused(service, m
         replayed(trace, command(service, "check-acknowledged"))
 
 
+def test_a_flushed_banner_does_not_hide_a_buffer(here):
+    Path("work").write_text("#!/bin/sh\necho banner; printf x 1<>$1; printf 'a\\nb\\nc\\n'\n")
+    Path("work").chmod(0o700)
+    trace = recorded(here / "work")
+    with pytest.raises(CrashlineError, match="buffer"):
+        replayed(trace, 'cat {pool} "$CRASHLINE_OUTPUT"')
+
+
 def served(service, mode, address, workload="client-add", oracle="client-check", **options):
     server = Server(f"{service} {{pool}} {mode} {address}", address)
     trace = recorded(service, workload, address, server=server)

@@ -21,6 +21,7 @@ from crashline.recording.recorder import data_bytes
 from crashline.recording.restarting import Restarter, restarter_of, seeds_of
 from crashline.replaying.keeping import attach_trace
 from crashline.replaying.searching import replay
+from crashline.replaying.workload_output import usable_output
 from crashline.result.merge import merge_schedules
 from crashline.result.report import Evidence, Subject
 from crashline.result.result import Conditions, Counts, Result
@@ -100,6 +101,7 @@ class _Schedule:
         work = self._work
         note(f"Recording the workload with seed {self._seed}...")
         undisturbed = run_workload(work.restarter.fresh(self._seed), work.trace)
+        info = Trace(work.trace).info
         evidence = self._check_undisturbed(undisturbed)
         plan = [] if self._fails_undisturbed() else self._plan(undisturbed.points)
         with progress(f"Killing a process at {counted(len(plan), 'point')}") as show:
@@ -108,6 +110,8 @@ class _Schedule:
                     break
                 show(counted(done, "death"), done / len(plan))
                 self._kill_at(number, undisturbed)
+        if work.live_oracle.has_opened_output and not self._own.failures:
+            usable_output(info)
         evidence.deaths = self._kills
         return self._summed_up(evidence, undisturbed.points)
 
@@ -248,4 +252,7 @@ def kill_and_check(
         def check(seed: int, left: Search) -> Result:
             return _Schedule(work, seed, left).result()
 
-        return check_each((partial(check, seed) for seed in seeds_of(target)), search)
+        result = check_each((partial(check, seed) for seed in seeds_of(target)), search)
+        if not result.failures:
+            restarter.start_over()
+        return result

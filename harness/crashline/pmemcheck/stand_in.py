@@ -114,7 +114,8 @@ class _Run:
                 for number in range(1, max(needed, default=0) + 1)
             ]
         distinct = list({raw for stack in raw_stacks for raw in stack})
-        frames = dict(zip(distinct, symbolize([[raw] for raw in distinct]), strict=True))
+        looked_up = symbolize([[raw] for raw in distinct], with_pmdk=True)
+        frames = dict(zip(distinct, looked_up, strict=True))
         texts = {raw: self._texts_at(raw[0], frames[raw]) for raw in distinct}
         stacks = [[frame for raw in stack for frame in frames[raw]] for stack in raw_stacks]
         self._printed = {

@@ -23,6 +23,7 @@ from crashline.recording.recorder import (
     recording_session,
     redirected_output,
 )
+from crashline.sandbox.access_log import AccessLog, Use
 from crashline.sandbox.mounts import lies_in
 from crashline.sandbox.pools import describe_pools
 from crashline.settings import Oracle
@@ -197,6 +198,9 @@ class LiveOracle:
             then = self._script(oracle.then, len(target.pools))
             self._words = ["/bin/sh", "-c", f'"$@" || exit\n{then}', "sh", *self._words]
         self._output = scratch / "workload-output"
+        self._accesses = AccessLog(scratch / "accesses", [], scratch)
+        self.has_opened_output = False
+        """Whether any run has used CRASHLINE_OUTPUT."""
         self._stdin = Path(os.devnull)
         if oracle.stdin:
             self._stdin = scratch / "stdin"
@@ -245,6 +249,8 @@ class LiveOracle:
                 watchdog.look()
 
         settings = [*self._settings, *self._progress_settings(trace)]
+        logging = ["log-accesses", str(self._accesses.path)]
+        self._accesses.path.unlink(missing_ok=True)
         with (
             tempfile.TemporaryFile() as output,
             self._stdin.open("rb") as stdin,
@@ -253,7 +259,7 @@ class LiveOracle:
             try:
                 status = run_supervised(
                     fill_arguments(self._words, *placeholder_paths(self._target)),
-                    options=["end-all", *mounts.options(), *_env_options(settings)],
+                    options=["end-all", *mounts.options(), *logging, *_env_options(settings)],
                     stdin=stdin.fileno(),
                     stdout=output.fileno(),
                     stderr=output.fileno(),
@@ -262,7 +268,19 @@ class LiveOracle:
                 )
             except HungError:
                 status = _engine.HUNG
+            self._note_accesses()
             return OracleRun(status, _printed(output))
+
+    def _note_accesses(self) -> None:
+        """What the oracle changes in a volatile file must be put back for the next run too."""
+        changes = {}
+        for uses, text in self._accesses.entries():
+            path = Path(text)
+            self.has_opened_output |= path == self._output
+            if uses & (Use.WRITTEN | Use.REPLACED | Use.REMOVED) and path.is_absolute():
+                changes[path.parent.resolve() / path.name] = Change.NAME
+        if self._target.on_changes:
+            self._target.on_changes(changes)
 
     def _watch(self, trace: Path, limit_seconds: float) -> tuple[list[Place], list[Place]]:
         """Runs it under the recorder. Returns all places, and those at which it hung."""

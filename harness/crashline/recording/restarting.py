@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 import subprocess
+from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -37,6 +38,11 @@ def _is_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
 
 
+def _lies_behind_link(path: Path) -> bool:
+    """Whether the workload has put a symbolic link in the place of a folder above it."""
+    return Path(os.path.realpath(path.parent)) != path.parent
+
+
 def _is_unchanged(copy: Path, path: Path) -> bool:
     if not (copy.exists() and path.exists()):
         return False
@@ -58,6 +64,8 @@ class _Snapshot:
         # In a folder too, only what the workload has changed is put back.
         self._patterns = [*map(Path, info.volatile), *info.folders]
         self._changes: dict[Path, Change] = {}
+        self._hard_links: dict[Path, list[Path]] = {}
+        """For each name of a file that has several, all of them."""
 
     def _copy_of(self, path: Path) -> Path:
         return self._folder / path.relative_to("/")
@@ -67,6 +75,11 @@ class _Snapshot:
         for path in (*filter(Path.exists, self._pools), *sorted(volatile)):
             if not os.path.lexists(self._copy_of(path)):
                 _copy(path, self._copy_of(path))
+        names: dict[int, list[Path]] = defaultdict(list)
+        for folder, _, files in os.walk(self._folder):
+            for copy in (Path(folder, name) for name in files):
+                names[copy.lstat().st_ino].append("/" / copy.relative_to(self._folder))
+        self._hard_links = {name: each for each in names.values() if each[1:] for name in each}
 
     def note_changes(self, changes: Mapping[Path, Change]) -> None:
         for path, change in changes.items():
@@ -90,10 +103,14 @@ class _Snapshot:
             and change != Change.CONSUMED
             and (change & Change.NAME or not _is_unchanged(self._copy_of(path), path))
         }
+        others = (name for path in changed for name in self._hard_links.get(path, []))
+        changed = dict(sorted((dict.fromkeys(others, Change.NAME) | changed).items()))
         for path, change in reversed(changed.items()):
-            self._remove(path, change)
+            if not _lies_behind_link(path):
+                self._remove(path, change)
         for path, change in changed.items():
-            self._put_back(path, change)
+            if not _lies_behind_link(path):
+                self._put_back(path, change)
 
     def _remove(self, path: Path, change: Change) -> None:
         if not _is_folder(path):
@@ -110,7 +127,11 @@ class _Snapshot:
             path.mkdir(parents=True, exist_ok=True)
             shutil.copymode(copy, path)
         elif os.path.lexists(copy) and not os.path.lexists(path):
-            _copy(copy, path)
+            first = min(self._hard_links.get(path, [path]))
+            if first == path:
+                _copy(copy, path)
+            else:
+                os.link(first, path, follow_symlinks=False)
 
 
 class Restarter:
@@ -126,11 +147,12 @@ class Restarter:
 
     def fresh(self, seed: int) -> ReadyTarget:
         if self._has_run:
-            self._start_over()
+            self.start_over()
         self._has_run = True
         return replace(self.target, schedules=1, seed=seed)
 
-    def _start_over(self) -> None:
+    def start_over(self) -> None:
+        """Puts the files and the input back as the set-up left them."""
         if self._input_position is None and self._snapshot.has_lost_input():
             raise CrashlineError(
                 "the workload reads standard input, which is a pipe or a terminal, so later "

@@ -25,6 +25,15 @@ def _write(trace: Trace, finding_id: str, images: list[Path], label: Path) -> No
             image.unlink()
 
 
+def _keep_links_within(made: Path, pool: Path, image: Path) -> None:
+    """An absolute link into the pool would lead to the real files, and not to the image's."""
+    for folder, folders, files in os.walk(made):
+        for link in filter(Path.is_symlink, (Path(folder, name) for name in folders + files)):
+            if (target := link.readlink()).is_relative_to(pool):
+                link.unlink()
+                link.symlink_to(image / target.relative_to(pool))
+
+
 def _write_files(trace: Trace, finding_id: str, images: list[Path]) -> None:
     """For a trace with a tree of files. A folder replaces only an empty one."""
     for image, pool in zip(images, trace.info.pools, strict=True):
@@ -41,7 +50,8 @@ def _write_files(trace: Trace, finding_id: str, images: list[Path]) -> None:
             trace.native.write_folder(
                 os.fsencode(finding_id), bytes(made), [*map(os.fsencode, names)], bytes(scratch)
             )
-            for name, image in zip(names, images, strict=True):
+            for name, image, pool in zip(names, images, trace.info.pools, strict=True):
+                _keep_links_within(made / name, Path(pool.path), image)
                 if image.exists() and not image.is_file() and not image.is_dir():
                     raise CrashlineError(
                         f"cannot write {image}: it is not a regular file. Name one."

@@ -24,6 +24,7 @@ from crashline.replaying.workload_output import usable_output
 from crashline.result.report import Failure
 from crashline.result.result import Result
 from crashline.sandbox.stages import Stage, describe_outcome
+from crashline.sandbox.pools import refuse_links_to_real_files
 from crashline.settings import Domain, FsModel, Level, Oracle, Search, SearchKind, Tear
 from crashline.trace.reading import Printed, Trace
 from crashline.trace.symbols import symbolize
@@ -278,6 +279,7 @@ def _replay_once(
         scratch_folder((search.workers + 1) * trace.native.content_bytes) as scratch,
         ExitStack() as lifetime,
     ):
+        refuse_links_to_real_files(trace, scratch)
         launcher = OracleLauncher(
             oracle,
             trace.info,

@@ -9,8 +9,9 @@ _SMALLEST_BUFFER_BYTES = 1024
 def _came_through_a_buffer(printed: Printed) -> bool:
     """A buffer is written out when it is full, in the middle of a line, and at the end."""
     text, ends = printed.bytes, [size for _, size in printed.marks]
-    if len(ends) == 1:
-        return text.count(b"\n") > 1
+    last_write = text[ends[-2] if len(ends) > 1 else 0 :]
+    if last_write.count(b"\n") > max(1, text.count(b"\n") // 2):
+        return True
     return any(
         end - start >= _SMALLEST_BUFFER_BYTES
         and (end - start) % _SMALLEST_BUFFER_BYTES == 0

@@ -8,9 +8,9 @@ from itertools import groupby, zip_longest
 from pathlib import Path
 
 from crashline import _engine
-from crashline.sandbox.mounts import lies_in
+from crashline.sandbox.mounts import can_mount, lies_in
 from crashline.settings import Target
-from crashline.trace.reading import PoolNames, PoolSet, TraceInfo
+from crashline.trace.reading import PoolNames, PoolSet, Trace, TraceInfo
 from crashline.util import image_store
 from crashline.util.errors import CrashlineError
 from crashline.util.scratch import check_writable
@@ -25,6 +25,19 @@ def check_pool(pool: Path) -> None:
     if pool.exists() and not (pool.is_file() or pool.is_dir() or image_store.is_dax_device(pool)):
         raise CrashlineError(
             f"the pool {pool} is not a regular file or a folder. Name the program's own."
+        )
+
+
+def refuse_links_to_real_files(trace: Trace, scratch: Path) -> None:
+    """Only a mount makes an absolute link into a pool lead to the crash image."""
+    tree = trace.native.tree
+    targets = [Path(os.fsdecode(text)) for text in (tree.link_targets() if tree else [])]
+    real = [Path(os.path.realpath(target)) for target in targets if target.is_absolute()]
+    inward = [path for path in real if any(map(path.is_relative_to, trace.info.folders))]
+    if inward and not can_mount(scratch):
+        raise CrashlineError(
+            f"the pool has a symbolic link to {inward[0]}, which cannot lead to the crash image "
+            "without user namespaces. Allow them, or make the link relative."
         )
 
 

@@ -67,12 +67,15 @@ def _java_frame(method: bytes, file: bytes, line: int) -> Frame:
     return Frame(function=name.replace("/", "."), object="java", file=source, line=line)
 
 
-def symbolize(raw_stacks: Sequence[Sequence[tuple[int, bytes, bytes]]]) -> list[Stack]:
+def symbolize(
+    raw_stacks: Sequence[Sequence[tuple[int, bytes, bytes]]], *, with_pmdk: bool = False
+) -> list[Stack]:
     """Library code keeps just its function's name, which the recorder has looked up."""
     wanted: dict[bytes, set[int]] = defaultdict(set)
     for stack in raw_stacks:
         for address, path, _ in stack:
-            is_skipped = _LIBRARY_OBJECT.fullmatch(PurePath(os.fsdecode(path)).name)
+            name = PurePath(os.fsdecode(path)).name
+            is_skipped = _LIBRARY_OBJECT.fullmatch(name) and not (with_pmdk and "pmem" in name)
             if path and not is_skipped and not path.startswith(_JAVA):
                 wanted[path].add(address)
     lines = {path: _lines_in(os.fsdecode(path), addresses) for path, addresses in wanted.items()}

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import struct
 import subprocess
 from pathlib import Path
@@ -46,7 +47,8 @@ def _used_by(program: Path) -> list[Path]:
     if not data.startswith(ELF_MAGIC):
         is_shell_script = program.suffix == ".sh" or re.match(rb"#!.*sh\b", data)
         return files_named(re.sub(r"(?m)^\s*#.*", "", os.fsdecode(data))) if is_shell_script else []
-    listing = subprocess.run(["ldd", "--", program.absolute()], capture_output=True).stdout
+    command = [shutil.which("ldd", path=os.defpath) or "ldd", "--", str(program.absolute())]
+    listing = subprocess.run(command, capture_output=True).stdout
     libraries = map(os.fsdecode, re.findall(rb"=> (.+) \(0x", listing))
     return [Path(path) for path in libraries if not path.startswith(_SYSTEM_FOLDERS)]
 

@@ -37,6 +37,15 @@ nb::list changes_of(const FileTree &tree)
     return changes;
 }
 
+nb::list link_targets_of(const FileTree &tree)
+{
+    nb::list targets;
+    for (const auto &file : tree.files)
+        if (file.type == CL_SYMBOLIC_LINK)
+            targets.append(to_bytes(file.target));
+    return targets;
+}
+
 } // namespace
 
 void bind_tree(nb::module_ &module)
@@ -44,6 +53,7 @@ void bind_tree(nb::module_ &module)
     nb::class_<FileTree>(module, "FileTree")
         .def("names", names_of)
         .def("changes", changes_of)
+        .def("link_targets", link_targets_of)
         .def("is_folder",
              [](const FileTree &tree, uint32_t file) {
                  return file < tree.files.size() && tree.files[file].type == CL_FOLDER;

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from crashline.pipeline.death_findings import survivors_symptom
 from crashline.pipeline.killing import survivors_limit
 from crashline.recording.deaths import run_workload
 from crashline.recording.recorder import record
@@ -75,12 +76,13 @@ def _with_each_death(target: Target, folder: Path) -> Iterator[Path]:
                     show(counted(death - 1, "death"), (death - 1) / count)
                     trace = folder / f"{seed}-{death}"
                     run = run_workload(restarter.fresh(seed), trace, death, limit)
-                    if run.waiting is not None:
+                    if survivors_symptom(run, undisturbed):
                         raise CrashlineError(
-                            f"the workload hangs after death {death} of seed {seed}, and so leaves "
-                            "no trace. `crashline run --crash process` shows where it waits."
+                            f"after death {death} of seed {seed} another process hangs or dies of "
+                            "a signal. `crashline run --crash process` shows where."
                         )
                     yield trace
+        restarter.start_over()
 
 
 def record_runs(target: Target, folder: Path, *, deaths: bool) -> Iterator[Path]:
