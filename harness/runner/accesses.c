@@ -504,11 +504,26 @@ static bool pass_descriptor(int socket, int *fd)
     return passed > 0;
 }
 
+/* While a call is being noted, the log cannot be written, so the child's end must wait. */
+static volatile sig_atomic_t is_noting, has_child_ended;
+
+/* Logs the last run, and ends as the child did. */
 static void exit_with_child(int signal_number)
 {
     (void)signal_number;
-    if (waitpid(-1, NULL, WNOHANG) != 0)
-        _exit(0);
+    int status = 0;
+    has_child_ended = true;
+    if (is_noting || waitpid(-1, &status, WNOHANG) == 0)
+        return;
+    end_run();
+    if (WIFSIGNALED(status)) {
+        sigset_t none;
+        sigemptyset(&none);
+        signal(WTERMSIG(status), SIG_DFL);
+        sigprocmask(SIG_SETMASK, &none, NULL);
+        raise(WTERMSIG(status));
+    }
+    _exit(WEXITSTATUS(status));
 }
 
 static _Noreturn void log_calls(int listener)
@@ -526,7 +541,11 @@ static _Noreturn void log_calls(int listener)
             access_status->interrupted_calls += paused.id - next_id;
         next_id = paused.id + 1;
         access_status->run_has_accesses = true;
+        is_noting = true;
         note_call(&paused);
+        is_noting = false;
+        if (has_child_ended)
+            exit_with_child(SIGCHLD);
         struct seccomp_notif_resp resume = {.id = paused.id,
                                             .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
         if (ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &resume) != 0)

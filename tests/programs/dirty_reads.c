@@ -8,7 +8,8 @@ static int pool_fd;
 
 static int how(const char *name)
 {
-    return strcmp(getenv("HOW"), name) == 0;
+    const char *chosen = getenv("HOW");
+    return chosen && strcmp(chosen, name) == 0;
 }
 
 static void *derive(void *unused)

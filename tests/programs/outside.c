@@ -9,9 +9,15 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+static const char *setting(const char *name)
+{
+    const char *value = getenv(name);
+    return value ? value : "";
+}
+
 static int is_place(const char *name)
 {
-    return strcmp(getenv("PLACE"), name) == 0;
+    return strcmp(setting("PLACE"), name) == 0;
 }
 
 static long *map_pool(const char *path)
@@ -25,7 +31,7 @@ static int work(const char *path)
     pool[0] = 1;
     pool[8] = 1;
     if (is_place("semaphore"))
-        return sem_open(getenv("NAME"), O_CREAT, 0600, 1) == SEM_FAILED;
+        return sem_open(setting("NAME"), O_CREAT, 0600, 1) == SEM_FAILED;
     return write(open("copy", O_WRONLY | O_CREAT, 0600), "1", 1) != 1;
 }
 
@@ -39,9 +45,9 @@ int check(const char *path)
     if (is_place("file"))
         return syscall(SYS_open, "copy", O_RDONLY) < 0;
     if (is_place("semaphore"))
-        return sem_open(getenv("NAME"), 0) == SEM_FAILED;
+        return sem_open(setting("NAME"), 0) == SEM_FAILED;
     if (is_place("segment"))
-        return shmat(atoi(getenv("NAME")), NULL, SHM_RDONLY) == (void *)-1;
+        return shmat((int)strtol(setting("NAME"), NULL, 10), NULL, SHM_RDONLY) == (void *)-1;
     int own = shmget(IPC_PRIVATE, 4096, 0600);
     return shmat(own, NULL, 0) == (void *)-1 || shmctl(own, IPC_RMID, NULL) != 0;
 }

@@ -250,7 +250,7 @@ class LiveOracle:
 
         settings = [*self._settings, *self._progress_settings(trace)]
         logging = ["log-accesses", str(self._accesses.path)]
-        self._accesses.path.unlink(missing_ok=True)
+        self._accesses.path.write_bytes(b"")
         with (
             tempfile.TemporaryFile() as output,
             self._stdin.open("rb") as stdin,

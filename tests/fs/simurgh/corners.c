@@ -335,11 +335,13 @@ static int is_dirty(const volatile void *map)
     unsigned long start = 0, first, end, kilobytes, dirty = 0;
     FILE *mappings = fopen("/proc/self/smaps", "r");
     while (fgets(line, sizeof line, mappings)) {
+        // NOLINTBEGIN(bugprone-unchecked-string-to-number-conversion): the kernel wrote them
         if (sscanf(line, "%lx-%lx ", &first, &end) == 2)
             start = first;
         else if (start == (unsigned long)map &&
                  sscanf(line, "%*[A-Za-z]_Dirty: %lu", &kilobytes) == 1)
             dirty += kilobytes;
+        // NOLINTEND(bugprone-unchecked-string-to-number-conversion)
     }
     fclose(mappings);
     return dirty != 0;

@@ -51,7 +51,7 @@ int main(int argc, char **argv)
         __asm__ volatile("clflushopt %0; clflush %0" : "+m"(*pool));
     } else if (strcmp(name, "elsewhere") == 0) {
         ASK(DO_FLUSH, 0x1234, 0x10);
-        _mm_clflush(&name);
+        _mm_clflush((const void *)&name);
     } else if (strcmp(name, "threads") == 0) {
         for (int i = 0; i < 2; i++) {
             pthread_t thread;
