@@ -82,7 +82,9 @@ def test_output_that_would_let_a_checker_insist_on_nothing_is_refused(service, m
 
 
 def test_a_flushed_banner_does_not_hide_a_buffer(here):
-    Path("work").write_text("#!/bin/sh\necho banner; printf x 1<>test.pool; printf 'a\\nb\\nc\\n'\n")
+    Path("work").write_text(
+        "#!/bin/sh\necho banner; printf x 1<>test.pool; printf 'a\\nb\\nc\\n'\n"
+    )
     Path("work").chmod(0o700)
     trace = recorded(here / "work")
     with pytest.raises(CrashlineError, match="buffer"):

@@ -23,8 +23,8 @@ from crashline.replaying.summarising import result_of
 from crashline.replaying.workload_output import usable_output
 from crashline.result.report import Failure
 from crashline.result.result import Result
-from crashline.sandbox.stages import Stage, describe_outcome
 from crashline.sandbox.pools import refuse_links_to_real_files
+from crashline.sandbox.stages import Stage, describe_outcome
 from crashline.settings import Domain, FsModel, Level, Oracle, Search, SearchKind, Tear
 from crashline.trace.reading import Printed, Trace
 from crashline.trace.symbols import symbolize
