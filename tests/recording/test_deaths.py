@@ -229,7 +229,7 @@ def test_output_that_a_victim_would_take_with_it_is_refused(here):
     check = 'read -r line <{pool}; read -r line <"$CRASHLINE_OUTPUT"; true'
     script = "printf 1 1<>pool; printf 22 1<>pool; "
     killed_shell(script + r"printf 'a\nb\n'", check).refused("CRASHLINE_OUTPUT", "buffer")
-    assert killed_shell(script + "echo a; echo b", check).status == 0
+    assert killed_shell(f"echo a; {script} echo b", check).status == 0
 
 
 def test_what_a_checker_leaves_in_a_volatile_file_reaches_no_later_run(here):

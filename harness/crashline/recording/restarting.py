@@ -104,7 +104,7 @@ class _Snapshot:
             and (change & Change.NAME or not _is_unchanged(self._copy_of(path), path))
         }
         others = (name for path in changed for name in self._hard_links.get(path, []))
-        changed = dict(sorted((dict.fromkeys(others, Change.NAME) | changed).items()))
+        changed = {path: changed.get(path, Change.NAME) for path in sorted({*changed, *others})}
         for path, change in reversed(changed.items()):
             if not _lies_behind_link(path):
                 self._remove(path, change)
