@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from crashline.gate.baseline import Accepted, Baseline, load_baseline
-from crashline.gate.config import Check, Expect, Kind
+from crashline.gate.config import COMMANDS, Check, Expect, Kind
 from crashline.gate.judging import judge
 from crashline.result.fingerprints import fingerprint
 from crashline.result.report import Finding, Report
@@ -125,7 +125,7 @@ def finding(mark="f1", **fields):
 
 
 def problems(baseline, expect=Expect.PASS, named=None, options=None, **fields):
-    check = Check("c", Kind.FS, expect, 1, named, options or {}, {})
+    check = Check("c", Kind.FS, COMMANDS[Kind.FS], expect, 1, named, options or {}, {})
     verdict = "fail" if fields.get("findings") else "pass"
     return judge(check, Report(verdict=verdict, seconds=0, **fields), baseline).problems
 
