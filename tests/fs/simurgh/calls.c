@@ -199,10 +199,18 @@ static void transfers(void)
     closefrom(3);
 }
 
+static FILE *must_open(const char *path, const char *mode)
+{
+    FILE *stream = fopen(path, mode);
+    if (!stream)
+        abort();
+    return stream;
+}
+
 static void streams(void)
 {
     char line[64];
-    FILE *stream = fopen("text", "w+");
+    FILE *stream = must_open("text", "w+");
     SHOW(fprintf(stream, "one\ntwo\n") + fseek(stream, 4, SEEK_SET));
     printf("%s", fgets(line, (int)unknown_size, stream));
     SHOW(fseek(stream, -2, SEEK_END) + fputs("!!!", stream) + ftell(stream));
@@ -214,7 +222,7 @@ static void streams(void)
     SHOW(fwprintf(stream, L"%ls", L"wide") + fclose(stream));
     SHOW(fopen("text", "wx") ? 0 : -1);
     SHOW(fdopen(open("text", O_RDONLY), "w") ? 0 : -1);
-    stream = fopen("text", "a+e");
+    stream = must_open("text", "a+e");
     SHOW(fgetc(stream) + fcntl(fileno(stream), F_GETFD));
     SHOW(freopen("gone/text", "r", stream) ? 0 : -1);
     show_file("text");
