@@ -171,7 +171,10 @@ def test_the_queues_bug_that_needs_a_death_is_found_through_the_api(here, build)
         crash="process",
     )
     (finding,) = report.findings
-    assert finding.sources == [line_of("queue", "slot->value = value")]
+    # Several deaths in `push` show the bug. Which is tried first depends on the compiler.
+    (death,) = finding.steps
+    assert death.role == "death" and "push" in [frame.function for frame in death.stack]
+    assert "not in its slot" in finding.output
 
 
 def test_the_queues_bug_that_needs_both_names_the_death_and_the_lost_store(run_queue):
