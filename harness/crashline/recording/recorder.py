@@ -42,6 +42,7 @@ from crashline.util.shell import files_named, fill_arguments, fill_script, scrip
 from crashline.util.terminal import counted, note
 
 _LOG_MAX_CHARACTERS = 2000
+_CLOCK_REALTIME_COARSE = 5
 _PATIENCE_SECONDS = 3.0
 _FULL_DISK_BYTES = 64 << 10
 _STANDARD_OUTPUT = 1
@@ -63,6 +64,14 @@ class ReadyTarget(Target):
     """Is told which side files the workload changed."""
     host_output: tuple[str, ...] = ()
     """In a guest: the host's files that the workload's output goes to."""
+
+
+def _end_of_period() -> int:
+    """File times come from a clock that lags, so wait until a later change shows as later."""
+    ended = time.time_ns()
+    while time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) <= ended:
+        time.sleep(0.001)
+    return ended
 
 
 def redirected_output() -> list[str]:
@@ -383,7 +392,7 @@ class Session:
             ],
             folder=str(Path.cwd()),
             # A guest's clock is not the one that the host's files go by.
-            period_ns=None if self.target.on_host else (self.began_ns, time.time_ns()),
+            period_ns=None if self.target.on_host else (self.began_ns, _end_of_period()),
         )
         self.recording.finish(self.info.encode())
 
