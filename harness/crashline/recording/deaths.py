@@ -31,7 +31,8 @@ from crashline.trace.reading import Change, Kind, Trace
 from crashline.trace.symbols import Stack
 from crashline.util.errors import CrashlineError
 from crashline.util.paths import bundled
-from crashline.util.processes import run_supervised, runner
+from crashline.util.processes import env_options, run_supervised, runner
+from crashline.util.programs import library_and_function
 from crashline.util.shell import PLACEHOLDER, fill_arguments, placeholder
 from crashline.util.watchdog import HungError, Watchdog
 
@@ -222,9 +223,7 @@ class LiveOracle:
     @staticmethod
     def _command(oracle: Oracle, pools: int) -> list[str]:
         if oracle.check_lib:
-            library, _, function = oracle.check_lib.rpartition(":")
-            library = str(Path(library).absolute()) if Path(library).exists() else library
-            return [runner(), "call", library, function, placeholder(0)]
+            return [runner(), "call", *library_and_function(oracle.check_lib), placeholder(0)]
         return ["/bin/sh", "-c", LiveOracle._script(oracle.command, pools)]
 
     @staticmethod
@@ -259,7 +258,7 @@ class LiveOracle:
             try:
                 status = run_supervised(
                     fill_arguments(self._words, *placeholder_paths(self._target)),
-                    options=["end-all", *mounts.options(), *logging, *_env_options(settings)],
+                    options=["end-all", *mounts.options(), *logging, *env_options(settings)],
                     stdin=stdin.fileno(),
                     stdout=output.fileno(),
                     stderr=output.fileno(),
@@ -284,7 +283,7 @@ class LiveOracle:
 
     def _watch(self, trace: Path, limit_seconds: float) -> tuple[list[Place], list[Place]]:
         """Runs it under the recorder. Returns all places, and those at which it hung."""
-        options = ["end-all", *_env_options(self._progress_settings(trace))]
+        options = ["end-all", *env_options(self._progress_settings(trace))]
         oracle = replace(self._target, workload=tuple(self._words), op_functions=(), schedules=1)
         hang = HungError(set())
         with (
@@ -310,7 +309,3 @@ class LiveOracle:
 
     def where_it_hangs(self, trace: Path) -> list[Place]:
         return self._watch(trace, _WATCH_HANG_SECONDS)[1]
-
-
-def _env_options(settings: Iterable[str]) -> list[str]:
-    return [word for setting in settings for word in ("env", setting)]

@@ -21,7 +21,8 @@ from crashline.trace.reading import TraceInfo
 from crashline.util import image_store
 from crashline.util.errors import CrashlineError
 from crashline.util.paths import bundled
-from crashline.util.processes import program_environment, runner
+from crashline.util.processes import env_options, program_environment, runner
+from crashline.util.programs import library_and_function
 from crashline.util.shell import PLACEHOLDER, fill_script, placeholder, script_words
 
 _LIFELINE_FD = 4
@@ -211,11 +212,8 @@ class OracleLauncher:
             launches = of_script(chosen, oracle.server.command)
             stages.append((["server", oracle.server.ready], launches))
         if oracle.check_lib:
-            library, _, function = oracle.check_lib.rpartition(":")
-            if Path(library).exists():
-                library = str(Path(library).absolute())
-            launches = chosen.library_launches([library, function, str(handed[0])])
-            stages.append((["oracle"], launches))
+            call = [*library_and_function(oracle.check_lib), str(handed[0])]
+            stages.append((["oracle"], chosen.library_launches(call)))
         else:
             stages.append((["oracle"], of_script(for_oracle, oracle.command)))
         if oracle.then:
@@ -248,8 +246,7 @@ class OracleLauncher:
         ours = [str(self._scratch / library) for library in chosen.preloads]
         preloads = " ".join([os.environ.get("LD_PRELOAD", ""), *ours]).strip()
         command = [runner(), "supervise", str(_LIFELINE_FD), "oracle", *mounts]
-        for setting in (f"LD_PRELOAD={preloads}", *launch.settings):
-            command += ["env", setting]
+        command += env_options([f"LD_PRELOAD={preloads}", *launch.settings])
         if self._tracks:
             command += ["env", tool_setting(self._scratch)]
         return [os.fsencode(word) for word in (*command, "--", *launch.command)]

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any, NoReturn
@@ -47,6 +47,11 @@ def users_environment() -> list[str]:
 
 def runner() -> str:
     return str(bundled("libexec/crashline-runner"))
+
+
+def env_options(settings: Iterable[str]) -> list[str]:
+    """The supervisor's options that give each NAME=VALUE to the command alone."""
+    return [word for setting in settings for word in ("env", setting)]
 
 
 def describe_status(status: int) -> str:

@@ -29,6 +29,12 @@ def is_dynamic(program: str) -> bool:
         return False
 
 
+def library_and_function(check_lib: str) -> list[str]:
+    """A library that is a file here gets its full path. The loader looks for any other."""
+    library, _, function = check_lib.rpartition(":")
+    return [str(Path(library).absolute()) if Path(library).exists() else library, function]
+
+
 def _imported_by(script: Path, text: str) -> list[Path]:
     """The modules and packages beside a Python script that its import statements name."""
     statements = re.findall(r"(?m)^\s*(?:from|import)\s([^#\n]*)", text)

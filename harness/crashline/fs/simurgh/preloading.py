@@ -14,7 +14,7 @@ from crashline.fs.library import installed, mounted, pool_id, waits
 from crashline.fs.simurgh.pool_name import name_held
 from crashline.fs.waits import Policy
 from crashline.util.errors import CrashlineError
-from crashline.util.processes import supervised
+from crashline.util.processes import env_options, supervised
 from crashline.util.terminal import note
 
 MAX_WATCHED = 10_000
@@ -98,7 +98,7 @@ def execute(
     launcher = shutil.which(_LAUNCHER[0], path=os.defpath) or _LAUNCHER[0]
     with name_held(pool), mounted(pool, protect=protect) as volume:
         added["SIMURGH_POOL_ID"] = pool_id(volume, added["SIMURGH_POOL"])
-        settings = [word for name, value in added.items() for word in ("env", f"{name}={value}")]
+        settings = env_options(f"{name}={value}" for name, value in added.items())
         with supervised(
             [launcher, *_LAUNCHER[1:], *command], ["like-env", *settings], inherits_fds=True
         ) as lifeline:
