@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from crashline.vm import kernel
 from support.harness import CRASHLINE, crashline, new_pool, processes_mentioning, recorded
 
 FSDAX_AND_SOAK = ["fsdax", pytest.param("devdax", marks=pytest.mark.soak)]
@@ -173,12 +172,11 @@ def test_one_command_in_the_guest(scratch):
 @pytest.mark.parametrize("has_9p", [True, False])
 def test_a_kernel_of_ones_own(scratch, cached_guest, has_9p):
     shutil.copy(cached_guest / "kernel", "vmlinux")
-    release = kernel._release(Path("vmlinux").read_bytes())
+    release = (cached_guest / "release").read_text()
     (modules := Path("lib/modules", release)).mkdir(parents=True)
-    for module in cached_guest.glob("*.ko"):
-        name = module.name.partition("-")[2].partition(".")[0]
-        if has_9p or name != "9p":
-            shutil.copy(module, modules / f"{name}.ko")
+    for module in cached_guest.glob("*.ko*"):
+        if has_9p or not module.name.startswith("9p."):
+            shutil.copy(module, modules)
     cache = Path("cache", *cached_guest.parts[-3:-1])
     shutil.copytree(cached_guest.with_name("busybox"), cache / "busybox")
     result = crashline(

@@ -5,15 +5,19 @@ import shlex
 import stat
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from crashline.settings import Nvdimm
 from crashline.util.paths import bundled
 from crashline.vm.kernel import cache_folder
+from crashline.vm.modules import CRC_MODULE, NVDIMM_MODULES, modules_to_load
 from crashline.vm.nvdimm import Layout
 
 _AGENT = "from crashline.vm.inside import main; main(*sys.argv[1:])"
 _AGENTS_IMPORTS = "import crashline.vm.shell, crashline.fs.campaign.power"
+_MODULES = ("9pnet_virtio", "9p", "overlay", "dax_pmem", "device_dax", *NVDIMM_MODULES)
+_FSDAX_MODULES = (CRC_MODULE, "ext4")
 _INHERITED = ("HOME", "LANG", "LD_LIBRARY_PATH", "PATH")
 
 
@@ -56,18 +60,22 @@ def _settings(layout: Layout) -> bytes:
     return os.fsencode("\n".join(lines) + "\n")
 
 
-def write_initramfs(path: Path, kernel: Path, busybox: Path, layout: Layout) -> None:
-    modules = [*kernel.glob("*.all.ko"), *kernel.glob(f"*.{layout.mode.value}.ko")]
-    files = {
-        "init": bundled("qemu/init").read_bytes(),
-        "settings": _settings(layout),
-        "bin/busybox": busybox.read_bytes(),
-        **{f"modules/{module.name}": module.read_bytes() for module in modules},
-    }
+def pack(files: Mapping[str, bytes]) -> bytes:
+    """An initramfs with these files, which may lie in its root, `bin` or `modules`."""
     members = [
         *((name, stat.S_IFDIR | 0o755, b"", (0, 0)) for name in ("bin", "dev", "modules")),
         ("dev/console", stat.S_IFCHR | 0o600, b"", (5, 1)),
         *((name, stat.S_IFREG | 0o755, data, (0, 0)) for name, data in files.items()),
         ("TRAILER!!!", 0, b"", (0, 0)),
     ]
-    path.write_bytes(b"".join(_entry(number, *member) for number, member in enumerate(members, 1)))
+    return b"".join(_entry(number, *member) for number, member in enumerate(members, 1))
+
+
+def write_initramfs(path: Path, kernel: Path, busybox: Path, layout: Layout) -> None:
+    modules = _MODULES + (_FSDAX_MODULES if layout.mode is Nvdimm.FSDAX else ())
+    files = {
+        "init": bundled("qemu/init").read_bytes(),
+        "settings": _settings(layout),
+        "bin/busybox": busybox.read_bytes(),
+    }
+    path.write_bytes(pack(files | modules_to_load(kernel, modules)))

@@ -1,45 +1,38 @@
 """Finds a kernel and a busybox for the guest, and caches the parts that it needs."""
 
 import fcntl
-import gzip
 import hashlib
 import lzma
 import os
 import re
 import shutil
 import struct
-import subprocess
 import tempfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from crashline.util import paths
 from crashline.util.errors import CrashlineError
 from crashline.util.programs import is_dynamic
+from crashline.vm.modules import module_files
 from crashline.vm.packages import Apt, download, unpack
 
-# A module that is not there is taken to be built in; the guest's init says so if it is not.
-_MODULES = (
-    *("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"),
-    *("nd_pmem", "dax_pmem", "device_dax", "nfit"),
-)
-_FSDAX_MODULES = ("crc32c_generic", "ext4")
 _METAPACKAGES = ("linux-image-amd64", "linux-image-generic")
 _KERNEL_PACKAGE = re.compile(r"linux-(image|modules|binary)(-[a-z]+)*-\d\S*")
-_KERNEL_MEMBER = re.compile(
-    r".*/vmlinuz[^/]*|.*/kernel/(fs|lib|crypto|net/9p|drivers/(acpi|char|dax|nvdimm|virtio))/.*"
-)
+_USEFUL_MODULES = r"(fs|lib|crypto|net/9p|drivers/(acpi|char|dax|nvdimm|virtio))/"
+_KERNEL_MEMBER = re.compile(rf".*/vmlinuz[^/]*|.*/kernel/{_USEFUL_MODULES}.*")
+_OTHER_DRIVER = re.compile(rf"/lib/modules/[^/]+/kernel/(?!{_USEFUL_MODULES})")
 _PVH_NOTE = re.compile(rb"\x04\0\0\0[\x04\x08]\0\0\0\x12\0\0\0Xen\0")
 _KERNEL_BYTES_MAX = 1 << 30
-_CACHE_FORMAT = 1
+_CACHE_FORMAT = 2
 
 
 def cache_folder() -> Path:
     return paths.cache_folder() / f"guest-{_CACHE_FORMAT}"
 
 
-def _cached(name: str, fill: Callable[[Path, Path], None]) -> Path:
+def cached(name: str, fill: Callable[[Path, Path], None]) -> Path:
     """`fill` takes the folder to fill and another to work in. A folder appears whole or never."""
     folder = cache_folder() / name
     if folder.exists():
@@ -62,44 +55,11 @@ def _cached(name: str, fill: Callable[[Path, Path], None]) -> Path:
     return folder
 
 
-def _module_files(folder: Path) -> dict[str, Path]:
-    return {path.name.partition(".")[0].replace("-", "_"): path for path in folder.rglob("*.ko*")}
-
-
-def _read_module(path: Path) -> bytes:
-    if path.suffix == ".zst":
-        return subprocess.run(["zstd", "-dcq", path], stdout=subprocess.PIPE).stdout
-    data = path.read_bytes()
-    if path.suffix == ".xz":
-        return lzma.decompress(data)
-    return gzip.decompress(data) if path.suffix == ".gz" else data
-
-
-def _copy_modules(source: Path, folder: Path) -> None:
-    """The modules get names that sort in the order of loading."""
-    files = _module_files(source)
-    count = 0
-
-    def add(name: str, group: str) -> None:
-        nonlocal count
-        if path := files.pop(name.replace("-", "_"), None):
-            data = _read_module(path)
-            needs = re.search(rb"\0depends=([\w,-]*)\0", data)
-            for other in needs[1].decode().split(",") if needs else ():
-                add(other, group)
-            count += 1
-            (folder / f"{count:03}-{name}.{group}.ko").write_bytes(data)
-
-    for names, group in ((_MODULES, "all"), (_FSDAX_MODULES, "fsdax")):
-        for name in names:
-            add(name, group)
-
-
 def _is_bzimage(image: bytes) -> bool:
     return image[0x202:0x206] == b"HdrS" and len(image) > 0x250
 
 
-def _release(image: bytes) -> str:
+def release_of(image: bytes) -> str:
     if _is_bzimage(image):
         start = 0x200 + int.from_bytes(image[0x20E:0x210], "little")
         found = re.match(rb"([\w.+~-]+) ", image[start : start + 256])
@@ -124,17 +84,24 @@ def _quick_to_boot(image: bytes) -> bytes:
     return inner if _PVH_NOTE.search(inner) else image
 
 
-def _fill_from_image(path: Path, folder: Path, modules: Path | None = None) -> None:
+def _installed_modules(release: str, beside: Path) -> list[Path]:
+    roots = (beside, beside.parent, beside.parent / "usr", Path("/"))
+    places = (root / "lib/modules" / release for root in roots)
+    place = next((place for place in places if place.is_dir()), None)
+    found = module_files(place).values() if place else ()
+    return [path for path in found if not _OTHER_DRIVER.search(str(path))]
+
+
+def _fill_from_image(path: Path, folder: Path, modules: Iterable[Path] | None = None) -> None:
     image = path.read_bytes()
     if not _is_bzimage(image) and not image.startswith(b"\x7fELF"):
         raise CrashlineError(
             f"{path} is not a Linux kernel. Give --kernel a bzImage, a vmlinux or a kernel's .deb."
         )
     (folder / "kernel").write_bytes(_quick_to_boot(image))
-    roots = (path.parent, path.parent.parent, path.parent.parent / "usr", Path("/"))
-    places = (root / "lib/modules" / _release(image) for root in roots)
-    if modules := modules or next((place for place in places if place.is_dir()), None):
-        _copy_modules(modules, folder)
+    (folder / "release").write_text(release := release_of(image))
+    for module in modules or _installed_modules(release, path.parent):
+        shutil.copyfile(module, folder / module.name)
 
 
 def _fill_from_packages(packages: list[Path], folder: Path, work: Path) -> None:
@@ -142,7 +109,7 @@ def _fill_from_packages(packages: list[Path], folder: Path, work: Path) -> None:
     image = next(unpacked.glob("vmlinuz*"), None)
     if not image:
         raise CrashlineError(f"{packages[0]} holds no kernel. Give --kernel a package that does.")
-    _fill_from_image(image, folder, unpacked)
+    _fill_from_image(image, folder, module_files(unpacked).values())
 
 
 def _kernel_packages(apt: Apt) -> list[str]:
@@ -158,17 +125,17 @@ def _kernel_packages(apt: Apt) -> list[str]:
 def _fill_from_distribution(folder: Path, work: Path) -> None:
     for image in sorted(Path("/boot").glob("vmlinuz-*"), reverse=True):
         modules = Path("/lib/modules", image.name.removeprefix("vmlinuz-"))
-        if os.access(image, os.R_OK) and {"9p", "nfit"} <= _module_files(modules).keys():
-            _fill_from_image(image, folder, modules)
+        if os.access(image, os.R_OK) and {"9p", "nfit"} <= module_files(modules).keys():
+            _fill_from_image(image, folder)
             return
     packages = download(_kernel_packages, work, "kernel", "Name a kernel with --kernel.")
     _fill_from_packages(packages, folder, work)
 
 
 def find_kernel(given: Path | None) -> Path:
-    """A folder with `kernel` and its modules, each named `*.all.ko` or `*.fsdax.ko`."""
+    """A folder with `kernel`, its `release`, and its modules for file systems and the NVDIMM."""
     if given is None:
-        return _cached("kernel", _fill_from_distribution)
+        return cached("kernel", _fill_from_distribution)
     path = given.resolve()
     if not path.is_file() or not os.access(path, os.R_OK):
         raise CrashlineError(f"--kernel: there is no readable file {given}. Check the path.")
@@ -183,7 +150,7 @@ def find_kernel(given: Path | None) -> Path:
             _fill_from_image(path, folder)
 
     key = hashlib.sha256(f"{path!r} {status.st_size} {status.st_mtime_ns}".encode()).hexdigest()
-    return _cached(f"kernel-{key[:16]}", fill)
+    return cached(f"kernel-{key[:16]}", fill)
 
 
 def find_busybox() -> Path:
@@ -197,4 +164,4 @@ def find_busybox() -> Path:
             installed = str(unpack(packages, re.compile(r".*/bin/busybox"), work) / "busybox")
         shutil.copyfile(installed, folder / "busybox")
 
-    return _cached("busybox", fill) / "busybox"
+    return cached("busybox", fill) / "busybox"

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -44,7 +45,7 @@ class _Boot:
 
     def __init__(self, hardware: Hardware, accelerator: str) -> None:
         self._timeout = _timeout_seconds()
-        self.qemu = Qemu(hardware, accelerator)
+        self.qemu = Qemu(hardware.folder, partial(hardware.command, accelerator), hardware.backing)
         self.channel = Channel(self.qemu.channel.fileno(), self._await_message)
         self.inboxes: dict[int, queue.SimpleQueue[tuple[Message, bytes]]] = {}
         self.is_up = False

@@ -6,6 +6,7 @@ import re
 import shutil
 import socket
 import subprocess
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,9 +18,9 @@ _PROGRAM = "qemu-system-x86_64"
 _KVM_GET_API_VERSION, _KVM_API_VERSION = 0xAE00, 12
 _CONSOLE_LINES = 20
 # All but the first line spare the emulated processor some work.
-_KERNEL_ARGUMENTS = (
+KERNEL_ARGUMENTS = (
     "console=ttyS0 quiet panic=-1 oops=panic "
-    "maxcpus=1 mitigations=off nokaslr no_timer_check tsc=reliable nowatchdog init_on_alloc=0 "
+    "mitigations=off nokaslr no_timer_check tsc=reliable nowatchdog init_on_alloc=0 "
     "audit=0 lsm=capability cryptomgr.notests transparent_hugepage=madvise rcupdate.rcu_expedited=1"
 )
 # Emulated, `rep movsb` goes a byte at a time, and five-level paging lengthens every TLB miss.
@@ -57,6 +58,32 @@ def accelerators() -> list[str]:
     return ["kvm", "tcg"] if _has_kvm() else ["tcg"]
 
 
+def quoted(path: Path) -> str:
+    """For the value of one of QEMU's options."""
+    return str(path).replace(",", ",,")
+
+
+def basic_command(folder: Path, accelerator: str, channel: int) -> list[str]:
+    """A machine with a console, which is logged in `folder`, and a channel to the host."""
+    return [
+        *(find_qemu(), "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
+        *("-machine", "pc,nvdimm=on", "-accel", accelerator),
+        *("-cpu", _EMULATED_CPU if accelerator == "tcg" else "max"),
+        *("-chardev", f"file,id=console,path={quoted(folder / 'console')}"),
+        *("-serial", "chardev:console"),
+        *("-chardev", f"socket,id=channel,fd={channel}", "-device", "virtio-serial-pci"),
+        *("-device", "virtserialport,chardev=channel,name=crashline"),
+    ]
+
+
+def nvdimm_options(number: int, backing: int, size: int) -> list[str]:
+    file = f"mem-path=/proc/self/fd/{backing},size={size},align=2M"
+    return [
+        *("-object", f"memory-backend-file,id=pm{number},share=on,{file}"),
+        *("-device", f"nvdimm,memdev=pm{number}"),
+    ]
+
+
 @dataclass(frozen=True)
 class Hardware:
     """What stays the same from one boot to the next."""
@@ -69,50 +96,44 @@ class Hardware:
     memory_bytes: int
 
     def command(self, accelerator: str, channel: int) -> list[str]:
-        def quoted(name: str) -> str:
-            return str(self.folder / name).replace(",", ",,")
-
         namespaces, memory = self.layout.namespaces, self.memory_bytes >> 20
         most = memory + sum(namespace.total_bytes >> 20 for namespace in namespaces)
         cores = min(self.layout.pools, len(os.sched_getaffinity(0)))
+        exchange = quoted(self.folder / "exchange")
         shared = "security_model=none,multidevs=remap"
         words = [
-            *(find_qemu(), "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
-            *("-machine", "pc,nvdimm=on", "-accel", accelerator, "-smp", str(cores)),
-            *("-cpu", _EMULATED_CPU if accelerator == "tcg" else "max"),
+            *basic_command(self.folder, accelerator, channel),
+            *("-smp", str(cores)),
             *("-m", f"{memory}M,slots={len(namespaces)},maxmem={most}M"),
             *("-kernel", str(self.kernel), "-initrd", str(self.folder / "initramfs")),
-            *("-append", _KERNEL_ARGUMENTS),
-            *("-chardev", f"file,id=console,path={quoted('console')}"),
-            *("-serial", "chardev:console"),
-            *("-chardev", f"socket,id=channel,fd={channel}", "-device", "virtio-serial-pci"),
-            *("-device", "virtserialport,chardev=channel,name=crashline"),
+            *("-append", f"{KERNEL_ARGUMENTS} maxcpus=1"),
             *("-virtfs", f"local,path=/,mount_tag=host,readonly=on,{shared}"),
-            *("-virtfs", f"local,path={quoted('exchange')},mount_tag=exchange,{shared}"),
+            *("-virtfs", f"local,path={exchange},mount_tag=exchange,{shared}"),
         ]
         for number, (namespace, fd) in enumerate(zip(namespaces, self.backing, strict=True)):
-            file = f"mem-path=/proc/self/fd/{fd},size={namespace.total_bytes},align=2M"
-            words += ["-object", f"memory-backend-file,id=pm{number},share=on,{file}"]
-            words += ["-device", f"nvdimm,memdev=pm{number}"]
+            words += nvdimm_options(number, fd, namespace.total_bytes)
         return words
 
 
 class Qemu:
     """It runs under the supervisor, which ends it even if this process is killed."""
 
-    def __init__(self, hardware: Hardware, accelerator: str) -> None:
-        self._folder = hardware.folder
+    def __init__(
+        self, folder: Path, command_for: Callable[[int], list[str]], descriptors: Iterable[int]
+    ) -> None:
+        """`command_for` takes QEMU's end of the channel. The logs go in `folder`."""
+        self._folder = folder
         self.channel, far_channel = socket.socketpair()
         self._lifeline, far_lifeline = socket.socketpair()
         (self._folder / "console").write_bytes(b"")
         with far_channel, far_lifeline, (self._folder / "qemu").open("wb") as log:
-            command = hardware.command(accelerator, far_channel.fileno())
+            command = command_for(far_channel.fileno())
             self._supervisor = subprocess.Popen(
                 [runner(), "supervise", str(far_lifeline.fileno()), "--", *command],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                pass_fds=[far_channel.fileno(), far_lifeline.fileno(), *hardware.backing],
+                pass_fds=[far_channel.fileno(), far_lifeline.fileno(), *descriptors],
                 start_new_session=True,
             )
 
