@@ -78,6 +78,15 @@ def many_crash_points(stores_before=lambda _: []):
     return events
 
 
+def test_a_long_trace_that_needs_few_runs_has_all_its_states_tried(search):
+    """Neither extreme state fails, and no sparse pass visits that crash point."""
+    before, after = many_crash_points()[:900], many_crash_points()[900:]
+    undo = [*tf.persist(FLAG), tf.store(FLAG, 0), *tf.persist(FLAG), *tf.persist(PAYLOAD)]
+    buggy, correct = (before + events + undo + after for events in (BUGGY, CORRECT))
+    report = assert_told_apart(search, "mapped", buggy, correct)
+    assert report.states_covered == search(correct, "mapped", "eager").states_covered
+
+
 @pytest.mark.parametrize("tear", ["word", "line"])
 def test_the_states_of_lines_that_are_set_aside_are_counted_exactly(search, tear):
     def stores_before(number):

@@ -14,6 +14,8 @@ struct Pass {
     size_t stride = 1; // at the level POINTS, it takes one crash point in so many
     // It goes through what was taken on trust, and ends at the first point that proves too large.
     bool enumerates_checksums = false;
+    // At the level POINTS, it also tries all states of a point that needs only a few runs for that.
+    bool finishes_small_points = false;
 
     // How many crash points may wait before they are examined.
     [[nodiscard]] size_t points_at_once() const;

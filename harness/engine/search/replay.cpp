@@ -5,6 +5,13 @@
 namespace crashline
 {
 
+namespace
+{
+
+constexpr uint64_t SMALL_POINT_STATES = 16;
+
+} // namespace
+
 Replay::Replay(const Trace &trace, const std::string &image_path, OracleSettings settings,
                Heartbeat heartbeat)
     : trace_(trace), heartbeat_(std::move(heartbeat)), timeline_(image_path, trace.pools().size()),
@@ -89,10 +96,10 @@ void Replay::search_in_levels(const SearchSettings &settings)
     const Level least = survey_.has_stacks ? Level::SITES : Level::POINTS;
     // A second recovery may read a range that the first has rejected.
     const bool seeks_checksums = oracle_.tracks_reads() && settings.depth == 1;
-    const std::vector<Pass> passes =
+    std::vector<Pass> passes =
         passes_up_to(std::max(settings.level, least), points_.size(), seeks_checksums);
     bool last_needed_runs = true;
-    for (const Pass &pass : passes) {
+    for (Pass &pass : passes) {
         if (points_.all_reach(Level::EXHAUSTIVE) && level_ >= Level::POINTS)
             return;
         if (pass.enumerates_checksums && !can_become_exhaustive(settings))
@@ -100,6 +107,9 @@ void Replay::search_in_levels(const SearchSettings &settings)
         // Spreading the runs over the trace is not worth a walk if there seem to be none to make.
         if (pass.stride > 1 && !last_needed_runs)
             continue;
+        // For the same reason, finishing the small crash points now may spare the later walks.
+        pass.finishes_small_points = pass.level == Level::POINTS && !last_needed_runs &&
+                                     &pass != &passes.back() && seeks_checksums;
         SearchSettings own = settings;
         if (&pass != &passes.back())
             own.depth = 1;
@@ -128,6 +138,9 @@ std::unique_ptr<Strategy> Replay::strategy_for(const Pass &pass, const SearchSet
         return telling_strategy(oracle_.tracks_reads() ? eager_reserve(settings.max_states)
                                                        : settings.max_states,
                                 settings.seed);
+    if (pass.finishes_small_points)
+        return lazy_strategy(std::min(settings.max_states, SMALL_POINT_STATES), settings.seed,
+                             nullptr);
     if (pass.level == Level::POINTS)
         return eager_strategy(EXTREME_STATES, settings.seed);
     if (!oracle_.tracks_reads())
@@ -188,6 +201,10 @@ void Replay::search_points(const Pass &pass, const SearchSettings &settings)
     Search search(context, formatting, std::min(pass.level, Level::POINTS));
 
     size_t next = 0;
+    const auto is_taken = [&](size_t number) {
+        return points_.is_in(pass, number) ||
+               (!formatting.is_over() && points_.may_follow_formatting(number));
+    };
     const auto add = [&](CrashPoint &&point, bool ours) {
         if (!ours && point.operations_done > 0)
             return search.add_earlier_end();
@@ -196,9 +213,7 @@ void Replay::search_points(const Pass &pass, const SearchSettings &settings)
         if (!settings.searches_in_levels())
             list_point(point, false);
         const size_t number = next++;
-        const bool is_taken = points_.is_in(pass, number) ||
-                              (!formatting.is_over() && points_.may_follow_formatting(number));
-        return is_taken &&
+        return is_taken(number) &&
                (search.add(std::move(point), number) || search.waiting() >= pass.points_at_once());
     };
     const auto examine = [&] {
@@ -207,7 +222,8 @@ void Replay::search_points(const Pass &pass, const SearchSettings &settings)
         return !settings.searches_in_levels() ||
                (!is_stopped() && (is_exhaustive || !pass.enumerates_checksums));
     };
-    walk_.visit(settings, {add, examine});
+    const auto skips_next = [&] { return next < points_.size() && !is_taken(next); };
+    walk_.visit(settings, {add, examine, skips_next});
 
     coverage_.undecided = std::max(coverage_.undecided, undecided);
     coverage_.formatting_failures = std::max(coverage_.formatting_failures, excused);

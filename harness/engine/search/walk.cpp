@@ -26,11 +26,14 @@ void TraceWalk::visit(const SearchSettings &settings, const Visitor &visitor)
         goes_on = goes_on && visitor.examine();
         oracle_.forget_journal();
     };
+    const auto part_of = [&](const CrashPoint &point) {
+        return point.events * settings.parts / (trace_.event_count() + 1);
+    };
     // Returns whether it is time to examine.
     const auto add = [&](CrashPoint &&point) {
         const Scope scope =
             segment < settings.scopes.size() ? settings.scopes[segment] : Scope::ALL;
-        const uint64_t part = point.events * settings.parts / (trace_.event_count() + 1);
+        const uint64_t part = part_of(point);
         if (scope == Scope::SKIP || part > settings.part || timeline_.own().image.existing() == 0 ||
             point.events < survey_.pools_new_from.value_or(0))
             return false;
@@ -48,7 +51,11 @@ void TraceWalk::visit(const SearchSettings &settings, const Visitor &visitor)
     const auto is_unread = [&](uint64_t offset, uint64_t bytes) {
         return settings.searches_in_levels() && oracle_.presume_unread(offset, bytes);
     };
-    CrashPoints points(settings.rules, timeline_, take_point, is_unread);
+    const auto is_skipped = [&](const CrashPoint &point) {
+        const uint64_t part = part_of(point);
+        return part > settings.part || (part == settings.part && visitor.skips_next());
+    };
+    CrashPoints points(settings.rules, timeline_, take_point, is_unread, is_skipped);
 
     EventReader reader(trace_);
     while (const Event *event = reader.next()) {

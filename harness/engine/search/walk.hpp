@@ -21,6 +21,8 @@ public:
         std::function<bool(CrashPoint &&point, bool ours)> add;
         // Finishes with the points so far, and returns whether to go on.
         std::function<bool()> examine;
+        // Whether `add` will only count the next point that is ours.
+        std::function<bool()> skips_next = [] { return false; };
     };
 
     // Puts the first image in the Timeline.

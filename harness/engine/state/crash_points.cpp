@@ -13,14 +13,16 @@ namespace
 constexpr uint64_t PIECES_MAX = 1 << 25;
 // With more lines than this, listing a line's options again is cheaper than keeping them all.
 constexpr size_t LINES_WITH_OPTIONS_MAX = 1024;
+// More pieces than this may be in lines that are never flushed, which must age to be set aside.
+constexpr uint64_t PIECES_SKIPPED_MAX = 256;
 
 } // namespace
 
 CrashPoints::CrashPoints(const Rules &rules, Memory &memory, Sink sink,
-                         SetAsideLines::IsUnread is_unread)
+                         SetAsideLines::IsUnread is_unread, IsSkipped is_skipped)
     : domain_(make_domain(rules.domain, *this)), line_bytes_(domain_->traits().line_bytes),
       tears_by_line_(rules.tears_by_line || !domain_->traits().stores_tear), memory_(memory),
-      sink_(std::move(sink)), set_aside_(std::move(is_unread))
+      sink_(std::move(sink)), is_skipped_(std::move(is_skipped)), set_aside_(std::move(is_unread))
 {
 }
 
@@ -222,7 +224,7 @@ void CrashPoints::note_change(Pending &pending)
         changed_.push_back(pending.line.offset);
 }
 
-void CrashPoints::report(const Moment &before, uint64_t events)
+void CrashPoints::add_lines(CrashPoint &point)
 {
     for (const uint64_t offset : changed_) {
         const auto found = pending_.find(offset);
@@ -238,9 +240,6 @@ void CrashPoints::report(const Moment &before, uint64_t events)
     }
     changed_.clear();
 
-    CrashPoint point{
-        .events = events, .before = before, .last_durable = last_durable_, .stores = stores_};
-    memory_.locate(point);
     point.lines.reserve(undecided_.size());
     for (auto at = undecided_.begin(); at != undecided_.end();) {
         Undecided &undecided = at->second;
@@ -253,6 +252,16 @@ void CrashPoints::report(const Moment &before, uint64_t events)
     }
     point.set_aside_states = set_aside_.states();
     point.set_aside_stacks = set_aside_.stacks();
+}
+
+void CrashPoints::report(const Moment &before, uint64_t events)
+{
+    CrashPoint point{
+        .events = events, .before = before, .last_durable = last_durable_, .stores = stores_};
+    if (!is_skipped_ || pieces_ > PIECES_SKIPPED_MAX || !is_skipped_(point)) {
+        memory_.locate(point);
+        add_lines(point);
+    }
     sink_(std::move(point));
 }
 

@@ -17,9 +17,11 @@ class CrashPoints final : private PendingStores
 {
 public:
     using Sink = std::function<void(CrashPoint &&)>;
+    // Whether the sink will only count this point, which may then come without its image and lines.
+    using IsSkipped = std::function<bool(const CrashPoint &)>;
 
     CrashPoints(const Rules &rules, Memory &memory, Sink sink,
-                SetAsideLines::IsUnread is_unread = {});
+                SetAsideLines::IsUnread is_unread = {}, IsSkipped is_skipped = {});
 
     // The caller reports the crash point before a resize, and resizes `memory` after it.
     void take(const Event &event);
@@ -51,6 +53,7 @@ private:
     template <class Test> void select(Pending &pending, const Test &test);
     void settle_selected(const Moment &before, uint64_t events);
     void note_change(Pending &pending);
+    void add_lines(CrashPoint &point);
     void report(const Moment &before, uint64_t events);
 
     std::unique_ptr<Domain> domain_;
@@ -58,6 +61,7 @@ private:
     bool tears_by_line_;
     Memory &memory_;
     Sink sink_;
+    IsSkipped is_skipped_;
     StoreNumbers numbers_;
     std::map<uint64_t, Pending> pending_;
     std::map<uint64_t, Undecided> undecided_; // as of the last crash point

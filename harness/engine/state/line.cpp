@@ -178,20 +178,29 @@ private:
     uint32_t partial_ = 0;
 };
 
-// P12: a sector holds a prefix of its stores. Returns false if it stopped at the limit.
-bool list_prefixes(const Line &sector, const Option &everything, std::vector<Option> &options)
+// A sector does (P12), and so does a line whose stores are all ordinary and cannot tear (P2).
+bool holds_a_prefix(const Line &line)
+{
+    return line.is_sector() ||
+           (std::ranges::none_of(line.pieces, &Piece::non_temporal) &&
+            (line.tears_by_line ||
+             std::ranges::adjacent_find(line.pieces, {}, &Piece::store) == line.pieces.end()));
+}
+
+// Lists the contents after each prefix of the stores. Returns false if it stopped at the limit.
+bool list_prefixes(const Line &line, const Option &everything, std::vector<Option> &options)
 {
     OptionSet set(options);
     set.add(everything);
-    Option option{sector.durable, {}};
+    Option option{line.durable, {}};
     const Piece *previous = nullptr;
-    for (const Piece &piece : sector.pieces) {
+    for (const Piece &piece : line.pieces) {
         if (!previous || previous->store != piece.store)
             set.add(option);
-        if (options.size() >= LINE_OPTIONS_MAX / sector.durable.lines())
+        if (options.size() >= LINE_OPTIONS_MAX / line.durable.lines())
             return false;
         overlay(piece, option.content[piece.word]);
-        option.cut[0]++;
+        option.cut[line.count_of(piece)]++;
         previous = &piece;
     }
     return true;
@@ -255,16 +264,14 @@ UndecidedLine::UndecidedLine(Line line, bool keep_options)
 {
     complete_ = list_options();
     count_ = options_.size();
-    if (keep_options)
-        sort_options();
-    else
+    if (!keep_options)
         options_ = std::vector<Option>();
 }
 
 bool UndecidedLine::list_options() const
 {
     options_.reserve(std::min(line_.pieces.size(), LINE_WORDS) + 1);
-    if (line_.is_sector())
+    if (holds_a_prefix(line_))
         return list_prefixes(line_, everything_, options_);
     return Boxes(line_, options_).list(everything_);
 }
@@ -278,10 +285,10 @@ void UndecidedLine::sort_options() const
 
 const std::vector<Option> &UndecidedLine::options() const
 {
-    if (options_.empty()) {
+    if (options_.empty())
         list_options();
+    if (!std::exchange(is_sorted_, true))
         sort_options();
-    }
     return options_;
 }
 

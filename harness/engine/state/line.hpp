@@ -118,6 +118,7 @@ private:
     Hash hash_of_everything_, hash_of_nothing_;
     uint32_t count_ = 0;
     bool complete_ = true;
+    mutable bool is_sorted_ = false;
     mutable std::vector<Option> options_;
 };
 
