@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /* In the child of a fork, Valgrind clears the record of every thread that there could be, and the
- * kernel must copy each page of them. Slots that were never used are clear already, so they are
- * hidden from Valgrind for the length of that call. */
+ * kernel must copy each page of them. At an exit it reads them all. Slots that were never used are
+ * clear already, so they are hidden from Valgrind for the length of a fork, and from an exit on. */
 #include "thread_slots.h"
 
 enum { NR_CLONE3 = 435, SLOTS_OF_ONE_THREAD = 2 /* slot 0 is never used */ };
@@ -17,8 +17,8 @@ void thread_slots_before_syscall(UInt number, const UWord *args)
         may_have_made_thread = True;
     Bool forks = number == __NR_fork || number == __NR_vfork ||
                  (number == __NR_clone && !(args[0] & VKI_CLONE_VM));
-    if (forks && !may_have_made_thread) {
-        hidden_slots = VG_N_THREADS - SLOTS_OF_ONE_THREAD;
+    if ((forks || number == __NR_exit_group) && !may_have_made_thread) {
+        hidden_slots = forks ? VG_N_THREADS - SLOTS_OF_ONE_THREAD : 0;
         VG_N_THREADS = SLOTS_OF_ONE_THREAD;
     }
 }

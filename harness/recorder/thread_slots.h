@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Makes a fork cheap in a process that has never had a second thread. */
+/* Makes a fork and an exit cheap in a process that has never had a second thread. */
 #ifndef CRASHLINE_THREAD_SLOTS_H
 #define CRASHLINE_THREAD_SLOTS_H
 

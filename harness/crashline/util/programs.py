@@ -13,6 +13,8 @@ ELF_MAGIC = b"\x7fELF\2"
 _PT_INTERP = 3
 _SOURCE_SUFFIXES = (".so", ".py", ".sh", ".jar")
 _SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/bin/", "/usr/bin/")
+# One command asks about a binary several times, and ldd is slow.
+_with_system_libraries_only: set[object] = set()
 
 
 def is_dynamic(program: str) -> bool:
@@ -53,10 +55,21 @@ def _used_by(program: Path) -> list[Path]:
     if not data.startswith(ELF_MAGIC):
         is_shell_script = program.suffix == ".sh" or re.match(rb"#!.*sh\b", data)
         return files_named(re.sub(r"(?m)^\s*#.*", "", os.fsdecode(data))) if is_shell_script else []
-    command = [shutil.which("ldd", path=os.defpath) or "ldd", "--", str(program.absolute())]
+    return _own_libraries(program)
+
+
+def _own_libraries(binary: Path) -> list[Path]:
+    settings = (os.environ.get(name) for name in ("LD_LIBRARY_PATH", "LD_PRELOAD"))
+    key = (os.path.realpath(binary), binary.stat().st_ctime_ns, *settings)
+    if key in _with_system_libraries_only:
+        return []
+    command = [shutil.which("ldd", path=os.defpath) or "ldd", "--", str(binary.absolute())]
     listing = subprocess.run(command, capture_output=True).stdout
     libraries = map(os.fsdecode, re.findall(rb"=> (.+) \(0x", listing))
-    return [Path(path) for path in libraries if not path.startswith(_SYSTEM_FOLDERS)]
+    own = [Path(path) for path in libraries if not path.startswith(_SYSTEM_FOLDERS)]
+    if not own and b"not found" not in listing:
+        _with_system_libraries_only.add(key)
+    return own
 
 
 def programs_used(*commands: str | None) -> list[Path]:

@@ -82,7 +82,7 @@ uint64_t altered(uint64_t value, uint64_t mask, uint64_t offset, uint64_t patter
 {
     const uint64_t one_in = ONE_WORD_IN.at(pattern % ONE_WORD_IN.size());
     const Hash choice = hash_of(offset, {pattern});
-    if (choice % one_in != 0)
+    if (static_cast<uint64_t>(choice) % one_in != 0)
         return value;
     const bool inverts = one_in == 1 ? pattern % 2 == 0 : (choice >> 64) % 2 == 0;
     return inverts ? value ^ mask : value & ~mask;
@@ -148,7 +148,7 @@ std::vector<Patch> damage(const Image &image, const WatchedBytes &watched, uint6
         for (size_t word = 0; word < LINE_WORDS; word++) {
             const auto bits = static_cast<uint8_t>(entries[i].bytes >> word * WORD_BYTES);
             const uint64_t offset = line + word * WORD_BYTES;
-            if (bits != 0 && hash_of(offset, {copy}) % one_in == 0)
+            if (bits != 0 && static_cast<uint64_t>(hash_of(offset, {copy})) % one_in == 0)
                 lines.try_emplace(line, image.line(line)).first->second[word] &= ~byte_mask(bits);
         }
     }
@@ -167,7 +167,10 @@ bool judges_damage_at_random(const WatchedBytes &watched, const RunAltered &run)
 {
     uint64_t one_in = 2;
     for (uint64_t copy = 0; copy < std::min(DAMAGED_COPIES, 2 * watched.count()); copy++) {
-        const auto alter = [&](const Image &image) { return damage(image, watched, copy, one_in); };
+        std::optional<std::vector<Patch>> patches;
+        const auto alter = [&](const Image &image) {
+            return patches ? *patches : patches.emplace(damage(image, watched, copy, one_in));
+        };
         const AlteredAnswer first = run(alter, true);
         if (first == AlteredAnswer::NONE)
             return false;

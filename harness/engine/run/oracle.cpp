@@ -14,6 +14,8 @@ namespace
 
 // Each hang costs a whole timeout, and one bug can hang on thousands of states.
 constexpr unsigned HANGS_MAX = 4;
+// A small trace would never use more.
+constexpr size_t WORKERS_PREPARED_MAX = 8;
 constexpr size_t TREE_STEPS_MAX = 1 << 25;
 constexpr uint32_t FAULTS_WORTH_HUGE_PAGES = 2048;
 constexpr uint64_t HOLES_WORTH_KEEPING_FILLED = 256;
@@ -285,6 +287,19 @@ Run Oracle::run(const Crash &crash, bool tracked)
     return result;
 }
 
+// Valgrind takes long to start, so other workers do that meanwhile.
+Run Oracle::run_first_tracked(const Crash &crash)
+{
+    Run result;
+    in_parallel(WORKERS_PREPARED_MAX, [&](Worker &worker) {
+        if (&worker == workers_[0].get())
+            result = run_on(worker, crash, true);
+        else
+            worker.prepare(RunKind::TRACKED, tracked_timeout_);
+    });
+    return result;
+}
+
 // On tmpfs a load fills a hole. An oracle that scans an empty pool would spend most of each run on
 // that, and has no use for holes. The pages that the workload changes are still punched.
 void Oracle::keep_filled_holes(const Crash &crash, const Run &first)
@@ -301,7 +316,7 @@ void Oracle::keep_filled_holes(const Crash &crash, const Run &first)
 
 Run Oracle::probe(const Crash &crash, bool tracked)
 {
-    Run result = run(crash, tracked);
+    Run result = tracked ? run_first_tracked(crash) : run(crash, false);
     probe_cpu_milliseconds_.at(tracked) = result.cpu_milliseconds;
     if (!tracked) {
         remember(crash, intern(result));

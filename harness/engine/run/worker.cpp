@@ -56,6 +56,12 @@ void Worker::stop_runners()
     fresh_runner_->stop();
 }
 
+void Worker::prepare(RunKind kind, double timeout_seconds)
+{
+    if (Runner &runner = runner_for(kind); !runner.is_ready())
+        runner.start(timeout_seconds);
+}
+
 Runner &Worker::runner_for(RunKind kind) const
 {
     if (kind != RunKind::TRACKED)

@@ -32,6 +32,8 @@ public:
     Run run(const Crash &crash, RunKind kind, const RunRequest &request,
             const ImageFolder::Alter &alter = {});
 
+    // Starts the runner now, and not with its first run.
+    void prepare(RunKind kind, double timeout_seconds);
     // The next run starts its runner anew.
     void stop_runners();
     void stop_native_runner() { runners_[0]->stop(); }
