@@ -43,6 +43,7 @@ add_executable(recorder
   unsupported.c
   uring.c
   writes.c
+  written_pages.c
 )
 set_target_properties(recorder PROPERTIES OUTPUT_NAME crashline-amd64-linux
                       POSITION_INDEPENDENT_CODE OFF)

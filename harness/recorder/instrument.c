@@ -15,6 +15,7 @@
 #include "stores.h"
 #include "translation_cache.h"
 #include "valgrind.h"
+#include "written_pages.h"
 
 /* The block being built, and the guest instruction that it has reached. */
 struct builder {
@@ -164,6 +165,8 @@ static void add_store(struct builder *b, IRStmt *statement, IRExpr *address, UIn
     /* A swap has read these bytes already, and a dirty helper may skip some that it declares. */
     if (tracking && (statement->tag == Ist_Store || statement->tag == Ist_StoreG))
         CALL(b, near, reads_store, mkIRExprVec_2(address, constant(bytes)));
+    else if (tracking)
+        CALL(b, near, written_pages_note, mkIRExprVec_2(address, constant(bytes)));
     if (!b->records)
         return;
 

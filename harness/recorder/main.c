@@ -35,6 +35,7 @@
 #include "unsupported.h"
 #include "uring.h"
 #include "writes.h"
+#include "written_pages.h"
 
 #include "pub_tool_options.h"
 
@@ -279,12 +280,22 @@ static void kernel_wrote(CorePart part, ThreadId tid, Addr address, SizeT bytes)
     if (!mapping_within(address, address + bytes))
         return;
     switch_thread(tid);
+    if (tracking)
+        written_pages_note(address, bytes);
     /* Valgrind claims more than some calls write, futex for one; only these are exact. */
     if (tracking && part == Vg_CoreSysCall &&
         (self.syscall == __NR_read || self.syscall == __NR_pread64))
         reads_store(address, bytes);
     if (session->recording && !(part == Vg_CoreSysCall && self.only_waits_or_wakes))
         store_by_kernel(address, bytes);
+}
+
+/* A call that fails may have written all the same. */
+static void kernel_may_write(CorePart part, ThreadId tid, const HChar *what, Addr address,
+                             SizeT bytes)
+{
+    if (tracking)
+        written_pages_note(address, bytes);
 }
 
 static void kernel_reads(CorePart part, ThreadId tid, const HChar *what, Addr address, SizeT bytes)
@@ -347,6 +358,7 @@ static void pre_clo_init(void)
     VG_(track_stop_client_code)(code_stops);
     VG_(track_pre_deliver_signal)(signal_arrives);
     VG_(track_post_mem_write)(kernel_wrote);
+    VG_(track_pre_mem_write)(kernel_may_write);
     VG_(track_pre_mem_read)(kernel_reads);
     VG_(track_pre_mem_read_asciiz)(kernel_reads_string);
     VG_(atfork)(turns_before_fork, NULL, forked);

@@ -11,6 +11,7 @@
 #include "name_reads.h"
 #include "pools.h"
 #include "thread_slots.h"
+#include "written_pages.h"
 
 #include "pub_tool_hashtable.h"
 
@@ -130,6 +131,7 @@ void reads_load(Addr address, UWord bytes)
 
 void reads_store(Addr address, UWord bytes)
 {
+    written_pages_note(address, bytes);
     access_memory(address, bytes, !stores_counted);
 }
 
@@ -185,6 +187,7 @@ void reads_before_syscall(UInt number, const UWord *args)
     self.read_bytes = 0;
     thread_slots_before_syscall(number, args);
     holes_before_syscall(number, args);
+    written_pages_before_syscall(number);
     name_reads_before_syscall(number, args);
     switch (number) {
     case __NR_read:

@@ -128,6 +128,64 @@ static int by_late_splice(const char *path)
     return is_broken(copy);
 }
 
+/* Each of these changes pages in its own ways. They fail also if they find what an earlier run
+ * changed. Each page from the second on begins with a letter, until the first hole. */
+
+enum { FIRST_HOLE = 8 };
+
+static word *page_of(word *pool, int number)
+{
+    return pool + number * (PAGE / sizeof *pool);
+}
+
+static int is_broken_or_changed(word *pool)
+{
+    int is_changed = *page_of(pool, FIRST_HOLE) != 0;
+    for (int page = 1; page < FIRST_HOLE; page++)
+        is_changed |= *page_of(pool, page) != 'd';
+    return is_changed || is_broken(pool);
+}
+
+static int changing_mapping(const char *path)
+{
+    word *pool = map_pool(path);
+    int result = is_broken_or_changed(pool);
+    *page_of(pool, 1) = *page_of(pool, FIRST_HOLE) = 1;
+    *(word *)((char *)page_of(pool, 3) - 4) = -1ULL; /* from one page into the next */
+    __atomic_fetch_add(page_of(pool, 4), 1, __ATOMIC_SEQ_CST);
+    __asm__ volatile("fnstenv (%0)" : : "r"(page_of(pool, 5)) : "memory");
+    MUST(syscall(SYS_getcwd, page_of(pool, 6), PAGE) > 0);
+    if (fork() == 0)
+        _exit((*page_of(map_pool(path), 7) = 1) != 1);
+    wait(NULL);
+    return result;
+}
+
+static int changing_by_descriptor(const char *path)
+{
+    int result = is_broken_or_changed(map_pool(path));
+    MUST(pwrite(open_pool(path, O_RDWR), "x", 1, 2L * PAGE) == 1);
+    return result;
+}
+
+static int changing_by_advice(const char *path)
+{
+    word *pool = map_pool(path);
+    int result = is_broken_or_changed(pool);
+    MUST(madvise((void *)page_of(pool, 1), PAGE, MADV_REMOVE) == 0);
+    return result;
+}
+
+static int changing_remotely(const char *path)
+{
+    word *pool = map_pool(path);
+    int result = is_broken_or_changed(pool);
+    const struct iovec from = {"x", 1};
+    const struct iovec to = {(void *)page_of(pool, 2), 1};
+    MUST(process_vm_writev(getpid(), &from, 1, &to, 1, 0) == 1);
+    return result;
+}
+
 static void do_nothing(int signal_number)
 {
     (void)signal_number;
@@ -147,4 +205,5 @@ static int amid_signals(const char *path)
 
 MAIN(CASE(by_memcmp), CASE(by_strlen), CASE(by_strnlen), CASE(by_memchr), CASE(by_strcmp),
      CASE(by_strncmp), CASE(threads_and_forks), CASE(large_heap), CASE(mapped), CASE(scanning),
-     CASE(by_late_splice), CASE(amid_signals))
+     CASE(by_late_splice), CASE(amid_signals), CASE(changing_mapping), CASE(changing_by_descriptor),
+     CASE(changing_by_advice), CASE(changing_remotely))

@@ -44,6 +44,12 @@ def test_a_tracked_checker_has_threads_on_both_sides_of_a_fork(search):
     assert_told_apart(search, "threads_and_forks")
 
 
+@pytest.mark.parametrize("way", ["mapping", "by_descriptor", "by_advice", "remotely"])
+def test_what_a_tracked_run_changed_is_undone(search, way):
+    report = search(CORRECT, f"changing_{way}", initial=bytes(4096) + 7 * b"d".ljust(4096, b"\0"))
+    assert (report.verdict, report.exhaustive, report.search) == ("pass", True, "lazy")
+
+
 def test_a_run_in_which_the_access_log_let_a_signal_fail_a_call_is_repeated(search):
     states = [tf.store(NAME + 64 * line, 1) for line in range(7)]
     report = search(states, "amid_signals", "eager")

@@ -112,6 +112,20 @@ void PoolImage::put(uint64_t offset, const Content &content)
                        std::min(LINE_BYTES, size_ - offset)});
 }
 
+void PoolImage::copy_page_from(const PoolImage &model, uint64_t page)
+{
+    if (page * PAGE_BYTES >= size_)
+        return;
+    const Bytes wanted = model.page_bytes(page);
+    if (!same(wanted, memory_.data() + page * PAGE_BYTES)) {
+        std::memcpy(memory_.data() + page * PAGE_BYTES, wanted.data(), wanted.size());
+        changed_.insert(page);
+    }
+    present_.insert(page);
+    if (is_zero(wanted))
+        zeroed_.insert(page);
+}
+
 void PoolImage::copy_from(const PoolImage &model)
 {
     if (size_ != model.size_ || file_.size() != model.size_)
@@ -122,15 +136,8 @@ void PoolImage::copy_from(const PoolImage &model)
              page * PAGE_BYTES < std::min(extent.end, size_); page++)
             present_.insert(page);
 
-    for (const uint64_t page : present_.pages()) {
-        const Bytes wanted = model.page_bytes(page);
-        if (!same(wanted, memory_.data() + page * PAGE_BYTES)) {
-            std::memcpy(memory_.data() + page * PAGE_BYTES, wanted.data(), wanted.size());
-            changed_.insert(page);
-        }
-        if (is_zero(wanted))
-            zeroed_.insert(page);
-    }
+    for (const uint64_t page : present_.pages())
+        copy_page_from(model, page);
     for (const uint64_t page : model.present_.pages())
         if (!has_page(page) && !is_zero(model.page_bytes(page)))
             allocate(page, model.page_bytes(page));
@@ -281,6 +288,14 @@ void Image::punch_holes_among(const std::vector<uint64_t> &pages)
         by_pool[pool_of(page * PAGE_BYTES)].push_back(within_pool(page * PAGE_BYTES) / PAGE_BYTES);
     for (size_t pool = 0; pool < pools_.size(); pool++)
         pools_[pool].punch_holes_among(by_pool[pool]);
+}
+
+void Image::copy_pages_from(const Image &model, const std::vector<uint64_t> &pages)
+{
+    for (const uint64_t page : pages)
+        if (const size_t pool = pool_of(page * PAGE_BYTES); pool < pools_.size())
+            pools_[pool].copy_page_from(model.pools_[pool],
+                                        within_pool(page * PAGE_BYTES) / PAGE_BYTES);
 }
 
 void Image::copy_from(const Image &model)

@@ -87,6 +87,8 @@ public:
 
     // Makes this image equal to `model`, whatever another process has done to the file.
     void copy_from(const PoolImage &model);
+    // The same for one page, which that process has stored to. The sizes must be equal.
+    void copy_page_from(const PoolImage &model, uint64_t page);
     // Makes each page that holds only zeros a hole, so that the file's holes and block count
     // follow from its contents and not from what it held earlier.
     void punch_holes();
@@ -153,6 +155,7 @@ public:
         pools_[pool_of(patch.offset)].put(within_pool(patch.offset), patch.content);
     }
     void copy_from(const Image &model);
+    void copy_pages_from(const Image &model, const std::vector<uint64_t> &pages);
     void punch_holes();
     void punch_holes_among(const std::vector<uint64_t> &pages);
 

@@ -31,7 +31,7 @@ public:
     }
 
     [[nodiscard]] const FolderCopy *copy() const override { return copy_.get(); }
-    Activity end_run() override;
+    Activity end_run(const TrackedReads &) override;
     void end_start_up() override {}
     void reset() override { activity(); }
     void restore() override;
@@ -182,7 +182,7 @@ void CopiedImages::show_all_pools()
     notifications_.discard();
 }
 
-Activity CopiedImages::end_run()
+Activity CopiedImages::end_run(const TrackedReads &)
 {
     revert();
     return activity();

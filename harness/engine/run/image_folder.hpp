@@ -16,6 +16,7 @@ struct FolderConfig {
 };
 
 class FolderCopy;
+struct TrackedReads;
 
 // mapped_images.cpp shows the pools' images themselves, and copied_images.cpp shows the files that
 // an image stands for.
@@ -45,7 +46,7 @@ public:
     void begin_run(const Crash &crash, const Alter &alter,
                    const std::optional<std::vector<uint64_t>> &pages_to_punch);
     // Undoes the crash state and whatever the run changed. Returns what the run did to the files.
-    virtual Activity end_run() = 0;
+    virtual Activity end_run(const TrackedReads &tracking) = 0;
 
     // How many pages the last run has turned from holes into zeros.
     [[nodiscard]] uint64_t holes_filled() const;

@@ -33,7 +33,7 @@ public:
         restore();
     }
 
-    Activity end_run() override;
+    Activity end_run(const TrackedReads &tracking) override;
     void end_start_up() override;
     void reset() override;
     void restore() override;
@@ -49,6 +49,7 @@ private:
     [[nodiscard]] bool files_are_in_place();
     void show_only(PoolSet pools);
     void forget_activity();
+    void restore_pages(const std::vector<uint64_t> &pages);
 
     Watcher watcher_;
     PoolSet shown_ = 0; // the files of other pools wait outside the folder
@@ -148,15 +149,26 @@ void MappedImages::show_all_pools()
     forget_activity();
 }
 
-Activity MappedImages::end_run()
+void MappedImages::restore_pages(const std::vector<uint64_t> &pages)
+{
+    revert();
+    timeline().seek(cursor(), timeline().own().position);
+    cursor().image.copy_pages_from(timeline().own().image, pages);
+}
+
+Activity MappedImages::end_run(const TrackedReads &tracking)
 {
     const Activity activity = watcher_.activity();
+    const bool are_writes_listed = tracking.written_pages && tracking.opens == activity.opens &&
+                                   !activity.wrote_through_descriptor;
     if (activity.rearranged)
         reset();
-    else if (activity.may_have_written)
-        restore();
-    else
+    else if (!activity.may_have_written)
         revert();
+    else if (are_writes_listed)
+        restore_pages(*tracking.written_pages);
+    else
+        restore();
     return activity;
 }
 

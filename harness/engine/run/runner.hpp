@@ -40,7 +40,9 @@ struct RunRequest {
 
 // What a runner that gives reads saw of one run.
 struct TrackedReads {
-    std::vector<Read> reads;       // of watched bytes, in order
+    std::vector<Read> reads; // of watched bytes, in order
+    // Through mappings, by tracked processes. Nothing if they may have written to any page.
+    std::optional<std::vector<uint64_t>> written_pages;
     PoolSet holes_read = 0;        // the run asked which pages of these pools are holes
     PoolSet block_counts_read = 0; // it loaded their block counts from the result of stat
     uint32_t opens = 0;            // of the image, by tracked processes

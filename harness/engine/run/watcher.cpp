@@ -47,6 +47,7 @@ Activity Watcher::activity()
         }
         still_open_ -= pool < image_watches_.size() && (event.mask & IN_CLOSE);
         seen.may_have_written |= (event.mask & (WRITING | IN_Q_OVERFLOW)) != 0;
+        seen.wrote_through_descriptor |= (event.mask & IN_MODIFY) != 0;
         seen.rearranged |= (event.mask & (REARRANGING | IN_Q_OVERFLOW)) != 0;
     });
     // Only its close tells a writer from a reader, and that can come after the process has been

@@ -12,6 +12,7 @@ struct Activity {
     PoolSet opened = 0;
     PoolSet opened_originals = 0; // the workload's own files, by any process
     bool may_have_written = false;
+    bool wrote_through_descriptor = false; // and so not only through a mapping
     bool rearranged = false; // files in the image's folder came, went or changed their mode
 };
 

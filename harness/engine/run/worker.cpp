@@ -139,6 +139,7 @@ void Worker::show_workload_output(const Crash &crash) const
 Run Worker::run_once(const Crash &crash, Runner &runner, const RunRequest &request,
                      const ImageFolder::Alter &alter)
 {
+    static const TrackedReads untracked;
     for (unsigned runs_that_opened_a_pool = 0;;) {
         if (!runner.is_ready())
             runner.start(std::max(request.timeout_seconds, request.start_seconds));
@@ -147,7 +148,7 @@ Run Worker::run_once(const Crash &crash, Runner &runner, const RunRequest &reque
         const double began = seconds_now();
         std::optional<Run> run = runner.run(request);
         const double seconds = seconds_now() - began;
-        const Activity activity = folder_.end_run();
+        const Activity activity = folder_.end_run(run ? run->tracking : untracked);
         totals_.seconds += seconds;
         totals_.opened |= activity.opened;
         if (activity.opened_originals != 0) {

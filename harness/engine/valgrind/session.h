@@ -19,6 +19,7 @@ enum {
     CL_OP_FUNCTION_BYTES = 512,
     CL_SLOTS_MAX = 1 << 18,
     CL_TOUCHES_MAX = 1 << 24,
+    CL_WRITTEN_PAGES_MAX = 1 << 14,
     CL_CACHE_STEPS_MAX = 1 << 16,
     CL_ENDED_PIDS_MAX = 1 << 14,
     CL_STORED_LINES_MAX = 1 << 14,
@@ -306,6 +307,8 @@ struct cl_tracking {
     uint64_t code_path;        /* the sum of each process's; see code_path.h */
     int64_t open_code_paths;   /* processes that have begun, less those that have added theirs */
     uint64_t program_end;      /* the highest of any process: where its own file's memory ends */
+    uint32_t has_unlisted_writes, written_page_count;
+    uint64_t written_pages[CL_WRITTEN_PAGES_MAX]; /* see written_pages.h; some may repeat */
     uint32_t ended_pids[CL_ENDED_PIDS_MAX]; /* by their low bits: processes that the tool saw end */
     struct cl_cache_steps cache_steps[2];   /* for each fork server; see CL_SECOND_PROGRAM */
     struct cl_lookups lookups;

@@ -90,10 +90,22 @@ bool Tracker::began_by_reading(const WatchedBytes &watched) const
     return bytes >= watched.count();
 }
 
+// A process that was killed may have made a store that it had no time to list.
+std::optional<std::vector<uint64_t>> Tracker::take_written_pages()
+{
+    cl_tracking &tracking = session_.tracking();
+    const uint32_t count = std::exchange(tracking.written_page_count, 0);
+    if (std::exchange(tracking.has_unlisted_writes, 0) || tracking.open_code_paths != 0 ||
+        tracking.unfollowed || session_->refused)
+        return std::nullopt;
+    return std::vector(tracking.written_pages, tracking.written_pages + count);
+}
+
 TrackedReads Tracker::take_reads(const WatchedBytes &watched)
 {
     cl_tracking &tracking = session_.tracking();
-    TrackedReads result{.holes_read = std::exchange(tracking.holes_read, 0),
+    TrackedReads result{.written_pages = take_written_pages(),
+                        .holes_read = std::exchange(tracking.holes_read, 0),
                         .block_counts_read = std::exchange(tracking.block_counts_read, 0),
                         .opens = std::exchange(tracking.opens, 0),
                         .complete = std::exchange(tracking.unfollowed, 0) == 0,

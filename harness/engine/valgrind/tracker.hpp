@@ -23,6 +23,7 @@ public:
     TrackedReads take_reads(const WatchedBytes &watched);
 
 private:
+    std::optional<std::vector<uint64_t>> take_written_pages();
     // Whether the first thing that the run did was to read every watched byte.
     [[nodiscard]] bool began_by_reading(const WatchedBytes &watched) const;
     [[nodiscard]] uint32_t &table_entry(uint64_t offset) const;
