@@ -101,6 +101,16 @@ static int mapped(const char *path)
     return is_broken(map_pool(path));
 }
 
+/* Also reads ten words that do not matter. */
+static int counting_words(const char *path)
+{
+    word *pool = map_pool(path);
+    int count = 0;
+    for (int line = 2; line < 12; line++)
+        count += pool[line * LINE] != 0;
+    return is_broken(pool) || count > 10;
+}
+
 /* Loads from every page, after it has checked that the first is a hole just if it is blank. */
 static int scanning(const char *path)
 {
@@ -204,6 +214,7 @@ static int amid_signals(const char *path)
 }
 
 MAIN(CASE(by_memcmp), CASE(by_strlen), CASE(by_strnlen), CASE(by_memchr), CASE(by_strcmp),
-     CASE(by_strncmp), CASE(threads_and_forks), CASE(large_heap), CASE(mapped), CASE(scanning),
-     CASE(by_late_splice), CASE(amid_signals), CASE(changing_mapping), CASE(changing_by_descriptor),
-     CASE(changing_by_advice), CASE(changing_remotely))
+     CASE(by_strncmp), CASE(threads_and_forks), CASE(large_heap), CASE(mapped),
+     CASE(counting_words), CASE(scanning), CASE(by_late_splice), CASE(amid_signals),
+     CASE(changing_mapping), CASE(changing_by_descriptor), CASE(changing_by_advice),
+     CASE(changing_remotely))

@@ -76,6 +76,16 @@ def test_the_holes_that_a_scan_fills_stay_filled_but_for_the_changed_pages(searc
     assert {"sparse", "filled"} == set(logged())
 
 
+def test_a_large_crash_point_gets_few_runs_once_there_is_a_finding(search):
+    broken = [tf.store(FLAG, 1), *tf.persist(FLAG), tf.store(FLAG, 0), *tf.persist(FLAG)]
+    large = [tf.store(NAME + 64 * line, 1) for line in range(10)]
+    failed, passed = (
+        search(events, "counting_words", max_states=1000) for events in (broken + large, large)
+    )
+    assert (failed.verdict, passed.verdict) == ("fail", "pass")
+    assert failed.states_checked < 400 and passed.states_checked > 750
+
+
 def many_crash_points(stores_before=lambda _: []):
     """More of them than a line must stay undecided for before it is set aside."""
     events = []

@@ -13,12 +13,16 @@ namespace
 constexpr size_t RUNS_PER_POINT_AT_ONCE = 64;
 // After so many sets in which no checksum was found, a crash point is searched without looking.
 constexpr unsigned VAIN_EXAMINATIONS_MAX = 8;
+// Takes the place of `max_states` for the runs at a large point, but for those that seek a
+// checksum.
+constexpr uint64_t RUNS_AFTER_FINDING_MAX = 256;
 
 // The search of one crash point, and what is left of its budget.
 struct PointSearch {
     PointResult &result;
     Classes classes;
     uint64_t runs_left;
+    uint64_t class_runs_left; // of those, for the members of sets
     uint64_t failures_left;
 
     Checksums *checksums;
@@ -35,12 +39,14 @@ struct Questions {
     bool awaits_turn = false; // an examination needs another round, though perhaps no run
 };
 
-void ask(PointSearch &search, Questions &questions, Crash crash, const Oracle::Knowledge &known)
+// Returns whether that takes a run.
+bool ask(PointSearch &search, Questions &questions, Crash crash, const Oracle::Knowledge &known)
 {
-    if (search.runs_left > 0 && questions.asked.insert(known.question).second) {
-        search.runs_left--;
-        questions.list.push_back({std::move(crash), known.track});
-    }
+    if (search.runs_left == 0 || !questions.asked.insert(known.question).second)
+        return false;
+    search.runs_left--;
+    questions.list.push_back({std::move(crash), known.track});
+    return true;
 }
 
 Checksums::Result look_for_checksum(PointSearch &search, const Classes::Set *set,
@@ -82,7 +88,8 @@ void advance(PointSearch &search, Questions &questions, Oracle &oracle, OutcomeS
         const Oracle::Knowledge known = oracle.look_up(crash, &*reads);
         if (known.outcome == NO_OUTCOME) {
             waiting.push_back(set);
-            ask(search, questions, std::move(crash), known);
+            if (search.class_runs_left > 0 && ask(search, questions, std::move(crash), known))
+                search.class_runs_left--;
             continue;
         }
         if (search.checksums && known.by_reads) {
@@ -111,9 +118,9 @@ void advance(PointSearch &search, Questions &questions, Oracle &oracle, OutcomeS
 class Lazy final : public Strategy
 {
 public:
-    Lazy(uint64_t max_states, uint64_t seed, Checksums *checksums)
-        : max_states_(max_states), reserve_(eager_reserve(max_states)), checksums_(checksums),
-          eager_(eager_strategy(std::max(reserve_, EXTREME_STATES), seed))
+    Lazy(uint64_t max_states, uint64_t seed, Checksums *checksums, uint64_t runs)
+        : max_states_(max_states), class_runs_(runs - eager_reserve(runs)), checksums_(checksums),
+          eager_(eager_strategy(std::max(eager_reserve(runs), EXTREME_STATES), seed))
     {
     }
 
@@ -123,7 +130,8 @@ public:
         for (PointResult *result : results) {
             const bool is_large = result->point.state_count() > max_states_;
             searches.push_back({*result, Classes(result->point, classes_per_point_max(max_states_)),
-                                is_large ? max_states_ - reserve_ : UINT64_MAX,
+                                is_large ? max_states_ - eager_reserve(max_states_) : UINT64_MAX,
+                                is_large ? class_runs_ : UINT64_MAX,
                                 is_large ? result->failures_wanted : UINT64_MAX, checksums_});
         }
         for (;;) {
@@ -157,16 +165,18 @@ public:
     }
 
 private:
-    uint64_t max_states_, reserve_;
+    uint64_t max_states_, class_runs_;
     Checksums *checksums_;
     std::unique_ptr<Strategy> eager_;
 };
 
 } // namespace
 
-std::unique_ptr<Strategy> lazy_strategy(uint64_t max_states, uint64_t seed, Checksums *checksums)
+std::unique_ptr<Strategy> lazy_strategy(uint64_t max_states, uint64_t seed, Checksums *checksums,
+                                        bool after_finding)
 {
-    return std::make_unique<Lazy>(max_states, seed, checksums);
+    const uint64_t runs = after_finding ? std::min(max_states, RUNS_AFTER_FINDING_MAX) : max_states;
+    return std::make_unique<Lazy>(max_states, seed, checksums, runs);
 }
 
 } // namespace crashline

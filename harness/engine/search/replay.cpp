@@ -145,8 +145,10 @@ std::unique_ptr<Strategy> Replay::strategy_for(const Pass &pass, const SearchSet
         return eager_strategy(EXTREME_STATES, settings.seed);
     if (!oracle_.tracks_reads())
         return eager_strategy(settings.max_states, settings.seed);
+    // The verdict is settled then, but the gate must still find what its baseline does not accept.
+    const bool after_finding = !settings.past_findings && !blame_.causes_of_all_passes().empty();
     return lazy_strategy(settings.max_states, settings.seed,
-                         pass.level == Level::CHECKSUMS ? &checksums_ : nullptr);
+                         pass.level == Level::CHECKSUMS ? &checksums_ : nullptr, after_finding);
 }
 
 // A pass begins again if one of its shortcuts proves wrong. The oracle's answers still stand.

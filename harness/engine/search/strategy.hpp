@@ -80,8 +80,10 @@ std::unique_ptr<Strategy> eager_strategy(uint64_t max_states, uint64_t seed);
 // Tries the extreme states, and for each stack in flight its newest store alone and missing.
 std::unique_ptr<Strategy> telling_strategy(uint64_t max_states, uint64_t seed);
 // Tries one image for each class that the oracle's reads tell apart, up to `max_states` at a point.
-// With `checksums`, the torn contents that one rejects are a single class.
-std::unique_ptr<Strategy> lazy_strategy(uint64_t max_states, uint64_t seed, Checksums *checksums);
+// With `checksums`, the torn contents that one rejects are a single class. `after_finding`, it
+// spends little on a point that has more states than that.
+std::unique_ptr<Strategy> lazy_strategy(uint64_t max_states, uint64_t seed, Checksums *checksums,
+                                        bool after_finding = false);
 // At a point that may prove too large, the lazy strategy keeps so many runs for the eager one.
 constexpr uint64_t eager_reserve(uint64_t max_states)
 {
