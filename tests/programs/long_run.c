@@ -53,16 +53,31 @@ static int print(const char *path)
     return printf("%lu\n", pool[COUNT]) < 0;
 }
 
-static int hang(const char *path)
+static void hang_if(int is_bad)
 {
-    word *pool = map_pool(path);
-    log_line("began");
-    for (int tenths = 0; pool[READY] > pool[POINTER]; tenths++) {
+    if (!is_bad)
+        return;
+    for (int tenths = 0;; tenths++) {
         usleep(100000);
         if (tenths == 15)
             log_line("waited long");
     }
+}
+
+static int hang(const char *path)
+{
+    word *pool = map_pool(path);
+    log_line("began");
+    hang_if(pool[READY] > pool[POINTER]);
     return check(path);
+}
+
+/* It needs no lost store for that. */
+static int hang_in_order(const char *path)
+{
+    log_line("began");
+    hang_if(map_pool(path)[COUNT] % 2 == 1);
+    return print(path);
 }
 
 /* It hangs in one place, and is merely slow in another. */
@@ -76,4 +91,5 @@ static int dawdle(const char *path)
     return 0;
 }
 
-MAIN(CASE(count), CASE(publish), CASE(check), CASE(print), CASE(hang), CASE(dawdle))
+MAIN(CASE(count), CASE(publish), CASE(check), CASE(print), CASE(hang), CASE(hang_in_order),
+     CASE(dawdle))

@@ -99,6 +99,15 @@ def test_one_hang_costs_two_timeouts_and_hides_nothing(program):
     assert "Found: The store at" in result.err
 
 
+def test_a_hang_that_lasts_and_is_in_the_reference_images_costs_two_timeouts(here, build):
+    program = build("long_run", "-fno-inline")
+    trace = recorded(program, "count", op_functions=("step",))
+    oracle = Oracle(observe=f"{program} hang_in_order")
+    report = replayed(trace, oracle, timeout=2, level=Level.SITES)
+    assert [finding.kind for finding in report.findings] == ["check-hung"]
+    assert logged().count("waited long") <= 2
+
+
 def test_a_slow_run_is_not_reported_as_a_hang(program):
     report = replayed(
         recorded(program, "publish"), f"{program} dawdle", timeout=2, level=Level.SITES

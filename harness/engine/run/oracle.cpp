@@ -208,13 +208,14 @@ OutcomeId Oracle::intern(const Run &run)
     return intern(outcome_of(run));
 }
 
-Run Oracle::run_on(Worker &worker, const Crash &crash, bool tracked)
+Run Oracle::run_on(Worker &worker, const Crash &crash, bool tracked, bool patiently)
 {
     runs_++;
     const double timeout = tracked ? tracked_timeout_ : settings_.timeout_seconds;
-    const RunRequest request{.operations_done = operations_done(crash),
-                             .timeout_seconds = patience_.seconds_for(worker, tracked, timeout),
-                             .start_seconds = timeout};
+    const RunRequest request{
+        .operations_done = operations_done(crash),
+        .timeout_seconds = patiently ? timeout : patience_.seconds_for(worker, tracked, timeout),
+        .start_seconds = timeout};
     Run run = worker.run(crash, tracked ? RunKind::TRACKED : RunKind::NATIVE, request);
     patience_.note(worker, crash, tracked, run, request.timeout_seconds < timeout);
     return run;
@@ -255,6 +256,8 @@ Run Oracle::run_confirmed(Worker &worker, const Crash &crash, AuditPlan plan)
     if (plan.patterns == 0 && confirmations_.can_spare(tracked))
         return tracked;
     Run native = run_on(worker, crash, false);
+    if (tracked.status == HUNG && native.status != HUNG && tracked.seconds < tracked_timeout_)
+        tracked = run_on(worker, crash, true, true); // it was only slow
     tracked.opened_pools |= native.opened_pools;
     if (outcome_of(native) == outcome_of(tracked) && tracked.refusal.empty()) {
         // A process that opened the image only natively did not get that far under Valgrind.

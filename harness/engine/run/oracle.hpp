@@ -141,7 +141,7 @@ private:
     [[nodiscard]] Hash root(const Crash &crash) const;
     Outcome outcome_of(const Run &run);
     OutcomeId intern(Outcome outcome);
-    Run run_on(Worker &worker, const Crash &crash, bool tracked);
+    Run run_on(Worker &worker, const Crash &crash, bool tracked, bool patiently = false);
     Run run_first_tracked(const Crash &crash);
     Run run_confirmed(Worker &worker, const Crash &crash, AuditPlan plan);
     AuditResult audit(Worker &worker, const Crash &crash, const Run &tracked, AuditPlan plan);

@@ -30,20 +30,25 @@ public:
         const std::scoped_lock lock(mutex_);
         if (!may_presume_ || !(has_hung_ || after_tracked_hang_.contains(&worker)))
             return timeout;
-        return std::clamp(SLOWEST_TIMES * slowest_.at(tracked), timeout / SHARE_OF_TIMEOUT,
-                          timeout);
+        // The first tracked runs are far slower than the rest. A native run follows a tracked hang.
+        const double usual = tracked ? tracked_seconds_ / std::max(1U, tracked_runs_) : slowest_;
+        return std::clamp(USUAL_TIMES * usual, timeout / SHARE_OF_TIMEOUT, timeout);
     }
 
     void note(const Worker &worker, const Crash &crash, bool tracked, const Run &run, bool presumed)
     {
         const std::scoped_lock lock(mutex_);
         after_tracked_hang_.erase(&worker);
-        if (run.status != HUNG)
-            slowest_.at(tracked) = std::max(slowest_.at(tracked), run.seconds);
-        else if (tracked)
+        if (tracked && run.status == HUNG) {
             after_tracked_hang_.insert(&worker);
-        else if (presumed)
+        } else if (tracked) {
+            tracked_seconds_ += run.seconds;
+            tracked_runs_++;
+        } else if (run.status != HUNG) {
+            slowest_ = std::max(slowest_, run.seconds);
+        } else if (presumed) {
             presumed_.insert(crash.hash());
+        }
         has_hung_ = has_hung_ || (may_presume_ && !tracked && run.status == HUNG);
     }
 
@@ -54,14 +59,16 @@ public:
     }
 
 private:
-    static constexpr double SLOWEST_TIMES = 4;
+    static constexpr double USUAL_TIMES = 4;
     static constexpr double SHARE_OF_TIMEOUT = 100;
 
     mutable std::mutex mutex_;
     bool may_presume_ = false;
     bool has_hung_ = false;
     std::set<const Worker *> after_tracked_hang_;
-    std::array<double, 2> slowest_{}; // native, then tracked
+    double slowest_ = 0; // of the native runs that finished
+    double tracked_seconds_ = 0;
+    unsigned tracked_runs_ = 0;
     std::set<Hash> presumed_;
 };
 

@@ -222,7 +222,11 @@ size_t Blame::analyse(const Crash &crash, OutcomeId outcome, const Context &cont
     if (const auto known = explained_.find(key); known != explained_.end())
         return known->second;
 
-    const Run run = confirming_run(shrunk.crash, verdict, own_key);
+    // This only adds to the finding of a hang that has been given the whole timeout.
+    const bool prolongs_hang = continues && causes_[*continues].status == HUNG &&
+                               oracle_.outcome(oracle_.answer_now(shrunk.crash)).status == HUNG;
+    const Run run = prolongs_hang ? Run{.status = HUNG, .stage = causes_[*continues].stage}
+                                  : confirming_run(shrunk.crash, verdict, own_key);
     if (judge_(point, oracle_.intern(run)) != verdict)
         return flaky(shrunk.crash, run);
     Cause cause = describe(shrunk, verdict, run);

@@ -40,12 +40,13 @@ struct Questions {
 };
 
 // Returns whether that takes a run.
-bool ask(PointSearch &search, Questions &questions, Crash crash, const Oracle::Knowledge &known)
+bool ask(PointSearch &search, Questions &questions, const Crash &crash,
+         const Oracle::Knowledge &known)
 {
     if (search.runs_left == 0 || !questions.asked.insert(known.question).second)
         return false;
     search.runs_left--;
-    questions.list.push_back({std::move(crash), known.track});
+    questions.list.push_back({crash, known.track});
     return true;
 }
 
@@ -83,12 +84,12 @@ void advance(PointSearch &search, Questions &questions, Oracle &oracle, OutcomeS
            search.failures_left > 0) {
         const Classes::Set *set = classes.open.front();
         classes.open.pop_front();
-        Crash crash = classes.member(set);
+        const Crash crash = classes.member(set);
         Reads reads(std::in_place);
         const Oracle::Knowledge known = oracle.look_up(crash, &*reads);
         if (known.outcome == NO_OUTCOME) {
             waiting.push_back(set);
-            if (search.class_runs_left > 0 && ask(search, questions, std::move(crash), known))
+            if (search.class_runs_left > 0 && ask(search, questions, crash, known))
                 search.class_runs_left--;
             continue;
         }

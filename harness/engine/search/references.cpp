@@ -98,7 +98,8 @@ private:
     std::optional<Group> group_;
     std::vector<Square> squares_;
     std::deque<std::pair<size_t, CrashPoint>> waiting_;
-    std::vector<OutcomeId> outcomes_; // by reference
+    std::vector<OutcomeId> outcomes_;   // by reference
+    std::set<size_t> presumed_to_hang_; // these might have printed anything
 };
 
 size_t References::refer(CrashPoint point, bool is_wanted)
@@ -148,8 +149,11 @@ void References::resolve()
     for (const auto &[reference, point] : waiting_)
         crashes.push_back({.point = &point});
     const std::vector<OutcomeId> outcomes = oracle_.answer(crashes);
-    for (size_t i = 0; i < outcomes.size(); i++)
+    for (size_t i = 0; i < outcomes.size(); i++) {
         outcomes_[waiting_[i].first] = outcomes[i];
+        if (oracle_.patience().presumed_to_hang(crashes[i]))
+            presumed_to_hang_.insert(waiting_[i].first);
+    }
     waiting_.clear();
     oracle_.forget_journal();
 }
@@ -375,7 +379,7 @@ std::vector<Expectation> References::finish()
             const OutcomeId outcome = outcomes_[reference];
             if (outcome != NO_OUTCOME && oracle_.outcome(outcome).status == 0)
                 expected.allowed.insert(outcome);
-            else if ((outcome == NO_OUTCOME && stopped) ||
+            else if ((outcome == NO_OUTCOME && stopped) || presumed_to_hang_.contains(reference) ||
                      (!expected.by_prefix && reference != segment.before))
                 expected.complete = false;
         }

@@ -158,7 +158,7 @@ void Replay::make_pass(const Pass &pass, const SearchSettings &settings)
     bool had_unlisted_output = false;
     for (bool is_first_try = true;; is_first_try = false, coverage_ = before) {
         try {
-            prepare_references(pass);
+            prepare_references(pass, settings);
             // A pass that was broken off has not left the final image in the Timeline.
             if (!is_stopped() || !is_first_try)
                 search_points(pass, settings);
@@ -174,7 +174,7 @@ void Replay::make_pass(const Pass &pass, const SearchSettings &settings)
         coverage_.undecided++;
 }
 
-void Replay::prepare_references(const Pass &pass)
+void Replay::prepare_references(const Pass &pass, const SearchSettings &settings)
 {
     if (!oracle_.observes())
         return;
@@ -183,7 +183,8 @@ void Replay::prepare_references(const Pass &pass)
     if (wanted == references_)
         return;
     walk_.rewind();
-    oracle_.patience().allow_presuming(false);
+    // A hang on a pool that is not formatted yet may be no finding.
+    oracle_.patience().allow_presuming(settings.presumes_hangs && !survey_.pools_new_from);
     judge_.expect(find_expectations(trace_, survey_.boundaries, wanted, timeline_, oracle_));
     oracle_.forgive_hangs();
     references_ = std::move(wanted);

@@ -43,7 +43,7 @@ private:
     [[nodiscard]] std::unique_ptr<Strategy> strategy_for(const Pass &pass,
                                                          const SearchSettings &settings);
     void make_pass(const Pass &pass, const SearchSettings &settings);
-    void prepare_references(const Pass &pass);
+    void prepare_references(const Pass &pass, const SearchSettings &settings);
     void search_points(const Pass &pass, const SearchSettings &settings);
     void sum_up();
     void judge_final_image();
