@@ -22,7 +22,9 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt \
 demo: build
 	$(BIN)/crashline demo
 
+# Tests start crashline hundreds of times, and PYTHONDONTWRITEBYTECODE may be set.
 test: lint
+	$(BIN)/python -m compileall -q harness/crashline
 	$(BIN)/crashline gate --config ci/crashline.toml --traces build/traces
 	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal
 
