@@ -56,6 +56,15 @@ class EventReader:
     def __iter__(self) -> EventReader: ...
     def __next__(self) -> RawEvent: ...
 
+class TraceBuilder:
+    """See harness/engine/trace/trace_builder.hpp."""
+
+    def __init__(self, pool: bytes, pool_bytes: int, trace: bytes, image: bytes, /) -> None: ...
+    def add(self, kind: int, flags: int, stack: int, offset: int, payload: bytes, /) -> None: ...
+    def verify(self) -> None: ...
+    def finish(self, info: bytes, /) -> None: ...
+    def close(self) -> None: ...
+
 class Tally:
     stores: int
     flushes: int
@@ -123,6 +132,7 @@ class StoreNote:
     offset: int
     size: int
     partly: bool
+    tears_sector: bool
 
 class CrashLevel:
     before: Moment
@@ -213,6 +223,8 @@ class Summary(TypedDict):
     """Those of which some run read a changed byte, or may have."""
     bounded_segments: set[int]
     failing_segments: set[int]
+    tearing_segments: set[int]
+    """Those of them in which only states with a torn sector fail."""
 
 class Replay:
     def __init__(
@@ -241,6 +253,7 @@ class Replay:
         past_findings: bool,
         level: Level,
         presumes_hangs: bool,
+        is_of_kernel: bool,
     ) -> None: ...
     def final_id(self) -> str: ...
     def summary(self) -> Summary: ...

@@ -98,6 +98,7 @@ class On(str, Enum):
 class Nvdimm(str, Enum):
     FSDAX = "fsdax"
     DEVDAX = "devdax"
+    SECTOR = "sector"
 
     @property
     def label(self) -> str:
@@ -336,6 +337,8 @@ class Oracle:
     """Beside those that the trace names."""
     takes_one_pool: bool = False
     """The oracle is given only the first pool's path."""
+    serves_runs: bool = False
+    """The command is started once, and answers as harness/runner/protocol.h says."""
 
     @property
     def command(self) -> str:
@@ -414,6 +417,8 @@ class Search:
     fs_model: FsModel = option(
         FsModel.POSIX, "On a disk: only what is promised, or a journalling file system."
     )
+    has_whole_sectors: bool = False
+    """The trace was recorded on an NVDIMM that writes them (P13)."""
     scopes: tuple[Scope, ...] = ()
     """One for each segment of the trace. Those past the end are searched in full."""
     part: tuple[int, int] | None = None
@@ -451,7 +456,7 @@ class Search:
         """The domain's name in the engine."""
         domain: str = (self.domain or Domain.ADR).value
         if self.fs_model is FsModel.POSIX:
-            return domain
+            return f"{domain} in sectors" if self.has_whole_sectors and not self.on_disk else domain
         require(self.on_disk, f"--fs-model {self.fs_model.value} is for --domain disk. Add that.")
         return f"{self.fs_model.value} {domain}"
 
@@ -483,7 +488,7 @@ class Crashes:
 
 @dataclass(frozen=True)
 class Guest:
-    nvdimm: Nvdimm = option(Nvdimm.FSDAX, "The guest's kind of DAX.")
+    nvdimm: Nvdimm = option(Nvdimm.FSDAX, "The guest's kind of DAX, or for --mount whole sectors.")
     kernel: Path | None = option(None, "The guest's.  [default: the distribution's]", "FILE")
     nvdimm_bytes: int | None = option(
         None,

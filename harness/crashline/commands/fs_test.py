@@ -1,16 +1,22 @@
 """`crashline fs test`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from crashline.commands.command import SearchingCommand
+from crashline.fs.external.settings import SHARED_NAMES
+from crashline.fs.kernel.settings import MountedFileSystem
 from crashline.fs.preloaded.settings import PreloadedFileSystem
 from crashline.settings import (
+    GUEST_OPTIONS,
+    Guest,
+    On,
     Placement,
     Search,
+    SearchKind,
     require,
 )
 from crashline.util.options import group, option
@@ -41,24 +47,57 @@ class FsTest(SearchingCommand):
     crash: Crash | None = option(
         None, "Fail the power, or kill and stop processes.  [default: power]"
     )
-    search: Search = group(without=["time-limit", "level"])
+    search: Search = group(without=["time-limit"])
     placement: Placement = group(without=["upload"])
-    preloaded: PreloadedFileSystem | None = group(when="preload")
+    preloaded: PreloadedFileSystem | None = group(when="preload", also_alone=SHARED_NAMES)
+    mounted: MountedFileSystem | None = group(
+        when="mount", also_alone=(*SHARED_NAMES, *GUEST_OPTIONS)
+    )
+
+    @classmethod
+    def from_options(cls, given: Mapping[str, Any], **others: Any) -> "FsTest":
+        if "mount" in given:
+            given = {"on": On.QEMU, "search": SearchKind.EAGER, **given}
+        return super().from_options(given, **others)
 
     def __post_init__(self) -> None:
-        crashes_processes = self.crash is Crash.PROCESS
         require(
-            not (self.preloaded and (self.fault or crashes_processes)),
-            "--fault and --crash process need the test build of libsimurghfs, and --preload "
-            "names another library. Leave one out.",
+            not (self.preloaded and self.mounted),
+            "--preload and --mount each name a file system. Leave one out.",
         )
+        if other := "--preload" if self.preloaded else "--mount" if self.mounted else None:
+            require(
+                not self.fault and self.crash is not Crash.PROCESS,
+                f"--fault and --crash process need the test build of libsimurghfs, and {other} "
+                "names another file system. Leave one out.",
+            )
+        for name in self.given.keys() & SHARED_NAMES:
+            require(other, f"--{name} needs --preload or --mount. Add one.")
+        require(
+            self.mounted or not self.search.level,
+            "--level needs --mount: other campaigns go straight to the last level. Leave it out.",
+        )
+        if self.mounted:
+            self._check_for_a_kernel()
         require(
             not (self.preloaded and self.placement.guest),
             "--preload finds its pool at a path of the host, not on a guest's NVDIMM. "
             "Leave out --on qemu.",
         )
 
+    def _check_for_a_kernel(self) -> None:
+        search = self.search
+        for is_given, refused in (
+            (self.placement.on is On.HOST, "--on host"),
+            (search.kind is SearchKind.LAZY, "--search lazy"),
+            (search.depth > 1, "--depth"),
+            (search.on_disk, "--domain disk"),
+        ):
+            require(not is_given, f"{refused} does not work with --mount. Leave it out.")
+
     def inputs(self) -> Iterable[Path]:
+        if self.mounted:
+            return files_used(self.mounted.mkfs, self.mounted.fsck)
         other = self.preloaded
         return files_used(other.mkfs, other.recover, other.fsck) if other else ()
 
@@ -83,6 +122,14 @@ class FsTest(SearchingCommand):
                 f"{self.fault} shows only among processes. Leave out --crash power.",
             )
             crash = Crash.PROCESS if seeded.script else crash
+
+        if self.mounted:
+            from crashline.fs.kernel.campaign import KernelCampaign
+
+            kernel = KernelCampaign(search, self.mounted, adds_syncs=not choice.files)
+            # Its jobs run on the host, and start guests of their own.
+            placement = replace(self.placement, on=On.HOST, guest_settings=Guest())
+            return run_campaign(kernel, choice.workloads(search.seed, with_clones=True), placement)
 
         campaign: Campaign = PowerCampaign(search, Driver(self.fault), choice)
         if crash is Crash.PROCESS:

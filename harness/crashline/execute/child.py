@@ -9,7 +9,6 @@ import select
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Callable, Mapping
@@ -18,14 +17,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from crashline.util.errors import CrashlineError, as_crashline_error
-from crashline.util.processes import exit_on_signals
+from crashline.util.processes import exit_on_signals, python_calling
 from crashline.util.terminal import tail
 
 _Value = TypeVar("_Value")
 _CLEAN_UP_SECONDS = 20
 _TICK_SECONDS = 0.25
-# Unlike with `python -m`, no file in the current folder can take the place of one of our imports.
-_START = f"import sys; sys.path[:] = filter(None, sys.path); from {__name__} import serve; serve()"
 
 
 def _end(child: "subprocess.Popen[bytes]") -> None:
@@ -67,7 +64,7 @@ def call_in_child(
         given.seek(0)
         with theirs:
             child = subprocess.Popen(
-                [sys.executable, "-c", _START, str(theirs.fileno())],
+                [*python_calling(serve), str(theirs.fileno())],
                 cwd=folder,
                 env={**os.environ, **(environment or {})},
                 stdin=given,
@@ -100,10 +97,10 @@ def _end_with_the_parent(channel: socket.socket) -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def serve() -> None:
+def serve(descriptor: str) -> None:
     """The child's main function."""
     exit_on_signals()
-    channel = socket.socket(fileno=int(sys.argv[1]))
+    channel = socket.socket(fileno=int(descriptor))
     channel.set_inheritable(False)
     try:
         function = pickle.load(channel.makefile("rb"))

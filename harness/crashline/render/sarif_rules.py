@@ -26,6 +26,10 @@ _RULES = {
         "Flush and fence the operation's stores before it returns.",
     ),
     "unexpected-output": Rule("A crash can leave a state that the program never had.", _ORDER),
+    "torn-sector": Rule(
+        "Recovery fails if a sector is written only in part, which persistent memory allows.",
+        "Put the file system on an NVDIMM in sector mode (BTT), or have recovery detect the tear.",
+    ),
     "flaky-checker": Rule(
         "The checker gave two answers for one image.",
         "Make the checker depend on the image alone, and not on time, chance or other files.",

@@ -11,7 +11,7 @@ from crashline._engine import Shape, Verdict
 from crashline.replaying.output_rule import OutputRule
 from crashline.replaying.outputs import Outputs
 from crashline.replaying.timeline import timelines
-from crashline.result.fingerprints import FLAKY, fingerprint
+from crashline.result.fingerprints import FLAKY, TORN_SECTOR, fingerprint
 from crashline.result.report import Culprit, Failure, Finding, Frame, Role, Step, Timeline
 from crashline.result.variants import joined
 from crashline.sandbox.stages import Stage, describe_outcome
@@ -70,13 +70,19 @@ def flaky_finding(state: str, runs: Sequence[_engine.Run], outputs: Outputs | No
     )
 
 
+def _kind_of_output(cause: _engine.Cause) -> str:
+    if not cause.marked:
+        return "unexpected-output"
+    return "not-durable" if cause.after_return else "not-atomic"
+
+
 def _kind(cause: _engine.Cause) -> str:
     if cause.verdict is Verdict.FLAKY:
         return FLAKY
+    if any(note.tears_sector for note in cause.levels[-1].lost):
+        return TORN_SECTOR
     if cause.verdict is Verdict.WRONG_OUTPUT:
-        if not cause.marked:
-            return "unexpected-output"
-        return "not-durable" if cause.after_return else "not-atomic"
+        return _kind_of_output(cause)
     return "check-hung" if cause.status == _engine.HUNG else "check-failed"
 
 
@@ -108,7 +114,7 @@ class _Located:
     def keys(self) -> set[Hashable]:
         """Causes that share a line at fault are one bug."""
         # One bug may give a wrong output in one state, and kill the checker in the next.
-        kind = _kind(self.cause) if _kind(self.cause) in ("not-durable", FLAKY) else ""
+        kind = _kind(self.cause) if _kind(self.cause) in ("not-durable", TORN_SECTOR, FLAKY) else ""
         depth = len(self.cause.levels)
         return {(kind, depth, frame) for frame in self.lines_at_fault} or {(kind, depth)}
 
@@ -304,7 +310,7 @@ class FindingBuilder:
                 b"" if observed else cause.stdout, _LAST_WORDS.sub(b"", cause.stderr)
             )
             or None,
-            diff=self._diff(cause, kind) if observed else None,
+            diff=self._diff(cause) if observed else None,
             failing_states=cause.failing_states,
             timeline=timeline,
             exit_status=os.WEXITSTATUS(cause.status) if cause.status > 0xFF else None,
@@ -399,6 +405,12 @@ class FindingBuilder:
 
     def _summary(self, located: _Located, kind: str) -> str:
         cause = located.cause
+        if kind == TORN_SECTOR:
+            stack = next(stack for note, stack in located.lost if note.tears_sector)
+            return (
+                f"Recovery needs whole sectors, but one that {_at(stack)} writes can be torn. "
+                "Only an NVDIMM in sector mode (BTT) keeps them whole."
+            )
         what = self._what_goes_wrong(located)
         if len(cause.levels) > 1:
             what = f"in a crash during recovery, {what}"
@@ -414,7 +426,8 @@ class FindingBuilder:
             what = f"no in-order prefix of the stores gives this output: {what}"
         return f"{what[0].upper()}{what[1:]}."
 
-    def _diff(self, cause: _engine.Cause, kind: str) -> str | None:
+    def _diff(self, cause: _engine.Cause) -> str | None:
+        kind = _kind_of_output(cause)
         if self._outputs is None or cause.printed is None:
             return None
         if self._rule:

@@ -25,7 +25,7 @@ from crashline.result.report import Failure
 from crashline.result.result import Result
 from crashline.sandbox.pools import refuse_links_to_real_files
 from crashline.sandbox.stages import Stage, describe_outcome
-from crashline.settings import Domain, FsModel, Level, Oracle, Search, SearchKind, Tear
+from crashline.settings import Domain, FsModel, Level, Nvdimm, Oracle, Search, SearchKind, Tear
 from crashline.trace.reading import Printed, Trace
 from crashline.trace.symbols import symbolize
 from crashline.util.errors import CrashlineError
@@ -137,6 +137,8 @@ def _search(
     rule: OutputRule | None,
     launcher: OracleLauncher,
     attempt: _Attempt,
+    *,
+    is_of_kernel: bool,
 ) -> str | None:
     """Returns why reads could not be tracked, if they were to be."""
     obstacle = attempt.obstacle
@@ -168,6 +170,7 @@ def _search(
         past_findings=bool(search.accepted),
         level=_engine.Level[(search.level or Level.EXHAUSTIVE).name],
         presumes_hangs=attempt.presumes_hangs and rule is None,
+        is_of_kernel=is_of_kernel,
     )
     return obstacle
 
@@ -179,6 +182,8 @@ def _needs_valgrind(search: Search) -> bool:
 class Replayed(NamedTuple):
     result: Result
     failing_segments: set[int]
+    tearing_segments: set[int]
+    """Those of them in which only states with a torn sector fail."""
     bounded_segments: set[int]
     segment_of: dict[str, int]
     """Where each finding's crash is, by its id."""
@@ -265,7 +270,11 @@ def _replay_once(
     trace = Trace(path)
     trace.info.volatile = list(dict.fromkeys([*trace.info.volatile, *oracle.volatile_paths]))
     recorded_for = Domain.recorded_for(trace.info.on_disk, trace.info.for_eadr)
-    search = replace(search, domain=search.domain or recorded_for)
+    search = replace(
+        search,
+        domain=search.domain or recorded_for,
+        has_whole_sectors=trace.info.recorded_on == Nvdimm.SECTOR.label,
+    )
     on_disk = search.on_disk
     outputs = Outputs(oracle) if oracle.observe else None
     obstacle = attempt.obstacle
@@ -311,7 +320,15 @@ def _replay_once(
             search_began = time.monotonic()
             failures: list[Failure] = []
             try:
-                obstacle = _search(engine, outputs, search, rule, launcher, attempt)
+                obstacle = _search(
+                    engine,
+                    outputs,
+                    search,
+                    rule,
+                    launcher,
+                    attempt,
+                    is_of_kernel=bool(trace.info.kernel),
+                )
             except _TwoAnswersError as error:
                 finding = flaky_finding(engine.final_id(), error.runs, outputs)
                 failures.append(Failure(keys=[finding.kind], findings=[finding]))
@@ -339,4 +356,10 @@ def _replay_once(
     runner = "in process" if in_process else launcher.native_names[summary["native_choice"]]
     result.conditions.runner, result.counts.search_seconds = runner, search_seconds
     segment_of = {cause.id: cause.segment for cause in causes}
-    return Replayed(result, summary["failing_segments"], summary["bounded_segments"], segment_of)
+    return Replayed(
+        result,
+        summary["failing_segments"],
+        summary["tearing_segments"],
+        summary["bounded_segments"],
+        segment_of,
+    )

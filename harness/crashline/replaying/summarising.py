@@ -173,7 +173,7 @@ def result_of(
         conditions=Conditions(
             search=search.kind.value,
             domain=search.domain.value,
-            tear="sector" if search.on_disk else search.tear.value,
+            tear="sector" if search.on_disk or search.has_whole_sectors else search.tear.value,
             fs_model=search.fs_model.value
             if search.on_disk and trace.native.follows_files
             else None,

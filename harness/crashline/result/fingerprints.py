@@ -8,6 +8,8 @@ from crashline.result.report import Frame
 
 FLAKY = "flaky-checker"
 """The kind of finding whose oracle gave two answers for one image."""
+TORN_SECTOR = "torn-sector"
+"""That of a kernel's file system that recovers only if sectors are written whole."""
 
 
 def lasting_name(frame: Frame) -> str:

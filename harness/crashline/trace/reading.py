@@ -194,6 +194,7 @@ class TraceInfo(BaseModel):
     annotations: bool = False
     imported_from: str | None = None
     recorded_on: str | None = None
+    kernel: str | None = None
     layouts: list[Layout] | None = None
     frames: list[Frame] = []
     stacks: list[list[NonNegativeInt]] = []

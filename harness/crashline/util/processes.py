@@ -49,6 +49,16 @@ def runner() -> str:
     return str(bundled("libexec/crashline-runner"))
 
 
+def python_calling(function: Callable[..., object]) -> list[str]:
+    """A command that calls the function with the words that are added to it.
+
+    Unlike with `python -m`, no file in the current folder can take the place of one of our imports.
+    """
+    start = "import sys; sys.path[:] = filter(None, sys.path)"
+    call = f"from {function.__module__} import {function.__name__} as call; call(*sys.argv[1:])"
+    return [sys.executable, "-c", f"{start}; {call}"]
+
+
 def env_options(settings: Iterable[str]) -> list[str]:
     """The supervisor's options that give each NAME=VALUE to the command alone."""
     return [word for setting in settings for word in ("env", setting)]

@@ -23,7 +23,7 @@ from crashline.vm.channel import CHUNK_BYTES, HEARTBEAT_SECONDS, Channel, Messag
 from crashline.vm.initramfs import compile_agent, write_initramfs
 from crashline.vm.kernel import find_busybox, find_kernel
 from crashline.vm.nvdimm import Layout, backing_files, find_mke2fs
-from crashline.vm.qemu import Hardware, Qemu, accelerators, find_qemu
+from crashline.vm.qemu import Hardware, Qemu, accelerators, boot_seconds_max, find_qemu
 
 _T = TypeVar("_T")
 _TICK_SECONDS = 0.05
@@ -32,19 +32,11 @@ _MEMORY_BYTES_PER_POOL = 256 << 20
 _SLOWDOWN_ALLOWANCE = 25
 
 
-def _timeout_seconds() -> float:
-    text = os.environ.get("CRASHLINE_QEMU_TIMEOUT") or "120"
-    with suppress(ValueError):
-        if 0 < float(text) < 1e6:
-            return float(text)
-    raise CrashlineError(f"CRASHLINE_QEMU_TIMEOUT is {text!r}. Set it to a number of seconds.")
-
-
 class _Boot:
     """One boot of the guest. A thread reads its messages and hands each to the call it is for."""
 
     def __init__(self, hardware: Hardware, accelerator: str) -> None:
-        self._timeout = _timeout_seconds()
+        self._timeout = boot_seconds_max()
         self.qemu = Qemu(hardware.folder, partial(hardware.command, accelerator), hardware.backing)
         self.channel = Channel(self.qemu.channel.fileno(), self._await_message)
         self.inboxes: dict[int, queue.SimpleQueue[tuple[Message, bytes]]] = {}
@@ -223,6 +215,10 @@ def _memory_bytes(layout: Layout, data_bytes: int) -> int:
 
 def check_installed(guest: Guest) -> tuple[Path, Path]:
     """The kernel's folder and busybox, which the first call ever assembles."""
+    if guest.nvdimm is Nvdimm.SECTOR:
+        raise CrashlineError(
+            "--nvdimm sector has no DAX, and is for `fs test --mount`. Give fsdax or devdax."
+        )
     find_qemu()
     if guest.nvdimm is Nvdimm.FSDAX:
         find_mke2fs()

@@ -30,6 +30,10 @@ def _rounded(size: int, unit: int) -> int:
     return -(-size // unit) * unit
 
 
+def whole_huge_pages(size: int) -> int:
+    return _rounded(size, _HUGE_PAGE_BYTES)
+
+
 @dataclass(frozen=True)
 class Namespace:
     mode: Nvdimm
@@ -37,7 +41,9 @@ class Namespace:
 
     @property
     def total_bytes(self) -> int:
-        return _rounded(self.data_bytes, _HUGE_PAGE_BYTES) + _HUGE_PAGE_BYTES
+        """Without an info block a namespace is a plain block device, which `sector` takes."""
+        info_bytes = 0 if self.mode is Nvdimm.SECTOR else _HUGE_PAGE_BYTES
+        return whole_huge_pages(self.data_bytes) + info_bytes
 
     @property
     def data_offset(self) -> int:

@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,6 +57,14 @@ def accelerators() -> list[str]:
     if chosen:
         return [chosen]
     return ["kvm", "tcg"] if _has_kvm() else ["tcg"]
+
+
+def boot_seconds_max() -> float:
+    text = os.environ.get("CRASHLINE_QEMU_TIMEOUT") or "120"
+    with suppress(ValueError):
+        if 0 < float(text) < 1e6:
+            return float(text)
+    raise CrashlineError(f"CRASHLINE_QEMU_TIMEOUT is {text!r}. Set it to a number of seconds.")
 
 
 def quoted(path: Path) -> str:
@@ -142,13 +151,14 @@ class Qemu:
         self._lifeline.close()
         self._supervisor.wait()
 
-    def _log(self, name: str) -> list[str]:
+    def log(self, name: str) -> list[str]:
+        """The lines of `console`, or of `qemu` itself."""
         text = (self._folder / name).read_bytes()[-1 << 20 :].decode(errors="replace")
         return [line for line in text.splitlines() if line.strip()]
 
     def explain(self, cause: str | None, step: str) -> CrashlineError:
         """Without a `cause`, QEMU has ended and the logs say why."""
-        console, own = self._log("console"), self._log("qemu")
+        console, own = self.log("console"), self.log("qemu")
         text = "\n".join(console)
         if re.search(r"Out of memory|deadlocked on memory", text):
             cause, step = "the guest ran out of memory", "Set CRASHLINE_QEMU_MEMORY, such as to 8G."

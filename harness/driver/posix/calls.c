@@ -1,24 +1,29 @@
 /* The calls of spec/fs-workloads.md, as POSIX calls. */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/time.h>
 #include <unistd.h>
 
-#include "crashline.h"
 #include "posix.h"
 
-enum { DESCRIPTORS_MAX = 16, FILE_BYTES_MAX = 4 << 20, CALL_SECONDS_MAX = 60 };
-enum { VERB, PATH, OTHER, DESCRIPTOR, FIRST, SECOND, SEED, FIELDS };
+enum { DESCRIPTORS_MAX = 16, FILE_BYTES_MAX = 4 << 20 };
 
 static char *fields[FIELDS];
-static int descriptors[DESCRIPTORS_MAX + 1];
+static int descriptors[DESCRIPTORS_MAX + 1] = {[0 ... DESCRIPTORS_MAX] = -1};
 static unsigned char data[FILE_BYTES_MAX];
 
-static bool is(const char *verb)
+const char *call_field(enum field field)
+{
+    return fields[field];
+}
+
+bool call_is(const char *verb)
 {
     return strcmp(fields[VERB], verb) == 0;
 }
@@ -53,19 +58,19 @@ static long read_checksum(int file)
 
 static long on_descriptor(int file)
 {
-    if (is("write"))
+    if (call_is("write"))
         return write_pattern(file, number(FIRST), SEEK_SET, number(SECOND));
-    if (is("append"))
+    if (call_is("append"))
         return write_pattern(file, 0, SEEK_END, number(FIRST));
-    if (is("read"))
+    if (call_is("read"))
         return read_checksum(file);
-    if (is("truncate"))
+    if (call_is("truncate"))
         return checked(ftruncate(file, number(FIRST)));
-    if (is("fsync"))
+    if (call_is("fsync"))
         return checked(fsync(file));
-    if (!is("fallocate") && !is("punch"))
+    if (!call_is("fallocate") && !call_is("punch"))
         give_up("There is no call '%s'.", fields[VERB]);
-    int mode = is("punch") ? FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE : 0;
+    int mode = call_is("punch") ? FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE : 0;
     return checked(fallocate(file, mode, number(FIRST), number(SECOND)));
 }
 
@@ -79,17 +84,19 @@ static long replace_descriptor(int *held, int file)
 static long on_file(const char *path)
 {
     int *held = &descriptors[number(DESCRIPTOR)];
-    if (is("close"))
+    if (call_is("close"))
         return replace_descriptor(held, -1);
     if (!*fields[PATH])
         return *held < 0 ? -EBADF : on_descriptor(*held);
-    int flags = is("create") ? O_RDWR | O_CREAT | O_EXCL : is("fsync") ? O_RDONLY : O_RDWR;
+    int flags = call_is("create")  ? O_RDWR | O_CREAT | O_EXCL
+                : call_is("fsync") ? O_RDONLY
+                                   : O_RDWR;
     int file = open(path, flags, 0666);
     if (file < 0)
         return -errno;
-    if (is("open"))
+    if (call_is("open"))
         return replace_descriptor(held, file);
-    long result = is("create") ? 0 : on_descriptor(file);
+    long result = call_is("create") ? 0 : on_descriptor(file);
     close(file);
     return result;
 }
@@ -102,28 +109,43 @@ static long link_count(const char *path)
     return S_ISDIR(status.st_mode) ? 0 : (long)status.st_nlink;
 }
 
+static long clone_file(const char *path, const char *other)
+{
+    int source = open(path, O_RDWR);
+    if (source < 0)
+        return -errno;
+    int target = open(other, O_RDWR | O_CREAT | O_NOFOLLOW, 0666);
+    long result = target < 0 ? -errno : checked(ioctl(target, FICLONE, source));
+    if (target >= 0)
+        close(target);
+    close(source);
+    return result;
+}
+
 static long perform(const char *path, const char *other)
 {
     struct stat status;
-    if (is("reset")) {
+    if (call_is("reset")) {
         status_of(path, &status); /* a file system that mounts on first use does so now */
         return 0;
     }
-    if (is("mkdir"))
+    if (call_is("mkdir"))
         return checked(mkdir(path, 0777));
-    if (is("unlink"))
+    if (call_is("unlink"))
         return checked(unlink(path));
-    if (is("rmdir"))
+    if (call_is("rmdir"))
         return checked(rmdir(path));
-    if (is("rename"))
+    if (call_is("rename"))
         return checked(rename(path, other));
-    if (is("link"))
+    if (call_is("link"))
         return checked(link(path, other));
-    if (is("symlink"))
+    if (call_is("clone"))
+        return clone_file(path, other);
+    if (call_is("symlink"))
         return checked(symlink(fields[PATH], other));
-    if (is("chmod"))
+    if (call_is("chmod"))
         return checked(chmod(path, number(FIRST)));
-    if (is("stat"))
+    if (call_is("stat"))
         return link_count(path);
     return on_file(path);
 }
@@ -137,7 +159,7 @@ static char *under(const char *prefix, const char *path)
     return whole;
 }
 
-static bool read_call(FILE *plan)
+bool read_call(FILE *plan)
 {
     static size_t room[FIELDS];
     for (int field = 0; field < FIELDS; field++)
@@ -146,20 +168,18 @@ static bool read_call(FILE *plan)
     return true;
 }
 
-int run_plan(const char *prefix, FILE *plan, FILE *results)
+long perform_call(const char *prefix)
 {
-    memset(descriptors, -1, sizeof descriptors);
-    while (read_call(plan)) {
-        char *path = under(prefix, fields[PATH]);
-        char *other = under(prefix, fields[OTHER]);
-        alarm(CALL_SECONDS_MAX);
-        CRASHLINE_OP_BEGIN(fields[VERB]);
-        long result = perform(path, other);
-        CRASHLINE_OP_END();
-        if (fprintf(results, "%ld\n", result) < 0 || fflush(results) != 0)
-            give_up("The results cannot be written: %s.", strerror(errno));
-        free(path);
-        free(other);
-    }
-    return 0;
+    char *path = under(prefix, fields[PATH]);
+    char *other = under(prefix, fields[OTHER]);
+    long result = perform(path, other);
+    free(path);
+    free(other);
+    return result;
+}
+
+void close_descriptors(void)
+{
+    for (int i = 0; i <= DESCRIPTORS_MAX; i++)
+        replace_descriptor(&descriptors[i], -1);
 }

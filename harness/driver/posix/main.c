@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
 #include <string.h>
@@ -5,6 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "crashline.h"
 #include "posix.h"
 
 void give_up(const char *format, ...)
@@ -39,6 +41,20 @@ __attribute__((constructor)) static void restore_output(void)
     syscall(SYS_close, real_output);
 }
 
+/* Makes each call of a plan as one marked operation, and writes a line with its result. */
+static void run_plan(const char *prefix, FILE *plan, FILE *results)
+{
+    enum { CALL_SECONDS_MAX = 60 };
+    while (read_call(plan)) {
+        alarm(CALL_SECONDS_MAX);
+        CRASHLINE_OP_BEGIN(call_field(VERB));
+        long result = perform_call(prefix);
+        CRASHLINE_OP_END();
+        if (fprintf(results, "%ld\n", result) < 0 || fflush(results) != 0)
+            give_up("The results cannot be written: %s.", strerror(errno));
+    }
+}
+
 int main(int argc, char **argv)
 {
     umask(022);
@@ -47,7 +63,7 @@ int main(int argc, char **argv)
         FILE *output = fdopen(real_output, "w");
         if (!output)
             give_up("There is no standard output for the listing.");
-        return print_tree(argv[2], output);
+        return print_tree(argv[2], "", output);
     }
     if (argc != 5 || strcmp(argv[1], "run") != 0)
         give_up("This program is for `crashline fs test --preload` to run.");
@@ -55,5 +71,6 @@ int main(int argc, char **argv)
     FILE *results = fopen(argv[4], "w");
     if (!plan || !results)
         give_up("The plan or the file for its results cannot be opened.");
-    return run_plan(argv[2], plan, results) | fclose(plan) | fclose(results);
+    run_plan(argv[2], plan, results);
+    return fclose(plan) | fclose(results);
 }

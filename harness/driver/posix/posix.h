@@ -1,8 +1,10 @@
 /* The program through which `crashline fs test --preload` uses any file system: by plain POSIX
- * calls on absolute paths. harness/crashline/fs/preloaded is its other half. */
+ * calls on absolute paths. harness/crashline/fs/preloaded is its other half. The agent in ../guest
+ * makes its calls with the same code. */
 #ifndef CRASHLINE_POSIX_H
 #define CRASHLINE_POSIX_H
 
+#include <stdbool.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -14,10 +16,22 @@ __attribute__((noreturn, format(printf, 1, 2))) void give_up(const char *format,
 /* lstat, or whichever call of its kind the file system has taken over. */
 int status_of(const char *path, struct stat *status);
 
-/* Makes each call of a plan as one marked operation, and writes a line with its result. */
-int run_plan(const char *prefix, FILE *plan, FILE *results);
+/* calls.c */
 
-/* Prints the tree as ../inspect.c does. */
-int print_tree(const char *prefix, FILE *output);
+enum field { VERB, PATH, OTHER, DESCRIPTOR, FIRST, SECOND, SEED, FIELDS };
+
+/* Reads a plan's next call, which the three functions after it then use. */
+bool read_call(FILE *plan);
+const char *call_field(enum field field);
+bool call_is(const char *verb);
+/* A negative errno, or what spec/fs-workloads.md says that the call returns. */
+long perform_call(const char *prefix);
+/* Those that calls have opened. */
+void close_descriptors(void);
+
+/* tree.c */
+
+/* Prints the tree as ../inspect.c does, but for the root's entry of the name `hidden`. */
+int print_tree(const char *prefix, const char *hidden, FILE *output);
 
 #endif

@@ -36,13 +36,14 @@ static void add_path(const char *dir, const char *name)
     path_count++;
 }
 
-static void list(const char *path)
+static void list(const char *path, const char *hidden)
 {
     DIR *dir = opendir(path);
     if (!dir)
         give_up("After recovery, listing '%s' fails: %s.", path, strerror(errno));
     for (const struct dirent *entry; (entry = readdir(dir));)
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
+            strcmp(entry->d_name, hidden) != 0)
             add_path(path, entry->d_name);
     closedir(dir);
 }
@@ -68,7 +69,7 @@ static void print_data(const char *path, long size)
     close(file);
 }
 
-static void print_name(size_t index, size_t prefix_length)
+static void print_name(size_t index, size_t prefix_length, const char *hidden)
 {
     const char *path = paths[index], *name = path + prefix_length;
     struct stat s = {.st_mode = S_IFDIR | 0755};
@@ -85,22 +86,25 @@ static void print_name(size_t index, size_t prefix_length)
         char target[PATH_MAX];
         print_piece(0, target, must(readlink(path, target, sizeof target), "reading", path));
     } else if (S_ISDIR(s.st_mode)) {
-        list(path);
+        list(path, hidden);
     } else {
         print_data(path, size);
     }
 }
 
-int print_tree(const char *prefix, FILE *output)
+int print_tree(const char *prefix, const char *hidden, FILE *output)
 {
+    while (path_count > 1)
+        free(paths[--path_count]);
     listing = output;
     struct stat status;
     CRASHLINE_OP_BEGIN("recovery");
     status_of(prefix, &status);
     CRASHLINE_OP_END();
-    paths[path_count++] = (char *)prefix;
+    paths[0] = (char *)prefix;
+    path_count = 1;
     for (size_t i = 0; i < path_count; i++)
-        print_name(i, strlen(prefix));
+        print_name(i, strlen(prefix), i == 0 ? hidden : "");
     add_path(prefix, "probe.crashline");
     const char *probe = paths[path_count - 1];
     close((int)must(open(probe, O_WRONLY | O_CREAT | O_EXCL, 0666), "creating", probe));

@@ -1,4 +1,4 @@
-// Persistent memory behind a processor's caches: P4 to P11 of spec/persistency.md.
+// Persistent memory behind a processor's caches: P4 to P11 and P13 of spec/persistency.md.
 #include "domain.hpp"
 
 namespace crashline
@@ -10,14 +10,16 @@ namespace
 class CacheLineDomain final : public Domain
 {
 public:
-    CacheLineDomain(PendingStores &pending, Awaits ordinary_store_awaits)
-        : pending_(pending), ordinary_store_awaits_(ordinary_store_awaits)
+    CacheLineDomain(PendingStores &pending, Awaits ordinary_store_awaits, uint64_t line_bytes)
+        : pending_(pending), ordinary_store_awaits_(ordinary_store_awaits), line_bytes_(line_bytes)
     {
     }
 
     [[nodiscard]] DomainTraits traits() const override
     {
-        return {.line_bytes = LINE_BYTES, .stores_tear = true, .has_flushes = true};
+        return {.line_bytes = line_bytes_,
+                .stores_tear = line_bytes_ == LINE_BYTES,
+                .has_flushes = true};
     }
 
     void take(const Event &event) override
@@ -58,9 +60,14 @@ private:
     // The rules are not inlined, so that `take` costs an ordinary store one jump.
     [[gnu::noinline]] void non_temporal_store(const Event &event) // P7
     {
-        pending_.add(event, Awaits::FENCE);
         std::vector<Selection> &awaiting = awaiting_fence(event.thread);
         const uint64_t end = event.offset + event.payload.size();
+        if (line_bytes_ == SECTOR_BYTES) { // P13
+            pending_.add(event, Awaits::FLUSH);
+            awaiting.push_back({event.offset, end, event.index + 1});
+            return;
+        }
+        pending_.add(event, Awaits::FENCE);
         for (uint64_t line = line_of(event.offset); line < end; line += LINE_BYTES)
             if (awaiting.empty() || awaiting.back().start != line ||
                 awaiting.back().includes_shared)
@@ -114,21 +121,20 @@ private:
 
     PendingStores &pending_;
     Awaits ordinary_store_awaits_;
+    uint64_t line_bytes_;
     std::vector<std::vector<Selection>> awaiting_fence_; // by thread
 };
 
-std::unique_ptr<Domain> make_adr(PendingStores &pending)
+template <Awaits ordinary_store_awaits, uint64_t line_bytes>
+std::unique_ptr<Domain> make(PendingStores &pending)
 {
-    return std::make_unique<CacheLineDomain>(pending, Awaits::FLUSH);
+    return std::make_unique<CacheLineDomain>(pending, ordinary_store_awaits, line_bytes);
 }
 
-std::unique_ptr<Domain> make_eadr(PendingStores &pending) // P9
-{
-    return std::make_unique<CacheLineDomain>(pending, Awaits::NOTHING);
-}
-
-const DomainName ADR("adr", make_adr);
-const DomainName EADR("eadr", make_eadr);
+const DomainName ADR("adr", make<Awaits::FLUSH, LINE_BYTES>);
+const DomainName EADR("eadr", make<Awaits::NOTHING, LINE_BYTES>); // P9
+const DomainName ADR_IN_SECTORS("adr in sectors", make<Awaits::FLUSH, SECTOR_BYTES>);
+const DomainName EADR_IN_SECTORS("eadr in sectors", make<Awaits::NOTHING, SECTOR_BYTES>);
 
 } // namespace
 

@@ -12,6 +12,7 @@
 #include "recording.hpp"
 #include "replay.hpp"
 #include "state_id.hpp"
+#include "trace_builder.hpp"
 
 using namespace nb::literals;
 using namespace crashline;
@@ -123,6 +124,28 @@ void bind_trace(nb::module_ &module)
         });
 }
 
+// For a source that is written in Python, and has one pool and one thread.
+void bind_builder(nb::module_ &module)
+{
+    using Self = Closable<TraceBuilder>;
+    nb::class_<Self>(module, "TraceBuilder")
+        .def("__init__",
+             [](Self *self, nb::handle pool, uint64_t bytes, nb::handle trace, nb::handle image) {
+                 const TraceBuilderSettings settings{
+                     {text(pool)}, {{true, bytes}}, text(trace), "a trace", text(image)};
+                 new (self) Self{std::make_unique<TraceBuilder>(settings, python_heartbeat())};
+             })
+        .def("add",
+             [](Self &self, uint8_t kind, uint8_t flags, uint32_t stack, uint64_t offset,
+                const nb::bytes &payload) {
+                 const Bytes bytes = bytes_of({payload.c_str(), payload.size()});
+                 self->add({kind, flags, 1, stack, offset, 0, bytes}, {});
+             })
+        .def("verify", [](Self &self) { self->verify(); })
+        .def("finish", [](Self &self, const nb::bytes &info) { self->finish(text(info)); })
+        .def("close", [](Self &self) { self.native.reset(); });
+}
+
 void bind_recording(nb::module_ &module)
 {
     using Self = Closable<Recording>;
@@ -219,7 +242,8 @@ void bind_causes(nb::module_ &module)
         .def_ro("stack", &StoreNote::stack)
         .def_ro("offset", &StoreNote::offset)
         .def_ro("size", &StoreNote::bytes)
-        .def_ro("partly", &StoreNote::partly);
+        .def_ro("partly", &StoreNote::partly)
+        .def_ro("tears_sector", &StoreNote::tears_sector);
     nb::class_<Cause::Level>(module, "CrashLevel")
         .def_ro("before", &Cause::Level::before)
         .def_ro("lost", &Cause::Level::lost);
@@ -345,6 +369,7 @@ nb::dict summary_of(Replay &replay)
     summary["read_pools"] = oracle.read_pools();
     summary["bounded_segments"] = coverage.bounded_segments;
     summary["failing_segments"] = coverage.failing_segments;
+    summary["tearing_segments"] = coverage.tearing_segments();
     return summary;
 }
 
@@ -402,7 +427,7 @@ void bind_replay(nb::module_ &module)
             [](Self &self, const std::string &domain, bool tears_by_line, uint64_t max_states,
                uint64_t seed, unsigned depth, const std::vector<Scope> &scopes,
                const nb::object &accepts, bool blames, uint64_t part, uint64_t parts,
-               bool past_findings, Level level, bool presumes_hangs) {
+               bool past_findings, Level level, bool presumes_hangs, bool is_of_kernel) {
                 const SearchSettings settings{{domain, tears_by_line},
                                               max_states,
                                               seed,
@@ -414,13 +439,14 @@ void bind_replay(nb::module_ &module)
                                               part,
                                               parts,
                                               level,
-                                              presumes_hangs};
+                                              presumes_hangs,
+                                              is_of_kernel};
                 const nb::gil_scoped_release unlocked;
                 self->search(settings);
             },
             "domain"_a, "tears_by_line"_a, "max_states"_a, "seed"_a, "depth"_a, "scopes"_a,
             "accepts"_a.none(), "blames"_a, "part"_a, "parts"_a, "past_findings"_a, "level"_a,
-            "presumes_hangs"_a)
+            "presumes_hangs"_a, "is_of_kernel"_a)
         .def("final_id", [](Self &self) { return self->final_id(); })
         .def("summary", [](Self &self) { return summary_of(*self.operator->()); })
         .def("causes", [](Self &self) { return self->blame().causes_of_all_passes(); })
@@ -455,6 +481,7 @@ NB_MODULE(_engine, module)
     bind_tree(module);
     bind_trace(module);
     bind_pmemcheck(module);
+    bind_builder(module);
     bind_recording(module);
     bind_causes(module);
     bind_replay(module);

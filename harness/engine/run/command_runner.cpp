@@ -75,7 +75,7 @@ std::optional<Run> CommandRunner::request_run(const RunRequest &request,
                     "A checker must not signal its parent; if memory ran out, use fewer --jobs.");
     if (reply->kind == CL_RETRY)
         return std::nullopt;
-    run.status = reply->status & ~WCOREFLAG;
+    run.status = reply->status == HUNG ? HUNG : reply->status & ~WCOREFLAG;
     run.page_faults = reply->page_faults;
     run.cpu_milliseconds = reply->cpu_milliseconds;
     run.without_fork = reply->kind == CL_FINISHED_IN_LOOP;

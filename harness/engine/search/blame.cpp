@@ -23,11 +23,11 @@ Hash context_key(const CrashPoint &point, Verdict verdict)
 
 Hash stacks_key(char kind, const std::vector<StoreNote> &stores)
 {
-    std::set<uint32_t> stacks;
+    std::set<uint64_t> stacks;
     for (const StoreNote &note : stores)
-        stacks.insert(note.stack);
+        stacks.insert(2ULL * note.stack + note.tears_sector);
     Hash key = 0;
-    for (const uint32_t stack : stacks)
+    for (const uint64_t stack : stacks)
         key += salt(kind, stack);
     return key;
 }
@@ -49,7 +49,8 @@ Hash Blame::culprit_key(const CrashPoint &point, Verdict verdict, const StoreNot
 {
     const bool returned =
         verdict == Verdict::WRONG_OUTPUT && has_returned(point, judge_.expectation(point), lost);
-    return context_key(point, verdict) + salt('c', lost.stack) + salt('d', returned);
+    return context_key(point, verdict) + salt('c', lost.stack) + salt('d', returned) +
+           salt('t', lost.tears_sector);
 }
 
 void Blame::begin_pass()

@@ -16,7 +16,16 @@ struct Coverage {
     uint64_t undecided = 0;           // states that the outputs could not judge
     uint64_t formatting_failures = 0; // states that failed, and that Formatting excused
     std::set<size_t> bounded_segments, failing_segments;
+    std::set<size_t> failing_with_whole_sectors;
 
+    // Those in which only states with a torn sector fail.
+    [[nodiscard]] std::set<size_t> tearing_segments() const
+    {
+        std::set<size_t> segments = failing_segments;
+        std::erase_if(segments,
+                      [&](size_t each) { return failing_with_whole_sectors.contains(each); });
+        return segments;
+    }
     void count_point(const CrashPoint &point)
     {
         points++;

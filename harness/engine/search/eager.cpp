@@ -62,14 +62,17 @@ class Eager final : public Strategy
 public:
     using Limit = std::function<uint64_t(const CrashPoint &)>;
 
-    Eager(Limit limit, uint64_t seed) : limit_(std::move(limit)), seed_(seed) {}
+    Eager(Limit limit, uint64_t seed, Select *select = select_states)
+        : limit_(std::move(limit)), seed_(seed), select_(select)
+    {
+    }
 
     void search(PointResults results, Oracle &oracle, OutcomeSink &sink) const override
     {
         StateBatch batch(results, oracle, sink);
         for (size_t i = 0; i < results.size() && oracle.stop() == Stop::NOT_STOPPED; i++)
-            select_states(results[i]->point, limit_(results[i]->point), seed_,
-                          [&](Crash &&crash) { return batch.add(i, std::move(crash)); });
+            select_(results[i]->point, limit_(results[i]->point), seed_,
+                    [&](Crash &&crash) { return batch.add(i, std::move(crash)); });
         batch.ask();
 
         for (size_t i = 0; i < results.size(); i++) {
@@ -84,6 +87,7 @@ public:
 private:
     Limit limit_;
     uint64_t seed_;
+    Select *select_;
 };
 
 } // namespace
@@ -91,6 +95,12 @@ private:
 std::unique_ptr<Strategy> eager_strategy(uint64_t max_states, uint64_t seed)
 {
     return std::make_unique<Eager>([=](const CrashPoint &) { return max_states; }, seed);
+}
+
+std::unique_ptr<Strategy> kernel_strategy(uint64_t max_states, uint64_t seed)
+{
+    return std::make_unique<Eager>([=](const CrashPoint &) { return max_states; }, seed,
+                                   select_kernel_states);
 }
 
 std::unique_ptr<Strategy> telling_strategy(uint64_t max_states, uint64_t seed)

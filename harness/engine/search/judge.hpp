@@ -65,6 +65,7 @@ public:
             expectations_.push_back(std::move(next));
         }
     }
+    [[nodiscard]] bool has_rule() const { return static_cast<bool>(rule_); }
     // Only for an oracle that observes.
     [[nodiscard]] const Expectation &expectation(const CrashPoint &point) const
     {

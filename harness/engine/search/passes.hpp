@@ -10,7 +10,9 @@ namespace crashline
 {
 
 struct Pass {
-    Level level;       // what it works towards
+    // What it works towards. At NONE it takes only the crash points at which an operation returns
+    // with lines that are not durable.
+    Level level;
     size_t stride = 1; // at the level POINTS, it takes one crash point in so many
     // It goes through what was taken on trust, and ends at the first point that proves too large.
     bool enumerates_checksums = false;

@@ -5,7 +5,9 @@ namespace crashline
 
 void PointList::add(const CrashPoint &point, bool is_site, bool may_be_formatting)
 {
-    points_.push_back({point.events, point.segment, is_site, may_be_formatting});
+    const bool returns = point.before.kind == CL_MARKER && point.before.flags == CL_MARK_END;
+    points_.push_back(
+        {point.events, point.segment, is_site, may_be_formatting, returns && !point.lines.empty()});
 }
 
 void PointList::add_earlier(const CrashPoint &point)
@@ -21,6 +23,8 @@ void PointList::make_last_a_site()
 
 bool PointList::is_in(const Pass &pass, size_t number) const
 {
+    if (pass.level == Level::NONE)
+        return points_.at(number).returns_with_pending_lines;
     if (pass.level == Level::SITES)
         return points_.at(number).is_site;
     return number % pass.stride == pass.stride / 2;

@@ -44,6 +44,7 @@ private:
         size_t segment = 0;
         bool is_site = false; // it is the first at its place in the code
         bool may_be_formatting = false;
+        bool returns_with_pending_lines = false;
         Level level = Level::NONE;
         mpz_class covered; // dropped once it is final, since it may have many thousand digits
     };

@@ -44,10 +44,11 @@ std::string Replay::final_id() const
 
 void Replay::search(const SearchSettings &settings)
 {
+    if (settings.output_rule)
+        judge_.use_rule(settings.output_rule, survey_.boundaries);
     if (settings.searches_in_levels()) {
         search_in_levels(settings);
     } else {
-        judge_.use_rule(settings.output_rule, survey_.boundaries);
         search_points({Level::EXHAUSTIVE}, settings);
         if (!is_stopped())
             level_ = Level::POINTS;
@@ -98,6 +99,8 @@ void Replay::search_in_levels(const SearchSettings &settings)
     const bool seeks_checksums = oracle_.tracks_reads() && settings.depth == 1;
     std::vector<Pass> passes =
         passes_up_to(std::max(settings.level, least), points_.size(), seeks_checksums);
+    if (settings.is_of_kernel)
+        passes.insert(passes.begin(), {Level::NONE});
     bool last_needed_runs = true;
     for (Pass &pass : passes) {
         if (points_.all_reach(Level::EXHAUSTIVE) && level_ >= Level::POINTS)
@@ -134,7 +137,7 @@ bool Replay::can_become_exhaustive(const SearchSettings &settings) const
 
 std::unique_ptr<Strategy> Replay::strategy_for(const Pass &pass, const SearchSettings &settings)
 {
-    if (pass.level == Level::SITES)
+    if (pass.level <= Level::SITES)
         return telling_strategy(oracle_.tracks_reads() ? eager_reserve(settings.max_states)
                                                        : settings.max_states,
                                 settings.seed);
@@ -143,6 +146,8 @@ std::unique_ptr<Strategy> Replay::strategy_for(const Pass &pass, const SearchSet
                              nullptr);
     if (pass.level == Level::POINTS)
         return eager_strategy(EXTREME_STATES, settings.seed);
+    if (!oracle_.tracks_reads() && settings.is_of_kernel)
+        return kernel_strategy(settings.max_states, settings.seed);
     if (!oracle_.tracks_reads())
         return eager_strategy(settings.max_states, settings.seed);
     // The verdict is settled then, but the gate must still find what its baseline does not accept.
@@ -176,7 +181,7 @@ void Replay::make_pass(const Pass &pass, const SearchSettings &settings)
 
 void Replay::prepare_references(const Pass &pass, const SearchSettings &settings)
 {
-    if (!oracle_.observes())
+    if (!oracle_.observes() || judge_.has_rule())
         return;
     WantedReferences wanted = points_.references_for(pass, survey_.boundaries.size() + 1);
     wanted.all_prefixes = needs_all_prefixes_;

@@ -122,13 +122,23 @@ std::optional<size_t> Search::explain(Entry &entry, const PointResult &tried)
     const CrashPoint &point = entry.result.point;
     const std::vector<Cause> &causes = context_.blame.causes();
     std::optional<size_t> lasting;
-    for (const auto &[crash, outcome] : tried.failures) {
+    const auto tears = [&](const auto &failure) {
+        return context_.settings.is_of_kernel && tears_a_sector(failure.first);
+    };
+    const bool only_tears_fail = std::ranges::all_of(tried.failures, tears);
+    for (const auto &failure : tried.failures) {
+        // A sector that must not be lost whole must not be lost in part either.
+        if (!only_tears_fail && tears(failure))
+            continue;
+        const auto &[crash, outcome] = failure;
         const Crash state = crash.point == &point ? crash : at_original(crash, point);
         if (entry.blame.excuse.covers(state, context_.oracle.outcome(outcome))) {
             context_.coverage.formatting_failures++;
             continue;
         }
         context_.coverage.failing_segments.insert(point.segment);
+        if (!only_tears_fail)
+            context_.coverage.failing_with_whole_sectors.insert(point.segment);
         if (!context_.settings.blames)
             continue;
         entry.awaits_retry = context_.settings.past_findings && !tried.exhaustive;

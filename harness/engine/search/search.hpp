@@ -32,11 +32,13 @@ struct SearchSettings {
     Level level = Level::EXHAUSTIVE; // the search ends there
     // Waits less for further hangs once one is known, and searches on past them. See Patience.
     bool presumes_hangs = false;
+    // The trace is a kernel's, which mostly copies whole blocks. See select_kernel_states.
+    bool is_of_kernel = false;
     // False in a pass that leaves out the crashes during recovery that were asked for.
     bool completes_points = true;
 
-    // A campaign's traces are short and have no time limit, so one pass goes straight to the end.
-    [[nodiscard]] bool searches_in_levels() const { return !output_rule; }
+    // Other campaigns' traces are short and their runs cheap, so one pass goes straight to the end.
+    [[nodiscard]] bool searches_in_levels() const { return !output_rule || is_of_kernel; }
 };
 
 // What the searches at all depths share.

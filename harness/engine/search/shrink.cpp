@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include "selection.hpp"
 
@@ -90,6 +91,25 @@ private:
     int splits_left_ = 1000;
 };
 
+// The stores that have changed only a part of some sector that they fill.
+std::set<uint64_t> stores_that_tear(const CrashPoint &point, const std::vector<Marks> &kept)
+{
+    std::set<uint64_t> tearing;
+    std::map<std::pair<uint64_t, uint64_t>, uint8_t> first_marks; // by store and sector
+    for (size_t i = 0; i < kept.size(); i++) {
+        const Line &line = point.lines[i]->line();
+        for (size_t j = 0; j < kept[i].size(); j++) {
+            const Piece &piece = line.pieces[j];
+            if (!piece.fills_sector || !line.is_changed_by(j))
+                continue;
+            const std::pair key(piece.store, line.offset / SECTOR_BYTES);
+            if (first_marks.try_emplace(key, kept[i][j]).first->second != kept[i][j])
+                tearing.insert(piece.store);
+        }
+    }
+    return tearing;
+}
+
 } // namespace
 
 std::vector<StoreNote> stores_in(const Crash &crash, bool kept)
@@ -111,11 +131,18 @@ std::vector<StoreNote> stores_in(const Crash &crash, bool kept)
                     note.bytes + std::popcount(piece.bytes), note.partly};
         }
     }
+    for (const uint64_t store : stores_that_tear(*crash.point, marks))
+        notes[store].tears_sector = true;
     std::vector<StoreNote> found;
     for (const auto &[store, note] : notes)
         if (note.bytes > 0)
             found.push_back(note);
     return found;
+}
+
+bool tears_a_sector(const Crash &crash)
+{
+    return !stores_that_tear(*crash.point, crash.kept()).empty();
 }
 
 std::optional<StoreNote> first_store_needed(const Crash &crash, const Test &holds)

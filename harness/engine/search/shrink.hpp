@@ -11,6 +11,7 @@ struct StoreNote {
     uint32_t stack = 0;
     uint64_t offset = 0, bytes = 0; // of the part in question; 0 bytes if that is not known
     bool partly = false;            // other words of the store fared differently
+    bool tears_sector = false;      // some of them within a sector that it fills
 };
 
 enum class Shape : uint8_t {
@@ -31,6 +32,8 @@ using Test = std::function<bool(const Crash &)>;
 
 // The stores that a state loses, or keeps, in the order in which they were made.
 std::vector<StoreNote> stores_in(const Crash &crash, bool kept);
+
+bool tears_a_sector(const Crash &crash);
 
 // The crash, less every store made after that one.
 Crash until(const Crash &crash, uint64_t last_store);

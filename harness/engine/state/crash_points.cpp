@@ -84,6 +84,9 @@ void CrashPoints::add_pieces(const Event &event, Piece piece, uint64_t offset, L
     Content values{};
     overlay_store(event, offset, values);
     const uint64_t covered = bytes_in_line(event, offset);
+    const uint64_t sector = offset - offset % SECTOR_BYTES;
+    piece.fills_sector = piece.non_temporal && event.offset <= sector &&
+                         sector + SECTOR_BYTES <= event.offset + event.payload.size();
     for (uint64_t i = 0; i < LINE_WORDS; i++) {
         const uint64_t word = (offset - line.offset) / WORD_BYTES + i;
         const auto bytes = static_cast<uint8_t>(covered >> i * WORD_BYTES);

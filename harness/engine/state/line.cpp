@@ -215,6 +215,16 @@ Hash Block::hash_at(uint64_t offset) const
     return sum;
 }
 
+bool Line::is_changed_by(size_t piece) const
+{
+    const Piece &ours = pieces[piece];
+    uint64_t before = durable[ours.word];
+    for (const Piece &earlier : std::span(pieces).first(piece))
+        if (earlier.word == ours.word)
+            overlay(earlier, before);
+    return (before & byte_mask(ours.bytes)) != ours.value;
+}
+
 void Line::mark_earlier(Marks &marks) const
 {
     spread(pieces.rbegin(), pieces.rend(), marks.rbegin(), tears_by_line);

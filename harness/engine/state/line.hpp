@@ -31,6 +31,8 @@ struct Piece {
     uint8_t word, bytes; // a bit for each byte
     bool non_temporal;
     bool is_private; // to its thread; see Awaits
+    // Its store is non-temporal and covers all of this sector, as a block device's driver does.
+    bool fills_sector;
 };
 
 // A flag for each piece of a line.
@@ -81,6 +83,8 @@ struct Line {
     [[nodiscard]] bool is_sector() const { return !durable.rest.empty(); }
     [[nodiscard]] size_t count_of(const Piece &piece) const { return is_sector() ? 0 : piece.word; }
 
+    // Whether that piece's bytes differ from those before it.
+    [[nodiscard]] bool is_changed_by(size_t piece) const;
     // Also marks all that must persist before a marked piece.
     void mark_earlier(Marks &marks) const;
     // Also marks all that cannot persist without a marked piece.

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from crashline.fs.campaign.driver import seeded
+from crashline.fs.external import synced
 from crashline.fs.library import installed
 from crashline.fs.posix.reference import State, step
 from crashline.fs.posix.trees import tree_of
 from crashline.fs.posix.workload import parse
-from crashline.fs.preloaded import synced
 from support.harness import CRASHLINE, crashline
 
 MKFS = f"{CRASHLINE} fs mkfs {{pool}} --size 1M"

@@ -13,7 +13,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from crashline.fs.campaign.driver import RESET, Driver, seeded
-from crashline.fs.campaign.loop import Checked, batch_result, name_workloads, replay_under, unshrunk
+from crashline.fs.campaign.loop import (
+    Checked,
+    batch_result,
+    name_workloads,
+    replay_under,
+    unshrunk,
+    with_the_rest,
+)
 from crashline.fs.posix.reference import State, describe_result, step
 from crashline.fs.posix.trees import (
     Recovered,
@@ -187,14 +194,42 @@ def judge(
         name_workloads(replayed, lambda segment: workloads[contract.moment(segment).workload])
         checked.result = batch_result(Subject.CAMPAIGN, replayed.result, changed=changed)
         checked.bounded = sorted({contract.moment(n).workload for n in replayed.bounded_segments})
-        for moment in map(contract.moment, sorted(replayed.failing_segments)):
+        checked.is_unfinished = replayed.result.conditions.stopped_by == "hangs"
+        for segment in sorted(replayed.failing_segments - replayed.tearing_segments):
+            moment = contract.moment(segment)
             checked.failing.setdefault(moment.workload, moment.number)
+        for moment in map(contract.moment, sorted(replayed.tearing_segments)):
+            if moment.workload not in checked.failing:
+                checked.failing[moment.workload] = moment.number
+                checked.tearing.add(moment.workload)
     for index, (_, finding) in disputed.items():
         finding.workload = str(workloads[index])
     checked.result.failures[:0] = unshrunk(finding for _, finding in disputed.values())
     checked.result.warnings += _warnings(workloads, plan, results)
     checked.trace = trace.read_bytes() if contract.blames else b""
     return checked
+
+
+def plan_of(workloads: Sequence[Workload]) -> Plan:
+    plan = [
+        (index, number, call)
+        for index, workload in enumerate(workloads)
+        for number, call in enumerate((RESET, *workload.calls), -1)
+    ]
+    # The oracle is first tried on the final image, so the run ends on an empty volume.
+    return [*plan, (len(workloads) - 1, len(workloads[-1].calls) - 1, RESET)]
+
+
+def call_that_died(plan: Plan, done: int) -> tuple[int, int, Call]:
+    """What goes wrong in a reset is the unmounting of the workload before it."""
+    return plan[done - 1] if plan[done][2] is RESET else plan[done]
+
+
+def unfinished(index: int, number: int, finding: Finding) -> Checked:
+    """Of a batch whose recording ended in that call of that workload."""
+    result = batch_result(Subject.CAMPAIGN, None, changed=False)
+    result.failures = unshrunk([finding])
+    return Checked(result, failing={index: number}, is_unfinished=True)
 
 
 def _record(target: Target, trace: Path) -> None:
@@ -219,13 +254,7 @@ def check(
 ) -> Checked:
     """The workloads must have volumes of one size. Crashes give findings only with `explains`."""
     volume_bytes = workloads[0].volume_bytes
-    plan = [
-        (index, number, call)
-        for index, workload in enumerate(workloads)
-        for number, call in enumerate((RESET, *workload.calls), -1)
-    ]
-    # The oracle is first tried on the final image, so the run ends on an empty volume.
-    plan.append((len(workloads) - 1, len(workloads[-1].calls) - 1, RESET))
+    plan = plan_of(workloads)
     with scratch_folder(volume_bytes) as folder:
         target = driver.target((call for _, _, call in plan), volume_bytes, folder)
         try:
@@ -234,9 +263,12 @@ def check(
             done = len((folder / "results").read_text().split())
             if done in (0, len(plan)):
                 raise
-            # What goes wrong in a reset is the unmounting of the workload before it.
-            died = plan[done - 1] if plan[done][2] is RESET else plan[done]
-            return _without(*died, workloads, lambda rest: check(rest, driver, search, heartbeat))
+            index, number, call = call_that_died(plan, done)
+            return with_the_rest(
+                unfinished(index, number, death_finding(call)),
+                list(workloads),
+                lambda rest: check(rest, driver, search, heartbeat),
+            )
         results = [int(word) for word in (folder / "results").read_text().split()]
         return judge(
             Recorded(workloads, plan, results, volume_bytes, folder / "trace"),
@@ -245,22 +277,3 @@ def check(
             search,
             heartbeat,
         )
-
-
-def _without(
-    index: int,
-    number: int,
-    call: Call,
-    workloads: Sequence[Workload],
-    check_others: Callable[[Sequence[Workload]], Checked],
-) -> Checked:
-    """Checks the rest of a batch in which one workload killed the driver, and adds that finding."""
-    if others := [*workloads[:index], *workloads[index + 1 :]]:
-        checked = check_others(others)
-    else:
-        checked = Checked(batch_result(Subject.CAMPAIGN, None, changed=False))
-    checked.bounded = [other + (other >= index) for other in checked.bounded]
-    checked.failing = {other + (other >= index): n for other, n in checked.failing.items()}
-    checked.failing[index] = number
-    checked.result.failures += unshrunk([death_finding(call)])
-    return checked

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from crashline.fs.posix.workload import Call
+from crashline.fs.posix.workload import Call, Workload
 from crashline.settings import Oracle, Target
+from crashline.util.errors import CrashlineError
 from crashline.util.paths import bundled
 
 RESET = Call("reset", setup=True)
@@ -22,6 +23,15 @@ def seeded(calls: Iterable[Call]) -> Iterator[tuple[Call, int]]:
             writes = 0
         yield call, writes
         writes += call.verb in ("write", "append")
+
+
+def refuse_clones(workloads: Iterable[Workload]) -> None:
+    for workload in workloads:
+        if any(call.verb == "clone" for call in workload.calls):
+            raise CrashlineError(
+                f"{workload.name} has a clone, which libsimurghfs lacks. Take it out, or test "
+                "another file system with --mount."
+            )
 
 
 def encode(call: Call, seed: int) -> bytes:

@@ -55,12 +55,21 @@ def minimise(workload: Workload, failing: Callable[[Sequence[Workload]], list[in
 
 
 def explain(
-    workload: Workload, number: int, check: Callable[..., Checked], executor: Executor
+    workload: Workload,
+    number: int,
+    check: Callable[..., Checked],
+    executor: Executor,
+    *,
+    tearing_counts: bool = False,
 ) -> list[Finding]:
-    """`number` is the call that fails. The trace is kept in the current folder."""
+    """`number` is the call that fails. The trace is kept in the current folder.
+
+    Unless `tearing_counts`, a smaller workload that fails only with a torn sector does not.
+    """
 
     def failing(batch: Sequence[Workload]) -> list[int]:
-        return sorted(run_one(executor, partial(check, batch)).failing)
+        checked = run_one(executor, partial(check, batch))
+        return sorted(checked.failing.keys() - (() if tearing_counts else checked.tearing))
 
     workload = minimise(ending_at(workload, number), failing)
     checked = run_one(executor, partial(check, [workload], explains=True))

@@ -18,6 +18,7 @@ from crashline.execute.resuming import Resumable
 from crashline.fs.posix.workload import Workload
 from crashline.replaying.output_rule import OutputRule
 from crashline.replaying.searching import Replayed, replay_segments
+from crashline.result.fingerprints import TORN_SECTOR
 from crashline.result.merge import merge, worth_explaining
 from crashline.result.report import Evidence, Failure, Finding, Subject
 from crashline.result.result import Conditions, Counts, Result, Share
@@ -45,9 +46,31 @@ class Checked:
     result: Result
     failing: dict[int, int] = field(default_factory=dict)
     """For each workload that fails, the number of the call in which it first does."""
+    tearing: set[int] = field(default_factory=set)
+    """Those of them that fail only with a torn sector."""
     bounded: list[int] = field(default_factory=list)
+    is_unfinished: bool = False
+    """A workload that fails has kept the others from being checked."""
     trace: bytes = b""
     """The recording, if the batch was checked in order to explain it."""
+
+
+def with_the_rest(
+    unfinished: Checked, workloads: Batch, check: Callable[[Batch], Checked]
+) -> Checked:
+    """Checks the workloads of a batch anew without those that fail, and adds the two results."""
+    rest = [index for index in range(len(workloads)) if index not in unfinished.failing]
+    if not rest:
+        return unfinished
+    again = check([workloads[index] for index in rest])
+    again.result.failures += unfinished.result.failures
+    bounded = [index for index in unfinished.bounded if index in unfinished.failing]
+    return Checked(
+        again.result,
+        failing=unfinished.failing | {rest[index]: n for index, n in again.failing.items()},
+        tearing=unfinished.tearing | {rest[index] for index in again.tearing},
+        bounded=sorted([*bounded, *(rest[index] for index in again.bounded)]),
+    )
 
 
 def replay_under(
@@ -127,6 +150,18 @@ class Campaign(ABC):
         return replace(self.search, max_states=self.search.max_states or DEFAULT_MAX_STATES)
 
     @property
+    def conditions(self) -> Conditions:
+        search = self.search
+        return Conditions(
+            search=search.kind.value,
+            domain=(search.domain or Domain.ADR).value,
+            tear=search.tear.value,
+            depth=search.depth,
+            seed=search.seed,
+            level_wanted=search.level,
+        )
+
+    @property
     def build(self) -> str:
         return digest(*map(code_of, self.tested_files()))
 
@@ -187,16 +222,22 @@ def _saving_progress(executor: Executor, work: str, placement: Placement) -> Ite
 
 
 def _explained(
-    campaign: Campaign, failing: Sequence[tuple[Workload, int]], executor: Executor
+    campaign: Campaign, batches: Sequence[Batch], checked: Sequence[Checked], executor: Executor
 ) -> list[Failure]:
-    ranked = [campaign.rank(*pair) for pair in failing]
+    failing, ranked = [], []
+    for batch, done in zip(batches, checked, strict=True):
+        for index, call in sorted(done.failing.items()):
+            failing.append((batch[index], call))
+            # Most workloads show the same torn sector, and that must hide no other failure.
+            torn = Failure(keys=[TORN_SECTOR], rank=[-1, call], findings=[])
+            ranked.append(torn if index in done.tearing else campaign.rank(batch[index], call))
     with progress("Shrinking the workloads that fail"):
         for index in worth_explaining(ranked):
             ranked[index].findings = campaign.explain(*failing[index], executor)
     if not (explained := [failure for failure in ranked if failure.findings]):
         raise CrashlineError(
             f"the workload '{failing[0][0].name}' failed in its batch but not by itself, so the "
-            "library's behaviour varies. Run it again with a longer --timeout."
+            "file system's behaviour varies. Run it again with a longer --timeout."
         )
     return explained
 
@@ -204,7 +245,9 @@ def _explained(
 def _merged(
     campaign: Campaign, batches: Sequence[Batch], checked: Sequence[Checked], guest: Guest | None
 ) -> Result:
-    search, place = campaign.search, guest.nvdimm.label if guest else None
+    conditions = campaign.conditions
+    if guest:
+        conditions.recorded_on = conditions.checked_on = guest.nvdimm.label
     bounded = [
         batch[n].name for batch, done in zip(batches, checked, strict=True) for n in done.bounded
     ]
@@ -219,15 +262,7 @@ def _merged(
             states_checked=0,
             states_covered=0,
         ),
-        conditions=Conditions(
-            search=search.kind.value,
-            domain=(search.domain or Domain.ADR).value,
-            tear=search.tear.value,
-            depth=search.depth,
-            seed=search.seed,
-            recorded_on=place,
-            checked_on=place,
-        ),
+        conditions=conditions,
         bounded_workloads=bounded,
     )
     whole = merge([own, *(replace(done.result, failures=[]) for done in checked)])
@@ -252,13 +287,8 @@ def run_campaign(
             title = f"Crashing {counted(sum(map(len, batches)), 'workload')}"
             checked = run_all(executor, [partial(campaign.check, b) for b in batches], title)
             result = _merged(campaign, batches, checked, placement.guest)
-            failing = [
-                (batch[index], call)
-                for batch, done in zip(batches, checked, strict=True)
-                for index, call in sorted(done.failing.items())
-            ]
-            if failing:
-                result.failures = _explained(campaign, failing, here)
+            if any(done.failing for done in checked):
+                result.failures = _explained(campaign, batches, checked, here)
             if campaign.search.accepted:
                 result.failures += [each for done in checked for each in done.result.failures]
     if not placement.shard or placement.shard[0] == 1:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from crashline.execute.executor import Context, Executor, run_one
 from crashline.fs.campaign import batch
-from crashline.fs.campaign.driver import Driver
+from crashline.fs.campaign.driver import Driver, refuse_clones
 from crashline.fs.campaign.explaining import explain
 from crashline.fs.campaign.loop import Batch, Campaign, Checked
 from crashline.fs.posix.workload import Workload
@@ -46,6 +46,7 @@ class PowerCampaign(Campaign):
         return self.driver.files()
 
     def plan(self, workloads: Sequence[Workload]) -> tuple[list[Batch], Result]:
+        refuse_clones(workloads)
         return _batches_of(workloads), Result(self.subject)
 
     def check(self, workloads: Batch, context: Context, *, explains: bool = False) -> Checked:

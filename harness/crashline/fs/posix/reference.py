@@ -19,7 +19,18 @@ STAMP_SECONDS = 1_000_000_000
 
 _ROOT = 0
 _LINKS_FOLLOWED_MAX = 40
-_TAKE_SPACE = {"create", "mkdir", "symlink", "link", "rename", "write", "append", "fallocate"}
+_BLOCK_BYTES = 4096
+_TAKE_SPACE = {
+    "create",
+    "mkdir",
+    "symlink",
+    "link",
+    "rename",
+    "write",
+    "append",
+    "fallocate",
+    "clone",
+}
 _CYCLE = bytes(range(1, 224))
 
 
@@ -178,6 +189,17 @@ class _Change:
         _require(taken is None, errno.EEXIST)
         _require(not self.nodes[source].is_dir, errno.EPERM)
         self._bind(trail[-1], name, source)
+        return 0
+
+    def clone(self) -> int:
+        data = self.nodes[source := self._file()].data
+        if (target := self._place(self.call.paths[1])[2]) is None:
+            return self._make(stat.S_IFREG | 0o644, data)
+        old = self.nodes[target]
+        _require(stat.S_ISREG(old.mode), errno.EISDIR if old.is_dir else errno.ELOOP)
+        ends_within_a_block = len(data) % _BLOCK_BYTES and len(data) < len(old.data)
+        _require(not data or not (source == target or ends_within_a_block), errno.EINVAL)
+        self._set_data(target, data + old.data[len(data) :])
         return 0
 
     def unlink(self) -> int:

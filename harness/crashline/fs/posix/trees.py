@@ -102,6 +102,8 @@ def is_allowed(tree: Tree, before: State, after: State, verb: str = "") -> bool:
     for state, expected in ((after, new), (before, old)):
         if tree == expected and _times_fit(tree, state, (before, after)):
             return True
+    if verb == "clone" and (created := new.keys() - old.keys()):  # it creates the file first
+        return tree == new | {path: replace(new[path], data=b"") for path in created}
     changes_one_file = verb in ("write", "append", "punch", "truncate", "fallocate", "chown")
     return (
         changes_one_file

@@ -27,6 +27,7 @@ SIGNATURES = {
     "rename": "PATH PATH",
     "link": "PATH PATH",
     "symlink": "TARGET PATH",
+    "clone": "PATH PATH",
     "chmod": "PATH MODE",
     "chown": "PATH ID ID",
     "utimens": "PATH SECONDS",

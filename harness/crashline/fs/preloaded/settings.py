@@ -1,16 +1,11 @@
 """What the user says of a file system of their own."""
 
-from dataclasses import dataclass
-from enum import Enum
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from crashline.fs.external.settings import CONTRACT, FSCK, MKFS, Contract
 from crashline.settings import VOLATILE
 from crashline.util.options import REQUIRED, from_option, option
-
-
-class Contract(str, Enum):
-    ATOMIC = "atomic"
-    FSYNC = "fsync"
 
 
 @dataclass(frozen=True)
@@ -20,8 +15,8 @@ class PreloadedFileSystem:
     )
     at: str = option(REQUIRED, "Where LIB shows its volume.", "PREFIX")
     pool: Path = option(REQUIRED, "The file that LIB maps.", "FILE")
-    contract: Contract = option(REQUIRED, "What LIB promises.")
+    contract: Contract = from_option(replace(CONTRACT, default=REQUIRED), REQUIRED, None)
     volatile: tuple[str, ...] = from_option(VOLATILE, (), None)
-    mkfs: str | None = option(None, "Makes an empty volume.", "CMD")
+    mkfs: str | None = from_option(MKFS, None, None)
     recover: str | None = option(None, "Runs after each crash.", "CMD")
-    fsck: str | None = option(None, "Must pass after recovery.", "CMD")
+    fsck: str | None = from_option(FSCK, None, None)

@@ -82,7 +82,7 @@ class Volume:
         if len(self._list_without_crash()) > 1:
             raise CrashlineError(f"{self._prefix} is not empty. Give an empty volume, or --mkfs.")
         # A call that the listing needs and the library lacks must not pass for a lost file.
-        self.run_natively([parse_call("create f"), parse_call("append f 1")])
+        self.run_unrecorded([parse_call("create f"), parse_call("append f 1")])
         self._list_without_crash()
 
     def _list_without_crash(self) -> Tree:
@@ -123,7 +123,7 @@ class Volume:
         """The result of each call that the last target has made. The first is a RESET's."""
         return [int(word) for word in (self._folder / "results").read_text().split()]
 
-    def run_natively(self, calls: Sequence[Call]) -> list[int]:
+    def run_unrecorded(self, calls: Sequence[Call]) -> list[int]:
         self._run(shlex.join(self.target(calls).workload))
         return self.results()[1:]
 

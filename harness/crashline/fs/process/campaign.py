@@ -8,7 +8,7 @@ from pathlib import Path
 
 from crashline.execute.executor import Context, Executor, run_one
 from crashline.fs.campaign.batch import changes_volume, shortfall
-from crashline.fs.campaign.driver import Driver
+from crashline.fs.campaign.driver import Driver, refuse_clones
 from crashline.fs.campaign.loop import Batch, Campaign, Checked, batch_result, unshrunk
 from crashline.fs.posix.workload import Workload
 from crashline.fs.process import power
@@ -67,6 +67,7 @@ class ProcessCampaign(Campaign):
         return Driver(self.driver.fault or "").files()
 
     def plan(self, workloads: Sequence[Workload]) -> tuple[list[Batch], Result]:
+        refuse_clones(workloads)
         raced = [with_processes(workload) for workload in workloads]
         size = max(1, min(len(raced) // _BATCHES_WANTED, _BATCH_WORKLOADS_MAX))
         batches = [raced[start : start + size] for start in range(0, len(raced), size)]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from crashline.fs.posix.workload import Workload, load
 from crashline.fs.workloads.random_workloads import random_workloads
-from crashline.fs.workloads.sequences import SEQ_MAX, sequences
+from crashline.fs.workloads.sequences import CLONES, FAMILIES, SEQ_MAX, sequences
 from crashline.util.errors import CrashlineError
 from crashline.util.paths import bundled
 
@@ -45,13 +45,13 @@ class Choice:
             if count is not None and not 1 <= count <= most:
                 raise CrashlineError(f"{flag} {count} is out of range. Give 1 to {most}.")
 
-    def workloads(self, seed: int) -> list[Workload]:
+    def workloads(self, seed: int, *, with_clones: bool = False) -> list[Workload]:
         if self.picked:
             return list(self.picked)
         if self.random:
             return random_workloads(self.random, seed, self.weights)
         if not self.files:
-            return list(sequences(self.seq or 1))
+            return list(sequences(self.seq or 1, FAMILIES + [CLONES] * with_clones))
         loaded = [load(path) for path in self.files]
         for workload in loaded:
             if any(call.process for call in workload.calls):

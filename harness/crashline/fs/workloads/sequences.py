@@ -6,7 +6,7 @@ Chipmunk; the others reach what that leaves out.
 """
 
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -131,6 +131,17 @@ FAMILIES = [
 ]
 
 
+CLONES = Family(
+    "clones",
+    _split(
+        "clone foo A/foo; write bar 1000 100; write foo 4096 4096; append bar 13;"
+        "truncate bar 5000; punch bar 61 9; unlink foo"
+    ),
+    ("create foo", "append foo 9000", "clone foo bar"),
+)
+"""Only for a kernel's file system."""
+
+
 class Builder:
     """A workload so far. Paths that end in a capital letter are directories, and in s a link."""
 
@@ -181,6 +192,8 @@ class Builder:
         if call.verb in ("create", "mkdir", "symlink", "link", "rename"):
             self.make_parent(call.paths[-1])
             (self.empty if call.verb == "rename" else self.remove)(call.paths[-1])
+        elif call.verb == "clone":
+            self.make_parent(call.paths[-1])
         elif call.verb == "rmdir":
             self.empty(call.paths[0])
         self.add(call)
@@ -205,8 +218,8 @@ def _extend(family: Family, start: Builder, chosen: list[int], left: int) -> Ite
         yield from _extend(family, longer, [*chosen, index], left - 1)
 
 
-def sequences(length: int) -> Iterator[Workload]:
-    for family in FAMILIES:
+def sequences(length: int, families: Iterable[Family] = FAMILIES) -> Iterator[Workload]:
+    for family in families:
         start = Builder()
         for line in family.setup:
             start.add(parse_call(f"setup {line}"))

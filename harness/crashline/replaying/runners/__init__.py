@@ -1,9 +1,10 @@
 """The ways to run an oracle on a crash image."""
 
-from crashline.replaying.runners import native, valgrind
+from crashline.replaying.runners import native, serving, valgrind
 from crashline.replaying.runners.runner import Runner
 
 RUNNERS: tuple[type[Runner], ...] = (
+    serving.ServingRunner,
     native.NativeRunner,
     valgrind.ValgrindRunner,
 )

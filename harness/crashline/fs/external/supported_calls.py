@@ -3,11 +3,11 @@
 import errno
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Protocol
 
-from crashline.fs.campaign.driver import seeded
+from crashline.fs.campaign.driver import RESET, seeded
 from crashline.fs.posix.reference import State, describe_result, step
 from crashline.fs.posix.workload import DEFAULT_VOLUME_BYTES, Call, Workload, parse_call
-from crashline.fs.preloaded.volume import Volume
 from crashline.util.terminal import counted
 
 # Each verb's plainest use. It follows `create f`, and replaces no existing name.
@@ -15,18 +15,38 @@ _TRIALS = (
     *("mkdir d", "mkdir d; rmdir d", "unlink f", "rename f g", "link f g", "symlink f s"),
     *("chmod f 600", "stat f", "append f 1", "write f 0 1", "truncate f 1", "read f"),
     *("fallocate f 0 1", "truncate f 9; punch f 0 1", "fsync f; fsync ."),
+    "append f 1; clone f g",
 )
 _NOT_JUDGED = ("chown", "utimens", "su", "remount")
 _DECLINED = (errno.ENOSYS, errno.EOPNOTSUPP, errno.ENAMETOOLONG, errno.EXDEV)
 # Also what the kernel says of a path or a descriptor that only the library knows.
-_UNSUPPORTED = (*_DECLINED, errno.EPERM, errno.ENOENT, errno.EBADF, errno.EINVAL, errno.ENODEV)
+_UNSUPPORTED = (
+    *_DECLINED,
+    errno.EPERM,
+    errno.ENOENT,
+    errno.EBADF,
+    errno.EINVAL,
+    errno.ENODEV,
+    errno.ENOTTY,
+)
 
 
-def expected_results(calls: Sequence[Call], results: Sequence[int]) -> Iterator[int]:
+class Volume(Protocol):
+    def run_unrecorded(self, calls: Sequence[Call]) -> list[int]:
+        """Makes the calls on an empty volume. If the file system dies, there are fewer results."""
+
+
+def _expected_results(calls: Sequence[Call], results: Sequence[int]) -> Iterator[int]:
     state = State()
     for (call, seed), returned in zip(seeded(calls), results, strict=False):
-        expected, state = step(state, call, seed, returned)
+        expected, state = (0, State()) if call is RESET else step(state, call, seed, returned)
         yield expected
+
+
+def with_expected_errors(calls: Sequence[Call], results: Sequence[int]) -> list[int]:
+    """Where a call should fail, any error will do."""
+    pairs = zip(results, _expected_results(calls, results), strict=True)
+    return [wanted if max(result, wanted) < 0 else result for result, wanted in pairs]
 
 
 def missing_verbs(volume: Volume) -> dict[str, str]:
@@ -34,7 +54,7 @@ def missing_verbs(volume: Volume) -> dict[str, str]:
     missing = dict.fromkeys(_NOT_JUDGED, "which is not judged through plain calls")
     for trial in _TRIALS:
         calls = [parse_call(text) for text in ("create f", *trial.split("; "))]
-        for call, result in zip(calls, volume.run_natively(calls), strict=False):
+        for call, result in zip(calls, volume.run_unrecorded(calls), strict=False):
             if -result in _UNSUPPORTED:
                 missing.setdefault(calls[-1].verb, f"as `{call}` gives {describe_result(result)}")
                 break
@@ -50,8 +70,8 @@ def _obstacle(workload: Workload, missing: dict[str, str], volume: Volume) -> st
         return "the root's mode, which is not judged through plain calls"
     if any(call.verb == "symlink" and ".." in call.paths[0].split("/") for call in workload.calls):
         return "`..` in a symbolic link, which might lead to the host's files"
-    results = volume.run_natively(workload.calls)
-    expected = expected_results(workload.calls, results)
+    results = volume.run_unrecorded(workload.calls)
+    expected = _expected_results(workload.calls, results)
     for call, returned, wanted in zip(workload.calls, results, expected, strict=False):
         if returned == -errno.ENOSPC or (
             call.verb in ("write", "append") and 0 <= returned < call.numbers[-1]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from crashline.fs.campaign.driver import seeded
+from crashline.fs.campaign.driver import RESET, seeded
 from crashline.fs.posix.reference import Node, State, node_of, step
 from crashline.fs.posix.trees import Tree
 from crashline.fs.posix.workload import Call, Workload
@@ -38,6 +38,8 @@ def histories(steps: Sequence[tuple[Call, State]]) -> Iterator[Versions]:
     """For each call and the state after it: the versions within the call, then after it."""
     versions: dict[int, list[Node]] = {_ROOT: [State().nodes[_ROOT]]}
     for call, state in steps:
+        if call is RESET:
+            versions.clear()
         for number, node in state.nodes.items():
             past = versions.get(number) or [replace(node, data=b"")]
             versions[number] = past if past[-1] == node else [*past, node]

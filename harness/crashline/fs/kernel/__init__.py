@@ -1,0 +1,1 @@
+"""Campaigns on a file system of the kernel, in a guest that a plugin of QEMU records."""
