@@ -10,10 +10,12 @@ BIN := .venv/bin
 JOBS := $(shell nproc)
 files = $(shell find $(1) -type f \( $(2) \) -not -path '*/__pycache__/*')
 C_FILES := $(call files,harness fs-under-test docs tests,-name '*.[ch]' -o -name '*.[ch]pp')
+# Only the kernel's own build knows its flags, and the tests make its warnings errors there.
+KERNEL_MODULE := tests/programs/notefs.c
 # Python is installed in place; all else is copied or compiled.
 BUILD_INPUTS := pyproject.toml CMakeLists.txt \
-	$(call files,harness/driver harness/engine harness/recorder harness/runner docs/examples tla,-true) \
-	$(call files,fs-under-test,-true) \
+	$(call files,harness/driver harness/engine harness/plugin harness/recorder harness/runner,-true) \
+	$(call files,fs-under-test docs/examples tla,-true) \
 	$(call files,harness/crashline,-name '*.h')
 
 .PHONY: demo test soak bench lint format build tools packages test-packages clean
@@ -51,7 +53,7 @@ lint: tools $(BIN)/actionlint
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES) && echo "clang-format: no complaints"
-	@$(BIN)/python ci/tidy.py $(filter %.c %.cpp,$(C_FILES))
+	@$(BIN)/python ci/tidy.py $(filter-out $(KERNEL_MODULE),$(filter %.c %.cpp,$(C_FILES)))
 
 format: tools
 	$(BIN)/ruff format

@@ -10,8 +10,8 @@ packages=(
 )
 if [ "${1:-}" = test ]; then
     packages+=(
-        default-jdk-headless e2fsprogs git iproute2 liblmdb-dev libpmem-dev lmdb-utils openssl
-        qemu-system-x86 sqlite3 strace zstd
+        default-jdk-headless e2fsprogs git iproute2 libelf-dev liblmdb-dev libpmem-dev lmdb-utils
+        openssl qemu-system-x86 sqlite3 strace xfsprogs zstd
     )
     # Ubuntu has no such package, only a snap that apt installs under this name.
     command -v chromium >/dev/null || packages+=(chromium)

@@ -29,6 +29,7 @@ static const uint8_t *volume;
 static uint64_t volume_bytes, volume_start;
 static enum { BEFORE_BOUNDARY, LOCATING, RECORDING } phase;
 static bool awaits_fence;
+static uint64_t awaiting_stack; /* of the last flush or non-temporal store */
 
 /* The last store, which the next may still extend: all iterations of a `rep` are one store (P3),
  * and so may the non-temporal stores of one copy be, since they have no order (P7). */
@@ -84,6 +85,12 @@ static void write_event(uint8_t kind, uint8_t flags, uint64_t offset, uint64_t p
     write_record(&record, last.payload);
 }
 
+static void await_fence(void)
+{
+    awaits_fence = true;
+    awaiting_stack = stacks_current_stack();
+}
+
 static bool extends_last_store(uint64_t offset, enum effect effect, uint64_t pc)
 {
     const struct head *head = &last.record.head;
@@ -117,7 +124,8 @@ void events_store(uint64_t physical, size_t bytes, enum effect effect, uint64_t 
     }
     memcpy(last.payload + head->payload_bytes, volume + offset, bytes);
     head->payload_bytes += bytes;
-    awaits_fence |= is_non_temporal;
+    if (is_non_temporal)
+        await_fence();
 }
 
 /* An interrupt may run the same instruction in the middle of the repetition. */
@@ -133,13 +141,15 @@ void events_flush(uint64_t physical, uint8_t flags, uint64_t pc)
     if (phase != RECORDING || offset >= volume_bytes)
         return;
     write_event(CL_FLUSH, flags, offset - offset % LINE_BYTES, pc);
-    awaits_fence = true;
+    await_fence();
 }
 
-/* An interrupt comes by chance, so its locks must not stand in for a fence that the code lacks. */
+/* The locks of an interrupt, or of a task that happens to run, must not stand in for a fence that
+ * the code lacks. A task that goes to sleep takes a lock itself. */
 void events_fence(uint8_t flags, uint64_t pc)
 {
-    if (awaits_fence && !(flags == CL_LOCKED && stacks_in_interrupt())) {
+    if (awaits_fence && (flags != CL_LOCKED || (stacks_current_stack() == awaiting_stack &&
+                                                !stacks_within_call_by_chance()))) {
         write_event(CL_FENCE, flags, 0, pc);
         awaits_fence = false;
     }

@@ -2,8 +2,7 @@
  * processor. This file attaches the callbacks. Its arguments come in this order:
  *
  *   log=FILE  backing=FILE  offset=NUMBER     see events.h
- *   interrupts-start=ADDRESS  interrupts-end=ADDRESS     the code at which interrupts enter
- *   task-switch=ADDRESS                       the function that switches to another task
+ *   by-chance=START-END ...                   code whose calls are by chance; see stacks.h
  */
 #include <dlfcn.h>
 #include <stdio.h>
@@ -18,7 +17,7 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-enum { LOG, BACKING, OFFSET, INTERRUPTS_START, INTERRUPTS_END, TASK_SWITCH, ARGUMENTS };
+enum { LOG, BACKING, OFFSET, BY_CHANCE, ARGUMENTS_MAX = 16 };
 enum { REPETITION_ENDS_MAX = 4096, FLAGS_SHIFT = 56 };
 
 static const uint64_t NOT_MEMORY = UINT64_MAX;
@@ -26,7 +25,10 @@ static const uint64_t NOT_MEMORY = UINT64_MAX;
 static const uint64_t DIRECT_MAP = 0xffff888000000000, LOW_MEMORY_BYTES = 1ULL << 32;
 static const uint64_t KERNEL_IMAGE = 0xffffffff80000000;
 
-static uint64_t plugin_id, interrupts_start, interrupts_end, task_switch;
+static uint64_t plugin_id;
+static struct {
+    uint64_t start, end;
+} code_by_chance[ARGUMENTS_MAX];
 /* The addresses that follow a `rep` that stores. */
 static uint64_t repetition_ends[REPETITION_ENDS_MAX];
 static size_t repetition_end_count;
@@ -115,7 +117,7 @@ static void on_fence(unsigned cpu, void *site)
 }
 
 /* What happens too seldom to deserve a callback of its own. */
-enum rare { MISSED_FLUSH, WROTE_BACK_ALL, MET_BOUNDARY, ENDED_REPETITION, SWITCHES_TASK };
+enum rare { MISSED_FLUSH, WROTE_BACK_ALL, MET_BOUNDARY, ENDED_REPETITION };
 
 static void on_rare(unsigned cpu, void *site)
 {
@@ -133,9 +135,6 @@ static void on_rare(unsigned cpu, void *site)
     case ENDED_REPETITION:
         events_end_repetition();
         break;
-    case SWITCHES_TASK:
-        stacks_switch_task();
-        break;
     }
 }
 
@@ -152,6 +151,14 @@ static void after_access(struct qemu_instruction *instruction, qemu_on_access *c
     qemu_plugin_register_vcpu_mem_cb(instruction, callback, QEMU_NO_REGISTERS,
                                      QEMU_LOADS_AND_STORES,
                                      site(qemu_plugin_insn_vaddr(instruction), ours));
+}
+
+static bool is_by_chance(uint64_t pc)
+{
+    for (size_t i = 0; i < ARGUMENTS_MAX; i++)
+        if (code_by_chance[i].start <= pc && pc < code_by_chance[i].end)
+            return true;
+    return false;
 }
 
 static bool is_repetition_end(uint64_t pc)
@@ -197,7 +204,7 @@ static void instrument(struct qemu_instruction *instruction)
 
     const struct decoded decoded = decode(bytes, length);
     const bool is_in_kernel = pc >> 63;
-    if (decoded.effect == LOCKED_STORE)
+    if (decoded.effect == LOCKED_STORE && !is_by_chance(pc))
         before(instruction, on_fence, CL_LOCKED);
     if (decoded.effect == REPEATED_STORE && repetition_end_count < REPETITION_ENDS_MAX &&
         !is_repetition_end(pc + length))
@@ -223,7 +230,7 @@ static void instrument(struct qemu_instruction *instruction)
         break;
     case CALL:
         if (is_in_kernel)
-            after_access(instruction, on_call, interrupts_start <= pc && pc < interrupts_end);
+            after_access(instruction, on_call, is_by_chance(pc));
         break;
     case RETURN:
         if (is_in_kernel)
@@ -237,15 +244,13 @@ static void instrument(struct qemu_instruction *instruction)
     }
 }
 
-/* A `rep` and a call both end a block, so what follows them starts one. */
+/* A `rep` ends a block, so what follows it starts one. */
 static void instrument_block(uint64_t id, struct qemu_block *block)
 {
     (void)id;
     struct qemu_instruction *first = qemu_plugin_tb_get_insn(block, 0);
     if (is_repetition_end(qemu_plugin_insn_vaddr(first)))
         before(first, on_rare, ENDED_REPETITION);
-    if (qemu_plugin_insn_vaddr(first) == task_switch)
-        before(first, on_rare, SWITCHES_TASK);
     for (size_t i = 0; i < qemu_plugin_tb_n_insns(block); i++)
         instrument(qemu_plugin_tb_get_insn(block, i));
 }
@@ -253,18 +258,20 @@ static void instrument_block(uint64_t id, struct qemu_block *block)
 EXPORTED int qemu_plugin_install(uint64_t id, const void *info, int argc, char **argv)
 {
     (void)info;
-    if (argc != ARGUMENTS)
+    if (argc < BY_CHANCE || argc > ARGUMENTS_MAX)
         return 1;
-    const char *values[ARGUMENTS];
-    for (int i = 0; i < ARGUMENTS; i++)
+    const char *values[ARGUMENTS_MAX];
+    for (int i = 0; i < argc; i++)
         values[i] = strchr(argv[i], '=') + 1;
     if (!events_open(values[LOG], values[BACKING], strtoull(values[OFFSET], NULL, 0))) {
         perror("crashline's plugin cannot open its files");
         return 1;
     }
-    interrupts_start = strtoull(values[INTERRUPTS_START], NULL, 0);
-    interrupts_end = strtoull(values[INTERRUPTS_END], NULL, 0);
-    task_switch = strtoull(values[TASK_SWITCH], NULL, 0);
+    for (int i = BY_CHANCE; i < argc; i++) {
+        char *dash = NULL;
+        code_by_chance[i].start = strtoull(values[i], &dash, 0);
+        code_by_chance[i].end = strtoull(dash + 1, NULL, 0);
+    }
     plugin_id = id;
     start_instrumenting(id);
     return 0;

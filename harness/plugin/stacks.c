@@ -11,18 +11,13 @@ struct stack {
     size_t depth;
     struct frame {
         uint64_t stack_pointer, pc, call;
+        bool is_by_chance; /* or within one that is */
     } frames[DEPTH_MAX];
 };
 
 static struct stack no_stack, *current = &no_stack;
 static struct stack *buckets[1 << BUCKET_BITS];
 static uint64_t calls;
-
-/* The frame of the outermost interrupt. Its handler may move to another stack. */
-static struct {
-    const struct stack *stack;
-    size_t depth;
-} interrupt;
 
 static struct stack *find(uint64_t number)
 {
@@ -44,29 +39,25 @@ void stacks_return(uint64_t stack_pointer)
         current = find(stack_pointer >> STACK_SHIFT);
     while (current->depth > 0 && current->frames[current->depth - 1].stack_pointer <= stack_pointer)
         current->depth--;
-    if (current == interrupt.stack && current->depth <= interrupt.depth)
-        interrupt.stack = NULL;
 }
 
-void stacks_call(uint64_t stack_pointer, uint64_t pc, bool enters_interrupt)
+void stacks_call(uint64_t stack_pointer, uint64_t pc, bool is_by_chance)
 {
     stacks_return(stack_pointer);
-    if (enters_interrupt && !interrupt.stack) {
-        interrupt.stack = current;
-        interrupt.depth = current->depth;
-    }
+    const struct frame frame = {stack_pointer, pc, ++calls,
+                                is_by_chance || stacks_within_call_by_chance()};
     if (current->depth < DEPTH_MAX)
-        current->frames[current->depth++] = (struct frame){stack_pointer, pc, ++calls};
+        current->frames[current->depth++] = frame;
 }
 
-void stacks_switch_task(void)
+uint64_t stacks_current_stack(void)
 {
-    interrupt.stack = NULL;
+    return current->number;
 }
 
-bool stacks_in_interrupt(void)
+bool stacks_within_call_by_chance(void)
 {
-    return interrupt.stack != NULL;
+    return current->depth > 0 && current->frames[current->depth - 1].is_by_chance;
 }
 
 uint64_t stacks_current_call(void)

@@ -8,11 +8,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
-void stacks_call(uint64_t stack_pointer, uint64_t pc, bool enters_interrupt);
+/* A call is by chance if timing decides whether it is made, as with an interrupt. */
+void stacks_call(uint64_t stack_pointer, uint64_t pc, bool is_by_chance);
 void stacks_return(uint64_t stack_pointer);
-void stacks_switch_task(void);
 
-bool stacks_in_interrupt(void);
+/* Each task has a stack of its own, and so do the handlers of interrupts. */
+uint64_t stacks_current_stack(void);
+bool stacks_within_call_by_chance(void);
 /* It differs for each call of each function. */
 uint64_t stacks_current_call(void);
 /* Writes the addresses of the calls in progress, innermost first, and returns their count. */

@@ -57,7 +57,7 @@ class FsTest(SearchingCommand):
     @classmethod
     def from_options(cls, given: Mapping[str, Any], **others: Any) -> "FsTest":
         if "mount" in given:
-            given = {"on": On.QEMU, "search": SearchKind.EAGER, **given}
+            given = {**given, "on": On.QEMU, "search": SearchKind.EAGER}
         return super().from_options(given, **others)
 
     def __post_init__(self) -> None:
@@ -77,23 +77,15 @@ class FsTest(SearchingCommand):
             self.mounted or not self.search.level,
             "--level needs --mount: other campaigns go straight to the last level. Leave it out.",
         )
-        if self.mounted:
-            self._check_for_a_kernel()
+        require(
+            not (self.mounted and (self.search.depth > 1 or self.search.on_disk)),
+            "--depth and --domain disk do not work with --mount. Leave them out.",
+        )
         require(
             not (self.preloaded and self.placement.guest),
             "--preload finds its pool at a path of the host, not on a guest's NVDIMM. "
             "Leave out --on qemu.",
         )
-
-    def _check_for_a_kernel(self) -> None:
-        search = self.search
-        for is_given, refused in (
-            (self.placement.on is On.HOST, "--on host"),
-            (search.kind is SearchKind.LAZY, "--search lazy"),
-            (search.depth > 1, "--depth"),
-            (search.on_disk, "--domain disk"),
-        ):
-            require(not is_given, f"{refused} does not work with --mount. Leave it out.")
 
     def inputs(self) -> Iterable[Path]:
         if self.mounted:

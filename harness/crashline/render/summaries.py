@@ -186,6 +186,7 @@ def _campaign(report: Report) -> Iterator[Line]:
         f"{_states_at_points(report)}."
     )
     yield from _bounded_workloads(report)
+    yield from _level(report)
     yield _scope(report, f"{report.search} search, {_power_failures(report)}")
 
 

@@ -45,7 +45,7 @@ def finding_lines(finding: Finding) -> Iterator[Line]:
     if finding.repro:
         yield Line(f"  {'repro':<10}{finding.repro}")
     frames = [frame for step in steps for frame in step.stack]
-    if frames and not any(frame.file for frame in frames):
+    if frames and not any(frame.file or frame.is_of_kernel for frame in frames):
         yield Line("  Compile the workload with -g to see source lines.", "dim")
 
 

@@ -181,7 +181,11 @@ class FindingBuilder:
         self._timeout = timeout
         self._rule = rule
         self._on_disk = on_disk
-        self._atoms = "512-byte sectors" if on_disk else "aligned 8-byte words"
+        self._atoms = (
+            "512-byte sectors"
+            if on_disk or trace.info.has_whole_sectors
+            else "aligned 8-byte words"
+        )
 
     def failures(self, causes: list[_engine.Cause]) -> list[Failure]:
         """One finding for each bug."""

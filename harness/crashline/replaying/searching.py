@@ -25,7 +25,7 @@ from crashline.result.report import Failure
 from crashline.result.result import Result
 from crashline.sandbox.pools import refuse_links_to_real_files
 from crashline.sandbox.stages import Stage, describe_outcome
-from crashline.settings import Domain, FsModel, Level, Nvdimm, Oracle, Search, SearchKind, Tear
+from crashline.settings import Domain, FsModel, Level, Oracle, Search, SearchKind, Tear
 from crashline.trace.reading import Printed, Trace
 from crashline.trace.symbols import symbolize
 from crashline.util.errors import CrashlineError
@@ -273,7 +273,7 @@ def _replay_once(
     search = replace(
         search,
         domain=search.domain or recorded_for,
-        has_whole_sectors=trace.info.recorded_on == Nvdimm.SECTOR.label,
+        has_whole_sectors=trace.info.has_whole_sectors,
     )
     on_disk = search.on_disk
     outputs = Outputs(oracle) if oracle.observe else None

@@ -11,6 +11,8 @@ from crashline.result.profiles import Profile
 from crashline.settings import Level
 from crashline.util.scratch import atomic_output
 
+KERNEL_OBJECT = "vmlinux"
+
 
 class Frame(BaseModel):
     """One call on a stack. Without debug information it has no file and no line."""
@@ -21,6 +23,10 @@ class Frame(BaseModel):
     object: str
     file: str | None = None
     line: int | None = None
+
+    @property
+    def is_of_kernel(self) -> bool:
+        return self.object == KERNEL_OBJECT or self.object.endswith(".ko")
 
 
 class Step(BaseModel):

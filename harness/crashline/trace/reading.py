@@ -14,6 +14,7 @@ from pydantic import BaseModel, NonNegativeInt, model_validator
 
 from crashline import _engine
 from crashline.result.report import Frame
+from crashline.settings import Nvdimm
 from crashline.trace.files import Files
 from crashline.trace.layout import Layout
 from crashline.trace.symbols import Stack, users_part
@@ -225,6 +226,10 @@ class TraceInfo(BaseModel):
     def commands(self) -> list[str]:
         """The words of the workload and of its server."""
         return [*self.workload, *(self.server or [])]
+
+    @property
+    def has_whole_sectors(self) -> bool:
+        return self.recorded_on == Nvdimm.SECTOR.label
 
     @property
     def folders(self) -> list[Path]:

@@ -9,7 +9,7 @@ from itertools import dropwhile
 from pathlib import PurePath
 
 from crashline.result.fingerprints import lasting_name
-from crashline.result.report import Culprit, Frame, Role
+from crashline.result.report import KERNEL_OBJECT, Culprit, Frame, Role
 from crashline.trace.go_lines import go_lines_in
 from crashline.util.errors import CrashlineError
 
@@ -21,7 +21,6 @@ _LIBRARY_OBJECT = re.compile(
     r"|ld-linux-x86-64)(-[\d.]+)?\.so[.\d]*|vgpreload_.*|libcrashline-(preload|exact)\.so"
     r"|(nd_pmem|libnvdimm)\.ko"
 )
-KERNEL_OBJECT = "vmlinux"
 # What copies, flushes or submits a block for its caller.
 _KERNEL_HELPER = re.compile(
     r"_*(mem(cpy|move|set)|copy_(mc|user|from_|to_)|clear_(page|user)|rep_|clean_cache|arch_wb_"

@@ -52,6 +52,20 @@ void give_up(const char *format, ...)
     longjmp(failed, 1);
 }
 
+static void set_in_request(bool is_in_request)
+{
+    static bool was_in_request;
+    if (is_in_request != was_in_request)
+        __asm__ volatile(ASSEMBLY_OF(BOUNDARY_BYTES) : : : "memory");
+    was_in_request = is_in_request;
+}
+
+/* Closing a file takes locks, which would stand in for a fence that fsync lacks. */
+void on_synced(void)
+{
+    set_in_request(false);
+}
+
 int status_of(const char *path, struct stat *status)
 {
     return lstat(path, status);
@@ -186,9 +200,9 @@ int main(void)
         char *bytes = NULL;
         size_t length = 0;
         text = open_memstream(&bytes, &length);
-        __asm__ volatile(ASSEMBLY_OF(BOUNDARY_BYTES) : : : "memory");
+        set_in_request(true);
         const long result = serve_or_recover();
-        __asm__ volatile(ASSEMBLY_OF(BOUNDARY_BYTES) : : : "memory");
+        set_in_request(false);
         fclose(text);
         fprintf(replies, "%ld %zu\n", result, length);
         fwrite(bytes, 1, length, replies);

@@ -97,6 +97,8 @@ static long on_file(const char *path)
     if (call_is("open"))
         return replace_descriptor(held, file);
     long result = call_is("create") ? 0 : on_descriptor(file);
+    if (call_is("fsync"))
+        on_synced();
     close(file);
     return result;
 }

@@ -19,6 +19,8 @@ void give_up(const char *format, ...)
     _exit(1);
 }
 
+void on_synced(void) {}
+
 /* Standard output is for the listing alone, so what the file system prints goes to standard error.
  * These are system calls because the file system may take over dup2, and is not yet initialised. */
 static int real_output;

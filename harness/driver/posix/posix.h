@@ -16,6 +16,9 @@ __attribute__((noreturn, format(printf, 1, 2))) void give_up(const char *format,
 /* lstat, or whichever call of its kind the file system has taken over. */
 int status_of(const char *path, struct stat *status);
 
+/* Called once an fsync has returned, before the file that was opened for it is closed. */
+void on_synced(void);
+
 /* calls.c */
 
 enum field { VERB, PATH, OTHER, DESCRIPTOR, FIRST, SECOND, SEED, FIELDS };

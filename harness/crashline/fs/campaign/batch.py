@@ -229,7 +229,7 @@ def unfinished(index: int, number: int, finding: Finding) -> Checked:
     """Of a batch whose recording ended in that call of that workload."""
     result = batch_result(Subject.CAMPAIGN, None, changed=False)
     result.failures = unshrunk([finding])
-    return Checked(result, failing={index: number}, is_unfinished=True)
+    return Checked(result, failing={index: number}, bounded=[index], is_unfinished=True)
 
 
 def _record(target: Target, trace: Path) -> None:

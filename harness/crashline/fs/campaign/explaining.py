@@ -62,7 +62,7 @@ def explain(
     *,
     tearing_counts: bool = False,
 ) -> list[Finding]:
-    """`number` is the call that fails. The trace is kept in the current folder.
+    """`number` is the call that fails.
 
     Unless `tearing_counts`, a smaller workload that fails only with a torn sector does not.
     """
@@ -72,7 +72,11 @@ def explain(
         return sorted(checked.failing.keys() - (() if tearing_counts else checked.tearing))
 
     workload = minimise(ending_at(workload, number), failing)
-    checked = run_one(executor, partial(check, [workload], explains=True))
+    return findings_of(run_one(executor, partial(check, [workload], explains=True)), workload)
+
+
+def findings_of(checked: Checked, workload: Workload) -> list[Finding]:
+    """Of one workload that was checked to be explained. Its trace is kept in the current folder."""
     findings = checked.result.findings
     if crashes := [finding for finding in findings if finding.steps]:
         with scratch_folder(len(checked.trace)) as folder:

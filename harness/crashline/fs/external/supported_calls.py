@@ -17,7 +17,7 @@ _TRIALS = (
     *("fallocate f 0 1", "truncate f 9; punch f 0 1", "fsync f; fsync ."),
     "append f 1; clone f g",
 )
-_NOT_JUDGED = ("chown", "utimens", "su", "remount")
+_NOT_JUDGED = ("chown", "utimens", "su")
 _DECLINED = (errno.ENOSYS, errno.EOPNOTSUPP, errno.ENAMETOOLONG, errno.EXDEV)
 # Also what the kernel says of a path or a descriptor that only the library knows.
 _UNSUPPORTED = (
@@ -32,6 +32,8 @@ _UNSUPPORTED = (
 
 
 class Volume(Protocol):
+    can_remount: bool
+
     def run_unrecorded(self, calls: Sequence[Call]) -> list[int]:
         """Makes the calls on an empty volume. If the file system dies, there are fewer results."""
 
@@ -51,7 +53,8 @@ def with_expected_errors(calls: Sequence[Call], results: Sequence[int]) -> list[
 
 def missing_verbs(volume: Volume) -> dict[str, str]:
     """Each unsupported verb, with the reason. An error such as EIO is left for the campaign."""
-    missing = dict.fromkeys(_NOT_JUDGED, "which is not judged through plain calls")
+    not_judged = _NOT_JUDGED if volume.can_remount else (*_NOT_JUDGED, "remount")
+    missing = dict.fromkeys(not_judged, "which is not judged through plain calls")
     for trial in _TRIALS:
         calls = [parse_call(text) for text in ("create f", *trial.split("; "))]
         for call, result in zip(calls, volume.run_unrecorded(calls), strict=False):
@@ -64,6 +67,8 @@ def missing_verbs(volume: Volume) -> dict[str, str]:
 def _obstacle(workload: Workload, missing: dict[str, str], volume: Volume) -> str | None:
     if verb := next((call.verb for call in workload.calls if call.verb in missing), None):
         return f"{verb}, {missing[verb]}"
+    if not workload.from_file and any(call.verb == "remount" for call in workload.calls):
+        return "remount, which is crashed only in workload files"
     if workload.volume_bytes < DEFAULT_VOLUME_BYTES:
         return "a full volume"
     if any(call.verb == "chmod" and call.paths == (".",) for call in workload.calls):

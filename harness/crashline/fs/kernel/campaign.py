@@ -8,7 +8,7 @@ from pathlib import Path
 from crashline.execute.executor import Context, Executor, run_one
 from crashline.fs.campaign import batch
 from crashline.fs.campaign.driver import RESET, encode, seeded
-from crashline.fs.campaign.explaining import ending_at, explain
+from crashline.fs.campaign.explaining import ending_at, explain, findings_of
 from crashline.fs.campaign.loop import Batch, Campaign, Checked, with_the_rest
 from crashline.fs.external.contracts import rule_for
 from crashline.fs.external.planning import plan_batches
@@ -110,7 +110,7 @@ class KernelCampaign(Campaign):
         search = context.fit(self.batch_search)
         with formatted_volume(self.file_system, search) as volume:
             (folder := volume.folder / "recording").mkdir()
-            with Recording(volume.snapshot, volume.empty, folder, search.timeout) as recording:
+            with Recording(volume.snapshot, volume.empty, folder, volume.timeout) as recording:
                 try:
                     recording.start()
                     _record(plan, volume, recording, results)
@@ -124,7 +124,7 @@ class KernelCampaign(Campaign):
                 ),
                 partial(rule_for, self.file_system.contract, blames=explains),
                 volume.oracle(),
-                replace(search, timeout=search.timeout * _RUN_TIMEOUT_FACTOR),
+                replace(search, timeout=volume.timeout * _RUN_TIMEOUT_FACTOR),
                 context.heartbeat,
             )
         self._name_outcomes(checked.result.findings)
@@ -142,8 +142,13 @@ class KernelCampaign(Campaign):
         return Failure(keys=verbs[-1:] or ["fsync"], rank=[call], findings=[])
 
     def explain(self, workload: Workload, call: int, executor: Executor) -> list[Finding]:
-        alone = run_one(executor, partial(self.check, [ending_at(workload, call)]))
-        return explain(workload, call, self.check, executor, tearing_counts=bool(alone.tearing))
+        """Shrinking a workload that hangs would take many timeouts."""
+        workload = ending_at(workload, call)
+        alone = run_one(executor, partial(self.check, [workload], explains=True))
+        if any(finding.kind == "check-hung" for finding in alone.result.findings):
+            return findings_of(alone, workload)
+        shrunk = explain(workload, call, self.check, executor, tearing_counts=bool(alone.tearing))
+        return shrunk or findings_of(alone, workload)
 
 
 def _failed_without_crash(

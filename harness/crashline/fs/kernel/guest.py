@@ -18,18 +18,23 @@ from crashline.vm.qemu import KERNEL_ARGUMENTS, Qemu, basic_command, nvdimm_opti
 MOUNT_FAILED, USE_FAILED = -10001, -10002
 """`enum failure` of the agent."""
 
+TRANSLATION_SECONDS = 2
+"""What a first request may take beyond --timeout, since QEMU then translates much of the kernel."""
+
 _BASE_MEMORY_BYTES = 256 << 20
 _PAGE_STRUCTURES_PER_BYTE = 64
 _TICK_SECONDS = 0.1
-_START_SECONDS = 5
-"""The first request has QEMU translate much of the kernel."""
 _REPORT_TICKS = 30
 # On one processor the kernel would take the `lock` off its instructions, and each is a fence.
 _MORE_KERNEL_ARGUMENTS = (
     "noreplace-smp preempt=none unknown_nmi_panic sysrq_always_enabled printk.time=0"
 )
-# Registers, code bytes and guesses at frames.
-_NOISE = re.compile(r" ?\? |(R[A-Z0-9]{2}|[CD]R\d|CS|FS|Code|PKRU|Modules linked in): ")
+_LOG_LEVEL = re.compile(rb"^<\d+>", re.MULTILINE)
+# Guesses at frames, registers, and lines that are always the same.
+_NOISE = re.compile(
+    r" ?\? |(R(?!IP)[A-Z0-9]{2}|[CD]R\d|CS|FS|PKRU|Code): "
+    r"|(Hardware name|Kernel Offset|Modules linked in|sysrq): "
+)
 
 
 @dataclass(frozen=True)
@@ -100,7 +105,6 @@ class RunningGuest(ExitStack):
         self.enter_context(self._qemu.channel)
         self.callback(self._qemu.kill)
         self._unread = bytearray()
-        self._has_answered = False
         with self._ending_on_error():
             self._monitor = Monitor(ours)
             self._processor = self._monitor.execute("query-cpus-fast")[0]["thread-id"]
@@ -149,7 +153,7 @@ class RunningGuest(ExitStack):
         with suppress(MonitorError):
             for key in "9w":
                 self._monitor.press("alt", "sysrq", key)
-                time.sleep(3 * _TICK_SECONDS)
+                time.sleep(_TICK_SECONDS)
             self._monitor.execute("inject-nmi")
         any(self._is_readable() for _ in range(_REPORT_TICKS))
 
@@ -161,7 +165,7 @@ class RunningGuest(ExitStack):
         return KernelStoppedError(log, hung=hung)
 
     def _receive(self, timeout: float) -> None:
-        self._await(timeout + (0 if self._has_answered else _START_SECONDS))
+        self._await(timeout)
         more = b""
         with suppress(ConnectionError):
             more = self._qemu.channel.recv(1 << 20)
@@ -178,6 +182,8 @@ class RunningGuest(ExitStack):
         result, length = map(int, self._unread[:start].split())
         while len(self._unread) < start + length:
             self._receive(timeout)
-        text, self._has_answered = bytes(self._unread[start:]), True
+        text = bytes(self._unread[start:])
         self._unread.clear()
+        if result in (MOUNT_FAILED, USE_FAILED):
+            text = _LOG_LEVEL.sub(b"", text)
         return Reply(result, text)

@@ -52,4 +52,5 @@ class Monitor:
             time.sleep(_PAUSE_SECONDS)
 
     def press(self, *keys: str) -> None:
-        self.execute("send-key", keys=[{"type": "qcode", "data": key} for key in keys])
+        codes = [{"type": "qcode", "data": key} for key in keys]
+        self.execute("send-key", keys=codes, **{"hold-time": 1})

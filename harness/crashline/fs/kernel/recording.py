@@ -50,16 +50,14 @@ class Recording(ExitStack):
 
     def _plugin_option(self) -> str:
         """See harness/plugin/instrument.c."""
-        arguments = {
-            "file": quoted(bundled("libexec/libcrashline-plugin.so")),
-            "log": quoted(self._log_path),
-            "backing": f"/proc/self/fd/{self._backing.fd}",
-            "offset": self._backing.offset,
-            "interrupts-start": self._symbols.address_of("__irqentry_text_start"),
-            "interrupts-end": self._symbols.address_of("__irqentry_text_end"),
-            "task-switch": self._symbols.address_of("__switch_to_asm"),
-        }
-        return ",".join(f"{name}={value}" for name, value in arguments.items())
+        arguments = [
+            f"file={quoted(bundled('libexec/libcrashline-plugin.so'))}",
+            f"log={quoted(self._log_path)}",
+            f"backing=/proc/self/fd/{self._backing.fd}",
+            f"offset={self._backing.offset}",
+            *(f"by-chance={start}-{end}" for start, end in self._symbols.code_by_chance()),
+        ]
+        return ",".join(arguments)
 
     def _read(self, count: int) -> bytes:
         if len(data := self._log.read(count)) < count:

@@ -25,7 +25,7 @@ from crashline.util.shell import fill_script, script_words
 _CONTROL_FD, _REQUEST_BYTES = 3, 64
 _READY, _FINISHED, _HUNG = 1, 3, -1
 _REPLY = struct.Struct("<IiIII")
-_QUICK_TIMEOUT_SECONDS = 1
+_QUICK_TIMEOUT_SECONDS = 0.5
 _SLOWEST_FACTOR = 4
 
 

@@ -10,11 +10,15 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from crashline.result.report import Frame
-from crashline.trace.symbols import KERNEL_OBJECT, Stack, lines_in
+from crashline.result.report import KERNEL_OBJECT, Frame
+from crashline.trace.symbols import Stack, lines_in
 from crashline.vm.modules import module_name
 
 _CODE = re.compile(r"^([0-9a-f]{16}) [tTwW] (\S+)(?:\t\[(\S+)\])?$", re.MULTILINE)
+_GIVING_WAY = (
+    *("syscall_exit_to_user_mode", "exit_to_user_mode_loop", "exit_to_usermode_loop"),
+    *("__cond_resched", "_cond_resched"),
+)
 _USER_SPACE = Frame(function="user space", object="")
 
 
@@ -26,9 +30,12 @@ class KernelSymbols:
         self._starts = [start for start, _, _ in self._symbols]
         self._by_name = {name: start for start, name, _ in self._symbols}
 
-    def address_of(self, name: str) -> int:
-        """0 if there is no such function."""
-        return self._by_name.get(name, 0)
+    def code_by_chance(self) -> list[tuple[int, int]]:
+        """Where interrupts enter, and the functions that give way to a task that one has woken."""
+        starts = [self._by_name[name] for name in _GIVING_WAY if name in self._by_name]
+        ranges = [(start, self._starts[bisect_right(self._starts, start)]) for start in starts]
+        start, end = (self._by_name.get(f"__irqentry_text_{name}", 0) for name in ("start", "end"))
+        return [(start, end), *ranges]
 
     def _find(self, address: int) -> tuple[int, str, str] | None:
         position = bisect_right(self._starts, address)

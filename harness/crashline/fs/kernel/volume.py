@@ -9,7 +9,13 @@ from pathlib import Path
 
 from crashline.fs.campaign.driver import encode, seeded
 from crashline.fs.kernel.backing import Backing
-from crashline.fs.kernel.guest import Hardware, KernelStoppedError, RunningGuest, request
+from crashline.fs.kernel.guest import (
+    TRANSLATION_SECONDS,
+    Hardware,
+    KernelStoppedError,
+    RunningGuest,
+    request,
+)
 from crashline.fs.kernel.recovering import Outcome, Recoverer, Recovery, serve, tools_environment
 from crashline.fs.kernel.settings import MountedFileSystem
 from crashline.fs.kernel.snapshot import Snapshot, find_snapshot
@@ -61,10 +67,13 @@ def _snapshot_for(file_system: MountedFileSystem, search: Search) -> Snapshot:
 
 
 class Volume(ExitStack):
+    can_remount = True
+
     def __init__(self, file_system: MountedFileSystem, search: Search, folder: Path) -> None:
         super().__init__()
         _check_tools(file_system)
-        self._file_system, self._timeout, self.folder = file_system, search.timeout, folder
+        self._file_system, self.folder = file_system, folder
+        self.timeout = search.timeout + TRANSLATION_SECONDS
         self.snapshot = _snapshot_for(file_system, search)
         self.empty = folder / "empty"
         self.mounting = request("mount", file_system.type, file_system.options)
@@ -75,7 +84,7 @@ class Volume(ExitStack):
         if not self._guest:
             self._guest = self.enter_context(self.snapshot.start(self._backing, self.folder))
         try:
-            result, text = self._guest.ask(encoded, self._timeout)
+            result, text = self._guest.ask(encoded, self.timeout)
         except KernelStoppedError:
             self._guest = None
             raise
@@ -94,6 +103,8 @@ class Volume(ExitStack):
                 f"--mkfs must keep the size of {{pool}}, {self._backing.volume_bytes >> 20}M. "
                 "Set that with --nvdimm-size."
             )
+        # XFS fills its log with zeros, which every run would copy.
+        run_captured(["fallocate", "--dig-holes", str(self.empty)], tools_environment())
 
     def _format_by_mounting(self, options: str) -> None:
         self._backing.load(self.empty)
@@ -120,7 +131,7 @@ class Volume(ExitStack):
     def _recovery(self) -> Recovery:
         file_system = self._file_system
         inspection = request("inspect", file_system.type, file_system.options)
-        return Recovery(self.snapshot, inspection, _with_pool(file_system.fsck), self._timeout)
+        return Recovery(self.snapshot, inspection, _with_pool(file_system.fsck), self.timeout)
 
     def check_recovery(self) -> None:
         """A mistake in the options must not pass for a finding."""

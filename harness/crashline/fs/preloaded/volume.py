@@ -52,6 +52,8 @@ def _bound_to(library: Path) -> bytes:
 class Volume:
     """There is one pool, at the path that the library knows, so one workload runs at a time."""
 
+    can_remount = False
+
     def __init__(self, file_system: PreloadedFileSystem, prefix: str, folder: Path) -> None:
         self._file_system, self._prefix, self._folder = file_system, prefix, folder
         self._pool = file_system.pool.absolute()
