@@ -45,6 +45,7 @@ bench: tools
 	$(BIN)/python tests/bench/lint_bench.py $(if $(PMEMCHECK),--pmemcheck '$(PMEMCHECK)')
 	$(BIN)/python tests/bench/conform_bench.py
 	$(BIN)/python tests/bench/vm_bench.py
+	$(BIN)/python tests/bench/kernel_bench.py
 
 lint: tools $(BIN)/actionlint
 	$(BIN)/actionlint .github/workflows/*.yml

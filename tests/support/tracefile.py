@@ -109,8 +109,8 @@ def encode_events(events):
     return bytes(out)
 
 
-def chunks_for(initial, events):
-    info = {"pools": [{"path": "/nowhere/test.pool", "given": "test.pool"}]}
+def chunks_for(initial, events, **info):
+    info |= {"pools": [{"path": "/nowhere/test.pool", "given": "test.pool"}]}
     return [
         (b"POOL", b"\1" + number(len(initial))),
         (b"DATA", b"\0\0" + number(len(initial)) + initial),
@@ -120,8 +120,8 @@ def chunks_for(initial, events):
     ]
 
 
-def write(path, initial, events):
-    path.write_bytes(pack(chunks_for(initial, events)))
+def write(path, initial, events, **info):
+    path.write_bytes(pack(chunks_for(initial, events, **info)))
     return path
 
 

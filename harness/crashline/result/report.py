@@ -116,7 +116,7 @@ class Finding(BaseModel):
     steps: list[Step] | None = None
     outcome: str | None = None
     program: str | None = None
-    """Whose outcome it is, if not the oracle's: `server` or `--then`."""
+    """Whose outcome it is, if not the oracle's: such as `server` or `--then`."""
     output: str | None = None
     diff: str | None = None
     failing_states: int | None = None

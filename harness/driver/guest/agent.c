@@ -43,7 +43,7 @@ static char *type, *options;
 void give_up(const char *format, ...)
 {
     static char log[LOG_BYTES];
-    rewind(text);
+    fseek(text, 0, SEEK_SET);
     va_list arguments;
     va_start(arguments, format);
     vfprintf(text, format, arguments);
@@ -189,7 +189,7 @@ int main(void)
     FILE *requests = fdopen(channel, "r");
     FILE *replies = fdopen(channel, "w");
     if (!requests || !replies)
-        return 1;
+        abort();
     setvbuf(replies, buffer, _IOFBF, sizeof buffer);
     for (;;) {
         /* The channel seems closed for a moment when a snapshot is restored. */

@@ -62,7 +62,7 @@ class Eager final : public Strategy
 public:
     using Limit = std::function<uint64_t(const CrashPoint &)>;
 
-    Eager(Limit limit, uint64_t seed, Select *select = select_states)
+    Eager(Limit limit, uint64_t seed, Select *select)
         : limit_(std::move(limit)), seed_(seed), select_(select)
     {
     }
@@ -92,24 +92,18 @@ private:
 
 } // namespace
 
-std::unique_ptr<Strategy> eager_strategy(uint64_t max_states, uint64_t seed)
+std::unique_ptr<Strategy> eager_strategy(uint64_t max_states, uint64_t seed, Select *select)
 {
-    return std::make_unique<Eager>([=](const CrashPoint &) { return max_states; }, seed);
+    return std::make_unique<Eager>([=](const CrashPoint &) { return max_states; }, seed, select);
 }
 
-std::unique_ptr<Strategy> kernel_strategy(uint64_t max_states, uint64_t seed)
-{
-    return std::make_unique<Eager>([=](const CrashPoint &) { return max_states; }, seed,
-                                   select_kernel_states);
-}
-
-std::unique_ptr<Strategy> telling_strategy(uint64_t max_states, uint64_t seed)
+std::unique_ptr<Strategy> telling_strategy(uint64_t max_states, uint64_t seed, Select *select)
 {
     const uint64_t most = std::clamp(max_states, EXTREME_STATES, TELLING_STATES_MAX);
     const auto limit = [=](const CrashPoint &point) {
         return std::min(most, EXTREME_STATES + 2 * newest_store_by_stack(point).size());
     };
-    return std::make_unique<Eager>(limit, seed);
+    return std::make_unique<Eager>(limit, seed, select);
 }
 
 } // namespace crashline

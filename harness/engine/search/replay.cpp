@@ -137,19 +137,18 @@ bool Replay::can_become_exhaustive(const SearchSettings &settings) const
 
 std::unique_ptr<Strategy> Replay::strategy_for(const Pass &pass, const SearchSettings &settings)
 {
+    Select *const select = settings.is_of_kernel ? select_kernel_states : select_states;
     if (pass.level <= Level::SITES)
         return telling_strategy(oracle_.tracks_reads() ? eager_reserve(settings.max_states)
                                                        : settings.max_states,
-                                settings.seed);
+                                settings.seed, select);
     if (pass.finishes_small_points)
         return lazy_strategy(std::min(settings.max_states, SMALL_POINT_STATES), settings.seed,
                              nullptr);
     if (pass.level == Level::POINTS)
         return eager_strategy(EXTREME_STATES, settings.seed);
-    if (!oracle_.tracks_reads() && settings.is_of_kernel)
-        return kernel_strategy(settings.max_states, settings.seed);
     if (!oracle_.tracks_reads())
-        return eager_strategy(settings.max_states, settings.seed);
+        return eager_strategy(settings.max_states, settings.seed, select);
     // The verdict is settled then, but the gate must still find what its baseline does not accept.
     const bool after_finding = !settings.past_findings && !blame_.causes_of_all_passes().empty();
     return lazy_strategy(settings.max_states, settings.seed,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "oracle.hpp"
+#include "selection.hpp"
 
 namespace crashline
 {
@@ -76,11 +77,10 @@ public:
 };
 
 // Tries each distinct image, or `max_states` of them at a point that has more.
-std::unique_ptr<Strategy> eager_strategy(uint64_t max_states, uint64_t seed);
-// The same with the selection for a kernel's trace.
-std::unique_ptr<Strategy> kernel_strategy(uint64_t max_states, uint64_t seed);
+std::unique_ptr<Strategy> eager_strategy(uint64_t max_states, uint64_t seed,
+                                         Select *select = select_states);
 // Tries the extreme states, and for each stack in flight its newest store alone and missing.
-std::unique_ptr<Strategy> telling_strategy(uint64_t max_states, uint64_t seed);
+std::unique_ptr<Strategy> telling_strategy(uint64_t max_states, uint64_t seed, Select *select);
 // Tries one image for each class that the oracle's reads tell apart, up to `max_states` at a point.
 // With `checksums`, the torn contents that one rejects are a single class. `after_finding`, it
 // spends little on a point that has more states than that.

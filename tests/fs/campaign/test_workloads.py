@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import errno
 from dataclasses import replace
 
 import pytest
@@ -9,8 +10,9 @@ import xxhash
 from hypothesis import given
 from hypothesis import strategies as st
 
+from crashline.fs.campaign.driver import seeded as with_seeds
 from crashline.fs.campaign.explaining import minimise
-from crashline.fs.posix.reference import State, step
+from crashline.fs.posix.reference import State, pattern, step
 from crashline.fs.posix.workload import SIGNATURES, Call, Workload, load, parse
 from crashline.fs.workloads.random_workloads import random_workloads, with_smaller_numbers
 from crashline.fs.workloads.sequences import SAME_ROW, sequences
@@ -150,3 +152,20 @@ def test_a_failure_is_shrunk_to_the_calls_that_it_needs():
         Workload(calls), lambda batch: [n for n, w in enumerate(batch) if {*needed} <= {*w.calls}]
     )
     assert smallest == replace(smallest, calls=needed)
+
+
+@pytest.mark.parametrize(
+    ("before", "result", "data"),
+    [
+        ("append x 5", 0, [(0, 5)]),
+        ("append x 5\ncreate y\nappend y 3", 0, [(0, 5)]),
+        ("append x 4K\ncreate y\nappend y 4K\nappend y 7", 0, [(0, 4096), (2, 7)]),
+        ("append x 5\ncreate y\nappend y 7", -errno.EINVAL, [(1, 7)]),
+        ("mkdir y", -errno.EISDIR, []),
+    ],
+)
+def test_a_clone_replaces_the_start_of_a_file_or_makes_one(before, result, data):
+    state = State()
+    for call, seed in with_seeds(parse(f"create x\n{before}\nclone x y", "w").calls):
+        returned, state = step(state, call, seed)
+    assert (returned, state.find("y").data) == (result, b"".join(pattern(*each) for each in data))

@@ -44,6 +44,10 @@ class _CallFailedError(Exception):
         self.what, self.log = what, log
 
 
+def _is_hang(finding: Finding) -> bool:
+    return (finding.outcome or "").startswith("hung")
+
+
 def _result_of(reply: Reply) -> int:
     if reply.result in (MOUNT_FAILED, USE_FAILED):
         raise _CallFailedError("fails to mount or unmount", reply.text.decode(errors="replace"))
@@ -100,7 +104,7 @@ class KernelCampaign(Campaign):
         for finding in variants_of(findings):
             if finding.exit_status in _OUTCOMES:
                 finding.program, finding.outcome = _OUTCOMES[finding.exit_status]
-            elif finding.outcome and finding.outcome.startswith("hung"):
+            elif _is_hang(finding):
                 finding.program = "recovery"
                 finding.outcome = f"hung for more than {self.search.timeout:g} s"
 
@@ -145,7 +149,7 @@ class KernelCampaign(Campaign):
         """Shrinking a workload that hangs would take many timeouts."""
         workload = ending_at(workload, call)
         alone = run_one(executor, partial(self.check, [workload], explains=True))
-        if any(finding.kind == "check-hung" for finding in alone.result.findings):
+        if any(_is_hang(finding) for finding in alone.result.findings):
             return findings_of(alone, workload)
         shrunk = explain(workload, call, self.check, executor, tearing_counts=bool(alone.tearing))
         return shrunk or findings_of(alone, workload)
