@@ -6,8 +6,11 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/vfs.h>
 #include <xxhash.h>
+
+#include "dax.h"
 
 bool is_tmpfs_file(int fd)
 {
@@ -17,31 +20,37 @@ bool is_tmpfs_file(int fd)
            host.f_type == TMPFS_MAGIC;
 }
 
-/* libpmem2 gives out its functions for cache lines only with a map of that granularity. They work
- * at any address, so a map of one byte will do. It is never deleted, since PMDK 1.12 leaks a
- * thread-specific key with each such map. */
-static struct pmem2_map *cache_line_map;
-
-static void make_cache_line_map(void)
+/* libpmem2 gives out its functions only with a map of their granularity. They work at any address,
+ * so a map of one byte will do. It is never deleted, since PMDK 1.12 leaks a thread-specific key
+ * with each such map. */
+static struct pmem2_map *one_byte_map(enum pmem2_granularity granularity)
 {
-    static char *byte;
     struct pmem2_source *source = NULL;
-    byte = malloc(1);
+    struct pmem2_map *map = NULL;
+    char *byte = malloc(1);
     if (byte && pmem2_source_from_anon(&source, 1) == 0)
-        pmem2_map_from_existing(&cache_line_map, source, byte, 1, PMEM2_GRANULARITY_CACHE_LINE);
+        pmem2_map_from_existing(&map, source, byte, 1, granularity);
     pmem2_source_delete(&source);
+    if (!map)
+        free(byte);
+    return map;
 }
 
-/* On tmpfs an msync costs a system call and does nothing, so such a pool is flushed as persistent
- * memory is, unless the user has chosen a granularity. */
-static void choose_functions(struct pool *pool, int fd)
+static struct pmem2_map *map_for_tmpfs, *map_for_dax;
+
+static void make_map_for_tmpfs(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    struct pmem2_map *map = pool->map;
-    if (!getenv("PMEM2_FORCE_GRANULARITY") && is_tmpfs_file(fd)) {
-        pthread_once(&once, make_cache_line_map);
-        map = cache_line_map ? cache_line_map : map;
-    }
+    map_for_tmpfs = one_byte_map(PMEM2_GRANULARITY_CACHE_LINE);
+}
+
+static void make_map_for_dax(void)
+{
+    map_for_dax = one_byte_map(caches_are_persistent() ? PMEM2_GRANULARITY_BYTE
+                                                       : PMEM2_GRANULARITY_CACHE_LINE);
+}
+
+static void use_functions_of(struct pool *pool, struct pmem2_map *map)
+{
     pool->by_page = pmem2_map_get_store_granularity(map) == PMEM2_GRANULARITY_PAGE;
     pool->flush = pmem2_get_flush_fn(map);
     pool->drain = pmem2_get_drain_fn(map);
@@ -71,6 +80,15 @@ static int map_source(struct pool *pool, struct pmem2_source *source, bool writa
 
 int pool_map(struct pool *pool, int fd, bool writable, struct simurgh_cause *cause)
 {
+    static pthread_once_t once_for_dax = PTHREAD_ONCE_INIT, once_for_tmpfs = PTHREAD_ONCE_INIT;
+    const bool is_users_choice = getenv("PMEM2_FORCE_GRANULARITY") != NULL;
+    if (!is_users_choice && dax_map(pool, fd, writable)) {
+        pthread_once(&once_for_dax, make_map_for_dax);
+        if (!map_for_dax)
+            return refuse(cause, ENOMEM, "cannot map it: %s", pmem2_errormsg());
+        use_functions_of(pool, map_for_dax);
+        return 0;
+    }
     struct pmem2_source *source = NULL;
     if (pmem2_source_from_fd(&source, fd))
         return refuse(cause, EMEDIUMTYPE, "it is neither a regular file nor a DAX device");
@@ -79,7 +97,12 @@ int pool_map(struct pool *pool, int fd, bool writable, struct simurgh_cause *cau
     if (error)
         return error;
     pool->base = pmem2_map_get_address(pool->map);
-    choose_functions(pool, fd);
+    /* On tmpfs an msync costs a system call and does nothing, so such a pool is flushed as
+     * persistent memory is. */
+    const bool is_in_memory = !is_users_choice && is_tmpfs_file(fd);
+    if (is_in_memory)
+        pthread_once(&once_for_tmpfs, make_map_for_tmpfs);
+    use_functions_of(pool, is_in_memory && map_for_tmpfs ? map_for_tmpfs : pool->map);
     return 0;
 }
 
@@ -87,6 +110,9 @@ void pool_unmap(struct pool *pool)
 {
     if (pool->map)
         pmem2_map_delete(&pool->map);
+    else if (pool->base)
+        munmap(pool->base, pool->file_bytes);
+    pool->base = NULL;
 }
 
 uint64_t superblock_checksum(const struct superblock *super)

@@ -15,8 +15,8 @@ struct pool {
     uint64_t blocks;
     uint64_t root;
     size_t alignment;
-    bool by_page; /* on an ordinary file, where each flush is an msync */
-    struct pmem2_map *map;
+    bool by_page;          /* on an ordinary file, where each flush is an msync */
+    struct pmem2_map *map; /* unless dax_map has mapped it */
     pmem2_flush_fn flush;
     pmem2_drain_fn drain;
     pmem2_memcpy_fn copy;

@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/sendfile.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "crashline.h"
@@ -150,10 +150,11 @@ static void check_a_copy(struct user *user, size_t bytes, const char *when)
     uint64_t believed = free_blocks(user->volume);
     char copy[PATH_MAX];
     snprintf(copy, sizeof copy, "%s.copy", user->pool);
-    int from = open(user->pool, O_RDONLY), to = open(copy, O_WRONLY | O_CREAT, 0600);
-    if (from < 0 || to < 0 || sendfile(to, from, NULL, bytes) != (ssize_t)bytes)
+    char *from = map_pool(user->pool, bytes); /* a DAX device cannot be read in any other way */
+    int to = open(copy, O_WRONLY | O_CREAT, 0600);
+    if (to < 0 || write(to, from, bytes) != (ssize_t)bytes)
         give_up("The pool cannot be copied: %s.", strerror(errno));
-    close(from);
+    munmap(from, bytes);
     close(to);
     check(copy, believed, when);
 }
