@@ -242,8 +242,6 @@ class Target:
         convert=_distinct,
     )
     annotations: bool = option(False, "Turn PMDK's Valgrind annotations on, for its markers.")
-    on_host: tuple[str, str] | None = None
-    """In a guest, `pool` is on the NVDIMM. These are its real path on the host, and as given."""
     more_pools: Words = from_option(_POOL, (), lambda pools: pools[1:])
     aliases: Words = option(
         (), "Where the program has the pool's path hard-coded.", "PATH", name="as"

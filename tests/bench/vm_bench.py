@@ -23,7 +23,7 @@ def in_guest(mode, command, *arguments):
 
 def boot(mode):
     """From starting QEMU until the guest takes a call."""
-    with machine_for(Guest(Nvdimm(mode)), 8 << 20, len(os.sched_getaffinity(0))) as machine:
+    with machine_for(Guest(Nvdimm(mode)), [8 << 20], len(os.sched_getaffinity(0))) as machine:
         show(f"boot, {mode}", machine.boot_seconds, "s")
 
 

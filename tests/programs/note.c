@@ -1,23 +1,9 @@
 /* A note with a flag that says that it is there: the smallest program with a bug and a twin. */
-#include <stdbool.h>
-
 #include "testing.h"
 
 static word *map_note(const char *path)
 {
     return map_range(open_pool(path, O_RDWR), PAGE, 0, MAP_SHARED_VALIDATE | MAP_SYNC);
-}
-
-/* The kernel's own word for it, which no tool or preloaded library can stand in for. */
-static bool has_synchronous_mapping(void)
-{
-    FILE *maps = fopen("/proc/self/smaps", "r");
-    MUST(maps);
-    bool found = false;
-    for (char line[512]; !found && fgets(line, sizeof line, maps);)
-        found = strncmp(line, "VmFlags:", 8) == 0 && strstr(line, " sf");
-    fclose(maps);
-    return found;
 }
 
 static int put(const char *path, bool in_order)

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -42,6 +43,18 @@ static inline word *map_pool(const char *path)
     word *pool = map_range(fd, lseek(fd, 0, SEEK_END), 0, MAP_SHARED);
     close(fd);
     return pool;
+}
+
+/* The kernel's own word for it, which no tool or preloaded library can stand in for. */
+static inline bool has_synchronous_mapping(void)
+{
+    FILE *maps = fopen("/proc/self/smaps", "r");
+    MUST(maps);
+    bool found = false;
+    for (char line[512]; !found && fgets(line, sizeof line, maps);)
+        found = strncmp(line, "VmFlags:", 8) == 0 && strstr(line, " sf");
+    fclose(maps);
+    return found;
 }
 
 static inline void clwb(const volatile void *address)

@@ -126,7 +126,6 @@ def test_one_death_is_too_little_for_a_pass(run):
     ("options", "phrase"),
     [
         (["--crash", "both", "--observe", "cat"], "Use --check"),
-        (["--crash", "process", "--check", "cat", "--on", "qemu"], "only on the host"),
         (["--crash", "process", "--check", "cat", "--level", "exhaustive"], "--level points"),
         (["--crash", "process", "--check", "cat"], "--setup"),
         (["--death", "1", "--check", "cat"], "needs --crash"),

@@ -1,7 +1,15 @@
+from pathlib import Path
+
 import pytest
 
 from crashline.settings import Guest
 from crashline.vm.machine import check_installed
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """These go first. A worker that took some from another's end would boot its own guests."""
+    items.sort(key=lambda item: item.path.parent != Path(__file__).parent)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,16 +5,20 @@ from pathlib import Path
 
 import pytest
 
+from crashline.commands.requests import decision_of, parse_keys
+from crashline.commands.run import Run
 from crashline.fs import faults
 from crashline.fs.campaign.driver import Driver
 from crashline.fs.campaign.loop import run_campaign
 from crashline.fs.campaign.power import PowerCampaign
 from crashline.fs.posix.workload import parse
+from crashline.fs.process.exploring import explore
+from crashline.fs.process.process_plan import ProcessPlan
 from crashline.pipeline.running import record_and_replay
 from crashline.replaying import searching
 from crashline.result.decide import decide
 from crashline.settings import Guest, Nvdimm, On, Oracle, Placement, Search, SearchKind, Target
-from crashline.trace.reading import Kind
+from crashline.trace.reading import Kind, Trace
 from crashline.util.errors import CrashlineError
 from crashline.vm import api
 from support.harness import events_of, line_of, new_pool, recorded
@@ -29,11 +33,40 @@ SAMPLE = replace(EAGER, max_states=2)
 def machine(request, tmp_path_factory, build, note):
     """The guest remembers what it has seen of the host's folders, so the programs come first."""
     build("bank", "-lpmemobj")
+    guest = Guest(Nvdimm(request.param))
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("boot"))
-        with api.machine_for(Guest(Nvdimm(request.param)), BANK_BYTES, 1, BANK_BYTES) as booted:
+        with api.machine_for(guest, [BANK_BYTES, 4096], 2, BANK_BYTES) as booted:
             patch.undo()
             yield booted
+
+
+@pytest.fixture
+def run(here, machine, monkeypatch):
+    """`crashline run --on qemu`, in the guest that is up."""
+    machine_for = api.machine_for
+    monkeypatch.setattr(api, "machine_for", lambda _, *needs: machine_for(machine, *needs))
+    guest = {"on": "qemu", "nvdimm": machine.layout.mode.value, "search": "eager", "jobs": 1}
+
+    def run(*workload, **options):
+        keys = {"workload": list(map(str, workload)), **guest, **options}
+        return decision_of(Run, parse_keys(Run, keys, "")).report
+
+    return run
+
+
+@pytest.fixture
+def run_pair(run, build):
+    pair = build("pair", "-static")
+
+    def run_pair(case, pool=("flag", "data"), words=("{pool}", "{pool2}"), **options):
+        options = {
+            "setup": "rm -f flag data; truncate -s 4096 flag data",
+            "check": f"{pair} check",
+        } | options
+        return run(pair, case, *words[: len(pool)], pool=list(pool), **options)
+
+    return run_pair
 
 
 def in_modes(*modes):
@@ -41,6 +74,8 @@ def in_modes(*modes):
 
 
 both_modes = in_modes("fsdax", "devdax")
+fsdax_and_soak = in_modes("fsdax", pytest.param("devdax", marks=pytest.mark.soak))
+devdax_and_soak = in_modes(pytest.param("fsdax", marks=pytest.mark.soak), "devdax")
 
 
 def campaign_in(machine, campaign, calls):
@@ -52,7 +87,7 @@ def causes(report):
     return [(finding.kind, finding.fingerprint, finding.sources) for finding in report.findings]
 
 
-@in_modes("fsdax", pytest.param("devdax", marks=pytest.mark.soak))
+@fsdax_and_soak
 @pytest.mark.parametrize("command", ["buggy", "fixed"])
 @pytest.mark.parametrize(
     "search", [SAMPLE, pytest.param(Search(jobs=1), marks=pytest.mark.soak)], ids=["sample", "all"]
@@ -61,7 +96,7 @@ def test_the_demo_has_the_same_findings_as_on_the_host(here, build, machine, com
     bank = build("bank", "-lpmemobj")
     target = Target("bank.pool", (str(bank), command, "{pool}"), f"{bank} create {{pool}}")
     oracle, trace = Oracle(check=f"{bank} check"), Path("guest.trace")
-    there = decide(api.run(target, oracle, search, machine, trace)).report
+    there = decide(api.run(record_and_replay, target, oracle, search, machine, trace)).report
     on_host = record_and_replay(target, oracle, search)
     brought_back = decide(searching.replay(trace, oracle, Search(jobs=1))).report
 
@@ -91,11 +126,13 @@ def test_a_trace_from_the_host_is_checked_on_dax(here, note, machine, command):
 @both_modes
 def test_the_hosts_pool_keeps_its_size_and_a_side_file_hides_nothing(here, note, machine):
     pool, trace = new_pool(5000), Path("guest.trace")
-    api.record(Target(pool, ("sh", "-c", f"{note} fixed {{pool}} && echo >side")), trace, machine)
+    script = f"{note} fixed {{pool}} && echo >side >{{pool}}.side"
+    api.record(Target(pool, ("sh", "-c", script)), trace, machine)
     assert Path(pool).stat().st_size == 5000 and Path(pool).read_bytes()[0] == 1
-    oracle = Oracle(check=f"{note} check_on_dax {{pool}} && test -e side")
-    with pytest.raises(CrashlineError, match=f"{here}/side, which the workload changes"):
-        api.replay(trace, oracle, EAGER, machine)
+    for used, named in (("side", "side"), ("{pool}.side", f"{pool}.side")):
+        oracle = Oracle(check=f"{note} check_on_dax {{pool}} && test -e {used}")
+        with pytest.raises(CrashlineError, match=f"{here}/{named}, which the workload changes"):
+            api.replay(trace, oracle, EAGER, machine)
     with pytest.raises(CrashlineError):
         api.record(Target(pool, ("rm", pool)), trace, machine)
     assert not Path(pool).exists()
@@ -131,9 +168,73 @@ def test_a_pool_larger_than_a_running_guests_nvdimm_is_refused(here, note, machi
         api.record(target, Path("trace"), machine)
 
 
-@pytest.mark.parametrize(
-    "machine", [pytest.param("fsdax", marks=pytest.mark.soak), "devdax"], indirect=True
-)
+def first_bytes(*names):
+    return [Path(name).read_bytes()[0] for name in names]
+
+
+@devdax_and_soak
+def test_a_death_between_two_pools(run_pair):
+    (finding,) = run_pair("reversed", crash="process").findings
+    assert finding.kind == "check-failed" and "--on qemu" in finding.repro
+    assert first_bytes("flag", "data") == [1, 0]
+    report = run_pair("ordered", crash="process")
+    assert (report.verdict, report.level, report.deaths) == ("pass", "points", 6)
+    assert first_bytes("flag", "data") == [0, 0]
+
+
+@fsdax_and_soak
+def test_a_race_that_only_a_later_schedule_shows(here, run_pair):
+    report = run_pair("racing", schedules=8)
+    assert (len(report.findings), report.schedules) == (1, 2)
+    (trace,) = here.glob("crashline-*.trace")
+    assert report.trace == report.findings[0].trace == str(trace)
+    assert [pool.path for pool in Trace(trace).info.pools] == [f"{here}/flag", f"{here}/data"]
+    report = run_pair("joined", schedules=2)
+    assert (report.verdict, report.schedules) == ("pass", 2)
+
+
+either_order = pytest.mark.parametrize("case", ["reversed", "ordered"])
+
+
+def assert_only_reversed_fails(report, case, *files):
+    assert len(report.findings) == (case == "reversed") and report.exhaustive
+    assert first_bytes(*files) == [1, 1]
+
+
+@devdax_and_soak
+@either_order
+def test_a_poolset(here, run_pair, case):
+    Path("set").write_text(f"PMEMPOOLSET\n4K {here}/flag\n4K {here}/data\n")
+    assert_only_reversed_fails(run_pair(case, ["set"]), case, "flag", "data")
+
+
+@in_modes("fsdax")
+@either_order
+def test_a_folder(run_pair, case):
+    report = run_pair(case, ["in"], setup="mkdir in; truncate -s 4096 in/flag in/data")
+    assert_only_reversed_fails(report, case, "in/flag", "in/data")
+
+
+@in_modes("fsdax")
+@either_order
+def test_paths_that_are_fixed_in_the_program(here, run_pair, case):
+    paths = [f"{here}/fixed/flag", f"{here}/fixed/data"]
+    report = run_pair(case, words=paths, **{"as": paths})
+    assert_only_reversed_fails(report, case, "flag", "data")
+
+
+@in_modes("fsdax")
+@pytest.mark.parametrize("mode", ["buggy", "fixed"])
+def test_a_server_and_its_clients(run, build, mode):
+    service = build("service", "-static")
+    server = {"server": f"{service} {{pool}} serve-{mode} 7411", "ready": "7411"}
+    check = f"{service} - client-check 7411"
+    report = run(service, "-", "client-add", "7411", pool=new_pool(), check=check, **server)
+    expected = [[line_of("service", "/* added */")]] if mode == "buggy" else []
+    assert [finding.sources for finding in report.findings] == expected
+
+
+@devdax_and_soak
 class TestFileSystem:
     @pytest.mark.soak
     def test_its_operations_on_names_recover(self, here, machine):
@@ -153,3 +254,12 @@ class TestFileSystem:
         assert finding.kind == "not-durable" and finding.workload == "chmod . 700\n"
         assert any(source.startswith("attributes.c:") for source in finding.sources)
         assert len(list(here.glob("crashline-*.trace"))) == 1
+
+    def test_a_waiter_takes_over_only_from_a_dead_holder(self, here, machine):
+        plan = ProcessPlan(parse("1: chmod . 700\n2: chmod . 750\n", "calls"))
+        search = Search(timeout=10 * machine.slowdown)
+        machine.adopt_environment()
+        sound = machine.call(explore, plan, Driver(), search)
+        assert not sound.failure and sound.helped and sound.waited
+        faulty = machine.call(explore, plan, Driver("without-death-test"), search)
+        assert faulty.failure.violation.kind == "lock-stolen"

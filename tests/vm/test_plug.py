@@ -23,7 +23,7 @@ def results_of(plan, count):
 
 def test_what_was_acknowledged_survives_a_new_boot(here):
     guest = Guest(Nvdimm.DEVDAX)
-    with booted(guest, plan_layout(guest, plug.VOLUME_BYTES, 1, has_call_log=True)) as machine:
+    with booted(guest, plan_layout(guest, [plug.VOLUME_BYTES], 1, has_call_log=True)) as machine:
         cut = plug.work_and_pull(machine, random.Random(1))
         machine.power_on()
         with machine.shared_file() as copy:

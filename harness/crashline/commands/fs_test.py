@@ -128,10 +128,6 @@ class FsTest(SearchingCommand):
             from crashline.fs.process.campaign import ProcessCampaign
             from crashline.fs.process.scenarios import chosen
 
-            require(
-                not self.placement.guest,
-                "--crash process does not work in a guest. Leave out --on qemu.",
-            )
             campaign = ProcessCampaign(search, Driver(self.fault))
             return run_campaign(campaign, chosen(choice, search.seed), self.placement)
         if self.preloaded:

@@ -1,7 +1,7 @@
 """`crashline lint`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +19,6 @@ from crashline.settings import (
 )
 from crashline.util.errors import CrashlineError
 from crashline.util.options import from_option, group, option
-from crashline.util.scratch import scratch_folder
 
 if TYPE_CHECKING:
     from crashline.result.result import Result
@@ -74,10 +73,4 @@ class Lint(ReportingCommand):
             raise CrashlineError("a trace is linted without running anything. Leave out --on qemu.")
         from crashline.vm import api
 
-        with scratch_folder() as scratch:
-            trace = self.output or scratch / "trace"
-            api.record(replace(source, annotations=True), trace, guest)
-            result = linter.lint(trace)
-        if not self.output:
-            result.conditions.trace = None
-        return result
+        return api.lint(linter.lint_into, source, guest, self.output)

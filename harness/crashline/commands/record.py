@@ -39,14 +39,15 @@ class Record(Command):
     def run(self) -> None:
         from crashline.recording import recorder
 
-        if guest := self.placement.guest:
+        guest = self.placement.guest
+        if self._writes_folder:
+            from crashline.pipeline.schedules import record_schedules
+
+            recorded = record_schedules(self.target, self.output, guest)
+        elif guest:
             from crashline.vm import api
 
             recorded = api.record(self.target, self.output, guest)
-        elif self._writes_folder:
-            from crashline.pipeline.schedules import record_schedules
-
-            recorded = record_schedules(self.target, self.output)
         else:
             recorded = recorder.record(self.target, self.output)
         note(f"Recorded {recorded} in {self.output}.")

@@ -1,9 +1,10 @@
 """`crashline run`."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -63,7 +64,6 @@ class Run(SearchingCommand):
             f"{flag} is never exhaustive, as a run kills one process. Ask for --level points.",
         )
         require(not self.target.server, f"{flag} cannot kill a server. Leave out --crash.")
-        require(not self.placement.guest, f"{flag} runs only on the host. Leave out --on.")
         require(not self.output, f"{flag} records a trace for each death. Leave out --output.")
 
     def _rerun_command(self, seed: int, death: int | None) -> str:
@@ -86,13 +86,13 @@ class Run(SearchingCommand):
         from crashline.pipeline.running import record_and_replay
 
         search = replace(self.search, accepted=self.accepted)
+        job: Callable[..., Result] = partial(record_and_replay, output=self.output)
         if self.crashes.kind is not Crash.POWER:
             from crashline.pipeline.killing import kill_and_check
 
-            rerun = self._rerun_command
-            return kill_and_check(self.target, self.oracle, search, self.crashes, rerun)
+            job = partial(kill_and_check, crashes=self.crashes, rerun=self._rerun_command)
         if guest := self.placement.guest:
             from crashline.vm import api
 
-            return api.run(self.target, self.oracle, search, guest, self.output)
-        return record_and_replay(self.target, self.oracle, search, self.output)
+            return api.run(job, self.target, self.oracle, search, guest, self.output)
+        return job(self.target, self.oracle, search)

@@ -2,9 +2,11 @@
 machine or on a cluster, and on the host or in a guest."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from crashline.execute.executor import Context, run_all
 from crashline.pipeline.schedules import check_each, traces_in
@@ -18,11 +20,14 @@ from crashline.trace.reading import Trace
 from crashline.util.digests import digest, programs_digest
 from crashline.util.errors import CrashlineError
 
+if TYPE_CHECKING:
+    from crashline.vm.api import Where
+
 _SENT_BYTES_MAX = 1 << 30
 _PARTS_PER_THREAD = 3
 
 
-def _replay_on(guest: Guest | None, trace: Path, oracle: Oracle, search: Search) -> Result:
+def _replay_on(guest: "Where | None", trace: Path, oracle: Oracle, search: Search) -> Result:
     if guest is None:
         return replay(trace, oracle, search)
     from crashline.vm import api
@@ -71,10 +76,22 @@ def _on_cluster(trace: Path, oracle: Oracle, search: Search, placement: Placemen
         return merge(run_all(cluster, jobs, "Checking crash states"))
 
 
-def _replay_one(trace: Path, oracle: Oracle, placement: Placement, search: Search) -> Result:
+def _one_guest_for(
+    traces: list[Path], search: Search, placement: Placement
+) -> AbstractContextManager["Where | None"]:
+    if placement.scheduler or not placement.guest or len(traces) == 1:
+        return nullcontext(placement.guest)
+    from crashline.vm import api
+
+    return api.machine_for_traces(traces, search, placement.guest)
+
+
+def _replay_one(
+    trace: Path, oracle: Oracle, placement: Placement, guest: "Where | None", search: Search
+) -> Result:
     if placement.scheduler:
         return attach_trace(_on_cluster(trace, oracle, search, placement), trace)
-    return attach_trace(_replay_on(placement.guest, trace, oracle, search), trace)
+    return attach_trace(_replay_on(guest, trace, oracle, search), trace)
 
 
 def _work_digest(traces: list[Path], oracle: Oracle, search: Search, guest: Guest | None) -> str:
@@ -89,7 +106,8 @@ def replay_placed(path: Path, oracle: Oracle, search: Search, placement: Placeme
     traces, share = traces_in(path), None
     if placement.shard:
         share = Share(*placement.shard, _work_digest(traces, oracle, search, placement.guest))
-    checks = (partial(_replay_one, trace, oracle, placement) for trace in traces)
-    result = check_each(checks, replace(search, part=placement.shard))
+    with _one_guest_for(traces, search, placement) as guest:
+        checks = (partial(_replay_one, trace, oracle, placement, guest) for trace in traces)
+        result = check_each(checks, replace(search, part=placement.shard))
     result.share = share
     return result

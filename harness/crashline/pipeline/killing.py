@@ -143,7 +143,7 @@ class _Schedule:
 
     def _check_undisturbed(self, run: WorkloadRun) -> Evidence:
         work = self._work
-        pools = [pool.given for pool in describe_pools(work.restarter.target).pools]
+        pools = [pool.given for pool in Trace(work.trace).info.pools]
         if symptom := self._ask_oracle():
             self._own.failures.append(failure_of(symptom, None, work.rerun(self._seed, None)))
         elif work.crashes.kind is Crash.BOTH and not work.crashes.death:

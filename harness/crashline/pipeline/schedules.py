@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from crashline.recording.recorder import data_bytes, record
 from crashline.recording.restarting import each_schedule
@@ -17,15 +18,27 @@ from crashline.settings import Level, Search, Target
 from crashline.util.scratch import atomic_output, scratch_folder
 from crashline.util.terminal import counted
 
+if TYPE_CHECKING:
+    from crashline.vm.api import Where
+
 _TRACE_NAME = re.compile(r"schedule-(\d+)\.trace", re.ASCII)
 
 
-def record_schedules(target: Target, folder: Path) -> str:
+def _record_each(target: Target, folder: Path) -> None:
+    for one in each_schedule(target):
+        record(one, folder / f"schedule-{one.seed}.trace")
+
+
+def record_schedules(target: Target, folder: Path, guest: "Where | None" = None) -> str:
     """Leaves a trace of each schedule in `folder`, in place of any that were there."""
     check_folder(folder)
     with scratch_folder(data_bytes(Path(target.pool))) as scratch:
-        for one in each_schedule(target):
-            record(one, scratch / f"schedule-{one.seed}.trace")
+        if guest:
+            from crashline.vm import api
+
+            api.fill_folder(_record_each, target, scratch, guest)
+        else:
+            _record_each(target, scratch)
         folder.mkdir(exist_ok=True)
         for old in filter(lambda path: _TRACE_NAME.fullmatch(path.name), folder.iterdir()):
             old.unlink()

@@ -270,6 +270,9 @@ class Linter:
                     break
         return merge_schedules(parts)
 
+    def lint_into(self, target: Target, output: Path | None = None) -> Result:
+        return replace(self, output=output).lint(target)
+
     def _lint_once(self, source: Target | Path) -> Result:
         if not isinstance(source, Target):
             return self._lint_events(source)

@@ -29,6 +29,7 @@ from crashline.sandbox.pools import describe_pools
 from crashline.settings import Oracle
 from crashline.trace.reading import Change, Kind, Trace
 from crashline.trace.symbols import Stack
+from crashline.util import image_store
 from crashline.util.errors import CrashlineError
 from crashline.util.paths import bundled
 from crashline.util.processes import env_options, run_supervised, runner
@@ -308,4 +309,4 @@ class LiveOracle:
         return pools, bool(_of_kind(places, PlaceKind.WATCHED_READ))
 
     def where_it_hangs(self, trace: Path) -> list[Place]:
-        return self._watch(trace, _WATCH_HANG_SECONDS)[1]
+        return self._watch(trace, _WATCH_HANG_SECONDS * image_store.current.slowdown)[1]

@@ -8,8 +8,8 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from crashline.recording.avx512 import host_has_avx512, objects_with_avx512_stor
 from crashline.recording.printing import printed_by_client, printed_by_workload
 from crashline.recording.serving import Client
 from crashline.result.report import Frame
+from crashline.sandbox import copying
 from crashline.sandbox.locking import locked
 from crashline.sandbox.loop_devices import refuse_loop_devices
 from crashline.sandbox.mounts import Mounts, pools_at_aliases
@@ -28,11 +29,12 @@ from crashline.sandbox.pools import (
     real_paths,
     refuse_within_pools,
 )
+from crashline.sandbox.relocation import Relocation, relocated
 from crashline.sandbox.stages import OWN_NETWORK
 from crashline.sandbox.valgrind import SESSION_NAME, find_valgrind, tool_command, tool_setting
 from crashline.settings import Target
 from crashline.trace.layout import Layout
-from crashline.trace.reading import Change, PoolNames, Remark, RemarkKind, SideFiles, TraceInfo
+from crashline.trace.reading import Change, Remark, RemarkKind, SideFiles, TraceInfo
 from crashline.trace.symbols import Stack, place, plain_name, symbolize
 from crashline.util import image_store
 from crashline.util.errors import CrashlineError
@@ -64,6 +66,16 @@ class ReadyTarget(Target):
     """Is told which side files the workload changed."""
     host_output: tuple[str, ...] = ()
     """In a guest: the host's files that the workload's output goes to."""
+    relocation: Relocation | None = None
+    """In a guest: the paths of the pools are on the NVDIMM, and this has their own."""
+
+    def on_nvdimm(self, relocation: Relocation) -> "ReadyTarget":
+        pool, *more = map(str, relocation.given)
+        beside = (str(relocation.placed_path(Path(path))) for path in self.volatile_paths)
+        volatile = tuple(dict.fromkeys([*self.volatile_paths, *beside]))
+        return replace(
+            self, pool=pool, more_pools=tuple(more), volatile=volatile, relocation=relocation
+        )
 
 
 def _end_of_period() -> int:
@@ -90,8 +102,14 @@ def environment_for(target: Target) -> dict[str, str]:
     return program_environment(target.on_disk, target.for_eadr)
 
 
-def mounts_for(target: Target) -> AbstractContextManager[tuple[Mounts, list[Path]]]:
-    return pools_at_aliases([Path(pool).resolve() for pool in target.pools], target.alias_paths)
+@contextmanager
+def mounts_for(target: ReadyTarget) -> Iterator[tuple[Mounts, list[Path]]]:
+    pools = [Path(pool).resolve() for pool in target.pools]
+    with (
+        target.relocation.linked() if target.relocation else nullcontext(),
+        pools_at_aliases(pools, target.alias_paths) as mounts,
+    ):
+        yield mounts
 
 
 def _refuse_full_disk(target: Target) -> None:
@@ -106,7 +124,7 @@ def _refuse_full_disk(target: Target) -> None:
                 )
 
 
-def _run_setup(target: Target, script: str) -> None:
+def _run_setup(target: ReadyTarget, script: str) -> None:
     with mounts_for(target) as (mounts, _):
         status = run_supervised(
             ["/bin/sh", "-c", fill_script(script, *placeholder_paths(target))],
@@ -120,6 +138,16 @@ def _run_setup(target: Target, script: str) -> None:
 
 
 @contextmanager
+def in_place(target: ReadyTarget) -> Iterator[ReadyTarget]:
+    """In a guest, copies the pools to the NVDIMM for as long as the block lasts."""
+    if not image_store.current.is_persistent_memory:
+        yield target
+        return
+    with relocated(describe_pools(target), copying.copy) as relocation:
+        yield target.on_nvdimm(relocation)
+
+
+@contextmanager
 def set_up(target: Target) -> Iterator[ReadyTarget]:
     """Locks the pools until the block ends, and runs the set-up if there is one."""
     if isinstance(target, ReadyTarget):
@@ -129,13 +157,13 @@ def set_up(target: Target) -> Iterator[ReadyTarget]:
     fill_arguments(target.workload, *placeholder_paths(target))
     for pool in target.pools:
         check_pool(Path(pool).absolute())
-    before = real_paths(target)
+    ready, before = ReadyTarget(**vars(target)), real_paths(target)
     with locked(before):
         if target.setup is not None:
-            _run_setup(target, target.setup)
+            _run_setup(ready, target.setup)
         # The set-up may have written a poolset, or made a pool's path a symbolic link.
-        with locked(real_paths(target) - before):
-            yield ReadyTarget(**vars(target))
+        with locked(real_paths(target) - before), in_place(ready) as placed:
+            yield placed
 
 
 def _collecting(
@@ -227,23 +255,9 @@ def run_recorded(
     return client.status(valgrind_log(scratch)) if client and status == 0 else status
 
 
-def _changed_side_files(
-    target: ReadyTarget, info: TraceInfo, recording: _engine.Recording
-) -> dict[Path, Change]:
-    """By their paths on the host. A pool is listed only for its name and extended attributes."""
-    changes = {Path(os.fsdecode(path)): Change(f) for path, f in recording.side_files().items()}
-    changes |= dict.fromkeys(map(Path, target.host_output), Change.CONTENTS)
+def _side_files_among(changes: Mapping[Path, Change], info: TraceInfo) -> dict[Path, Change]:
+    """A pool is listed only for its name and extended attributes."""
     pools = {Path(name): Path(p.path) for p in info.pools for name in (p.path, p.alias) if name}
-    if target.on_host:
-        on_nvdimm, on_host = Path(target.pool), Path(target.on_host[0])
-        if changes.get(on_host, Change(0)) & Change.CONTENTS and on_host.exists():
-            raise CrashlineError(
-                f"the workload replaced {on_host}, which in a guest is a link to the NVDIMM, so "
-                "later stores were not recorded. Have it use {pool}."
-            )
-        pools[on_nvdimm] = on_host
-        for path in [path for path in changes if path.parent == on_nvdimm.parent]:
-            changes[pools.get(path, on_host.with_name(path.name))] = changes.pop(path)
     side_files = {path: change for path, change in changes.items() if path not in pools}
     for name, pool in pools.items():
         if change := changes.get(name, Change(0)) & (Change.NAME | Change.XATTRS):
@@ -264,8 +278,6 @@ def describe(target: ReadyTarget) -> TraceInfo:
         )
     if target.server:
         info.server = script_words(fill_script(target.server.command, *placeholder_paths(target)))
-    if target.on_host:
-        info.pools = [PoolNames(path=target.on_host[0], given=target.on_host[1])]
     info.recorded_on = image_store.current.name
     info.annotations, info.on_disk = target.annotations, target.on_disk
     info.for_eadr = target.for_eadr
@@ -283,8 +295,6 @@ def layouts_of(target: Target, frames: Collection[Frame]) -> list[Layout]:
 
 def _followed_paths(target: Target, info: TraceInfo, alias_links: Sequence[Path]) -> list[Path]:
     """Where the recorder looks for each pool. Not resolved: the workload may replace a link."""
-    if target.on_host:
-        return [Path(target.pool).absolute()]
     places = dict(zip(target.alias_paths, alias_links, strict=True))
     return [places.get(pool.alias or "", Path(pool.given).absolute()) for pool in info.pools]
 
@@ -345,7 +355,8 @@ class Session:
         )
 
     def note_side_files(self) -> dict[Path, Change]:
-        changes = _changed_side_files(self.target, self.info, self.recording)
+        noted = self.recording.side_files().items()
+        changes = _side_files_among({Path(os.fsdecode(p)): Change(f) for p, f in noted}, self.info)
         if self.target.on_changes:
             self.target.on_changes(changes)
         return changes
@@ -372,8 +383,23 @@ class Session:
         _check_operations(self.target, self.recording, stacks)
         return stacks
 
+    def _use_own_paths(
+        self, relocation: Relocation, changes: Mapping[Path, Change]
+    ) -> dict[Path, Change]:
+        """A trace from a guest names the host's files."""
+        own = relocation.own
+        self.info.pools, self.info.poolsets = own.pools, own.poolsets
+        self.info.volatile = own.volatile
+        renamed = dict.fromkeys(map(Path, self.target.host_output), Change.CONTENTS)
+        for path, change in changes.items():
+            own_path = relocation.own_path(path)
+            renamed[own_path] = renamed.get(own_path, change) | change
+        return _side_files_among(renamed, own)
+
     def finish(self, stacks: list[Stack], changes: Mapping[Path, Change]) -> None:
         """Completes the trace."""
+        if relocation := self.target.relocation:
+            changes = self._use_own_paths(relocation, changes)
         self.info.set_stacks(stacks)
         self.info.remarks = self.remarks()
         if host_has_avx512() and not self.target.on_disk:
@@ -392,9 +418,15 @@ class Session:
             ],
             folder=str(Path.cwd()),
             # A guest's clock is not the one that the host's files go by.
-            period_ns=None if self.target.on_host else (self.began_ns, _end_of_period()),
+            period_ns=None if relocation else (self.began_ns, _end_of_period()),
         )
         self.recording.finish(self.info.encode())
+
+
+def check_trace_path(info: TraceInfo, output: Path) -> None:
+    """Call it after the set-up, which may have made a poolset, or the program."""
+    refuse_within_pools(info, output, f"the trace {output}", "Write it elsewhere.")
+    check_outputs([output], [*(Path(it.path) for it in info.pools), *files_named(*info.commands)])
 
 
 @contextmanager
@@ -413,11 +445,7 @@ def recording_session(
             "each of its files."
         )
     if output:
-        refuse_within_pools(info, output, f"the trace {output}", "Write it elsewhere.")
-        # The set-up may have made a poolset, or the program.
-        check_outputs(
-            [output], [*(Path(it.path) for it in info.pools), *files_named(*info.commands)]
-        )
+        check_trace_path(info, output)
     with (
         atomic_output(output, streams=False) if output else nullcontext("") as partial,
         mounts_for(target) as (mounts, alias_links),

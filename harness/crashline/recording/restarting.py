@@ -12,17 +12,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from crashline.recording.recorder import ReadyTarget, data_bytes, set_up
+from crashline.sandbox import copying
 from crashline.sandbox.mounts import lies_in, matching
 from crashline.sandbox.pools import check_volatile, describe_pools
 from crashline.settings import Target
 from crashline.trace.reading import Change, TraceInfo
 from crashline.util.errors import CrashlineError
+from crashline.util.image_store import is_dax_device
 from crashline.util.scratch import scratch_folder
 
 
 def _copy(source: Path, destination: Path) -> None:
     """Python's own copying fills the holes of a sparse file."""
     destination.parent.mkdir(parents=True, exist_ok=True)
+    if not source.is_symlink() and (is_dax_device(source) or is_dax_device(destination)):
+        copying.copy(source, destination)
+        return
     done = subprocess.run(
         ["cp", "-a", "--sparse=always", "-T", "--", source, destination], capture_output=True
     )
@@ -93,7 +98,8 @@ class _Snapshot:
     def restore(self) -> None:
         """A pattern may match other programs' files too, so only the workload's changes go."""
         for pool in self._pools:
-            pool.unlink(missing_ok=True)
+            if not is_dax_device(pool):
+                pool.unlink(missing_ok=True)
             if self._copy_of(pool).exists():
                 _copy(self._copy_of(pool), pool)
         changed = {

@@ -134,9 +134,9 @@ class OracleLauncher:
     def worker_config(self, number: int, lifetime: ExitStack) -> WorkerConfig:
         home = self._scratch / f"worker-{number:02}"
         home.mkdir()
-        first, *others = image_names(self._info)[: len(self._info.pools)]
-        place = lifetime.enter_context(image_store.current.place(home, first))
-        images = [place.path, *(place.folder / name for name in others)]
+        names = image_names(self._info)[: len(self._info.pools)]
+        place = lifetime.enter_context(image_store.current.place(home, names))
+        images = place.paths
         (home / "sets").mkdir()
         handed = stand_ins(self._info, images, home / "sets")
         session = home / SESSION_NAME
@@ -146,6 +146,8 @@ class OracleLauncher:
 
         private = Mounts(home)
         mounts, volatile = self._mounts(private, images, checks=number == 0)
+        # What a run makes beside an image is wiped with its folder, unless that is a device's.
+        volatile += [Path(f"{image}?*") for image in images if image.parent != place.folder]
         lifetime.callback(private.move_out_new_files)
         self.side_files.logs.append(log := AccessLog(home / "accesses", images, place.folder))
         mounts += [OWN_NETWORK] if self.has_server else []

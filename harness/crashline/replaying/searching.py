@@ -195,14 +195,8 @@ def replay(
     search: Search,
     *,
     quiet: bool = False,
-    on_progress: Progress | None = None,
 ) -> Result:
-    """`on_progress` replaces the display, and may raise to stop the replay."""
-    with (
-        nullcontext(on_progress or unwatched)
-        if quiet or on_progress
-        else progress("Checking crash states") as show
-    ):
+    with nullcontext(unwatched) if quiet else progress("Checking crash states") as show:
         result = replay_segments(path, oracle, search, None, show, announces=not quiet).result
         if result.failures and result.conditions.fs_model == FsModel.POSIX.value:
             _compare_with_ordered(result, path, oracle, search, show)

@@ -171,18 +171,28 @@ class SideFileCheck:
                     )
                 elif path in pools:
                     yield self._access(uses & Use.XATTRS_READ, worker, Path(pools[path].path))
-                elif path.is_relative_to(log.image_folder):
+                elif beside := self._paths_beside_pools(path, log):
                     # It looks for a file beside a pool. What it writes there is wiped.
                     looks = uses & ~(_CHANGING | Use.REMOVED | Use.READ_BACK)
-                    rest = path.relative_to(log.image_folder)
-                    for folder in {Path(pool.path).parent for pool in self._info.pools}:
-                        yield self._access(looks, worker, folder / rest)
+                    yield from (self._access(looks, worker, each) for each in beside)
                 elif path in self._pools or (
                     path.is_absolute()
                     and not path.is_relative_to(self._scratch)
                     and not _KERNEL_FILE.match(text)
                 ):
                     yield self._access(uses, worker, path)
+
+    def _paths_beside_pools(self, path: Path, log: AccessLog) -> set[Path]:
+        """The workload's paths for one beside the images. A DAX device's folder is not ours, so
+        there only a name that is derived from the device's counts."""
+        own = [Path(pool.path) for pool in self._info.pools]
+        if path.is_relative_to(log.image_folder):
+            return {pool.parent / path.relative_to(log.image_folder) for pool in own}
+        return {
+            Path(f"{pool}{str(path).removeprefix(str(image))}")
+            for image, pool in zip(log.images, own, strict=True)
+            if str(path).startswith(str(image))
+        }
 
     @staticmethod
     def _path_in_folder(path: Path, pools: dict[Path, PoolNames]) -> Path | None:

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,10 +20,10 @@ def is_dax_device(path: Path) -> bool:
 
 @dataclass(frozen=True)
 class Place:
-    path: Path
-    """A file yet to be made, or a DAX device."""
+    paths: list[Path]
+    """Files or folders yet to be made, or DAX devices."""
     folder: Path
-    """Holds it and nothing else."""
+    """Holds them and nothing else."""
 
 
 class ImageStore:
@@ -34,11 +34,13 @@ class ImageStore:
     is_persistent_memory = False
     scratch: Path | None = None
     """Where scratch folders go, if the store decides that."""
+    slowdown = 1
+    """How many times longer than on the host a program may compute."""
 
     @contextmanager
-    def place(self, scratch: Path, name: str) -> Iterator[Place]:
-        """Room for one pool, for as long as the block lasts. The folder may not exist yet."""
-        yield Place(scratch / "image" / name, scratch / "image")
+    def place(self, scratch: Path, names: Sequence[str]) -> Iterator[Place]:
+        """Room for a trace's pools, until the block ends. The folder may not exist yet."""
+        yield Place([scratch / "image" / name for name in names], scratch / "image")
 
 
 current = ImageStore()

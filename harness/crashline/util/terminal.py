@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TextIO
 
 # Control characters but tab and newline, marks that reorder text, and undecodable bytes.
@@ -61,7 +61,7 @@ def counted(number: int, noun: str) -> str:
 
 
 @contextmanager
-def progress(title: str) -> Iterator[Progress]:
+def _shown_here(title: str) -> Iterator[Progress]:
     """A live bar on a terminal; elsewhere a plain line at the start and every ten seconds."""
     if not sys.stderr.isatty():
         note(f"{title}...")
@@ -87,11 +87,19 @@ def progress(title: str) -> Iterator[Progress]:
         console=Console(stderr=True),
         transient=True,
         refresh_per_second=5,
-    ) as display:
-        task = display.add_task(inert(title), total=None, status="")
+    ) as bar:
+        task = bar.add_task(inert(title), total=None, status="")
 
         def draw(status: str, fraction: float | None) -> None:
             total = None if fraction is None else 1.0
-            display.update(task, status=inert(status), completed=fraction, total=total)
+            bar.update(task, status=inert(status), completed=fraction, total=total)
 
         yield draw
+
+
+display: Callable[[str], AbstractContextManager[Progress]] = _shown_here
+"""A guest's agent replaces it, to have the host show the progress."""
+
+
+def progress(title: str) -> AbstractContextManager[Progress]:
+    return display(title)

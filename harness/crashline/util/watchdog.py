@@ -6,6 +6,8 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+from crashline.util import image_store
+
 _TICK_SECONDS = 0.25
 # A longer time between two looks means that this process was itself held up.
 _TICK_SECONDS_MAX = 1.0
@@ -50,7 +52,8 @@ def _is_awake(pid: int) -> bool:
 class Watchdog:
     """Times this process's descendants as an idle machine would.
 
-    It counts the processor time of the busiest, and the time for which all of them sleep.
+    It counts the processor time of the busiest, and the time for which all of them sleep. In a
+    guest the limit allows for slow computing, but sleep is no slower there, so it counts more.
     """
 
     def __init__(self, limit_seconds: float = float("inf")) -> None:
@@ -73,7 +76,7 @@ class Watchdog:
             busiest = max(seconds - self._used.get(pid, 0) for pid, seconds in used.items())
             self.seconds += max(min(busiest, elapsed), elapsed * _SHARE_WHILE_HELD_UP)
         else:
-            self.seconds += elapsed
+            self.seconds += elapsed * image_store.current.slowdown
         self._used = used
         if self.seconds > self._limit_seconds:
             raise HungError(set(used))

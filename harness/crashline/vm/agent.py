@@ -9,7 +9,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
+from crashline.util import terminal
 from crashline.util.errors import CrashlineError
 from crashline.vm.channel import CHUNK_BYTES, HEARTBEAT_SECONDS, Channel, Message, write_all
 
@@ -62,13 +64,20 @@ def feed_input(fd: int) -> None:
 
 
 @contextmanager
-def host_input() -> Iterator[None]:
-    """Programs that start in this block read the host's standard input."""
+def host_input(file: tuple[Path, int] | None = None) -> Iterator[None]:
+    """Programs that start in this block read the host's standard input.
+
+    If that is a file, its path and position let them rewind it.
+    """
     before = os.dup(0)
-    reading, writing = os.pipe()
+    if file:
+        reading = os.open(file[0], os.O_RDONLY)
+        os.lseek(reading, file[1], os.SEEK_SET)
+    else:
+        reading, writing = os.pipe()
+        feed_input(writing)
     os.dup2(reading, 0)
     os.close(reading)
-    feed_input(writing)
     try:
         yield
     finally:
@@ -76,20 +85,32 @@ def host_input() -> Iterator[None]:
         os.close(before)
 
 
-def _run(number: int, body: bytes) -> None:
-    _job.number = number
-    last = 0.0
+@contextmanager
+def _shown_by_host(title: str) -> Iterator[terminal.Progress]:
+    number, last = _job.number, 0.0
+
+    def send(body: object) -> None:
+        _forward_output()
+        _channel.send(Message.PROGRESS, number, pickle.dumps(body))
 
     def report(status: str, fraction: float | None) -> None:
         nonlocal last
         if time.monotonic() - last > _PROGRESS_SECONDS:
             last = time.monotonic()
-            _channel.send(Message.PROGRESS, number, pickle.dumps((status, fraction)))
+            send((status, fraction))
 
+    send(title)
     try:
-        function, arguments, reports = pickle.loads(body)
-        result = function(*arguments, **({"on_progress": report} if reports else {}))
-        kind, answer = Message.RETURNED, pickle.dumps(result)
+        yield report
+    finally:
+        send(None)
+
+
+def _run(number: int, body: bytes) -> None:
+    _job.number = number
+    try:
+        function, arguments = pickle.loads(body)
+        kind, answer = Message.RETURNED, pickle.dumps(function(*arguments))
     except (CrashlineError, OSError, MemoryError) as error:
         kind, answer = Message.RAISED, pickle.dumps(error)
     except BaseException as error:
@@ -104,6 +125,7 @@ def serve() -> None:
     global _channel
     # Collections during the imports to come would cost the emulated processor a second.
     gc.set_threshold(100_000)
+    terminal.display = _shown_by_host
     _channel = Channel(os.open(_PORT, os.O_RDWR))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for stream in (1, 2):

@@ -3,43 +3,51 @@
 `where` is a Guest to boot for the call, or a Machine that is running.
 """
 
+import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from crashline import _engine
 from crashline.recording import recorder
-from crashline.replaying.keeping import attach_trace
+from crashline.replaying import searching
+from crashline.replaying.keeping import keep, set_repro
 from crashline.result.result import Result
+from crashline.result.variants import variants_of
+from crashline.sandbox import copying
 from crashline.sandbox.side_files import refuse_workloads_file_as_input
-from crashline.settings import Domain, Guest, Nvdimm, Oracle, Search, Target
-from crashline.trace.reading import Kind, Trace, TraceInfo
+from crashline.settings import Domain, Guest, Nvdimm, Oracle, Search, Target, require
+from crashline.trace.reading import Kind, Trace, TraceInfo, event_name
 from crashline.util.errors import CrashlineError
-from crashline.util.scratch import atomic_output, check_writable, scratch_folder, uninterrupted
-from crashline.util.terminal import note, progress
-from crashline.vm import inside, pools
+from crashline.util.scratch import atomic_output, check_writable, uninterrupted
+from crashline.vm import inside
 from crashline.vm.machine import Machine, booted, check_installed
-from crashline.vm.nvdimm import check_fits, plan_layout
+from crashline.vm.nvdimm import plan_layout
 
+_T = TypeVar("_T")
 Where = Guest | Machine
 _DEFAULT_WORKERS_MAX = 8
 
 
-def _refusal(what: str) -> CrashlineError:
-    return CrashlineError(f"{what} does not work in a guest. Leave out --on qemu.")
+def _has_devices(where: Where) -> bool:
+    return (where.nvdimm if isinstance(where, Guest) else where.layout.mode) is Nvdimm.DEVDAX
 
 
-def _check_pools(info: TraceInfo) -> None:
-    for applies, what in (
-        (info.poolsets, "a poolset"),
-        (len(info.pools) > 1, "a trace of several pools"),
-        (info.pools[0].alias, "a trace that was recorded with --as"),
-    ):
-        if applies:
-            raise _refusal(what)
+def _refuse_on_devices(where: Where, applies: object, what: str) -> None:
+    require(
+        not (applies and _has_devices(where)),
+        f"{what} needs a file system, and a DAX device has none. Use --nvdimm fsdax.",
+    )
+
+
+def _check_pools(info: TraceInfo, where: Where) -> None:
+    _refuse_on_devices(where, info.folders, "a folder as a pool")
+    _refuse_on_devices(where, any(pool.alias for pool in info.pools), "--as")
 
 
 def check_domain(domain: Domain | None) -> None:
@@ -49,30 +57,16 @@ def check_domain(domain: Domain | None) -> None:
         )
 
 
-def _check_target(target: Target) -> None:
-    """A guest records one pool, once."""
-    check_domain(Domain.recorded_for(target.on_disk))
-    for given, what in (
-        (target.more_pools, "a second --pool"),
-        (Path(target.pool).is_dir(), "a folder as --pool"),
-        (target.aliases, "--as"),
-        (target.schedules, "--schedules"),
-        (target.server, "--server"),
-    ):
-        if given:
-            raise _refusal(what)
-
-
 @contextmanager
 def machine_for(
-    where: Where, pool_bytes: int, workers: int, data_bytes: int = 0
+    where: Where, pool_sizes: Sequence[int], places: int, data_bytes: int = 0
 ) -> Iterator[Machine]:
-    """A machine with room for that many pools of that size, of which so much is data."""
+    """A machine with that many places for pools of those sizes, of which so much is data."""
     if isinstance(where, Guest):
-        with booted(where, plan_layout(where, pool_bytes, workers), data_bytes) as machine:
+        with booted(where, plan_layout(where, pool_sizes, places), data_bytes) as machine:
             yield machine
     else:
-        check_fits(pool_bytes, where.layout.room_bytes)
+        where.layout.check_fits(pool_sizes)
         where.adopt_environment()
         yield where
 
@@ -82,105 +76,202 @@ def workers_of(search: Search) -> int:
     return search.jobs or min(search.workers, _DEFAULT_WORKERS_MAX)
 
 
-def suited(search: Search, machine: Machine) -> Search:
-    jobs = min(search.workers, machine.layout.pools)
-    return replace(search, jobs=jobs, timeout=search.timeout * machine.slowdown)
+def _room_for(pool: Path) -> int:
+    """The engine keeps a folder's image beside the files that it makes from it."""
+    if pool.is_dir():
+        return 2 * recorder.data_bytes(pool)
+    return pool.stat().st_size if pool.exists() else 0
+
+
+def _input_file() -> tuple[Path, int] | None:
+    """The path and position of standard input, if it is a file that the guest can open too."""
+    path = Path("/proc/self/fd/0").resolve()
+    return (path, os.lseek(0, 0, os.SEEK_CUR)) if path.is_file() else None
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    """A running guest, and a target whose set-up has run."""
+
+    machine: Machine
+    target: recorder.ReadyTarget
+    info: TraceInfo
+
+    def work(self, job: Callable[[Target], _T]) -> _T:
+        """Does the job with the pools on the NVDIMM, and brings them back even if it fails."""
+
+        def bring_back(archive: Path, pool: Path) -> None:
+            if archive.exists():
+                with uninterrupted():
+                    copying.unpack(archive, pool)
+
+        machine, archives = self.machine, {}
+        with ExitStack() as held:
+            for pool in (Path(each.path) for each in self.info.pools):
+                before, after = (held.enter_context(machine.shared_file()) for _ in range(2))
+                copying.pack(pool, before.on_host)
+                archives[pool] = inside.Archives(before.in_guest, after.in_guest, _room_for(pool))
+                held.callback(bring_back, after.on_host, pool)
+            target = replace(self.target, host_output=tuple(recorder.redirected_output()))
+            arguments = (job, target, self.info, archives, _input_file())
+            value: _T = machine.call(inside.work_on_pools, *arguments)
+        return value
+
+    def judge(self, job: Callable[..., Result], output: Path | None) -> Result:
+        """The job takes `output` by that name. The traces that it keeps come to the host."""
+        with self.machine.shared_file() as trace:
+            try:
+                result = self.work(partial(job, output=trace.in_guest) if output else job)
+            finally:
+                if output and trace.on_host.exists():
+                    _write_trace(trace.on_host, output)
+        kept = {str(trace.in_guest): output} if output else {}
+        for finding in variants_of(result.findings):
+            if theirs := finding.trace:
+                if theirs not in kept:
+                    with self.machine.shared_file() as copy:
+                        self.machine.call(inside.send_file, Path(theirs), copy.in_guest)
+                        kept[theirs] = keep(copy.on_host, finding)
+                set_repro([finding], kept[theirs])
+        ours = kept.get(result.conditions.trace or "")
+        result.conditions.trace = str(ours.absolute()) if ours else None
+        return result
+
+
+def _write_trace(source: Path, output: Path) -> None:
+    with atomic_output(output, streams=False) as unfinished:
+        shutil.copyfile(source, unfinished)
 
 
 @contextmanager
-def _after_setup(target: Target, where: Where, workers: int) -> Iterator[Machine]:
-    """The set-up runs on the host: it decides the pool's size, and so the NVDIMM's."""
-    _check_target(target)
-    if Path(target.pool).is_char_device():
-        raise _refusal("a device of the host as --pool")
+def _prepared(
+    target: Target, where: Where, places: int, output: Path | None
+) -> Iterator[_Prepared]:
+    """The set-up runs on the host: it decides the pools' sizes, and so the NVDIMM's."""
+    check_domain(Domain.recorded_for(target.on_disk))
+    require(
+        not any(Path(pool).is_char_device() for pool in target.pools),
+        "a device of the host as --pool does not work in a guest. Leave out --on qemu.",
+    )
+    if output:
+        check_writable(output)
     if isinstance(where, Guest):
         check_installed(where)
     with recorder.set_up(target) as ready:
-        _check_pools(recorder.describe(ready))
-        pool = Path(target.pool).absolute()
-        size = pool.stat().st_size if pool.exists() else 0
-        with machine_for(where, size, workers, recorder.data_bytes(pool)) as machine:
-            yield machine
+        info = recorder.describe(ready)
+        _check_pools(info, where)
+        if output:
+            recorder.check_trace_path(info, output)
+        pools = [Path(pool.path) for pool in info.pools]
+        sizes, data_bytes = list(map(_room_for, pools)), sum(map(recorder.data_bytes, pools))
+        with machine_for(where, sizes, places, data_bytes) as machine:
+            yield _Prepared(machine, ready, info)
 
 
-def _record_in(machine: Machine, target: Target, output: Path) -> str:
-    pool = Path(target.pool).resolve()
-    with (
-        machine.shared_file() as before,
-        machine.shared_file() as after,
-        machine.shared_file() as trace,
-    ):
-        if existed := pool.exists():
-            pools.pack(pool, before.on_host)
-        contents = before.in_guest if existed else None
-        try:
-            files = (contents, after.in_guest, trace.in_guest)
-            description = machine.call(
-                inside.record, target, pool, *files, recorder.redirected_output()
-            )
-        finally:
-            if after.on_host.exists():
-                with uninterrupted():
-                    pools.unpack(after.on_host, pool)
-        with atomic_output(output, streams=False) as partial_output:
-            shutil.copyfile(trace.on_host, partial_output)
-    return description
-
-
-def _replay_in(machine: Machine, path: Path, oracle: Oracle, search: Search) -> Result:
-    with machine.shared_file() as trace, machine.shared_file() as stdin:
-        shutil.copyfile(path, trace.on_host)
+@contextmanager
+def _suited(
+    machine: Machine, oracle: Oracle, search: Search, places: int
+) -> Iterator[tuple[Oracle, Search]]:
+    """The oracle and the search for a job in the guest, whose workers have that many places."""
+    with machine.shared_file() as stdin:
         if oracle.stdin:
             with oracle.stdin.open("rb") as source, stdin.on_host.open("wb") as copy:
                 shutil.copyfileobj(source, copy)
-        job = partial(inside.replay, trace.in_guest, replace(oracle, stdin=None))
-        with progress("Checking crash states") as show:
-            settings = suited(search, machine)
-            return machine.call(job, oracle.stdin and stdin.in_guest, settings, on_progress=show)
-
-
-def _pool_sizes(trace: Trace) -> set[int]:
-    events = _engine.EventReader(trace.native)
-    sizes = [offset for _, kind, *_, offset, _ in events if kind == Kind.RESIZE]
-    return {trace.native.pool_bytes[0] or 0, *sizes}
+        jobs, timeout = min(search.workers, places), search.timeout * machine.slowdown
+        machine.call(inside.start_processors, jobs)
+        oracle = replace(oracle, stdin=oracle.stdin and stdin.in_guest)
+        yield oracle, replace(search, jobs=jobs, timeout=timeout)
 
 
 def record(target: Target, output: Path, where: Where) -> str:
     """Returns what was recorded, in words."""
-    check_writable(output)
-    with _after_setup(target, where, 1) as machine:
-        return _record_in(machine, target, output)
+    with _prepared(target, where, 1, output) as guest, guest.machine.shared_file() as trace:
+        description = guest.work(partial(recorder.record, output=trace.in_guest))
+        _write_trace(trace.on_host, output)
+    return description
 
 
-def replay(path: Path, oracle: Oracle, search: Search, where: Where) -> Result:
-    trace = Trace(path)
-    check_domain(search.domain or Domain.recorded_for(trace.info.on_disk))
-    _check_pools(trace.info)
-    if oracle.server:
-        raise _refusal("--server")
-    refuse_workloads_file_as_input(trace.info, oracle.stdin)
-    sizes = _pool_sizes(trace)
-    with machine_for(where, max(sizes), workers_of(search), trace.native.content_bytes) as machine:
-        is_device = machine.layout.mode is Nvdimm.DEVDAX
-        if search.depth > 1 and is_device and sizes != {machine.layout.room_bytes}:
-            raise CrashlineError(
-                "--depth needs a pool that has the DAX device's size throughout. "
-                "Record with --nvdimm devdax, or use --nvdimm fsdax."
-            )
-        return _replay_in(machine, path, oracle, search)
+def fill_folder(job: Callable[..., None], target: Target, folder: Path, where: Where) -> None:
+    """The job takes the target and an empty `folder`, in which it writes its traces."""
+    with _prepared(target, where, 1, None) as guest, guest.machine.shared_file() as shared:
+        shared.on_host.mkdir()
+        guest.work(partial(job, folder=shared.in_guest))
+        copying.unpack(shared.on_host, folder)
+
+
+def lint(job: Callable[..., Result], target: Target, where: Where, output: Path | None) -> Result:
+    """The job takes the target, and `output` if there is one."""
+    with _prepared(target, where, 1, output) as guest:
+        return guest.judge(job, output)
 
 
 def run(
-    target: Target, oracle: Oracle, search: Search, where: Where, output: Path | None = None
+    job: Callable[..., Result],
+    target: Target,
+    oracle: Oracle,
+    search: Search,
+    where: Where,
+    output: Path | None = None,
 ) -> Result:
-    """Without `output`, the trace is kept only if there are findings."""
+    """The job takes the target, `oracle`, `search`, and `output` if there is one."""
     check_domain(search.domain)
     with (
-        _after_setup(target, where, workers_of(search)) as machine,
-        scratch_folder(recorder.data_bytes(Path(target.pool))) as scratch,
+        # The workload's pools stay in one of the places.
+        _prepared(target, where, workers_of(search) + 1, output) as guest,
+        _suited(guest.machine, oracle, search, guest.machine.layout.places - 1) as (oracle, search),
     ):
-        trace = output or scratch / "trace"
-        note("Recording the workload...")
-        note(f"Recorded {_record_in(machine, target, trace)}.")
-        result = _replay_in(machine, trace, oracle, search)
-        return attach_trace(result, trace, is_scratch=not output)
+        return guest.judge(partial(job, oracle=oracle, search=search), output)
+
+
+def _sizes_over_time(trace: Trace) -> list[set[int | None]]:
+    """For each pool, every size that it has, with None for a time at which it does not exist."""
+    sizes = [{size} for size in trace.native.pool_bytes]
+    for _, kind, flags, *_, offset, _ in _engine.EventReader(trace.native):
+        if kind == Kind.RESIZE:
+            pool, size = divmod(offset, _engine.POOL_SPAN_BYTES)
+            sizes[pool].add(None if event_name(kind, flags) == "remove" else size)
+    return sizes
+
+
+def _checked_sizes(trace: Trace, search: Search, where: Where) -> list[set[int | None]]:
+    check_domain(search.domain or Domain.recorded_for(trace.info.on_disk))
+    _check_pools(trace.info, where)
+    _refuse_on_devices(where, trace.native.tree, "a trace of files on a disk")
+    if trace.native.tree:
+        return [{2 * trace.native.content_bytes}]
+    sizes = _sizes_over_time(trace)
+    is_absent = len(sizes) > 1 and any(None in each for each in sizes)
+    _refuse_on_devices(where, is_absent, "a trace that creates or removes one of several pools")
+    return sizes
+
+
+@contextmanager
+def machine_for_traces(paths: Sequence[Path], search: Search, where: Where) -> Iterator[Machine]:
+    """A machine that can replay each of them."""
+    sizes: dict[int, set[int | None]] = defaultdict(set)
+    data_bytes = 0
+    for trace in map(Trace, paths):
+        data_bytes = max(data_bytes, trace.native.content_bytes)
+        for pool, each in enumerate(_checked_sizes(trace, search, where)):
+            sizes[pool] |= each
+    largest = [max(size or 0 for size in each) for each in sizes.values()]
+    with machine_for(where, largest, workers_of(search), data_bytes) as machine:
+        require(
+            search.depth == 1
+            or not _has_devices(where)
+            or all(each == {machine.layout.rooms[pool]} for pool, each in sizes.items()),
+            "--depth needs a pool that has the DAX device's size throughout. "
+            "Record with --nvdimm devdax, or use --nvdimm fsdax.",
+        )
+        yield machine
+
+
+def replay(path: Path, oracle: Oracle, search: Search, where: Where) -> Result:
+    refuse_workloads_file_as_input(Trace(path).info, oracle.stdin)
+    with (
+        machine_for_traces([path], search, where) as machine,
+        machine.shared_file() as shared,
+        _suited(machine, oracle, search, machine.layout.places) as settings,
+    ):
+        shutil.copyfile(path, shared.on_host)
+        return machine.call(searching.replay, shared.in_guest, *settings)

@@ -17,13 +17,14 @@ _HEAD = struct.Struct("<BIQ")
 
 class Message(IntEnum):
     CALL = 1
-    """From the host: a function, its arguments, and whether it reports progress."""
+    """From the host: a function and its arguments."""
     INPUT = 2
     """From the host, once for each WANTS_INPUT: raw bytes, or none at the end."""
     ALIVE = 3
     RETURNED = 4
     RAISED = 5
     PROGRESS = 6
+    """A title that begins a display, a status and a fraction for it, or None that ends it."""
     WANTS_INPUT = 7
     OUTPUT = 8
     """Raw bytes. The number is not a job's, but 1 or 2 for the stream."""

@@ -15,13 +15,13 @@ class InGuest(ExitStack):
 
     def __init__(self, where: Where, pool_bytes: int, cores: int) -> None:
         super().__init__()
-        self._booting = machine_for(where, pool_bytes, cores, pool_bytes)
+        self._booting = machine_for(where, [pool_bytes], cores, pool_bytes)
         self._cores = cores
 
     @cached_property
     def _machine(self) -> Machine:
         machine = self.enter_context(self._booting)
-        machine.call(inside.start_processors)
+        machine.call(inside.start_processors, self._cores)
         return machine
 
     def _call(self, job: Job[Value], ours: Context) -> Value:
@@ -29,7 +29,7 @@ class InGuest(ExitStack):
         return self._machine.call(job, theirs, on_tick=partial(ours.heartbeat, "", None))
 
     def run(self, jobs: Sequence[Job[Value]]) -> Iterator[tuple[int, Value]]:
-        cores = min(self._cores, self._machine.layout.pools)
+        cores = min(self._cores, self._machine.layout.places)
         return Threads(cores).run([partial(self._call, job) for job in jobs])
 
 

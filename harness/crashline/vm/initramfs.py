@@ -15,7 +15,9 @@ from crashline.vm.modules import CRC_MODULE, NVDIMM_MODULES, modules_to_load
 from crashline.vm.nvdimm import Layout
 
 _AGENT = "from crashline.vm.inside import main; main(*sys.argv[1:])"
-_AGENTS_IMPORTS = "import crashline.vm.shell, crashline.fs.campaign.power"
+_AGENTS_IMPORTS = (
+    "import crashline.vm.shell, crashline.fs.process.campaign, crashline.pipeline.killing"
+)
 _MODULES = ("9pnet_virtio", "9p", "overlay", "dax_pmem", "device_dax", *NVDIMM_MODULES)
 _FSDAX_MODULES = (CRC_MODULE, "ext4")
 _INHERITED = ("HOME", "LANG", "LD_LIBRARY_PATH", "PATH")
@@ -50,7 +52,7 @@ def _settings(layout: Layout) -> bytes:
     # What Python needs to start. Each job brings the whole environment with it.
     names = [n for n in os.environ if n.startswith(("PYTHON", "LC_")) or n in _INHERITED]
     variables = [f"{name}={os.environ[name]}" for name in names]
-    agent = [*_python(_AGENT), layout.mode.value, str(int(layout.has_call_log))]
+    agent = [*_python(_AGENT), layout.mode.label, str(len(layout.rooms)), str(layout.places)]
     devices = sum(namespace.mode is Nvdimm.DEVDAX for namespace in layout.namespaces)
     lines = [
         f"nvdimm={layout.mode.value}",

@@ -3,154 +3,149 @@
 import itertools
 import os
 import queue
-import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from crashline.settings import Nvdimm, Oracle, Search, Target
+from crashline.sandbox import copying
 from crashline.util import image_store
 from crashline.util.errors import CrashlineError
-from crashline.util.terminal import Progress
-from crashline.vm import agent, pools
+from crashline.vm import agent
 
 if TYPE_CHECKING:
-    from crashline.result.result import Result
+    from crashline.recording.recorder import ReadyTarget
+    from crashline.trace.reading import TraceInfo
 
+_T = TypeVar("_T")
 _OURS = Path("/run/crashline")
 EXCHANGE = _OURS / "exchange"
 FILE_SYSTEM = _OURS / "pmem"
 
 
-def devices() -> list[image_store.Place]:
+def devices() -> list[Path]:
     """In the order of QEMU's command line."""
 
-    def address(folder: Path) -> int:
-        return int(Path(f"/sys/bus/nd/devices/region{folder.name}/resource").read_text(), 16)
+    def address(device: Path) -> int:
+        region = device.stem.replace("dax", "region")
+        return int(Path("/sys/bus/nd/devices", region, "resource").read_text(), 16)
 
-    folders = sorted((_OURS / "dax").iterdir(), key=address)
-    return [image_store.Place(Path(f"/dev/dax{folder.name}.0"), folder) for folder in folders]
+    return sorted(Path("/dev").glob("dax*.0"), key=address)
 
 
 def lasting_pool() -> Path:
     """A place on the NVDIMM that has the same path in every boot."""
-    return FILE_SYSTEM / "pool" if FILE_SYSTEM.is_mount() else devices()[0].path
+    return FILE_SYSTEM / "pool" if FILE_SYSTEM.is_mount() else devices()[0]
 
 
 class _Nvdimm(image_store.ImageStore):
     is_persistent_memory = True
     scratch = _OURS / "scratch"
 
-    def __init__(self, mode: Nvdimm, call_logs: int) -> None:
-        self.name = mode.label
-        self._mode = mode
+
+class _FileSystem(_Nvdimm):
+    def __init__(self) -> None:
         self._numbers = itertools.count()
-        self._free: queue.LifoQueue[image_store.Place] = queue.LifoQueue()
-        for device in devices()[::-1][call_logs:]:
-            self._free.put(device)
 
     @contextmanager
-    def place(self, scratch: Path, name: str) -> Iterator[image_store.Place]:
-        if self._mode is Nvdimm.FSDAX:
-            folder = FILE_SYSTEM / f"{next(self._numbers):04}"
-            try:
-                yield image_store.Place(folder / name, folder)
-            finally:
-                shutil.rmtree(folder, ignore_errors=True)
-            return
+    def place(self, scratch: Path, names: Sequence[str]) -> Iterator[image_store.Place]:
+        """The engine keeps files of its own beside the place's folder."""
+        home = FILE_SYSTEM / f"{next(self._numbers):04}"
+        home.mkdir(exist_ok=True)
         try:
-            device = self._free.get_nowait()
+            with super().place(home, names) as place:
+                yield place
+        finally:
+            shutil.rmtree(home, ignore_errors=True)
+
+
+class _Devices(_Nvdimm):
+    def __init__(self, pools: int, places: int) -> None:
+        self._free: queue.LifoQueue[image_store.Place] = queue.LifoQueue()
+        found = devices()
+        for number in reversed(range(places)):
+            place = image_store.Place(found[number * pools :][:pools], _OURS / f"dax/{number}")
+            # inotify counts a file's opens only if it can watch a folder that holds no other
+            # place's. qemu/init has mounted these nodes in /dev, and the mounts follow them.
+            place.folder.mkdir()
+            for device in place.paths:
+                (_OURS / "dax" / device.name).rename(place.folder / device.name)
+            self._free.put(place)
+
+    @contextmanager
+    def place(self, scratch: Path, names: Sequence[str]) -> Iterator[image_store.Place]:
+        try:
+            whole = self._free.get_nowait()
         except queue.Empty:
             raise CrashlineError("every DAX device is in use. Use fewer --jobs.") from None
         try:
-            yield device
+            yield image_store.Place(whole.paths[: len(names)], whole.folder)
         finally:
-            self._free.put(device)
+            for device in whole.paths:
+                for beside in device.parent.glob(f"{device.name}?*"):
+                    shutil.rmtree(beside, ignore_errors=True)
+                    beside.unlink(missing_ok=True)
+            self._free.put(whole)
 
 
-def main(mode: str, call_logs: str) -> None:
+def main(label: str, pools: str, places: str) -> None:
     """The guest's first Python code."""
-    image_store.current = _Nvdimm(Nvdimm(mode), int(call_logs))
+    has_files = FILE_SYSTEM.is_mount()
+    image_store.current = _FileSystem() if has_files else _Devices(int(pools), int(places))
+    image_store.current.name = label
     agent.serve()
 
 
-def enter(folder: Path, environment: dict[str, str]) -> None:
+def enter(folder: Path, environment: dict[str, str], slowdown: int) -> None:
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
+    image_store.current.slowdown = slowdown
 
 
-def start_processors() -> None:
+def start_processors(count: int) -> None:
     """The guest boots on one processor: on a busy host, several would wait for each other."""
-    for switch in Path("/sys/devices/system/cpu").glob("cpu*/online"):
-        switch.write_text("1")
+    for number in range(1, count):
+        if (switch := Path(f"/sys/devices/system/cpu/cpu{number}/online")).exists():
+            switch.write_text("1")
 
 
-@contextmanager
-def placed_pool(original: Path | None, contents: Path | None) -> Iterator[Path]:
-    """The pool on the NVDIMM. Its path on the host, which has no links in it, leads there too."""
-    name = re.sub(r"[^\w.-]", "_", original.name, flags=re.ASCII) if original else "pool"
-    with image_store.current.place(Path(), name) as place:
-        place.folder.mkdir(exist_ok=True)
-        if contents:
-            pools.unpack(contents, place.path)
-        elif place.path.exists():
-            pools.blank(place.path, 0)
-        if not original:
-            yield place.path
-            return
-        original.parent.mkdir(parents=True, exist_ok=True)
-        original.unlink(missing_ok=True)
-        original.symlink_to(place.path)
+@dataclass(frozen=True)
+class Archives:
+    """Of one pool: as the set-up left it on the host, and as the guest leaves it."""
+
+    before: Path
+    after: Path
+    pool_bytes: int
+
+
+def work_on_pools(
+    job: Callable[["ReadyTarget"], _T],
+    target: "ReadyTarget",
+    own: "TraceInfo",
+    archives: Mapping[Path, Archives],
+    input_file: tuple[Path, int] | None,
+) -> _T:
+    """The host has run the set-up, and holds the lock."""
+    from crashline.sandbox.relocation import relocated
+
+    def fill(pool: Path, place: Path) -> None:
+        copying.unpack(archives[pool].before, place)
+
+    with relocated(own, fill) as relocation, agent.host_input(input_file):
         try:
-            yield place.path
+            return job(target.on_nvdimm(relocation))
         finally:
-            # A replay shows each checker its crash image at this path.
-            original.unlink(missing_ok=True)
-            original.touch()
+            for (pool, each), place in zip(archives.items(), relocation.places, strict=True):
+                # A device cannot be removed, but its link can.
+                is_removed = place.is_char_device() and not pool.exists()
+                copying.pack(pool if is_removed else place, each.after, each.pool_bytes)
 
 
-def _pack_final_pool(original: Path, before: Path | None, after: Path) -> None:
-    """`original` leads nowhere if the workload removed that link, or the pool behind it."""
-    if not original.exists():
-        after.touch()
-    elif before and original.is_char_device():
-        pools.pack(original, after, unpadded_bytes=pools.packed_size(before))
-    else:
-        pools.pack(original, after)
-
-
-def record(
-    target: Target,
-    original: Path,
-    before: Path | None,
-    after: Path,
-    trace: Path,
-    host_output: list[str],
-) -> str:
-    """`before` and `after` are sparse archives. The host has run the set-up, and holds the lock."""
-    from crashline.recording import recorder
-
-    with placed_pool(original, before) as pool, agent.host_input():
-        try:
-            placed = replace(
-                recorder.ReadyTarget(**vars(target)),
-                pool=str(pool),
-                on_host=(str(original), target.pool),
-                host_output=tuple(host_output),
-            )
-            return recorder.record(placed, trace)
-        finally:
-            _pack_final_pool(original, before, after)
-
-
-def replay(
-    trace: Path, oracle: Oracle, stdin: Path | None, search: Search, *, on_progress: Progress
-) -> "Result":
-    from crashline.replaying import searching
-
-    start_processors()
-    return searching.replay(trace, replace(oracle, stdin=stdin), search, on_progress=on_progress)
+def send_file(path: Path, shared: Path) -> None:
+    with path.open("rb") as source, shared.open("wb") as copy:
+        shutil.copyfileobj(source, copy)
+        copy.flush()
+        os.fsync(copy.fileno())

@@ -6,10 +6,11 @@ import pickle
 import queue
 import secrets
 import select
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -17,7 +18,7 @@ from typing import NamedTuple, TypeVar
 from crashline.settings import Guest, Nvdimm, parse_size
 from crashline.util.errors import CrashlineError
 from crashline.util.scratch import scratch_folder
-from crashline.util.terminal import Progress, note
+from crashline.util.terminal import Progress, note, progress, unwatched
 from crashline.vm import inside
 from crashline.vm.channel import CHUNK_BYTES, HEARTBEAT_SECONDS, Channel, Message, write_all
 from crashline.vm.initramfs import compile_agent, write_initramfs
@@ -138,7 +139,7 @@ class Machine:
 
     def adopt_environment(self) -> None:
         """Gives the guest this process's present working folder and environment."""
-        self.call(inside.enter, Path.cwd(), dict(os.environ))
+        self.call(inside.enter, Path.cwd(), dict(os.environ), self.slowdown)
 
     def pull_plug(self) -> None:
         if self._boot:
@@ -147,21 +148,23 @@ class Machine:
 
     @contextmanager
     def shared_file(self) -> Iterator[SharedFile]:
-        """A new file, which one side writes and then the other reads."""
+        """A new file or folder, which one side writes and then the other reads."""
         ours = self.hardware.folder / "exchange" / secrets.token_hex(6)
         try:
             yield SharedFile(ours, inside.EXCHANGE / ours.name)
         finally:
-            ours.unlink(missing_ok=True)
+            if ours.is_dir():
+                shutil.rmtree(ours, ignore_errors=True)
+            else:
+                ours.unlink(missing_ok=True)
 
     def call(
         self,
         function: Callable[..., _T],
         *arguments: object,
-        on_progress: Progress | None = None,
         on_tick: Callable[[], None] = lambda: None,
     ) -> _T:
-        """Any thread may call. `on_progress` is passed on to the function under that name.
+        """Any thread may call.
 
         `on_tick` is called while waiting. If it raises, the function goes on in the guest.
         """
@@ -174,8 +177,9 @@ class Machine:
             with suppress(ConnectionError):  # the reader will know why
                 boot.channel.send(kind, number, body)
 
-        send(Message.CALL, pickle.dumps((function, arguments, bool(on_progress))))
-        wants_input = False
+        send(Message.CALL, pickle.dumps((function, arguments)))
+        wants_input, display = False, ExitStack()
+        show: Progress = unwatched
         try:
             while True:
                 on_tick()
@@ -189,19 +193,26 @@ class Machine:
                     continue
                 if kind is Message.WANTS_INPUT:
                     wants_input = True
-                elif kind is Message.PROGRESS and on_progress:
-                    on_progress(*pickle.loads(body))
+                elif kind is Message.PROGRESS:
+                    match pickle.loads(body):
+                        case str(title):
+                            show = display.enter_context(progress(title))
+                        case (status, fraction):
+                            show(status, fraction)
+                        case None:
+                            display.close()
                 elif kind is Message.RAISED:
                     raise pickle.loads(body)
                 else:
                     result: _T = pickle.loads(body)
                     return result
         finally:
+            display.close()
             del boot.inboxes[number]
 
 
 def _memory_bytes(layout: Layout, data_bytes: int) -> int:
-    memory = _BASE_MEMORY_BYTES + layout.pools * _MEMORY_BYTES_PER_POOL + 3 * data_bytes
+    memory = _BASE_MEMORY_BYTES + layout.places * _MEMORY_BYTES_PER_POOL + 3 * data_bytes
     memory += sum(namespace.total_bytes for namespace in layout.namespaces) // 64
     if text := os.environ.get("CRASHLINE_QEMU_MEMORY"):
         try:
@@ -231,9 +242,9 @@ def booted(guest: Guest, layout: Layout, data_bytes: int = 0) -> Iterator[Machin
     kernel, busybox = check_installed(guest)
     memory = _memory_bytes(layout, data_bytes)
     # A device has no holes: all of it is compared with each crash image.
-    used_bytes = layout.room_bytes if layout.mode is Nvdimm.DEVDAX else data_bytes
+    used_bytes = sum(layout.rooms) if layout.mode is Nvdimm.DEVDAX else data_bytes
     with (
-        scratch_folder(layout.pools * used_bytes + 3 * data_bytes) as folder,
+        scratch_folder(layout.places * used_bytes + 3 * data_bytes) as folder,
         backing_files(layout, folder) as backing,
         compile_agent(),
     ):

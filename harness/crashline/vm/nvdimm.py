@@ -11,9 +11,10 @@ import struct
 import subprocess
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import chain, repeat
 from pathlib import Path
 
 from crashline.settings import POOL_BYTES_MAX, Guest, Nvdimm
@@ -22,6 +23,8 @@ from crashline.util.errors import CrashlineError
 PAGE_BYTES = 4096
 CALL_LOG_BYTES = 1 << 20
 _HUGE_PAGE_BYTES = 2 << 20
+_DEVICES_MAX = 128
+_BYTES_PER_INODE = 8192
 _FILE_ROOM_BYTES = 256 << 20
 _FILE_SYSTEM_OVERHEAD_BYTES = 32 << 20
 
@@ -70,10 +73,10 @@ class Namespace:
 @dataclass(frozen=True)
 class Layout:
     mode: Nvdimm
-    room_bytes: int
-    """The space for one pool."""
-    pools: int
-    """How many pools are in use at once."""
+    rooms: tuple[int, ...]
+    """The size of the DAX device for each pool of a trace. In a file system they share one room."""
+    places: int
+    """How many sets of those pools are in use at once."""
     has_call_log: bool = False
     """Whether there is one more DAX device, on which the guest logs its calls for the host."""
 
@@ -81,16 +84,21 @@ class Layout:
     def namespaces(self) -> list[Namespace]:
         call_log = [Namespace(Nvdimm.DEVDAX, CALL_LOG_BYTES)] if self.has_call_log else []
         if self.mode is Nvdimm.DEVDAX:
-            return [Namespace(self.mode, self.room_bytes)] * self.pools + call_log
-        size = self.room_bytes * self.pools * 65 // 64 + _FILE_SYSTEM_OVERHEAD_BYTES
+            return [Namespace(self.mode, room) for room in self.rooms] * self.places + call_log
+        size = sum(self.rooms) * self.places * 17 // 16 + _FILE_SYSTEM_OVERHEAD_BYTES
         return [Namespace(self.mode, _rounded(size, _HUGE_PAGE_BYTES)), *call_log]
+
+    def check_fits(self, pool_sizes: Sequence[int]) -> None:
+        sizes = pool_sizes if self.mode is Nvdimm.DEVDAX else [sum(pool_sizes)]
+        for size, room in zip(sizes, chain(self.rooms, repeat(0)), strict=False):
+            _check_fits(size, room)
 
 
 def _in_words(size: int) -> str:
     return f"{size >> 20:,} MiB" if size and size % 2**20 == 0 else f"{size:,} bytes"
 
 
-def check_fits(pool_bytes: int, room_bytes: int) -> None:
+def _check_fits(pool_bytes: int, room_bytes: int) -> None:
     if pool_bytes > room_bytes:
         step = (
             "Raise --nvdimm-size."
@@ -103,17 +111,25 @@ def check_fits(pool_bytes: int, room_bytes: int) -> None:
         )
 
 
-def plan_layout(guest: Guest, pool_bytes: int, pools: int, *, has_call_log: bool = False) -> Layout:
-    check_fits(pool_bytes, guest.nvdimm_bytes or POOL_BYTES_MAX)
-    room = guest.nvdimm_bytes or pool_bytes
-    if guest.nvdimm is Nvdimm.FSDAX and not guest.nvdimm_bytes:
-        room = max(room, _FILE_ROOM_BYTES)
-    if room == 0:
+def plan_layout(
+    guest: Guest, pool_sizes: Sequence[int], places: int, *, has_call_log: bool = False
+) -> Layout:
+    for size in pool_sizes:
+        _check_fits(size, guest.nvdimm_bytes or POOL_BYTES_MAX)
+    rooms = [_rounded(guest.nvdimm_bytes or size, PAGE_BYTES) for size in pool_sizes]
+    if guest.nvdimm is Nvdimm.FSDAX:
+        rooms = [max(sum(rooms), 0 if guest.nvdimm_bytes else _FILE_ROOM_BYTES)]
+    if not all(rooms):
         raise CrashlineError(
             "the pool is missing or empty, and a DAX device must have a size. "
             "Create the pool with --setup, or give --nvdimm-size."
         )
-    return Layout(guest.nvdimm, _rounded(room, PAGE_BYTES), pools, has_call_log)
+    if len(rooms) * places > _DEVICES_MAX:
+        raise CrashlineError(
+            f"each job needs {len(rooms)} DAX devices, and a guest has at most {_DEVICES_MAX}. "
+            "Use fewer --jobs, or --nvdimm fsdax."
+        )
+    return Layout(guest.nvdimm, tuple(rooms), places, has_call_log)
 
 
 def find_mke2fs() -> str:
@@ -129,7 +145,7 @@ def _make_file_system(fd: int, namespace: Namespace) -> None:
     features = "none,has_journal,extent,filetype,sparse_super,large_file,flex_bg,uninit_bg"
     done = subprocess.run(
         [
-            *(find_mke2fs(), "-qF", "-b", str(PAGE_BYTES), "-N", "4096", "-m", "0"),
+            *(find_mke2fs(), "-qF", "-b", str(PAGE_BYTES), "-i", str(_BYTES_PER_INODE), "-m", "0"),
             *("-J", "size=4", "-O", features, "-E", extended),
             *(f"/proc/self/fd/{fd}", str(namespace.data_bytes // PAGE_BYTES)),
         ],

@@ -107,7 +107,7 @@ class Hardware:
     def command(self, accelerator: str, channel: int) -> list[str]:
         namespaces, memory = self.layout.namespaces, self.memory_bytes >> 20
         most = memory + sum(namespace.total_bytes >> 20 for namespace in namespaces)
-        cores = min(self.layout.pools, len(os.sched_getaffinity(0)))
+        cores = min(self.layout.places, len(os.sched_getaffinity(0)))
         exchange = quoted(self.folder / "exchange")
         shared = "security_model=none,multidevs=remap"
         words = [

@@ -13,11 +13,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from crashline.sandbox import copying
 from crashline.settings import Guest
+from crashline.util import image_store
 from crashline.util.errors import CrashlineError
 from crashline.util.shell import fill_arguments
 from crashline.util.terminal import note
-from crashline.vm import agent, inside, pools
+from crashline.vm import agent
 from crashline.vm.channel import CHUNK_BYTES, write_all
 
 _DEFAULT_POOL_BYTES = 64 << 20
@@ -46,7 +48,13 @@ def _on_terminal(command: list[str], environment: dict[str, str], size: tuple[in
 def _in_guest(
     words: Sequence[str], original: Path | None, archive: Path | None, size: tuple[int, int] | None
 ) -> int:
-    with inside.placed_pool(original, archive) as pool:
+    with image_store.current.place(Path(), [original.name if original else "pool"]) as place:
+        (pool,) = place.paths
+        place.folder.mkdir(exist_ok=True)
+        if original and archive:
+            copying.unpack(archive, pool)
+            original.unlink()
+            original.symlink_to(pool)
         command = fill_arguments(tuple(words), str(pool))
         environment = os.environ | {"POOL": str(pool)}
         if size:
@@ -78,11 +86,11 @@ def open_shell(guest: Guest, pool: Path | None, command: Sequence[str]) -> int:
         raise CrashlineError(f"--pool: there is no file {pool}. Check the path.")
     size = pool.stat().st_size if pool else guest.nvdimm_bytes or _DEFAULT_POOL_BYTES
     with (
-        machine_for(guest, size, 1, data_bytes(pool) if pool else 0) as machine,
+        machine_for(guest, [size], 1, data_bytes(pool) if pool else 0) as machine,
         machine.shared_file() as archive,
     ):
         if pool:
-            pools.pack(pool, archive.on_host)
+            copying.pack(pool, archive.on_host)
         arguments = (words, pool and pool.resolve(), pool and archive.in_guest)
         if os.isatty(0) and os.isatty(1):
             note("$POOL is on the NVDIMM. Nothing that is written here reaches the host.")

@@ -5,9 +5,8 @@ serves the next one's too.
 """
 
 import errno
-import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -34,8 +33,7 @@ from crashline.recording.recorder import record
 from crashline.replaying.output_rule import OutputRule
 from crashline.result.fingerprints import fingerprint
 from crashline.result.report import Culprit, Finding, Frame, Subject
-from crashline.settings import Oracle, Scope, Search, Target
-from crashline.util import image_store
+from crashline.settings import Oracle, Scope, Search
 from crashline.util.errors import CrashlineError
 from crashline.util.scratch import scratch_folder
 from crashline.util.terminal import Progress, counted, unwatched
@@ -232,18 +230,6 @@ def unfinished(index: int, number: int, finding: Finding) -> Checked:
     return Checked(result, failing={index: number}, bounded=[index], is_unfinished=True)
 
 
-def _record(target: Target, trace: Path) -> None:
-    """In a guest, the volume is on the NVDIMM."""
-    if not image_store.current.is_persistent_memory:
-        record(target, trace)
-        return
-    with image_store.current.place(Path(), "volume") as place:
-        if not place.path.exists():
-            place.folder.mkdir()
-            shutil.copyfile(target.pool, place.path)
-        record(replace(target, pool=str(place.path), on_host=(target.pool, target.pool)), trace)
-
-
 def check(
     workloads: Sequence[Workload],
     driver: Driver,
@@ -258,7 +244,7 @@ def check(
     with scratch_folder(volume_bytes) as folder:
         target = driver.target((call for _, _, call in plan), volume_bytes, folder)
         try:
-            _record(target, folder / "trace")
+            record(target, folder / "trace")
         except CrashlineError:
             done = len((folder / "results").read_text().split())
             if done in (0, len(plan)):

@@ -54,6 +54,12 @@ def minimise(workload: Workload, failing: Callable[[Sequence[Workload]], list[in
     return workload
 
 
+def keep_trace(trace: bytes, findings: Sequence[Finding]) -> None:
+    with scratch_folder(len(trace)) as folder:
+        (folder / "trace").write_bytes(trace)
+        set_repro(findings, keep(folder / "trace", findings[0]))
+
+
 def explain(
     workload: Workload,
     number: int,
@@ -79,9 +85,7 @@ def findings_of(checked: Checked, workload: Workload) -> list[Finding]:
     """Of one workload that was checked to be explained. Its trace is kept in the current folder."""
     findings = checked.result.findings
     if crashes := [finding for finding in findings if finding.steps]:
-        with scratch_folder(len(checked.trace)) as folder:
-            (folder / "trace").write_bytes(checked.trace)
-            set_repro(crashes, keep(folder / "trace", crashes[0]))
+        keep_trace(checked.trace, crashes)
     for finding in variants_of(findings):
         finding.workload = str(workload)
     return findings

@@ -9,6 +9,7 @@ from pathlib import Path
 from crashline.execute.executor import Context, Executor, run_one
 from crashline.fs.campaign.batch import changes_volume, shortfall
 from crashline.fs.campaign.driver import Driver, refuse_clones
+from crashline.fs.campaign.explaining import keep_trace
 from crashline.fs.campaign.loop import Batch, Campaign, Checked, batch_result, unshrunk
 from crashline.fs.posix.workload import Workload
 from crashline.fs.process import power
@@ -101,8 +102,11 @@ class ProcessCampaign(Campaign):
         """The shortest workloads are explained."""
         return Failure(keys=[workload.name], rank=[len(workload.calls)], findings=[])
 
-    def explain(self, workload: Workload, call: int, executor: Executor) -> list[Finding]:
-        def job(context: Context) -> list[Finding]:
-            return explain(ProcessPlan(workload), self.driver, context.fit(self.batch_search))
+    def _explain_here(self, workload: Workload, context: Context) -> tuple[list[Finding], bytes]:
+        return explain(ProcessPlan(workload), self.driver, context.fit(self.batch_search))
 
-        return run_one(executor, job)
+    def explain(self, workload: Workload, call: int, executor: Executor) -> list[Finding]:
+        findings, trace = run_one(executor, partial(self._explain_here, workload))
+        if trace:
+            keep_trace(trace, findings)
+        return findings

@@ -14,7 +14,6 @@ from crashline.fs.process.process_plan import ProcessPlan
 from crashline.fs.process.schedules import Schedule
 from crashline.fs.process.step_scheduler import LogEntry, running_scheduler
 from crashline.fs.process.violations import name_of
-from crashline.replaying.keeping import keep, set_repro
 from crashline.result.fingerprints import fingerprint
 from crashline.result.report import Behaviour, Finding, ModelStep, Step
 from crashline.settings import Search
@@ -117,17 +116,17 @@ def findings_of(found: Exploration) -> list[Finding]:
     return list({finding.fingerprint: finding for finding in findings}.values())
 
 
-def explain(plan: ProcessPlan, driver: Driver, search: Search) -> list[Finding]:
-    """The findings of a workload that has failed, with the power on or off."""
+def explain(plan: ProcessPlan, driver: Driver, search: Search) -> tuple[list[Finding], bytes]:
+    """The findings of a workload that has failed, and their trace if the power failed in them."""
     found = explore(plan, driver, search)
     if not found.failure:
         schedule = _first_to_fail(found, found.for_power, driver, search)
-        return _explain_power(found, schedule, driver, search) if schedule else []
+        return _explain_power(found, schedule, driver, search) if schedule else ([], b"")
 
     def fails(smaller: ProcessPlan) -> FailedSchedule | None:
         return explore(smaller, driver, search).failure
 
-    return [finding_of(*_smallest(plan, found.failure, fails, _TRIES_MAX))]
+    return [finding_of(*_smallest(plan, found.failure, fails, _TRIES_MAX))], b""
 
 
 def _first_to_fail(
@@ -146,9 +145,7 @@ def _first_to_fail(
 
 def _explain_power(
     found: Exploration, schedule: Schedule, driver: Driver, search: Search
-) -> list[Finding]:
-    """The trace is kept in the current folder."""
-
+) -> tuple[list[Finding], bytes]:
     def fails(smaller: ProcessPlan) -> tuple[Exploration, Schedule] | None:
         again = explore(smaller, driver, search)
         alike = [other for other in again.for_power if other.kind is schedule.kind]
@@ -161,10 +158,10 @@ def _explain_power(
     with scratch_folder(plan.workload.volume_bytes) as folder:
         checkers = {plan: found.power_checker}
         checked = power.check([(plan, least)], checkers, driver, search, folder, explains=True)
-        if findings := checked.result.findings:
-            set_repro(findings, keep(folder / "trace", findings[0]))
+        findings = checked.result.findings
+        trace = (folder / "trace").read_bytes() if findings else b""
     for finding in findings:
         finding.steps = [*actions, *(finding.steps or [])]
         finding.sources = list(dict.fromkeys([*finding.sources, *_sources(actions)]))
         finding.workload = str(plan.workload)
-    return findings
+    return findings, trace

@@ -26,12 +26,13 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from crashline.fs.campaign.driver import Driver
-from crashline.recording.recorder import record
+from crashline.recording.recorder import record, set_up
 from crashline.settings import Target
 from crashline.util.errors import CrashlineError
 from crashline.util.paths import bundled
 from crashline.util.processes import program_environment
 from crashline.util.scratch import scratch_folder
+from crashline.util.shell import fill_arguments
 
 MARK_CALLS, MARK_STEPS = "marks 1", "marks 2"
 
@@ -67,20 +68,19 @@ class RunConfig:
     """The plan file, as `driver.encode` writes it."""
     timeout: float
 
-    def prepare(self, folder: Path) -> list[str]:
-        """Returns the command that makes the volume."""
+    def target(self, folder: Path, commands: str, log: str, slowdown: int = 1) -> Target:
+        """Writes the plan and an empty file for the volume in `folder`."""
         (folder / "plan").write_bytes(self.calls)
         with (folder / "volume").open("wb") as pool:
             pool.truncate(self.volume_bytes)
-        return [*Driver().command("prepare", self.volume_bytes), str(folder / "volume")]
-
-    def command(self, folder: Path, commands: str, log: str, slowdown: int = 1) -> list[str]:
         milliseconds = min(int(self.timeout * slowdown * 1000) + 1, 2**31 - 1)
-        return [
-            str(bundled("libexec/crashline-scheduler")),
-            *(self.fault or "", str(self.volume_bytes), str(folder / "volume")),
-            *(str(folder / "plan"), commands, log, str(milliseconds)),
-        ]
+        command = (
+            *(str(bundled("libexec/crashline-scheduler")), self.fault or ""),
+            *(str(self.volume_bytes), "{pool}", str(folder / "plan")),
+            *(commands, log, str(milliseconds)),
+        )
+        setup = shlex.join(Driver().command("prepare", self.volume_bytes)) + " {pool}"
+        return Target(str(folder / "volume"), command, setup)
 
 
 class StepScheduler:
@@ -106,35 +106,29 @@ class StepScheduler:
 
 @contextmanager
 def running_scheduler(config: RunConfig) -> Iterator[StepScheduler]:
-    with scratch_folder(2 * config.volume_bytes) as folder:
-        made = subprocess.run(
-            config.prepare(folder), capture_output=True, env=program_environment()
-        )
-        if made.returncode:
-            said = made.stderr.decode(errors="replace").strip()
-            raise CrashlineError(f"no volume could be made. Run `crashline doctor`. {said}")
-        with subprocess.Popen(
-            config.command(folder, "-", "-"),
+    with (
+        scratch_folder(2 * config.volume_bytes) as folder,
+        set_up(config.target(folder, "-", "-")) as target,
+        subprocess.Popen(
+            fill_arguments(target.workload, target.pool),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=program_environment(),
             # Ctrl-C must not kill a child of the scheduler, which would look like a finding.
             start_new_session=True,
-        ) as process:
-            assert process.stdin
-            process.stdin = process.stdin.detach()  # type: ignore[attr-defined]
-            try:
-                yield StepScheduler(process, folder / "volume")
-            finally:
-                process.kill()
+        ) as process,
+    ):
+        assert process.stdin
+        process.stdin = process.stdin.detach()  # type: ignore[attr-defined]
+        try:
+            yield StepScheduler(process, Path(target.pool))
+        finally:
+            process.kill()
 
 
 def recorded(config: RunConfig, commands: Sequence[str], folder: Path) -> list[LogEntry]:
     """Runs the commands under the recorder, which writes `trace` in the folder."""
-    setup = shlex.join(config.prepare(folder))
     (folder / "commands").write_text("".join(f"{line}\n" for line in commands))
-    command = config.command(
-        folder, str(folder / "commands"), str(folder / "log"), _VALGRIND_SLOWDOWN
-    )
-    record(Target(str(folder / "volume"), tuple(command), setup), folder / "trace")
+    files = (str(folder / "commands"), str(folder / "log"))
+    record(config.target(folder, *files, _VALGRIND_SLOWDOWN), folder / "trace")
     return list(_read_log(io.BytesIO((folder / "log").read_bytes())))

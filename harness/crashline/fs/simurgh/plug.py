@@ -19,11 +19,11 @@ from crashline.fs.simurgh import plug_guest
 from crashline.fs.simurgh.plug_guest import Recovery
 from crashline.result.report import Finding, Subject
 from crashline.result.result import Conditions, Counts, Result, failures_of
+from crashline.sandbox import copying
 from crashline.settings import Guest
 from crashline.util.errors import CrashlineError
 from crashline.util.scratch import atomic_output
 from crashline.util.terminal import counted, note
-from crashline.vm import pools
 from crashline.vm.machine import Machine, booted
 from crashline.vm.nvdimm import plan_layout
 
@@ -159,7 +159,7 @@ def judge(cut: Cut, recovery: Recovery) -> Finding | None:
 def _keep(archive: Path) -> Path:
     kept = Path(f"crashline-{hashlib.sha256(archive.read_bytes()).hexdigest()[:8]}.pool")
     with atomic_output(kept) as partial:
-        pools.unpack(archive, partial)
+        copying.unpack(archive, partial)
     return kept
 
 
@@ -170,7 +170,7 @@ def pull_plugs(guest: Guest, pulls: int, seed: int) -> Result:
     chance = random.Random(seed)
     cuts: list[int] = []
     finding = None
-    with booted(guest, plan_layout(guest, VOLUME_BYTES, 1, has_call_log=True)) as machine:
+    with booted(guest, plan_layout(guest, [VOLUME_BYTES], 1, has_call_log=True)) as machine:
         while len(cuts) < pulls and not finding:
             cut = work_and_pull(machine, chance)
             cuts.append(len(cut.results))

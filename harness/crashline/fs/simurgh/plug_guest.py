@@ -4,14 +4,15 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from crashline.sandbox import copying
 from crashline.util.processes import describe_status
-from crashline.vm import inside, pools
+from crashline.vm import inside
 
 
 def work(plan: Path, volume_bytes: int, prepare: list[str], run: list[str]) -> str:
     """Returns only if the library fails."""
-    volume, call_log = inside.lasting_pool(), inside.devices()[-1].path
-    pools.blank(volume, volume_bytes)
+    volume, call_log = inside.lasting_pool(), inside.devices()[-1]
+    copying.blank(volume, volume_bytes)
     for command in ([*prepare, str(volume)], [*run, *map(str, (volume, plan, call_log))]):
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode != 0:
@@ -34,7 +35,7 @@ def recover(inspect: list[str], copy: Path, seconds: float) -> Recovery:
     volume = inside.lasting_pool()
     if not volume.exists():
         return Recovery("found no volume", b"")
-    pools.pack(volume, copy)
+    copying.pack(volume, copy)
     try:
         done = subprocess.run([*inspect, volume], capture_output=True, timeout=seconds)
     except subprocess.TimeoutExpired:
