@@ -184,7 +184,7 @@ class _Schedule:
         if symptom := survivors_symptom(run, undisturbed) or self._ask_oracle():
             self._own.failures.append(failure_of(symptom, death, work.rerun(self._seed, number)))
         # A gate may accept that finding, which says nothing about a power failure.
-        has_trace = run.waiting is None
+        has_trace = run.waiting is None and run.stored_pools
         if work.crashes.kind is Crash.BOTH and has_trace and (not symptom or self._search.accepted):
             self._fail_power(death)
 
