@@ -259,10 +259,10 @@ void deaths_after_syscall(UInt number, const UWord *args)
 
 void deaths_thread_ends(void)
 {
-    if (!has_death_points())
+    if (!session->recording)
         return;
     Bool exits = self.syscall == __NR_exit || self.syscall == __NR_exit_group;
-    if (!exits && !fatal_stack)
+    if (has_death_points() && !exits && !fatal_stack)
         fatal_stack = stack_at(VG_(get_IP)(self_tid));
     log_robust_mutexes(VG_(gettid)(), fatal_stack);
 }

@@ -2,6 +2,7 @@
  *
  *   survivors POOL create LOCK     LOCK is plain, robust, spin, trusting, beside or undoing
  *   survivors POOL work [alone | tied | dismissed]
+ *   survivors POOL abandon         exits with the lock held
  *   survivors POOL check           takes the lock too
  *   survivors POOL crowd           threads, processes and programs that pause, for schedules
  *
@@ -167,6 +168,10 @@ int main(int argc, char **argv)
         return crowd(argv);
     if (strcmp(argv[2], "one") == 0)
         return append((void *)1) != NULL;
+    if (strcmp(argv[2], "abandon") == 0) {
+        lock();
+        return 0;
+    }
     if (strcmp(argv[2], "check") == 0) {
         lock();
         int is_broken = pool->from + pool->to != TOTAL;

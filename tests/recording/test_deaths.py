@@ -8,7 +8,9 @@ import pytest
 
 import crashline as api
 from support import tracefile as tf
-from support.harness import crashline, events_of, line_of, recorded
+from support.harness import crashline, events_of, line_of, new_pool, recorded
+
+OWNER_DIED = 0x40000000
 
 
 @pytest.fixture
@@ -76,6 +78,20 @@ def test_the_kernels_mark_on_a_robust_mutex_reaches_the_checker(run):
     report = result.report
     assert (result.status, report["level"], report["exhaustive"]) == (0, "points", False)
     assert report["deaths"] == report["death_points"] > 4
+
+
+def test_the_kernels_mark_is_recorded_when_a_holder_exits(here, build):
+    program = build("survivors")
+    trace = recorded(program, "abandon", size=None, setup=f"{program} {{pool}} create robust")
+    mark = events_of(trace, tf.STORE)[-1]
+    assert (mark.offset, mark.payload) == (0, OWNER_DIED.to_bytes(4, "little"))
+
+
+def test_a_death_before_the_first_store_leaves_no_power_failure_to_try(here, build):
+    note = build("note")
+    options = ["--crash", "both", "--pool", new_pool(), "--search", "eager", "--death", 1]
+    result = crashline("run", *options, "--check", f"{note} check", "--", note, "fixed", "{pool}")
+    assert (result.status, result.report["deaths"]) == (3, 1), result
 
 
 def test_a_side_file_outlives_each_death_and_is_put_back_for_the_next(run):
