@@ -31,6 +31,7 @@ static void map_both(const char *first, const char *second)
         FILE *poolset = fopen(first, "r");
         MUST(poolset &&
              fscanf(poolset, "PMEMPOOLSET 4K %4000s 4K %4000s", parts[0], parts[1]) == 2);
+        fclose(poolset);
         first = parts[0];
         second = parts[1];
         folder = AT_FDCWD;
