@@ -2,7 +2,6 @@
 
 import os
 import select
-import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -25,16 +24,16 @@ from crashline.recording.recorder import (
 )
 from crashline.sandbox.access_log import AccessLog, Use
 from crashline.sandbox.mounts import lies_in
+from crashline.sandbox.oracle_settings import copy_input, preload_setting, redirections, with_pools
 from crashline.sandbox.pools import describe_pools
 from crashline.settings import Oracle
 from crashline.trace.reading import Change, Kind, Trace
 from crashline.trace.symbols import Stack
 from crashline.util import image_store
 from crashline.util.errors import CrashlineError
-from crashline.util.paths import bundled
 from crashline.util.processes import env_options, run_supervised, runner
 from crashline.util.programs import library_and_function
-from crashline.util.shell import PLACEHOLDER, fill_arguments, placeholder
+from crashline.util.shell import fill_arguments, placeholder
 from crashline.util.watchdog import HungError, Watchdog
 
 _OUTPUT_BYTES_MAX = 1 << 20
@@ -197,42 +196,25 @@ class LiveOracle:
         self._timeout = timeout
         self._words = self._command(oracle, len(target.pools))
         if oracle.then:
-            then = self._script(oracle.then, len(target.pools))
+            then = with_pools(oracle.then, len(target.pools))
             self._words = ["/bin/sh", "-c", f'"$@" || exit\n{then}', "sh", *self._words]
         self._output = scratch / "workload-output"
         self._accesses = AccessLog(scratch / "accesses", [], scratch)
         self.has_opened_output = False
         """Whether any run has used CRASHLINE_OUTPUT."""
-        self._stdin = Path(os.devnull)
-        if oracle.stdin:
-            self._stdin = scratch / "stdin"
-            with oracle.stdin.open("rb") as source, self._stdin.open("wb") as copy:
-                shutil.copyfileobj(source, copy)
+        self._stdin = copy_input(oracle.stdin, scratch / "stdin")
         # The preloaded library grants MAP_SYNC on each file that it takes for an image.
-        preload = scratch / "preload.so"
-        preload.symlink_to(bundled("libexec/libcrashline-preload.so"))
+        files = [(pool.path, pool.path, pool.path) for pool in describe_pools(target).pools]
         self._settings = [
-            f"LD_PRELOAD={os.environ.get('LD_PRELOAD', '')} {preload}",
-            f"ASAN_OPTIONS=verify_asan_link_order=0:{os.environ.get('ASAN_OPTIONS', '')}",
-            *(["CRASHLINE_ON_DISK=1"] if target.on_disk else []),
+            preload_setting(["libcrashline-preload.so"], scratch),
+            *map("=".join, redirections(files, target.on_disk).items()),
         ]
-        for number, pool in enumerate(describe_pools(target).pools, 1):
-            suffix = f"_{number}" if number > 1 else ""
-            names = ("IMAGE", "POOL", "POOL_AS_GIVEN")
-            self._settings += [f"CRASHLINE_{name}{suffix}={pool.path}" for name in names]
 
     @staticmethod
     def _command(oracle: Oracle, pools: int) -> list[str]:
         if oracle.check_lib:
             return [runner(), "call", *library_and_function(oracle.check_lib), placeholder(0)]
-        return ["/bin/sh", "-c", LiveOracle._script(oracle.command, pools)]
-
-    @staticmethod
-    def _script(given: str, pools: int) -> str:
-        script = given.strip()
-        if PLACEHOLDER.search(script):
-            return script
-        return " ".join([script, *map(placeholder, range(pools))])
+        return ["/bin/sh", "-c", with_pools(oracle.command, pools)]
 
     def _progress_settings(self, path: Path) -> list[str]:
         trace = Trace(path)

@@ -12,6 +12,7 @@ from crashline.replaying.runners.runner import Launch, Runner
 from crashline.replaying.workload_output import problem_with_output
 from crashline.sandbox.access_log import AccessLog, Use
 from crashline.sandbox.mounts import Mounts, can_mount
+from crashline.sandbox.oracle_settings import copy_input, preload_setting, redirections, with_pools
 from crashline.sandbox.pools import check_volatile, image_names, refuse_within_pools, stand_ins
 from crashline.sandbox.side_files import SideFileCheck
 from crashline.sandbox.stages import OWN_NETWORK, check_own_network
@@ -19,11 +20,9 @@ from crashline.sandbox.valgrind import SESSION_NAME, tool_setting
 from crashline.settings import Domain, Oracle
 from crashline.trace.reading import TraceInfo
 from crashline.util import image_store
-from crashline.util.errors import CrashlineError
-from crashline.util.paths import bundled
 from crashline.util.processes import env_options, program_environment, runner
 from crashline.util.programs import library_and_function
-from crashline.util.shell import PLACEHOLDER, fill_script, placeholder, script_words
+from crashline.util.shell import fill_script, placeholder, script_words
 
 _LIFELINE_FD = 4
 _OUTPUT_NAME = "workload-output"
@@ -115,21 +114,9 @@ class OracleLauncher:
         self._runners = suitable[:1]
         if tracks:
             self._runners.append(next(kind for kind in suitable if kind.tracks_reads))
-        for library in {library for kind in self._runners for library in kind.preloads}:
-            (scratch / library).symlink_to(bundled(f"libexec/{library}"))
         self.native_names: list[str] = []
         self.side_files = SideFileCheck(info, scratch, oracle.stdin, names_crash=names_crash)
-        self.stdin = Path(os.devnull)
-        if oracle.stdin:
-            self.stdin = scratch / "stdin"
-            try:
-                with oracle.stdin.open("rb") as source, self.stdin.open("wb") as copy:
-                    shutil.copyfileobj(source, copy)
-            except OSError as error:
-                raise CrashlineError(
-                    f"cannot copy --oracle-stdin {oracle.stdin}: {error.strerror}. "
-                    "Check the file, and the free space in TMPDIR."
-                ) from error
+        self.stdin = copy_input(oracle.stdin, scratch / "stdin")
 
     def worker_config(self, number: int, lifetime: ExitStack) -> WorkerConfig:
         home = self._scratch / f"worker-{number:02}"
@@ -191,11 +178,8 @@ class OracleLauncher:
         )
 
     def _script(self, given: str, handed: list[Path]) -> str:
-        script = given.strip()
-        if not self.has_server and not PLACEHOLDER.search(script):
-            count = 1 if self._oracle.takes_one_pool else len(handed)
-            script = " ".join([script, *map(placeholder, range(count))])
-        return fill_script(script, *map(str, handed))
+        count = 0 if self.has_server else 1 if self._oracle.takes_one_pool else len(handed)
+        return fill_script(with_pools(given, count), *map(str, handed))
 
     def _launches(self, chosen: Runner, plain: Runner, handed: list[Path]) -> list[Launch]:
         """The ways in which `chosen` can make a run, fastest first."""
@@ -245,38 +229,25 @@ class OracleLauncher:
         return [*binds, *aliases, *private.options()], volatile
 
     def _supervised(self, chosen: Runner, launch: Launch, mounts: list[str]) -> list[bytes]:
-        ours = [str(self._scratch / library) for library in chosen.preloads]
-        preloads = " ".join([os.environ.get("LD_PRELOAD", ""), *ours]).strip()
         command = [runner(), "supervise", str(_LIFELINE_FD), "oracle", *mounts]
-        command += env_options([f"LD_PRELOAD={preloads}", *launch.settings])
+        command += env_options([preload_setting(chosen.preloads, self._scratch), *launch.settings])
         if self._tracks:
             command += ["env", tool_setting(self._scratch)]
         return [os.fsencode(word) for word in (*command, "--", *launch.command)]
 
     def _redirections(self, images: list[Path], poolsets: list[Path]) -> dict[str, str]:
-        """See harness/runner/redirect.c."""
         pools = list(zip(images, self._info.pools, strict=True))
         files = [(image, pool.path, pool.given) for image, pool in pools]
         files += [(image, pool.alias, pool.alias) for image, pool in pools if pool.alias]
         files += [
             (ours, s.path, s.given) for ours, s in zip(poolsets, self._info.poolsets, strict=True)
         ]
-        settings = {"CRASHLINE_ON_DISK": "1"} if self._on_disk else {}
-        for number, values in enumerate(files, 1):
-            suffix = f"_{number}" if number > 1 else ""
-            for name, value in zip(("IMAGE", "POOL", "POOL_AS_GIVEN"), values, strict=True):
-                settings[f"CRASHLINE_{name}{suffix}"] = str(value)
-        return settings
+        return redirections(files, self._on_disk)
 
     def _environment(self, images: list[Path], poolsets: list[Path]) -> dict[str, str]:
         environment = program_environment(self._on_disk, self._for_eadr)
         environment |= self._redirections(images, poolsets)
-        environment |= {
-            "CRASHLINE_OPS_DONE": "0",
-            "CRASHLINE_CLOCK_SHIFT": "0",
-            # AddressSanitizer refuses to start beside a preloaded library.
-            "ASAN_OPTIONS": f"verify_asan_link_order=0:{os.environ.get('ASAN_OPTIONS', '')}",
-        }
+        environment |= {"CRASHLINE_OPS_DONE": "0", "CRASHLINE_CLOCK_SHIFT": "0"}
         if self._oracle.observe:
             del environment["CRASHLINE_OPS_DONE"]
         return environment

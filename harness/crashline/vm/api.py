@@ -20,6 +20,7 @@ from crashline.replaying.keeping import keep, set_repro
 from crashline.result.result import Result
 from crashline.result.variants import variants_of
 from crashline.sandbox import copying
+from crashline.sandbox.oracle_settings import copy_input
 from crashline.sandbox.side_files import refuse_workloads_file_as_input
 from crashline.settings import Domain, Guest, Nvdimm, Oracle, Search, Target, require
 from crashline.trace.reading import Kind, Trace, TraceInfo, event_name
@@ -174,9 +175,7 @@ def _suited(
 ) -> Iterator[tuple[Oracle, Search]]:
     """The oracle and the search for a job in the guest, whose workers have that many places."""
     with machine.shared_file() as stdin:
-        if oracle.stdin:
-            with oracle.stdin.open("rb") as source, stdin.on_host.open("wb") as copy:
-                shutil.copyfileobj(source, copy)
+        copy_input(oracle.stdin, stdin.on_host)
         jobs, timeout = min(search.workers, places), search.timeout * machine.slowdown
         machine.call(inside.start_processors, jobs)
         oracle = replace(oracle, stdin=oracle.stdin and stdin.in_guest)
