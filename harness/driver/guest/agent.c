@@ -30,7 +30,7 @@
 #define TEXT_OF(...) #__VA_ARGS__
 #define ASSEMBLY_OF(...) ".byte " TEXT_OF(__VA_ARGS__)
 
-enum failure { MOUNT_FAILED = -10001, USE_FAILED = -10002 };
+enum failure { MOUNT_FAILED = -10001, USE_FAILED = -10002, STILL_MOUNTED = -10003 };
 enum { SECTOR_BYTES = 512, LOG_BYTES = 1 << 14, DESCRIPTORS_END = 64 };
 enum { LOG_READ_ALL = 3, LOG_CLEAR = 5 };
 
@@ -60,8 +60,8 @@ static void set_in_request(bool is_in_request)
     was_in_request = is_in_request;
 }
 
-/* Closing a file takes locks, which would stand in for a fence that fsync lacks. */
-void on_synced(void)
+/* Closing a file takes locks, which would stand in for a fence that the call lacks. */
+void on_returned(void)
 {
     set_in_request(false);
 }
@@ -177,8 +177,7 @@ static long serve_or_recover(void)
     close_descriptors();
     for (int file = channel + 1; file < DESCRIPTORS_END; file++)
         close(file);
-    umount(MOUNT_POINT);
-    return failure;
+    return umount(MOUNT_POINT) == 0 || errno == EINVAL ? failure : STILL_MOUNTED;
 }
 
 int main(void)

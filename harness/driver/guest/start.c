@@ -31,7 +31,7 @@ static void load_modules(void)
     for (size_t i = 0; i < found.gl_pathc; i++) {
         const char *path = found.gl_pathv[i];
         const int file = open(path, O_RDONLY);
-        if (syscall(SYS_finit_module, file, "", 0) != 0 && errno != EEXIST) {
+        if (syscall(SYS_finit_module, file, "", 0) != 0) {
             char problem[200];
             snprintf(problem, sizeof problem, "cannot be loaded: %s", strerror(errno));
             fail(strchr(path, '-') + 1, problem);

@@ -97,8 +97,7 @@ static long on_file(const char *path)
     if (call_is("open"))
         return replace_descriptor(held, file);
     long result = call_is("create") ? 0 : on_descriptor(file);
-    if (call_is("fsync"))
-        on_synced();
+    on_returned();
     close(file);
     return result;
 }
@@ -118,6 +117,7 @@ static long clone_file(const char *path, const char *other)
         return -errno;
     int target = open(other, O_RDWR | O_CREAT | O_NOFOLLOW, 0666);
     long result = target < 0 ? -errno : checked(ioctl(target, FICLONE, source));
+    on_returned();
     if (target >= 0)
         close(target);
     close(source);

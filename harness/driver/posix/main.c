@@ -19,7 +19,7 @@ void give_up(const char *format, ...)
     _exit(1);
 }
 
-void on_synced(void) {}
+void on_returned(void) {}
 
 /* Standard output is for the listing alone, so what the file system prints goes to standard error.
  * These are system calls because the file system may take over dup2, and is not yet initialised. */

@@ -16,8 +16,8 @@ __attribute__((noreturn, format(printf, 1, 2))) void give_up(const char *format,
 /* lstat, or whichever call of its kind the file system has taken over. */
 int status_of(const char *path, struct stat *status);
 
-/* Called once an fsync has returned, before the file that was opened for it is closed. */
-void on_synced(void);
+/* Called once a call has returned, before the files that were opened for it are closed. */
+void on_returned(void);
 
 /* calls.c */
 

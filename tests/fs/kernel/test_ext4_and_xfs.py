@@ -37,6 +37,7 @@ def test_ext4_on_whole_sectors_needs_its_journal(here):
         ("--mount btrfs", "Give --mkfs or --format-options"),
         ("--mount ../ext4", "not a type of file system"),
         ("--mount ext4 --nvdimm devdax", "holds no file system"),
+        ("--mount ext4 --nvdimm-size 2M", "gets no journal"),
         ("--mount ext4 --depth 2", "do not work with --mount"),
         ("--mount ext4 --crash process", "--mount names another file system"),
         ("--mount ext4 --module missing.ko", "there is no file missing.ko"),

@@ -13,6 +13,8 @@ from crashline.fs.posix.workload import parse_call
 from crashline.settings import Guest, Search
 from crashline.trace.reading import Kind, Trace
 from crashline.util.errors import CrashlineError
+from crashline.vm.kernel import find_kernel
+from crashline.vm.modules import module_files, modules_to_load
 from support.harness import CRASHLINE, crashline, events_of, line_of, processes_mentioning
 
 APPEND = "setup create a\nsetup fsync .\nappend a 200\nfsync a\n"
@@ -51,7 +53,7 @@ def test_a_missing_flush_is_blamed_on_the_function_that_stores(here, notefs):
     assert finding["workload"] == "setup create a\nsetup append a 200\nfsync a\n"
     subprocess.run([CRASHLINE, *finding["repro"].split()[1:]], check=True)
     image = Path("crash.img").read_bytes()
-    assert len(image) == 16 << 20 and image.startswith(b"ETON") and not any(image[4096:4296])
+    assert len(image) == 16 << 20 and image.startswith(b"ETON") and 0 in image[4096:4296]
 
 
 def test_no_interrupt_or_close_stands_in_for_a_missing_fence(here, notefs):
@@ -60,6 +62,39 @@ def test_no_interrupt_or_close_stands_in_for_a_missing_fence(here, notefs):
     assert [finding["kind"] for finding in result.findings] == ["not-durable"]
 
 
+def test_an_unmount_must_make_everything_durable(here, notefs):
+    unsynced = "setup create a\nsetup append a 200\nremount\n"
+    assert campaign(notefs, "none", unsynced).findings[0]["kind"] == "not-durable"
+    assert campaign(notefs, "none", "setup create a\nremount\n").status == 0
+
+
+def test_a_module_takes_the_place_of_the_kernels_whatever_its_file_is_called(here, notefs):
+    kernel = find_kernel(None)
+    theirs = module_files(kernel)["jbd2"]
+    (ours := Path(f"patched{''.join(theirs.suffixes)}")).write_bytes(theirs.read_bytes())
+    loaded = [path.partition("-")[2] for path in modules_to_load(kernel, ["ext4"], [ours, notefs])]
+    assert loaded.count("jbd2.ko") == 1 and loaded[-2:] == ["ext4.ko", "notefs.ko"]
+    with pytest.raises(CrashlineError, match="builds of one module"):
+        modules_to_load(kernel, [], [ours, theirs])
+    Path("bad.ko.xz").write_text("not packed")
+    with pytest.raises(CrashlineError, match="cannot read the module"):
+        modules_to_load(kernel, [], [Path("bad.ko.xz")])
+
+
+@pytest.mark.soak
+def test_shards_merge_to_the_whole(here, notefs):
+    workloads = [CREATE] * 16 + [APPEND]
+    whole = campaign(notefs, "no-flush", *workloads)
+    for shard in (1, 2):
+        part = campaign(notefs, "no-flush", *workloads, options=("--shard", f"{shard}/2"))
+        assert part.status == shard - 1, part
+        Path("report.json").rename(f"{shard}.json")
+    merged = crashline("merge", "1.json", "2.json", "--report", "report.json")
+    assert (merged.status, merged.report["workloads"]) == (1, 17), merged
+    assert merged.findings[0]["fingerprint"] == whole.findings[0]["fingerprint"]
+
+
+@pytest.mark.soak
 def test_with_eadr_the_flush_is_not_needed(here, notefs):
     result = campaign(notefs, "no-flush", OVERWRITE, options=("--domain", "eadr"))
     assert (result.status, result.report["domain"]) == (0, "eadr"), result

@@ -59,16 +59,18 @@ def with_the_rest(
     unfinished: Checked, workloads: Batch, check: Callable[[Batch], Checked]
 ) -> Checked:
     """Checks the workloads of a batch anew without those that fail, and adds the two results."""
-    rest = [index for index in range(len(workloads)) if index not in unfinished.failing]
+    settled = unfinished.failing.keys() - unfinished.tearing or unfinished.tearing
+    rest = [index for index in range(len(workloads)) if index not in settled]
     if not rest:
         return unfinished
     again = check([workloads[index] for index in rest])
     again.result.failures += unfinished.result.failures
-    bounded = [index for index in unfinished.bounded if index in unfinished.failing]
+    bounded = [index for index in unfinished.bounded if index in settled]
     return Checked(
         again.result,
-        failing=unfinished.failing | {rest[index]: n for index, n in again.failing.items()},
-        tearing=unfinished.tearing | {rest[index] for index in again.tearing},
+        failing={index: unfinished.failing[index] for index in settled}
+        | {rest[index]: call for index, call in again.failing.items()},
+        tearing=unfinished.tearing & settled | {rest[index] for index in again.tearing},
         bounded=sorted([*bounded, *(rest[index] for index in again.bounded)]),
     )
 

@@ -31,7 +31,8 @@ def plan_batches(
         raise CrashlineError(f"no workload can be run. Write others. {' '.join(reasons)}")
     if needs_syncs and adds_syncs:
         usable = [synced.with_syncs(workload) for workload in usable]
-    if needs_syncs and not any(call.verb == "fsync" for each in usable for call in each.calls):
+    verbs = {call.verb for workload in usable for call in workload.calls}
+    if needs_syncs and not verbs & {"fsync", "remount"}:
         raise CrashlineError(
             "no workload has an fsync, so under --contract fsync nothing would have to "
             "survive. Add one."

@@ -19,20 +19,14 @@ _TRIALS = (
 )
 _NOT_JUDGED = ("chown", "utimens", "su")
 _DECLINED = (errno.ENOSYS, errno.EOPNOTSUPP, errno.ENAMETOOLONG, errno.EXDEV)
-# Also what the kernel says of a path or a descriptor that only the library knows.
-_UNSUPPORTED = (
-    *_DECLINED,
-    errno.EPERM,
-    errno.ENOENT,
-    errno.EBADF,
-    errno.EINVAL,
-    errno.ENODEV,
-    errno.ENOTTY,
-)
+# Also what the kernel says for a file system that lacks the operation.
+_UNSUPPORTED = (*_DECLINED, errno.EPERM, errno.EINVAL, errno.ENODEV, errno.ENOTTY)
 
 
 class Volume(Protocol):
     can_remount: bool
+    errors_of_bypass: tuple[int, ...]
+    """Those of a call that does not reach the file system."""
 
     def run_unrecorded(self, calls: Sequence[Call]) -> list[int]:
         """Makes the calls on an empty volume. If the file system dies, there are fewer results."""
@@ -58,7 +52,7 @@ def missing_verbs(volume: Volume) -> dict[str, str]:
     for trial in _TRIALS:
         calls = [parse_call(text) for text in ("create f", *trial.split("; "))]
         for call, result in zip(calls, volume.run_unrecorded(calls), strict=False):
-            if -result in _UNSUPPORTED:
+            if -result in (*_UNSUPPORTED, *volume.errors_of_bypass):
                 missing.setdefault(calls[-1].verb, f"as `{call}` gives {describe_result(result)}")
                 break
     return missing

@@ -46,6 +46,8 @@ def histories(steps: Sequence[tuple[Call, State]]) -> Iterator[Versions]:
         yield dict(versions)
         if call.verb == "fsync" and (number_synced := node_of(state, call)) is not None:
             versions[number_synced] = versions[number_synced][-1:]
+        if call.verb == "remount":
+            versions = {number: past[-1:] for number, past in versions.items()}
         yield dict(versions)
 
 

@@ -13,7 +13,7 @@ from crashline.fs.campaign.loop import Batch, Campaign, Checked, with_the_rest
 from crashline.fs.external.contracts import rule_for
 from crashline.fs.external.planning import plan_batches
 from crashline.fs.external.supported_calls import with_expected_errors
-from crashline.fs.kernel.guest import MOUNT_FAILED, USE_FAILED, KernelStoppedError, Reply, request
+from crashline.fs.kernel.guest import FAILURES, KernelStoppedError, Reply, request
 from crashline.fs.kernel.recording import Recording
 from crashline.fs.kernel.recovering import Outcome
 from crashline.fs.kernel.settings import MountedFileSystem
@@ -25,6 +25,7 @@ from crashline.result.result import Conditions, Result
 from crashline.result.variants import variants_of
 from crashline.settings import Nvdimm
 from crashline.util.paths import bundled
+from crashline.vm.kernel import find_kernel
 
 _RUN_TIMEOUT_FACTOR = 25
 """The oracle judges the kernel's hangs itself. The engine's limit also covers --fsck."""
@@ -49,7 +50,7 @@ def _is_hang(finding: Finding) -> bool:
 
 
 def _result_of(reply: Reply) -> int:
-    if reply.result in (MOUNT_FAILED, USE_FAILED):
+    if reply.result in FAILURES:
         raise _CallFailedError("fails to mount or unmount", reply.text.decode(errors="replace"))
     return reply.result
 
@@ -76,12 +77,11 @@ class KernelCampaign(Campaign):
     adds_syncs: bool
 
     def tested_files(self) -> list[Path]:
-        kernel = self.file_system.guest.kernel
-        return [
-            bundled("libexec/crashline-agent"),
-            *self.file_system.modules,
-            *filter(None, [kernel]),
-        ]
+        ours = (
+            bundled(f"libexec/{name}") for name in ("crashline-agent", "libcrashline-plugin.so")
+        )
+        kernel = find_kernel(self.file_system.guest.kernel) / "kernel"
+        return [*ours, kernel, *self.file_system.modules]
 
     @property
     def conditions(self) -> Conditions:

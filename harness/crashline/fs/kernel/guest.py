@@ -15,8 +15,8 @@ from crashline.fs.kernel.monitor import Monitor, MonitorError
 from crashline.vm.nvdimm import Namespace
 from crashline.vm.qemu import KERNEL_ARGUMENTS, Qemu, basic_command, nvdimm_options, quoted
 
-MOUNT_FAILED, USE_FAILED = -10001, -10002
-"""`enum failure` of the agent."""
+MOUNT_FAILED, USE_FAILED, STILL_MOUNTED = FAILURES = -10001, -10002, -10003
+"""`enum failure` of the agent. After the last, the guest must not be given another image."""
 
 TRANSLATION_SECONDS = 2
 """What a first request may take beyond --timeout, since QEMU then translates much of the kernel."""
@@ -184,6 +184,6 @@ class RunningGuest(ExitStack):
             self._receive(timeout)
         text = bytes(self._unread[start:])
         self._unread.clear()
-        if result in (MOUNT_FAILED, USE_FAILED):
+        if result in FAILURES:
             text = _LOG_LEVEL.sub(b"", text)
         return Reply(result, text)

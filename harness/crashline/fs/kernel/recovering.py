@@ -7,7 +7,6 @@ import os
 import pickle
 import socket
 import struct
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,9 +16,10 @@ from enum import IntEnum
 from pathlib import Path
 
 from crashline.fs.kernel.backing import Backing
-from crashline.fs.kernel.guest import MOUNT_FAILED, KernelStoppedError, RunningGuest
+from crashline.fs.kernel.guest import MOUNT_FAILED, STILL_MOUNTED, KernelStoppedError, RunningGuest
 from crashline.fs.kernel.snapshot import Snapshot
 from crashline.util.errors import CrashlineError
+from crashline.util.processes import run_captured
 from crashline.util.shell import fill_script, script_words
 
 _CONTROL_FD, _REQUEST_BYTES = 3, 64
@@ -27,6 +27,7 @@ _READY, _FINISHED, _HUNG = 1, 3, -1
 _REPLY = struct.Struct("<IiIII")
 _QUICK_TIMEOUT_SECONDS = 0.5
 _SLOWEST_FACTOR = 4
+_FSCK_TIMEOUT_FACTOR = 5
 
 
 class Outcome(IntEnum):
@@ -70,14 +71,13 @@ class Recoverer(ExitStack):
 
     def _fsck(self, script: str) -> tuple[int, bytes]:
         self._backing.save(recovered := self._folder / "recovered")
-        done = subprocess.run(
-            script_words(fill_script(script, str(recovered))),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env=tools_environment(),
-        )
-        return done.returncode, done.stdout.replace(bytes(recovered), b"{pool}")
+        command = script_words(fill_script(script, str(recovered)))
+        seconds = _FSCK_TIMEOUT_FACTOR * self._recovery.timeout
+        try:
+            status, printed = run_captured(command, tools_environment(), seconds)
+        except TimeoutError:
+            status, printed = 1, f"It hung for more than {seconds:g} s."
+        return status, printed.replace(str(recovered), "{pool}").encode()
 
     def run(self, image: Path) -> tuple[int, bytes]:
         """An Outcome or _HUNG, and the listing or else what went wrong."""
@@ -88,12 +88,15 @@ class Recoverer(ExitStack):
             result, text = self._guest.ask(self._recovery.inspection, self._timeout)
         except KernelStoppedError as stop:
             self._end_guest()
-            if stop.hung:
+            if stop.hung and self._slowest:
                 # One cause of hanging shows in many states, and one whole timeout has proved it.
+                # The slowest run is mostly a guest's first.
                 quick = max(_QUICK_TIMEOUT_SECONDS, _SLOWEST_FACTOR * self._slowest)
                 self._timeout = min(self._timeout, quick)
             return _HUNG if stop.hung else Outcome[stop.outcome.upper()], stop.log.encode()
         self._slowest = max(self._slowest, time.monotonic() - began)
+        if result == STILL_MOUNTED:
+            self._end_guest()
         if result != 0:
             return Outcome.MOUNT_FAILED if result == MOUNT_FAILED else Outcome.USE_FAILED, text
         status, printed = self._fsck(self._recovery.fsck) if self._recovery.fsck else (0, b"")

@@ -25,6 +25,7 @@ class Usual(NamedTuple):
 
 # DAX needs blocks as large as pages. Without the rest, ext4 would go on formatting once mounted.
 _EXT4_MKFS = "mkfs.ext4 -qF -b 4096 -E lazy_itable_init=0,lazy_journal_init=0 {pool}"
+_EXT4_BYTES_MIN = 16 << 20
 _USUAL = {
     "ext4": Usual(32 << 20, _EXT4_MKFS, "e2fsck -fn {pool}", "e2fsprogs", takes_dax=True),
     "xfs": Usual(320 << 20, "mkfs.xfs -qf {pool}", "xfs_repair -nf {pool}", "xfsprogs", True),
@@ -65,12 +66,20 @@ class MountedFileSystem:
             self.guest.nvdimm is not Nvdimm.DEVDAX,
             "a DAX device holds no file system. Give --nvdimm fsdax or sector.",
         )
+        require(
+            self.mkfs != _EXT4_MKFS or self.volume_bytes >= _EXT4_BYTES_MIN,
+            "so small a volume of ext4 gets no journal. Give --nvdimm-size 16M or more.",
+        )
         for module in self.modules:
             require(module.is_file(), f"--module: there is no file {module}. Check the path.")
 
     @property
     def usual(self) -> Usual:
         return _USUAL.get(self.type, Usual())
+
+    @property
+    def volume_bytes(self) -> int:
+        return self.guest.nvdimm_bytes or self.usual.volume_bytes
 
     @property
     def mkfs(self) -> str | None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from crashline.fs.campaign.driver import encode, seeded
 from crashline.fs.kernel.backing import Backing
 from crashline.fs.kernel.guest import (
+    STILL_MOUNTED,
     TRANSLATION_SECONDS,
     Hardware,
     KernelStoppedError,
@@ -24,12 +25,10 @@ from crashline.fs.posix.workload import Call
 from crashline.settings import Domain, Oracle, Search
 from crashline.util.errors import CrashlineError
 from crashline.util.processes import python_calling, run_captured
-from crashline.util.programs import ELF_MAGIC
 from crashline.util.scratch import scratch_folder
 from crashline.util.shell import PLACEHOLDER, fill_script
 from crashline.util.terminal import tail
 from crashline.vm.kernel import find_kernel
-from crashline.vm.modules import read_module
 from crashline.vm.nvdimm import Namespace, whole_huge_pages
 from crashline.vm.qemu import find_qemu
 
@@ -54,11 +53,8 @@ def _check_tools(file_system: MountedFileSystem) -> None:
 
 def _snapshot_for(file_system: MountedFileSystem, search: Search) -> Snapshot:
     find_qemu()
-    for module in file_system.modules:
-        if not read_module(module).startswith(ELF_MAGIC):
-            raise CrashlineError(f"--module {module} is not a kernel module. Give its .ko file.")
     guest = file_system.guest
-    size = whole_huge_pages(guest.nvdimm_bytes or file_system.usual.volume_bytes)
+    size = whole_huge_pages(file_system.volume_bytes)
     hardware = Hardware(
         find_kernel(guest.kernel), Namespace(guest.nvdimm, size), search.domain is Domain.EADR
     )
@@ -68,6 +64,7 @@ def _snapshot_for(file_system: MountedFileSystem, search: Search) -> Snapshot:
 
 class Volume(ExitStack):
     can_remount = True
+    errors_of_bypass: tuple[int, ...] = ()
 
     def __init__(self, file_system: MountedFileSystem, search: Search, folder: Path) -> None:
         super().__init__()
@@ -88,6 +85,9 @@ class Volume(ExitStack):
         except KernelStoppedError:
             self._guest = None
             raise
+        if result == STILL_MOUNTED:
+            self._guest.close()
+            self._guest = None
         return result, text.decode(errors="backslashreplace")
 
     def _run_mkfs(self, script: str) -> None:

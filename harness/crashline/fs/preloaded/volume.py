@@ -1,5 +1,6 @@
 """A preloaded file system's volume, and the commands that use it."""
 
+import errno
 import os
 import re
 import shlex
@@ -53,6 +54,8 @@ class Volume:
     """There is one pool, at the path that the library knows, so one workload runs at a time."""
 
     can_remount = False
+    # What the kernel says of a path or a descriptor that only the library knows.
+    errors_of_bypass: tuple[int, ...] = (errno.ENOENT, errno.EBADF)
 
     def __init__(self, file_system: PreloadedFileSystem, prefix: str, folder: Path) -> None:
         self._file_system, self._prefix, self._folder = file_system, prefix, folder
