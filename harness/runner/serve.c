@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -160,13 +161,30 @@ static uint32_t milliseconds(struct timeval time)
     return time.tv_sec * 1000 + time.tv_usec / 1000;
 }
 
+/* The kernel would start a child on another processor, although its parent is about to wait. That
+ * makes a short run much slower. Returns false if nothing was changed. */
+static bool stay_on_this_processor(cpu_set_t *allowed)
+{
+    const int processor = sched_getcpu();
+    if (processor < 0 || sched_getaffinity(0, sizeof *allowed, allowed) != 0)
+        return false;
+    cpu_set_t only;
+    CPU_ZERO(&only);
+    CPU_SET(processor, &only);
+    return sched_setaffinity(0, sizeof only, &only) == 0;
+}
+
 void fork_for_each_request(void)
 {
     for (;;) {
         accept_request();
         const uint64_t interrupted_before = interrupted_calls();
         crashline_request(CL_REQUEST_BEFORE_FORK, stage ? stage : "");
+        cpu_set_t allowed;
+        const bool stays = stay_on_this_processor(&allowed);
         pid_t child = fork();
+        if (stays && child == 0)
+            sched_setaffinity(0, sizeof allowed, &allowed);
         if (child == 0) {
             setpgid(0, 0);
             close(CL_CONTROL_FD);
@@ -184,6 +202,8 @@ void fork_for_each_request(void)
             perror("crashline-runner: cannot fork and wait for the checker");
             _exit(1);
         }
+        if (stays)
+            sched_setaffinity(0, sizeof allowed, &allowed);
         end_descendants();
         const struct cl_reply reply = {.kind = CL_FINISHED,
                                        .status = status,
