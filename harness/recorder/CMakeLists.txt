@@ -42,6 +42,7 @@ add_executable(recorder
   unfenced.c
   unsupported.c
   uring.c
+  used_addresses.c
   writes.c
   written_pages.c
 )

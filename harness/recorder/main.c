@@ -34,6 +34,7 @@
 #include "unfenced.h"
 #include "unsupported.h"
 #include "uring.h"
+#include "used_addresses.h"
 #include "writes.h"
 #include "written_pages.h"
 
@@ -331,6 +332,7 @@ static void fini(Int status)
 {
     if (tracking) {
         escapes_process_ends();
+        used_addresses_process_ends();
         code_path_end();
     }
     if (!process_is_exiting())
@@ -357,6 +359,7 @@ static void pre_clo_init(void)
     VG_(track_start_client_code)(code_starts);
     VG_(track_stop_client_code)(code_stops);
     VG_(track_pre_deliver_signal)(signal_arrives);
+    VG_(track_die_mem_munmap)(used_addresses_after_unmap);
     VG_(track_post_mem_write)(kernel_wrote);
     VG_(track_pre_mem_write)(kernel_may_write);
     VG_(track_pre_mem_read)(kernel_reads);

@@ -11,6 +11,7 @@
 #include "name_reads.h"
 #include "pools.h"
 #include "thread_slots.h"
+#include "used_addresses.h"
 #include "written_pages.h"
 
 #include "pub_tool_hashtable.h"
@@ -226,6 +227,7 @@ void reads_before_syscall(UInt number, const UWord *args)
         break;
     case __NR_execve:
     case __NR_execveat:
+        used_addresses_process_ends();
         code_path_end();
         break;
     case __NR_madvise:

@@ -20,7 +20,7 @@ from pathlib import Path
 CRASHLINE = str(Path(sys.executable).with_name("crashline"))
 WORKLOADS = Path(__file__).parent / "workloads"
 MIB = 1 << 20
-PEER_SECONDS_MAX = 20
+PEER_SECONDS_MAX = {"applog": 120, "txlist": 20}
 missed = []
 
 
@@ -81,7 +81,7 @@ def pmreorder(script, pmemcheck, name):
     began = time.perf_counter()
     try:
         environment = os.environ | {"COUNT_CALLS_IN": "calls"}
-        ended = subprocess.run(command, env=environment, timeout=PEER_SECONDS_MAX, check=True)
+        ended = subprocess.run(command, env=environment, timeout=PEER_SECONDS_MAX[name], check=True)
     except subprocess.TimeoutExpired:
         ended = None
     seconds = time.perf_counter() - began

@@ -111,6 +111,28 @@ static int counting_words(const char *path)
     return is_broken(pool) || count > 10;
 }
 
+/* An odd word is a number, and an even one a pointer. Both take the same code path. */
+static int following_pointer(const char *path)
+{
+    enum { SCRATCH_BYTES = 512 << 20 };
+    void *scratch = mmap(NULL, SCRATCH_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    uint64_t value = map_pool(path)[0];
+    volatile uint64_t places[] = {value, (uint64_t)scratch};
+    (void)*(volatile char *)places[value % 2];
+    return munmap(scratch, SCRATCH_BYTES);
+}
+
+/* Tells how many processors it may use. */
+static int counting_processors(const char *path)
+{
+    cpu_set_t allowed;
+    char count[16];
+    MUST(sched_getaffinity(0, sizeof allowed, &allowed) == 0);
+    snprintf(count, sizeof count, "%d", CPU_COUNT(&allowed));
+    log_line(count);
+    return mapped(path);
+}
+
 /* Loads from every page, after it has checked that the first is a hole just if it is blank. */
 static int scanning(const char *path)
 {
@@ -215,6 +237,6 @@ static int amid_signals(const char *path)
 
 MAIN(CASE(by_memcmp), CASE(by_strlen), CASE(by_strnlen), CASE(by_memchr), CASE(by_strcmp),
      CASE(by_strncmp), CASE(threads_and_forks), CASE(large_heap), CASE(mapped),
-     CASE(counting_words), CASE(scanning), CASE(by_late_splice), CASE(amid_signals),
-     CASE(changing_mapping), CASE(changing_by_descriptor), CASE(changing_by_advice),
-     CASE(changing_remotely))
+     CASE(following_pointer), CASE(counting_processors), CASE(counting_words), CASE(scanning),
+     CASE(by_late_splice), CASE(amid_signals), CASE(changing_mapping), CASE(changing_by_descriptor),
+     CASE(changing_by_advice), CASE(changing_remotely))

@@ -1,5 +1,7 @@
 """What makes runs fewer or cheaper hides no read, and raises no false alarm."""
 
+import os
+
 import pytest
 
 from support import tracefile as tf
@@ -84,6 +86,23 @@ def test_a_large_crash_point_gets_few_runs_once_there_is_a_finding(search):
     )
     assert (failed.verdict, passed.verdict) == ("fail", "pass")
     assert failed.states_checked < 400 and passed.states_checked > 750
+
+
+def test_only_a_word_that_leads_to_memory_under_valgrind_is_taken_for_an_address(search):
+    def report_on(*values):
+        events = [event for value in values for event in (tf.store(FLAG, value), *tf.persist(FLAG))]
+        return search(events, "following_pointer", initial=b"\1")
+
+    numbers = [(40 + n << 32) + 1 for n in range(42)]
+    assert report_on(*numbers).states_checked < 1.5 * len(numbers)
+    in_scratch_mapping = 0x14000000
+    (finding,) = report_on(*numbers[:35], in_scratch_mapping, *numbers[35:]).findings
+    assert "SIGSEGV" in finding.outcome
+
+
+def test_a_run_may_use_all_processors(search):
+    assert search(CORRECT, "counting_processors").verdict == "pass"
+    assert set(logged()) == {str(len(os.sched_getaffinity(0)))}
 
 
 def many_crash_points(stores_before=lambda _: []):

@@ -49,7 +49,8 @@ struct TrackedReads {
     bool complete = false;         // if not, the run may have read anything
     bool began_by_reading_everything = false;
     CodePath path = UNKNOWN_PATH;
-    uint64_t program_end = 0;         // of the addresses that the runner gave the oracle's own file
+    // Whether a pointer with that value could have led to memory in this run.
+    std::function<bool(uint64_t)> is_address;
     bool may_include_address = false; // the worker finds out whether a word read holds one
 };
 

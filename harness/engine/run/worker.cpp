@@ -18,11 +18,6 @@ constexpr size_t CHEAP_WORDS_MAX = 16;
 // Of 512 bytes each: no page, one page, and more than any pool has.
 constexpr std::array<int64_t, 3> FALSE_BLOCK_COUNTS = {0, 8, 1LL << 40};
 
-// Where Valgrind puts a program, and where its libraries, heap, stacks and mappings.
-constexpr uint64_t PROGRAM_START = 0x108000;
-constexpr uint64_t MAPPINGS_START = 0x4000000;
-constexpr uint64_t MAPPINGS_END = 1ULL << 47;
-
 // Each worker has another image, and no answer may depend on which one gave it.
 void hide_path(std::string &text, const std::string &path, const std::string &shown)
 {
@@ -93,9 +88,7 @@ bool Worker::has_read_address(const Crash &crash, const TrackedReads &tracking)
     Cursor &cursor = folder_.cursor();
     const std::vector<Patch> undo = shared_.timeline.build(cursor, crash);
     const bool found = std::ranges::any_of(tracking.reads, [&](Read read) {
-        const uint64_t value = cursor.image.word(read.offset());
-        return (value >= PROGRAM_START && value <= tracking.program_end) ||
-               (value >= MAPPINGS_START && value < MAPPINGS_END);
+        return tracking.is_address(cursor.image.word(read.offset()));
     });
     Timeline::revert(cursor, undo);
     return found;
@@ -125,6 +118,7 @@ Run Worker::run(const Crash &crash, RunKind kind, const RunRequest &request,
         !uses_block_count(crash, request, run))
         holes = reads_of_holes(crash, tracking.holes_read);
     tracking.may_include_address = has_read_address(crash, tracking);
+    tracking.is_address = nullptr; // it is large, and many runs are kept at once
     tracking.reads.insert(tracking.reads.end(), holes.reads.begin(), holes.reads.end());
     return run;
 }

@@ -296,6 +296,15 @@ struct cl_cache_steps {
     struct cl_cache_step steps[CL_CACHE_STEPS_MAX];
 };
 
+/* Addresses are told apart by regions of 16 MiB. The last has all that Valgrind does not give out.
+ */
+enum { CL_REGION_SHIFT = 24, CL_REGIONS = (1 << 13) + 1 };
+
+static inline uint64_t cl_address_region(uint64_t address)
+{
+    return address >> CL_REGION_SHIFT < CL_REGIONS ? address >> CL_REGION_SHIFT : CL_REGIONS - 1;
+}
+
 struct cl_tracking {
     uint32_t unfollowed; /* the run must be taken to have read everything */
     uint32_t opens;      /* of the image, to compare with what the kernel saw */
@@ -307,6 +316,7 @@ struct cl_tracking {
     uint64_t code_path;        /* the sum of each process's; see code_path.h */
     int64_t open_code_paths;   /* processes that have begun, less those that have added theirs */
     uint64_t program_end;      /* the highest of any process: where its own file's memory ends */
+    uint8_t used_regions[CL_REGIONS]; /* see used_addresses.h */
     uint32_t has_unlisted_writes, written_page_count;
     uint64_t written_pages[CL_WRITTEN_PAGES_MAX]; /* see written_pages.h; some may repeat */
     uint32_t ended_pids[CL_ENDED_PIDS_MAX]; /* by their low bits: processes that the tool saw end */

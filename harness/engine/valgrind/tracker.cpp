@@ -6,6 +6,27 @@
 namespace crashline
 {
 
+namespace
+{
+
+// Where Valgrind puts a program, and where its libraries, heap, stacks and mappings.
+constexpr uint64_t PROGRAM_START = 0x108000;
+constexpr uint64_t MAPPINGS_START = 0x4000000;
+constexpr uint64_t MAPPINGS_END = 1ULL << 47;
+
+// Offsets in a pool are often as low as the program, so its range is exact.
+std::function<bool(uint64_t)> address_test(const cl_tracking &tracking)
+{
+    return [program_end = tracking.program_end,
+            used = std::to_array(tracking.used_regions)](uint64_t value) {
+        return (value >= PROGRAM_START && value <= program_end) ||
+               (value >= MAPPINGS_START && value < MAPPINGS_END &&
+                used.at(cl_address_region(value)));
+    };
+}
+
+} // namespace
+
 Tracker::Tracker(const std::string &path, uint32_t mode, const std::vector<uint64_t> &pool_bytes)
     : session_(path, CL_MODE_TRACK | mode, pool_bytes)
 {
@@ -111,7 +132,7 @@ TrackedReads Tracker::take_reads(const WatchedBytes &watched)
                         .complete = std::exchange(tracking.unfollowed, 0) == 0,
                         .began_by_reading_everything = began_by_reading(watched),
                         .path = tracking.open_code_paths == 0 ? tracking.code_path : UNKNOWN_PATH,
-                        .program_end = tracking.program_end};
+                        .is_address = address_test(tracking)};
     for (uint32_t i = 0; i < std::min<uint32_t>(tracking.touch_count, CL_TOUCHES_MAX); i++) {
         const uint64_t touch = std::exchange(tracking.touches[i], 0);
         if (touch == 0) // its process was killed before the access
@@ -128,6 +149,7 @@ TrackedReads Tracker::take_reads(const WatchedBytes &watched)
             std::ranges::fill(slot.written, 0);
         }
     }
+    std::ranges::fill(tracking.used_regions, 0);
     tracking.touch_count = tracking.first_call_touches = 0;
     return result;
 }
