@@ -49,7 +49,7 @@ def demo(mode):
 def campaign(mode):
     """`fs test --seq 1`. The rate is of the whole command."""
     seconds, report = in_guest(mode, "fs test", "--seq", 1)
-    show(f"{report['workloads']} workloads, {mode}", seconds, "s", at_most=300)
+    show(f"{report['workloads']} workloads, {mode}", seconds, "s", at_most=120)
     show(f"  {report['states_checked']} states", report["states_checked"] / seconds, "a second")
 
 

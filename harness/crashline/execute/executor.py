@@ -1,7 +1,7 @@
 """The interface of executors, and the one that uses this machine's cores."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -46,7 +46,7 @@ class Threads:
     jobs_at_once: int | None = None
     """By default, one for each core."""
 
-    def run(self, jobs: Sequence[Job[Value]]) -> Iterator[tuple[int, Value]]:
+    def run(self, jobs: Sequence[Job[Value]]) -> Generator[tuple[int, Value], None, None]:
         stopped = threading.Event()
 
         def heartbeat(_status: str, _fraction: float | None) -> None:

@@ -1,7 +1,7 @@
 """The executor that runs jobs in a guest."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cached_property, partial
 
 from crashline.execute.executor import Context, Job, Threads, Value, run_one
@@ -29,8 +29,11 @@ class InGuest(ExitStack):
         return self._machine.call(job, theirs, on_tick=partial(ours.heartbeat, "", None))
 
     def run(self, jobs: Sequence[Job[Value]]) -> Iterator[tuple[int, Value]]:
+        """A campaign's costliest workloads come last. Begun last, they would leave cores idle."""
         cores = min(self._cores, self._machine.layout.places)
-        return Threads(cores).run([partial(self._call, job) for job in jobs])
+        done = Threads(cores).run([partial(self._call, job) for job in reversed(jobs)])
+        with closing(done):
+            yield from ((len(jobs) - 1 - index, value) for index, value in done)
 
 
 def in_own_guest(where: Where, pool_bytes: int, job: Job[Value], context: Context) -> Value:

@@ -16,7 +16,9 @@ from crashline.vm.nvdimm import Layout
 
 _AGENT = "from crashline.vm.inside import main; main(*sys.argv[1:])"
 _AGENTS_IMPORTS = (
-    "import crashline.vm.shell, crashline.fs.process.campaign, crashline.pipeline.killing"
+    "import crashline.vm.shell, crashline.commands.run, crashline.pmemcheck.lint, "
+    "crashline.pipeline.running, crashline.pipeline.killing, crashline.fs.campaign.power, "
+    "crashline.fs.process.campaign, crashline.fs.simurgh.plug_guest"
 )
 _MODULES = ("9pnet_virtio", "9p", "overlay", "dax_pmem", "device_dax", *NVDIMM_MODULES)
 _FSDAX_MODULES = (CRC_MODULE, "ext4")
