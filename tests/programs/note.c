@@ -45,6 +45,16 @@ static int curious(const char *path)
     return status;
 }
 
+/* The corrected twin, which leaves a file in this folder and one beside the pool. */
+static int untidy(const char *path)
+{
+    char beside[PAGE];
+    snprintf(beside, sizeof beside, "%s.side", path);
+    close(open_pool("side", O_WRONLY | O_CREAT));
+    close(open_pool(beside, O_WRONLY | O_CREAT));
+    return fixed(path);
+}
+
 static int check(const char *path)
 {
     word *pool = map_note(path);
@@ -56,4 +66,5 @@ static int check_on_dax(const char *path)
     return check(path) || !has_synchronous_mapping();
 }
 
-MAIN(CASE(buggy), CASE(fixed), CASE(curious), CASE(check), CASE(check_on_dax))
+MAIN(CASE(buggy), CASE(fixed), CASE(curious), CASE(untidy), CASE(unlink), CASE(check),
+     CASE(check_on_dax))

@@ -3,15 +3,19 @@
  *   pair CASE FLAG_FILE DATA_FILE
  *   pair CASE FOLDER                  it holds `flag` and `data`
  *   pair CASE POOLSET                 its two parts
+ *
+ * A CASE that ends in "-unflushed" makes only the stores, which is enough while the power stays on.
  */
 #include "testing.h"
 
 static word *flag, *data;
+static bool flushes;
 
 static void *set(void *place)
 {
     *(word *)place = 1;
-    persist(place);
+    if (flushes)
+        persist(place);
     return NULL;
 }
 
@@ -47,6 +51,7 @@ int main(int argc, char **argv)
     map_both(argv[2], argv[3]);
     if (strcmp(argv[1], "check") == 0)
         return *flag > *data;
+    flushes = !strstr(argv[1], "-unflushed");
     MUST(!*flag && !*data); /* each run starts from the same pools */
     if (strcmp(argv[1], "racing") == 0 || strcmp(argv[1], "joined") == 0) {
         pthread_t thread;
@@ -57,7 +62,7 @@ int main(int argc, char **argv)
         set((void *)flag);
         return !waits && pthread_join(thread, NULL);
     }
-    bool in_order = strcmp(argv[1], "ordered") == 0;
+    bool in_order = strstr(argv[1], "ordered") != NULL;
     set((void *)(in_order ? data : flag));
     set((void *)(in_order ? flag : data)); /* the second */
     return 0;

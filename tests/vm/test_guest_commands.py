@@ -220,3 +220,24 @@ def test_lint_in_a_guest(scratch, build):
     result = crashline("lint", *options, "--", program, "{pool}", "wrong_address")
     assert result.status == 1 and "missing-flush" in result.out and "stray-flush" in result.out
     assert crashline("lint", *options, "--", program, "{pool}", "choose_path").status == 0
+
+
+@pytest.mark.soak
+def test_schedules_are_recorded_and_replayed_in_one_boot_each(scratch, build):
+    pair = build("pair", "-static")
+    guest = ("--on", "qemu", "--nvdimm", "devdax")
+    pools = ("--pool", new_pool(name="flag"), "--pool", new_pool(name="data"))
+    workload = ("--", pair, "racing", "{pool}", "{pool2}")
+    assert crashline("record", *guest, *pools, "--schedules", 2, "-o", "all", *workload).status == 0
+    result = crashline("replay", "all", *guest, "--search", "eager", "--check", f"{pair} check")
+    assert (result.status, result.report["schedules"], result.err.count("Booting")) == (1, 2, 1)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(("fault", "status"), [([], 0), (["--fault", "without-redo"], 1)])
+def test_the_file_system_loses_a_process_and_then_the_power(scratch, fault, status):
+    Path("race").write_text("setup create a\n1: rename a b\n2: stat b\n")
+    options = ("--crash", "process", "--on", "qemu", "--nvdimm", "devdax", *fault)
+    result = crashline("fs", "test", *options, "--report", "report.json", "race")
+    assert result.status == status and result.report["checked_on"] == "qemu devdax", result
+    assert [Path(finding["trace"]).exists() for finding in result.findings] == [True] * status

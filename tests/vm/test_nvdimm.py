@@ -124,17 +124,17 @@ def test_a_trace_from_the_host_is_checked_on_dax(here, note, machine, command):
 
 
 @both_modes
-def test_the_hosts_pool_keeps_its_size_and_a_side_file_hides_nothing(here, note, machine):
+def test_the_hosts_pool_keeps_its_size_and_a_side_file_hides_nothing(here, build, machine):
     pool, trace = new_pool(5000), Path("guest.trace")
-    script = f"{note} fixed {{pool}} && echo >side >{{pool}}.side"
-    api.record(Target(pool, ("sh", "-c", script)), trace, machine)
+    static = str(build("note", "-static"))  # Valgrind starts it in half the time
+    api.record(Target(pool, (static, "untidy", "{pool}")), trace, machine)
     assert Path(pool).stat().st_size == 5000 and Path(pool).read_bytes()[0] == 1
     for used, named in (("side", "side"), ("{pool}.side", f"{pool}.side")):
-        oracle = Oracle(check=f"{note} check_on_dax {{pool}} && test -e {used}")
+        oracle = Oracle(check=f"{static} check_on_dax {{pool}} && test -e {used}")
         with pytest.raises(CrashlineError, match=f"{here}/{named}, which the workload changes"):
             api.replay(trace, oracle, EAGER, machine)
     with pytest.raises(CrashlineError):
-        api.record(Target(pool, ("rm", pool)), trace, machine)
+        api.record(Target(pool, (static, "unlink", pool)), trace, machine)
     assert not Path(pool).exists()
 
 
@@ -147,10 +147,10 @@ def test_a_checker_may_open_the_pools_own_path(here, note, machine):
 
 
 @both_modes
-def test_a_volatile_file_is_gone_after_a_crash(here, note, machine):
+def test_a_volatile_file_is_gone_after_a_crash(here, build, note, machine):
     trace = recorded(note, "fixed")
     Path("side").touch()
-    oracle = Oracle(check=f"{note} check_on_dax {{pool}} && test ! -e side")
+    oracle = Oracle(check=f"{build('note', '-static')} check_on_dax {{pool}} && test ! -e side")
     assert api.replay(trace, oracle, EAGER, machine).findings
     assert not api.replay(trace, replace(oracle, volatile=("side",)), EAGER, machine).findings
 
@@ -172,14 +172,28 @@ def first_bytes(*names):
     return [Path(name).read_bytes()[0] for name in names]
 
 
+@pytest.fixture
+def poolset(here):
+    Path("set").write_text(f"PMEMPOOLSET\n4K {here}/flag\n4K {here}/data\n")
+    return ["set"]
+
+
 @devdax_and_soak
-def test_a_death_between_two_pools(run_pair):
-    (finding,) = run_pair("reversed", crash="process").findings
+def test_a_death_between_the_parts_of_a_poolset(run_pair, poolset):
+    (finding,) = run_pair("reversed-unflushed", poolset, crash="process").findings
     assert finding.kind == "check-failed" and "--on qemu" in finding.repro
     assert first_bytes("flag", "data") == [1, 0]
-    report = run_pair("ordered", crash="process")
-    assert (report.verdict, report.level, report.deaths) == ("pass", "points", 6)
+    report = run_pair("ordered-unflushed", poolset, crash="process")
+    assert (report.verdict, report.level, report.deaths) == ("pass", "points", 2)
     assert first_bytes("flag", "data") == [0, 0]
+
+
+@pytest.mark.soak
+@both_modes
+def test_a_death_and_then_a_power_failure(here, run_pair):
+    (finding,) = run_pair("ordered-unflushed", crash="both").findings
+    assert [str(trace) for trace in here.glob("crashline-*.trace")] == [finding.trace]
+    assert run_pair("ordered", crash="both").verdict == "pass"
 
 
 @fsdax_and_soak
@@ -201,11 +215,16 @@ def assert_only_reversed_fails(report, case, *files):
     assert first_bytes(*files) == [1, 1]
 
 
-@devdax_and_soak
+@pytest.mark.soak
+@both_modes
 @either_order
-def test_a_poolset(here, run_pair, case):
-    Path("set").write_text(f"PMEMPOOLSET\n4K {here}/flag\n4K {here}/data\n")
-    assert_only_reversed_fails(run_pair(case, ["set"]), case, "flag", "data")
+def test_a_power_failure_in_a_poolset(run_pair, poolset, case):
+    report = run_pair(case, poolset, output="kept.trace")
+    assert_only_reversed_fails(report, case, "flag", "data")
+    assert (
+        report.trace == str(Path("kept.trace").absolute())
+        and Trace(Path(report.trace)).info.poolsets
+    )
 
 
 @in_modes("fsdax")
@@ -215,6 +234,7 @@ def test_a_folder(run_pair, case):
     assert_only_reversed_fails(report, case, "in/flag", "in/data")
 
 
+@pytest.mark.soak
 @in_modes("fsdax")
 @either_order
 def test_paths_that_are_fixed_in_the_program(here, run_pair, case):
@@ -223,6 +243,7 @@ def test_paths_that_are_fixed_in_the_program(here, run_pair, case):
     assert_only_reversed_fails(report, case, "flag", "data")
 
 
+@pytest.mark.soak
 @in_modes("fsdax")
 @pytest.mark.parametrize("mode", ["buggy", "fixed"])
 def test_a_server_and_its_clients(run, build, mode):
