@@ -12,6 +12,7 @@ import shutil
 import stat
 import struct
 import subprocess
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -71,18 +72,21 @@ def _is_zero(data: bytes) -> bool:
 
 
 def _copy_folder(source: Path, destination: Path) -> None:
-    """The destination itself stays, since it may be a mount point or someone's current folder."""
+    """The destination itself stays, since it may be a mount point or someone's current folder. What
+    it held goes only once the copy is whole."""
     destination.mkdir(exist_ok=True)
-    for entry in destination.iterdir():
-        if entry.is_dir() and not entry.is_symlink():
-            shutil.rmtree(entry)
-        else:
-            entry.unlink()
-    command = ["cp", "-a", "--no-preserve=ownership", "--sparse=always", "-T", "--"]
-    done = subprocess.run([*command, source, destination], capture_output=True)
-    if done.returncode != 0:
-        said = done.stderr.decode(errors="replace").strip()
-        raise CrashlineError(f"cannot copy the pool: {said}. Check its modes, and the free space.")
+    old_entries = list(destination.iterdir())
+    with tempfile.TemporaryDirectory(prefix=".crashline-", dir=destination) as partial:
+        command = ["cp", "-a", "--no-preserve=ownership", "--sparse=always", "-T", "--"]
+        done = subprocess.run([*command, source, Path(partial, "new")], capture_output=True)
+        if done.returncode != 0:
+            said = done.stderr.decode(errors="replace").strip()
+            raise CrashlineError(f"cannot copy the pool: {said}. Check its modes and free space.")
+        for number, entry in enumerate(old_entries):
+            entry.rename(Path(partial, str(number)))
+        for entry in list(Path(partial, "new").iterdir()):
+            entry.rename(destination / entry.name)
+    shutil.copymode(source, destination)
 
 
 def _pack_file(pool: Path, archive: Path, unpadded_bytes: int | None) -> None:

@@ -87,7 +87,8 @@ def _room_for(pool: Path) -> int:
 def _input_file() -> tuple[Path, int] | None:
     """The path and position of standard input, if it is a file that the guest can open too."""
     path = Path("/proc/self/fd/0").resolve()
-    return (path, os.lseek(0, 0, os.SEEK_CUR)) if path.is_file() else None
+    is_readable = os.access(path, os.R_OK) and path.is_file()
+    return (path, os.lseek(0, 0, os.SEEK_CUR)) if is_readable else None
 
 
 @dataclass(frozen=True)
