@@ -4,6 +4,8 @@ import os
 import re
 import shlex
 import shutil
+import struct
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -14,8 +16,18 @@ from crashline.recording.recorder import record
 from crashline.replaying.reproducing import reproduce
 from crashline.settings import FsModel, Oracle, Target
 from crashline.util.errors import CrashlineError
+from support import tracefile
 from support.brute_folders import Disk, all_folders
-from support.harness import ROOT, crashline, line_of, logged, merged_shards, replayed
+from support.harness import (
+    CRASHLINE,
+    ROOT,
+    crashline,
+    events_of,
+    line_of,
+    logged,
+    merged_shards,
+    replayed,
+)
 from support.strategies import seeded
 
 COMMIT = ["write tmp new", "fsync tmp", "rename tmp old", "fsync ."]
@@ -73,6 +85,45 @@ def test_litmus(here, calls, steps, outcome, posix, ordered):
         seen = folders_seen(calls, trace, model)
         assert any(shows(folder, outcome) for folder in seen) == (verdict == "allowed"), model
         assert seen == all_folders(steps.split("; "), model)
+
+
+@pytest.mark.parametrize("model", ["posix", "ordered"])
+def test_a_sync_does_not_cover_a_name_made_while_it_ran(here, calls, model):
+    """D6. A change to a name is two events, and the sync is made to have begun before the last."""
+    trace = trace_of(calls, ["create a", "create b", "fsync .", "write old x"])
+    assert not any(shows(each, "old=x, no b") for each in folders_seen(calls, trace, model))
+    (sync,) = events_of(trace, tracefile.SYNC)
+    overlapping = sync.payload[:8] + struct.pack("<Q", 2) + sync.payload[16:]
+    chunks = tracefile.unpack(trace.read_bytes())
+    edited = [
+        (tag, raw.replace(sync.payload, overlapping) if tag == b"EVNT" else raw)
+        for tag, raw in chunks
+    ]
+    trace.write_bytes(tracefile.pack(edited, version=2))
+    seen = folders_seen(calls, trace, model)
+    assert any(shows(each, "old=x, no b") for each in seen)
+    assert not any(shows(each, "old=x, no a") for each in seen)
+
+
+def test_a_trace_is_not_kept_in_the_pool(here, calls, tmp_path_factory):
+    (here / "f").mkdir()
+    elsewhere = tmp_path_factory.mktemp("temporary")
+    command = [CRASHLINE, "run", "--pool", ".", "--domain", "disk", "--search", "eager"]
+    command += [
+        "--check",
+        "test -e {pool}/a -o ! -e {pool}/b",
+        "--",
+        calls,
+        ".",
+        "do",
+        "create a",
+        "create b",
+    ]
+    done = subprocess.run(command, cwd="f", env=os.environ | {"TMPDIR": str(elsewhere)})
+    assert done.returncode == 1
+    assert sorted(path.name for path in Path("f").iterdir()) == ["a", "b"] and list(
+        elsewhere.glob("crashline-*.trace")
+    )
 
 
 @st.composite

@@ -181,6 +181,7 @@ def _campaign(report: Report) -> Iterator[Line]:
     total, bounded = report.workloads or 0, len(report.bounded_workloads or [])
     passed = _BOUNDED_PASS if bounded else "every crash state recovers."
     yield _verdict(report, passed, _failed_workloads(report), bounded=bounded > 0)
+    yield from _labelled_counts(report.coverage or {})
     yield Line(
         f"Exhaustive for {total - bounded:,} of {counted(total, 'workload')}: "
         f"{_states_at_points(report)}."

@@ -2,15 +2,33 @@
 
 import subprocess
 from pathlib import Path
+from random import Random
 
 import pytest
 
+from crashline.fs.campaign.loop import run_campaign
+from crashline.fs.kernel.campaign import KernelCampaign
+from crashline.fs.kernel.settings import MountedFileSystem
+from crashline.fs.workloads.sequences import CLONES, FAMILIES, sequences
+from crashline.result.decide import decide
+from crashline.settings import Accepted, Placement, Search, SearchKind
 from support.harness import CRASHLINE, crashline
 
 REPLACE = "create a\nappend a 5003\nfsync a\nrename a b\nfsync .\n"
 SHARED = "setup create x\nsetup append x 8K\nsetup fsync x\nsetup clone x y\nsetup fsync .\n"
 OVERWRITE = "write y 1000 100\nfsync y\n"
 NO_JOURNAL = ("--mkfs", "mkfs.ext4 -qF -b 4096 -O ^has_journal")
+EXPLAINED = {
+    "ext4": {
+        ("torn-sector", "jbd2_write_superblock"),
+        ("torn-sector", "journal_submit_commit_record"),
+    },
+    "xfs": {
+        ("torn-sector", "xlog_state_release_iclog"),
+        ("not-durable", "dax_iomap_cow_copy"),
+        ("not-durable", "dax_iomap_copy_around"),
+    },
+}
 
 
 def campaign(file_system, *options, workload=None):
@@ -88,3 +106,22 @@ def test_xfs_with_dax_loses_data_around_a_write_to_a_clone(here):
 def test_every_operation_of_ext4_on_whole_sectors(here, options, status):
     result = campaign("ext4", "--seq", 1, "--nvdimm", "sector", "--contract", "fsync", *options)
     assert result.status == status and result.report["workloads"] > 90, result
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    ("name", "length", "sample"),
+    [("ext4", 1, None), ("ext4", 2, 32), ("xfs", 1, None), ("xfs", 2, 96)],
+)
+def test_with_dax_every_failure_is_one_that_the_manual_explains(here, name, length, sample):
+    """With a baseline, a campaign blames every failure, and not only a few."""
+    workloads = list(sequences(length, [*FAMILIES, CLONES]))
+    if sample:
+        clones = [each for each in workloads if each.name.startswith("clones") and name == "xfs"]
+        workloads = Random(0).sample(workloads, sample) + clones
+    search = Search(SearchKind.EAGER, accepted=(Accepted("", "", "", ""),))
+    kernel = KernelCampaign(search, MountedFileSystem(name), adds_syncs=True)
+    report = decide(run_campaign(kernel, workloads, Placement())).report
+    report.write(Path("report.json"))
+    found = {(each.kind, each.sources[0].split()[0]) for each in report.findings}
+    assert found and found <= EXPLAINED[name]

@@ -35,6 +35,7 @@ DEFAULT_MAX_STATES = 128
 """Lower than a replay's: only a large overwrite reaches it, and no bound would be enough there."""
 
 _VOLUME = "the volume"
+_LAST_RANK = 1 << 30
 
 Batch = list[Workload]
 
@@ -231,7 +232,7 @@ def _explained(
         for index, call in sorted(done.failing.items()):
             failing.append((batch[index], call))
             # Most workloads show the same torn sector, and that must hide no other failure.
-            torn = Failure(keys=[TORN_SECTOR], rank=[-1, call], findings=[])
+            torn = Failure(keys=[TORN_SECTOR], rank=[_LAST_RANK, call], findings=[])
             ranked.append(torn if index in done.tearing else campaign.rank(batch[index], call))
     with progress("Shrinking the workloads that fail"):
         for index in worth_explaining(ranked):
@@ -253,6 +254,7 @@ def _merged(
     bounded = [
         batch[n].name for batch, done in zip(batches, checked, strict=True) for n in done.bounded
     ]
+    tearing = sum(len(done.tearing) for done in checked)
     own = Result(
         campaign.subject,
         exhaustive=not bounded,
@@ -265,6 +267,7 @@ def _merged(
             states_covered=0,
         ),
         conditions=conditions,
+        coverage={"workloads that fail only with a torn sector": tearing} if tearing else {},
         bounded_workloads=bounded,
     )
     whole = merge([own, *(replace(done.result, failures=[]) for done in checked)])

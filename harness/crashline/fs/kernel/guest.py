@@ -4,7 +4,7 @@ import re
 import select
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +29,7 @@ _REPORT_TICKS = 30
 _MORE_KERNEL_ARGUMENTS = (
     "noreplace-smp preempt=none unknown_nmi_panic sysrq_always_enabled printk.time=0"
 )
-_LOG_LEVEL = re.compile(rb"^<\d+>", re.MULTILINE)
+_LOG_LEVEL = re.compile(r"^<\d+>")
 # Guesses at frames, registers, and lines that are always the same.
 _NOISE = re.compile(
     r" ?\? |(R(?!IP)[A-Z0-9]{2}|[CD]R\d|CS|FS|PKRU|Code): "
@@ -78,6 +78,11 @@ class KernelStoppedError(Exception):
     def outcome(self) -> str:
         """As in "the kernel ..."."""
         return "hung" if self.hung else "oopsed" if "Fatal exception" in self.log else "panicked"
+
+
+def _without_noise(log: Iterable[str]) -> str:
+    lines = (_LOG_LEVEL.sub("", line) for line in log)
+    return "\n".join(line for line in lines if not _NOISE.match(line))
 
 
 def request(verb: str, first: str = "", second: str = "") -> bytes:
@@ -159,7 +164,7 @@ class RunningGuest(ExitStack):
 
     def _stopped(self, *, hung: bool) -> Exception:
         self.close()
-        log = "\n".join(line for line in self._qemu.log("console") if not _NOISE.match(line))
+        log = _without_noise(self._qemu.log("console"))
         if not hung and "Kernel panic" not in log:
             return self.explain(None)
         return KernelStoppedError(log, hung=hung)
@@ -185,5 +190,5 @@ class RunningGuest(ExitStack):
         text = bytes(self._unread[start:])
         self._unread.clear()
         if result in FAILURES:
-            text = _LOG_LEVEL.sub(b"", text)
+            text = _without_noise(text.decode(errors="backslashreplace").split("\n")).encode()
         return Reply(result, text)
