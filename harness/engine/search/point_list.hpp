@@ -26,6 +26,7 @@ public:
     void make_last_a_site();
 
     [[nodiscard]] size_t size() const { return points_.size(); }
+    [[nodiscard]] size_t segment_of(size_t number) const { return points_.at(number).segment; }
     [[nodiscard]] bool is_in(const Pass &pass, size_t number) const;
     // Formatting can be followed only from each crash point to the next.
     [[nodiscard]] bool may_follow_formatting(size_t number) const;

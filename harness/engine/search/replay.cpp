@@ -208,7 +208,12 @@ void Replay::search_points(const Pass &pass, const SearchSettings &settings)
     Search search(context, formatting, std::min(pass.level, Level::POINTS));
 
     size_t next = 0;
+    const std::set<size_t> failing_before = coverage_.failing_with_whole_sectors;
     const auto is_taken = [&](size_t number) {
+        // With no failure to be blamed, a segment's first says all that is wanted.
+        if (settings.searches_in_levels() && !settings.blames && pass.level > Level::POINTS &&
+            failing_before.contains(points_.segment_of(number)))
+            return false;
         return points_.is_in(pass, number) ||
                (!formatting.is_over() && points_.may_follow_formatting(number));
     };
