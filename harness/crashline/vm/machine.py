@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeVar
 
 from crashline.settings import Guest, Nvdimm, parse_size
 from crashline.util.errors import CrashlineError
-from crashline.util.scratch import scratch_folder
+from crashline.util.scratch import scratch_folder, uninterrupted
 from crashline.util.terminal import Progress, note, progress, unwatched
 from crashline.vm import inside
 from crashline.vm.channel import CHUNK_BYTES, HEARTBEAT_SECONDS, Channel, Message, write_all
@@ -126,7 +126,8 @@ class Machine:
     def power_on(self) -> None:
         began = time.monotonic()
         while True:
-            boot = self._boot = _Boot(self.hardware, self.accelerator)
+            with uninterrupted():  # or QEMU could start and not be known to `pull_plug`
+                boot = self._boot = _Boot(self.hardware, self.accelerator)
             while not (boot.is_up or boot.failure):
                 time.sleep(_TICK_SECONDS)
             if boot.is_up or len(self._accelerators) == 1:
