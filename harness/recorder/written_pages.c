@@ -31,9 +31,10 @@ void written_pages_note(Addr start, UWord bytes)
     }
 }
 
-/* The other ways to change a mapping without a store count as reading everything. */
+/* The other ways to change a mapping without a store count as reading everything. A write to the
+ * file shows in inotify, but on older kernels a splice does not. */
 void written_pages_before_syscall(UInt number)
 {
-    if (number == __NR_process_vm_writev || number == NR_USERFAULTFD)
+    if (number == __NR_process_vm_writev || number == NR_USERFAULTFD || number == __NR_splice)
         tracking->has_unlisted_writes = 1;
 }

@@ -255,6 +255,24 @@ def test_a_server_and_its_clients(run, build, mode):
     assert [finding.sources for finding in report.findings] == expected
 
 
+@pytest.mark.soak
+@in_modes("fsdax")
+def test_a_checker_may_not_read_what_a_client_wrote(run, build):
+    service = build("service", "-static")
+    server = {"server": f"{service} {{pool}} serve-fixed 7412", "ready": "7412"}
+    client = f"{service} - client-add 7412 && echo done > notes"
+    check = f"cat notes && {service} - client-check 7412"
+    with pytest.raises(CrashlineError, match="notes"):
+        run("sh", "-c", client, pool=new_pool(), check=check, **server)
+
+
+@pytest.mark.soak
+@in_modes("devdax")
+def test_deaths_need_a_pool_though_the_device_is_always_there(run, note):
+    with pytest.raises(CrashlineError, match="there is no pool"):
+        run(note, "fixed", "{pool}", pool="missing", check=f"{note} check", crash="process")
+
+
 @devdax_and_soak
 class TestFileSystem:
     @pytest.mark.soak

@@ -242,7 +242,8 @@ def kill_and_check(
         scratch_folder(data_bytes(Path(target.pool))) as scratch,
     ):
         require(
-            any(Path(pool.path).exists() for pool in describe_pools(target).pools),
+            any(Path(pool.path).exists() for pool in describe_pools(target).pools)
+            and (not (moved := restarter.target.relocation) or moved.had_pools),
             f"there is no pool {target.pool} before the workload, and a process that dies while "
             "it makes one leaves nothing to check. Create the pool with --setup.",
         )

@@ -391,6 +391,9 @@ class Session:
         self.info.pools, self.info.poolsets = own.pools, own.poolsets
         self.info.volatile = own.volatile
         renamed = dict.fromkeys(map(Path, self.target.host_output), Change.CONTENTS)
+        if self._client:  # it is not recorded
+            written = image_store.current.files_changed_since(self.began_ns)
+            renamed |= dict.fromkeys(written, Change.CONTENTS)
         for path, change in changes.items():
             own_path = relocation.own_path(path)
             renamed[own_path] = renamed.get(own_path, change) | change

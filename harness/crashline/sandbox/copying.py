@@ -14,7 +14,7 @@ import struct
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from crashline.util.errors import CrashlineError
@@ -71,6 +71,19 @@ def _is_zero(data: bytes) -> bool:
     return data == _ZEROS[: len(data)]
 
 
+def _rename_all_or_none(pairs: list[tuple[Path, Path]]) -> None:
+    with ExitStack() as undoing:
+        for old, new in pairs:
+            try:
+                old.rename(new)
+            except OSError as error:
+                raise CrashlineError(
+                    f"cannot replace the pool's files: {error}. Make its folders writable."
+                ) from error
+            undoing.callback(new.rename, old)
+        undoing.pop_all()
+
+
 def _copy_folder(source: Path, destination: Path) -> None:
     """The destination itself stays, since it may be a mount point or someone's current folder. What
     it held goes only once the copy is whole."""
@@ -82,10 +95,10 @@ def _copy_folder(source: Path, destination: Path) -> None:
         if done.returncode != 0:
             said = done.stderr.decode(errors="replace").strip()
             raise CrashlineError(f"cannot copy the pool: {said}. Check its modes and free space.")
-        for number, entry in enumerate(old_entries):
-            entry.rename(Path(partial, str(number)))
-        for entry in list(Path(partial, "new").iterdir()):
-            entry.rename(destination / entry.name)
+        _rename_all_or_none(
+            [(entry, Path(partial, str(number))) for number, entry in enumerate(old_entries)]
+            + [(entry, destination / entry.name) for entry in Path(partial, "new").iterdir()]
+        )
     shutil.copymode(source, destination)
 
 

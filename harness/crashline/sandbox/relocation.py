@@ -27,6 +27,16 @@ def _carried_over(path: Path, pairs: Sequence[tuple[Path, Path]]) -> Path | None
     return next((new.with_name(path.name) for old, new in beside if old.name == new.name), None)
 
 
+def _was_replaced(link: Path, place: Path) -> bool:
+    """By another file or another pool's link, or by writing to the place once the link had gone."""
+    if link.is_symlink():
+        return link.readlink() != place
+    if link.exists():
+        return True
+    is_there = place.is_file() and link.parent.is_dir()
+    return is_there and place.stat().st_mtime_ns > link.parent.stat().st_mtime_ns
+
+
 @dataclass(frozen=True)
 class Relocation:
     own: TraceInfo
@@ -35,6 +45,8 @@ class Relocation:
     """Where each pool is on the NVDIMM."""
     given: list[Path]
     """What `{pool}`, `{pool2}`... stand for."""
+    had_pools: bool = True
+    """Whether any existed before the workload. A DAX device is there even if none did."""
 
     @property
     def _files(self) -> list[tuple[Path, Path]]:
@@ -62,9 +74,9 @@ class Relocation:
         try:
             yield
         finally:
-            replaced = [own for own, _ in self._files if own.exists() and not own.is_symlink()]
+            replaced = [own for own, place in self._files if _was_replaced(own, place)]
             for own, place in self._files:
-                exists = own.exists()
+                exists = own.exists() or bool(replaced)
                 own.unlink(missing_ok=True)
                 if exists:
                     own.touch()

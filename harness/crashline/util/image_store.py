@@ -37,6 +37,10 @@ class ImageStore:
     slowdown = 1
     """How many times longer than on the host a program may compute."""
 
+    def files_changed_since(self, time_ns: int) -> list[Path]:
+        """Only a guest can list them. On the host, a file's own times tell when it is read."""
+        return []
+
     @contextmanager
     def place(self, scratch: Path, names: Sequence[str]) -> Iterator[Place]:
         """Room for a trace's pools, until the block ends. The folder may not exist yet."""

@@ -6,7 +6,7 @@
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -46,7 +46,15 @@ def _refuse_on_devices(where: Where, applies: object, what: str) -> None:
     )
 
 
+def _refuse_host_devices(pools: Iterable[str]) -> None:
+    require(
+        not any(Path(pool).is_char_device() for pool in pools),
+        "a device of the host as --pool does not work in a guest. Leave out --on qemu.",
+    )
+
+
 def _check_pools(info: TraceInfo, where: Where) -> None:
+    _refuse_host_devices(pool.path for pool in info.pools)  # a poolset's parts too
     _refuse_on_devices(where, info.folders, "a folder as a pool")
     _refuse_on_devices(where, any(pool.alias for pool in info.pools), "--as")
 
@@ -102,18 +110,21 @@ class _Prepared:
     def work(self, job: Callable[[Target], _T]) -> _T:
         """Does the job with the pools on the NVDIMM, and brings them back even if it fails."""
 
-        def bring_back(archive: Path, pool: Path) -> None:
-            if archive.exists():
+        def bring_back() -> None:
+            """All or none, since pools belong together."""
+            if all(archive.exists() for archive in returning.values()):
                 with uninterrupted():
-                    copying.unpack(archive, pool)
+                    for pool, archive in returning.items():
+                        copying.unpack(archive, pool)
 
-        machine, archives = self.machine, {}
+        machine, archives, returning = self.machine, {}, dict[Path, Path]()
         with ExitStack() as held:
             for pool in (Path(each.path) for each in self.info.pools):
                 before, after = (held.enter_context(machine.shared_file()) for _ in range(2))
                 copying.pack(pool, before.on_host)
                 archives[pool] = inside.Archives(before.in_guest, after.in_guest, _room_for(pool))
-                held.callback(bring_back, after.on_host, pool)
+                returning[pool] = after.on_host
+            held.callback(bring_back)
             target = replace(self.target, host_output=tuple(recorder.redirected_output()))
             arguments = (job, target, self.info, archives, _input_file())
             value: _T = machine.call(inside.work_on_pools, *arguments)
@@ -151,10 +162,7 @@ def _prepared(
 ) -> Iterator[_Prepared]:
     """The set-up runs on the host: it decides the pools' sizes, and so the NVDIMM's."""
     check_domain(Domain.recorded_for(target.on_disk))
-    require(
-        not any(Path(pool).is_char_device() for pool in target.pools),
-        "a device of the host as --pool does not work in a guest. Leave out --on qemu.",
-    )
+    _refuse_host_devices(target.pools)
     if output:
         check_writable(output)
     if isinstance(where, Guest):

@@ -4,9 +4,10 @@ import itertools
 import os
 import queue
 import shutil
+import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -43,6 +44,16 @@ def lasting_pool() -> Path:
 class _Nvdimm(image_store.ImageStore):
     is_persistent_memory = True
     scratch = _OURS / "scratch"
+
+    def files_changed_since(self, time_ns: int) -> list[Path]:
+        """The overlay keeps all that the guest has written to the host's files."""
+        changes = _OURS / "changes"
+        statuses = ((path, path.lstat()) for path in changes.rglob("*"))
+        return [
+            "/" / path.relative_to(changes)
+            for path, status in statuses
+            if stat.S_ISREG(status.st_mode) and status.st_ctime_ns >= time_ns
+        ]
 
 
 class _FileSystem(_Nvdimm):
@@ -135,8 +146,11 @@ def work_on_pools(
         copying.unpack(archives[pool].before, place)
 
     with relocated(own, fill) as relocation, agent.host_input(input_file):
+        had_pools = any(
+            each.before.stat().st_size or each.before.is_dir() for each in archives.values()
+        )
         try:
-            return job(target.on_nvdimm(relocation))
+            return job(target.on_nvdimm(replace(relocation, had_pools=had_pools)))
         finally:
             for (pool, each), place in zip(archives.items(), relocation.places, strict=True):
                 # A device cannot be removed, but its link can.

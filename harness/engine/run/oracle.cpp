@@ -217,7 +217,7 @@ Run Oracle::run_on(Worker &worker, const Crash &crash, bool tracked, bool patien
         .timeout_seconds = patiently ? timeout : patience_.seconds_for(worker, tracked, timeout),
         .start_seconds = timeout};
     Run run = worker.run(crash, tracked ? RunKind::TRACKED : RunKind::NATIVE, request);
-    patience_.note(worker, crash, tracked, run, request.timeout_seconds < timeout);
+    patience_.note(worker, tracked, run, request.timeout_seconds < timeout);
     return run;
 }
 

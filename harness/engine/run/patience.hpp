@@ -6,7 +6,6 @@
 #include <mutex>
 #include <set>
 
-#include "hash.hpp"
 #include "runner.hpp"
 
 namespace crashline
@@ -35,7 +34,7 @@ public:
         return std::clamp(USUAL_TIMES * usual, timeout / SHARE_OF_TIMEOUT, timeout);
     }
 
-    void note(const Worker &worker, const Crash &crash, bool tracked, const Run &run, bool presumed)
+    void note(const Worker &worker, bool tracked, const Run &run, bool presumed)
     {
         const std::scoped_lock lock(mutex_);
         after_tracked_hang_.erase(&worker);
@@ -46,17 +45,14 @@ public:
             tracked_runs_++;
         } else if (run.status != HUNG) {
             slowest_ = std::max(slowest_, run.seconds);
-        } else if (presumed) {
-            presumed_.insert(crash.hash());
         }
+        has_presumed_ = has_presumed_ || (presumed && run.status == HUNG);
         has_hung_ = has_hung_ || (may_presume_ && !tracked && run.status == HUNG);
     }
 
-    // Only between runs.
-    [[nodiscard]] bool presumed_to_hang(const Crash &crash) const
-    {
-        return presumed_.contains(crash.hash());
-    }
+    // Only between runs. A presumed hang also answers for every image with the same reads so far,
+    // so after one, any answer of HUNG may be presumed.
+    [[nodiscard]] bool has_presumed() const { return has_presumed_; }
 
 private:
     static constexpr double USUAL_TIMES = 4;
@@ -69,7 +65,7 @@ private:
     double slowest_ = 0; // of the native runs that finished
     double tracked_seconds_ = 0;
     unsigned tracked_runs_ = 0;
-    std::set<Hash> presumed_;
+    bool has_presumed_ = false;
 };
 
 } // namespace crashline

@@ -224,7 +224,8 @@ size_t Blame::analyse(const Crash &crash, OutcomeId outcome, const Context &cont
         return known->second;
 
     // This only adds to the finding of a hang that has been given the whole timeout.
-    const bool prolongs_hang = continues && causes_[*continues].status == HUNG &&
+    const bool prolongs_hang = continues && !context.confirms_variants &&
+                               causes_[*continues].status == HUNG &&
                                oracle_.outcome(oracle_.answer_now(shrunk.crash)).status == HUNG;
     const Run run = prolongs_hang ? Run{.status = HUNG, .stage = causes_[*continues].stage}
                                   : confirming_run(shrunk.crash, verdict, own_key);
@@ -246,7 +247,7 @@ Run Blame::confirming_run(const Crash &crash, Verdict verdict, Hash key)
     Run run;
     for (unsigned i = 0; i < CONFIRMING_RUNS && run.status != HUNG; i++) {
         run = oracle_.run_patiently(crash);
-        if (run.status != HUNG && oracle_.patience().presumed_to_hang(crash))
+        if (run.status != HUNG && hangs && oracle_.patience().has_presumed())
             throw SlowRun();
         if (judge_(*crash.point, oracle_.intern(run)) != verdict)
             return run;

@@ -56,8 +56,9 @@ public:
         // The cause of a failure at the previous crash point, which may just have carried over.
         std::optional<size_t> previous;
         Excuse excuse;
-        unsigned analyses = 0;      // at this crash point
-        bool is_exhaustive = false; // all of its failing states will be considered
+        unsigned analyses = 0;          // at this crash point
+        bool is_exhaustive = false;     // all of its failing states will be considered
+        bool confirms_variants = false; // the gate judges each of a finding's by itself
     };
     // Counts the state towards a cause, old or new, and returns that cause.
     size_t consider(const Crash &crash, OutcomeId outcome, Context &context);

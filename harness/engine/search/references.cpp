@@ -151,7 +151,8 @@ void References::resolve()
     const std::vector<OutcomeId> outcomes = oracle_.answer(crashes);
     for (size_t i = 0; i < outcomes.size(); i++) {
         outcomes_[waiting_[i].first] = outcomes[i];
-        if (oracle_.patience().presumed_to_hang(crashes[i]))
+        if (outcomes[i] != NO_OUTCOME && oracle_.outcome(outcomes[i]).status == HUNG &&
+            oracle_.patience().has_presumed())
             presumed_to_hang_.insert(waiting_[i].first);
     }
     waiting_.clear();

@@ -70,6 +70,7 @@ bool Search::examine()
         if (formatting_ && result.covered > 0)
             entry.blame.excuse = formatting_->follow(result.point, result.passing);
         entry.blame.previous = previous_cause_;
+        entry.blame.confirms_variants = context_.settings.past_findings;
         previous_cause_ = explain(entry, result);
     }
     if (context_.settings.past_findings || context_.settings.presumes_hangs)
