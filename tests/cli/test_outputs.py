@@ -45,7 +45,7 @@ CASES = {
 INPUT_FLAGS = {
     *("--pool", "--as", "--volatile", "--oracle-stdin", "--kernel", "--upload", "--suppressions"),
     *("--config", "--file", "--valgrind", "--logfile", "--from", "--beside", "--root", "--library"),
-    *("conform --library", "fs test --weights", "gate --traces"),
+    *("conform --library", "fs test --weights", "fs test --module", "gate --traces"),
 }
 FILE_WORDS = {"FILE", "PATH", "TRACE", "IMAGE", "LOG", "FOLDER", "DIR"}
 

@@ -141,7 +141,8 @@ def start(here, stage, scratch):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     wait_until((here / "started").exists)
-    assert len(processes_mentioning(str(scratch))) > 3
+    # A process that is in the middle of `exec` shows no environment.
+    wait_until(lambda: len(processes_mentioning(str(scratch))) > 3)
     return process
 
 
