@@ -415,6 +415,8 @@ class Search:
     fs_model: FsModel = option(
         FsModel.POSIX, "On a disk: only what is promised, or a journalling file system."
     )
+    is_of_kernel: bool = False
+    """The trace holds a kernel's stores."""
     has_whole_sectors: bool = False
     """The trace was recorded on an NVDIMM that writes them (P13)."""
     scopes: tuple[Scope, ...] = ()

@@ -20,13 +20,13 @@ def keep(trace: Path, finding: Finding) -> Path:
     """Copies the trace to CRASHLINE_TRACES or the current folder, under a name of its own."""
     # Ids are sealed with the trace's checksum.
     name = f"crashline-{hashlib.sha256(finding.id.encode()).hexdigest()[:8]}.trace"
-    is_pool = Path.cwd() in Trace(trace).info.folders
-    kept = (
-        Path(name) if os.access(".", os.W_OK) and not is_pool else Path(tempfile.gettempdir(), name)
-    )
     if folder := os.environ.get("CRASHLINE_TRACES"):
         kept = Path(folder, name)
         kept.parent.mkdir(parents=True, exist_ok=True)
+    elif os.access(".", os.W_OK) and Path.cwd() not in Trace(trace).info.folders:
+        kept = Path(name)
+    else:
+        kept = Path(tempfile.gettempdir(), name)
     with atomic_output(kept) as unfinished:
         shutil.copyfile(trace, unfinished)
     return kept

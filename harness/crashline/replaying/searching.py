@@ -137,8 +137,6 @@ def _search(
     rule: OutputRule | None,
     launcher: OracleLauncher,
     attempt: _Attempt,
-    *,
-    is_of_kernel: bool,
 ) -> str | None:
     """Returns why reads could not be tracked, if they were to be."""
     obstacle = attempt.obstacle
@@ -170,7 +168,7 @@ def _search(
         past_findings=bool(search.accepted),
         level=_engine.Level[(search.level or Level.EXHAUSTIVE).name],
         presumes_hangs=attempt.presumes_hangs and rule is None,
-        is_of_kernel=is_of_kernel,
+        is_of_kernel=search.is_of_kernel,
     )
     return obstacle
 
@@ -267,6 +265,7 @@ def _replay_once(
     search = replace(
         search,
         domain=search.domain or recorded_for,
+        is_of_kernel=bool(trace.info.kernel),
         has_whole_sectors=trace.info.has_whole_sectors,
     )
     on_disk = search.on_disk
@@ -314,15 +313,7 @@ def _replay_once(
             search_began = time.monotonic()
             failures: list[Failure] = []
             try:
-                obstacle = _search(
-                    engine,
-                    outputs,
-                    search,
-                    rule,
-                    launcher,
-                    attempt,
-                    is_of_kernel=bool(trace.info.kernel),
-                )
+                obstacle = _search(engine, outputs, search, rule, launcher, attempt)
             except _TwoAnswersError as error:
                 finding = flaky_finding(engine.final_id(), error.runs, outputs)
                 failures.append(Failure(keys=[finding.kind], findings=[finding]))

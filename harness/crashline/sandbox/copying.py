@@ -41,18 +41,26 @@ def _mapped(device: Path) -> Iterator[mmap.mmap]:
         yield memory
 
 
-def _data_runs(fd: int) -> Iterator[int]:
-    """The offsets of the runs that are not all hole."""
-    offset = 0
+def extents(file: int, start: int = 0) -> Iterator[tuple[int, int]]:
+    """The start and end of all but the holes."""
     while True:
         try:
-            offset = os.lseek(fd, offset, os.SEEK_DATA) // _RUN_BYTES * _RUN_BYTES
+            start = os.lseek(file, start, os.SEEK_DATA)
         except OSError as error:
             if error.errno != errno.ENXIO:
                 raise
             return
-        yield offset
-        offset += _RUN_BYTES
+        end = os.lseek(file, start, os.SEEK_HOLE)
+        yield start, end
+        start = end
+
+
+def _data_runs(fd: int) -> Iterator[int]:
+    """The offsets of the runs that are not all hole."""
+    done = 0
+    for start, end in extents(fd):
+        yield from range(max(done, start - start % _RUN_BYTES), end, _RUN_BYTES)
+        done = end + -end % _RUN_BYTES
 
 
 def _runs(pool: Path) -> Iterator[tuple[int, bytes]]:

@@ -1,6 +1,5 @@
 """The file behind a guest's NVDIMM, and copying the volume into it and out of it."""
 
-import errno
 import mmap
 import os
 import tempfile
@@ -8,21 +7,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
+from crashline.sandbox.copying import extents
 from crashline.vm.nvdimm import PAGE_BYTES, Namespace
-
-
-def _extents(file: int, start: int = 0) -> Iterator[tuple[int, int]]:
-    """The start and end of all but the holes."""
-    while True:
-        try:
-            start = os.lseek(file, start, os.SEEK_DATA)
-        except OSError as error:
-            if error.errno != errno.ENXIO:
-                raise
-            return
-        end = os.lseek(file, start, os.SEEK_HOLE)
-        yield start, end
-        start = end
 
 
 class Backing(ExitStack):
@@ -41,7 +27,7 @@ class Backing(ExitStack):
 
     def _data(self) -> Iterator[tuple[int, int]]:
         """In the volume's offsets."""
-        for start, end in _extents(self.fd, self.offset):
+        for start, end in extents(self.fd, self.offset):
             yield start - self.offset, end - self.offset
 
     def load(self, image: Path) -> None:
@@ -49,7 +35,7 @@ class Backing(ExitStack):
         for start, end in self._data():
             self.volume[start:end] = bytes(end - start)
         with image.open("rb", buffering=0) as file:
-            for start, end in _extents(file.fileno()):
+            for start, end in extents(file.fileno()):
                 while start < end:
                     start += os.preadv(file.fileno(), [self.volume[start:end]], start)
 

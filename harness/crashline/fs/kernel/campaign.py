@@ -38,11 +38,13 @@ _OUTCOMES: dict[int | None, tuple[str, str]] = {
 }
 
 
-class _CallFailedError(Exception):
-    """With no crash, the kernel stopped or would not mount or unmount the volume."""
+class _MountFailedError(Exception):
+    """With no crash, the kernel would not mount or unmount the volume."""
 
-    def __init__(self, what: str, log: str) -> None:
-        self.what, self.log = what, log
+    outcome = "fails to mount or unmount"
+
+    def __init__(self, log: str) -> None:
+        self.log = log
 
 
 def _is_hang(finding: Finding) -> bool:
@@ -51,7 +53,7 @@ def _is_hang(finding: Finding) -> bool:
 
 def _result_of(reply: Reply) -> int:
     if reply.result in FAILURES:
-        raise _CallFailedError("fails to mount or unmount", reply.text.decode(errors="replace"))
+        raise _MountFailedError(reply.text.decode(errors="replace"))
     return reply.result
 
 
@@ -118,7 +120,7 @@ class KernelCampaign(Campaign):
                 try:
                     recording.start()
                     _record(plan, volume, recording, results)
-                except (KernelStoppedError, _CallFailedError) as error:
+                except (KernelStoppedError, _MountFailedError) as error:
                     return _failed_without_crash(plan, len(results), error)
                 recording.finish(self.file_system.modules)
             calls = [call for _, _, call in plan]
@@ -156,11 +158,10 @@ class KernelCampaign(Campaign):
 
 
 def _failed_without_crash(
-    plan: batch.Plan, done: int, error: KernelStoppedError | _CallFailedError
+    plan: batch.Plan, done: int, error: KernelStoppedError | _MountFailedError
 ) -> Checked:
-    what = error.what if isinstance(error, _CallFailedError) else error.outcome
     index, number, call = batch.call_that_died(plan, done)
     finding = batch.death_finding(call)
-    finding.summary = f"With no crash, the kernel {what} in `{call}` or just after it."
+    finding.summary = f"With no crash, the kernel {error.outcome} in `{call}` or just after it."
     finding.output = quoted_output(b"", error.log.encode())
     return batch.unfinished(index, number, finding)

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from crashline.fs.campaign.driver import encode
 from crashline.fs.kernel.backing import Backing
 from crashline.fs.kernel.monitor import Monitor, MonitorError
+from crashline.fs.posix.workload import Call
 from crashline.vm.nvdimm import Namespace
 from crashline.vm.qemu import KERNEL_ARGUMENTS, Qemu, basic_command, nvdimm_options, quoted
 
@@ -85,9 +87,9 @@ def _without_noise(log: Iterable[str]) -> str:
     return "\n".join(line for line in lines if not _NOISE.match(line))
 
 
-def request(verb: str, first: str = "", second: str = "") -> bytes:
+def request(verb: str, *texts: str) -> bytes:
     """One of the agent's own."""
-    return "\0".join([verb, first, second, *"0000", ""]).encode(errors="surrogateescape")
+    return encode(Call(verb, texts), seed=0)
 
 
 class RunningGuest(ExitStack):

@@ -22,11 +22,12 @@ from crashline.fs.kernel.settings import MountedFileSystem
 from crashline.fs.kernel.snapshot import Snapshot, find_snapshot
 from crashline.fs.posix.trees import parse_output
 from crashline.fs.posix.workload import Call
+from crashline.sandbox.oracle_settings import with_pools
 from crashline.settings import Domain, Oracle, Search
 from crashline.util.errors import CrashlineError
 from crashline.util.processes import python_calling, run_captured
 from crashline.util.scratch import scratch_folder
-from crashline.util.shell import PLACEHOLDER, fill_script
+from crashline.util.shell import fill_script
 from crashline.util.terminal import tail
 from crashline.vm.kernel import find_kernel
 from crashline.vm.nvdimm import Namespace, whole_huge_pages
@@ -35,10 +36,6 @@ from crashline.vm.qemu import find_qemu
 _MKFS_SECONDS_MAX = 600
 _USED_BYTES = 64 << 20
 """About how much the scratch files of one batch hold."""
-
-
-def _with_pool(script: str | None) -> str | None:
-    return script and (script if PLACEHOLDER.search(script) else f"{script.strip()} {{pool}}")
 
 
 def _check_tools(file_system: MountedFileSystem) -> None:
@@ -122,8 +119,8 @@ class Volume(ExitStack):
     def format(self) -> None:
         with self.empty.open("wb") as file:
             file.truncate(self._backing.volume_bytes)
-        if script := _with_pool(self._file_system.mkfs):
-            self._run_mkfs(script)
+        if script := self._file_system.mkfs:
+            self._run_mkfs(with_pools(script, 1))
         if self._file_system.format_options is not None:
             self._format_by_mounting(self._file_system.format_options)
 
@@ -131,7 +128,8 @@ class Volume(ExitStack):
     def _recovery(self) -> Recovery:
         file_system = self._file_system
         inspection = request("inspect", file_system.type, file_system.options)
-        return Recovery(self.snapshot, inspection, _with_pool(file_system.fsck), self.timeout)
+        fsck = file_system.fsck and with_pools(file_system.fsck, 1)
+        return Recovery(self.snapshot, inspection, fsck, self.timeout)
 
     def check_recovery(self) -> None:
         """A mistake in the options must not pass for a finding."""
